@@ -1,6 +1,7 @@
 """Where `print` and `io.write` go."""
 
 import codecs
+import errno
 import io
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from emberjit.machine.memory import Memory
 
 _LARGEST_KEPT_BUFFER = 1 << 16
 _WRITTEN_AT_ONCE = 1 << 16
+_SECONDS_BETWEEN_CHECKS = 0.02
 
 
 def _new_decoder() -> codecs.IncrementalDecoder:
@@ -22,6 +24,29 @@ def _takes_bytes(stream: object) -> bool:
     if isinstance(stream, io.TextIOBase | codecs.StreamWriter | codecs.StreamReaderWriter):
         return False
     return isinstance(stream, io.RawIOBase | io.BufferedIOBase) or "b" in str(getattr(stream, "mode", ""))
+
+
+def _write_all(stream: Any, data: bytes, check_limits: Callable[[], object]) -> None:
+    """Writes every byte, although a raw stream may take only some, or none until it has room."""
+    while data:
+        taken = stream.write(data)
+        if taken is None and not isinstance(stream, io.RawIOBase):
+            return  # An object that only has a `write` method need not count.
+        if not taken:
+            _wait_for_room(stream)
+        if data := data[taken or 0 :]:
+            check_limits()
+
+
+def _wait_for_room(stream: Any) -> None:
+    import select
+
+    poller = select.poll()
+    try:
+        poller.register(stream, select.POLLOUT)
+    except (OSError, TypeError):
+        raise BlockingIOError(errno.EAGAIN, "the output stream takes no more bytes, and cannot be waited on") from None
+    poller.poll(1000 * _SECONDS_BETWEEN_CHECKS)
 
 
 class Output:
@@ -50,17 +75,18 @@ class Output:
         for at in range(0, len(data), _WRITTEN_AT_ONCE):
             if at:
                 check_limits()
-            self.write(data[at : at + _WRITTEN_AT_ONCE])
+            self.write(data[at : at + _WRITTEN_AT_ONCE], check_limits=check_limits)
 
-    def write(self, data: bytes, final: bool = False) -> None:
+    def write(self, data: bytes, final: bool = False, check_limits: Callable[[], object] = lambda: None) -> None:
+        """Writes all of `data`. While the stream keeps it waiting, it calls `check_limits`, which may raise."""
         stream: Any = sys.stdout if self.stream is None else self.stream
         if stream is None:  # A process with no console has no `sys.stdout`, and Python's `print` is silent too.
             return
         if _takes_bytes(stream):
-            stream.write(data)
+            _write_all(stream, data, check_limits)
         elif hasattr(stream, "buffer"):
             stream.flush()  # Text that the host printed earlier must come out first.
-            stream.buffer.write(data)
+            _write_all(stream.buffer, data, check_limits)
             stream.flush()
         else:
             self._decoder = self._decoder or _new_decoder()
