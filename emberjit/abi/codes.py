@@ -41,6 +41,14 @@ GIVES_WEAK_KEYS: Final = 4
 GIVES_WEAK_VALUES: Final = 8
 FINALIZABLE: Final = 16
 FROM_DICT: Final = 32
+"""It came from Python as a dict, and goes back as one."""
+HOLDS_NONE: Final = 64
+"""It came as a list that held `None`, so its gaps do not make it a dict."""
+ENDS_IN_NONE: Final = 128
+"""That list's last item was `None`, so the nils at the end of the array belong to it, until the array grows."""
+ORIGIN_FLAGS: Final = FROM_DICT | HOLDS_NONE | ENDS_IN_NONE
+ORIGIN_SHIFT: Final = 5
+"""A snapshot stores those three flags, shifted down by this much."""
 
 # The flag of a userdata.
 IS_VIEW: Final = 1

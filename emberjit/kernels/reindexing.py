@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from emberjit.abi.codes import COLLECT, FAULT, FLOAT, FROM_DICT, GO, INTEGER, LONG_STRING, NIL, TABLE
+from emberjit.abi.codes import COLLECT, FAULT, FLOAT, GO, INTEGER, LONG_STRING, NIL, ORIGIN_FLAGS, ORIGIN_SHIFT, TABLE
 from emberjit.abi.layout import Entry, State, Table, Value
 from emberjit.abi.structs import Struct
 from emberjit.kernels.lookup import absent, entries_size, find_key, normal_tag
@@ -17,7 +17,7 @@ class StoredShape(Struct):
     OUTSIDE = True
 
     identity: int
-    from_dict: int
+    origin: int
     length: int
     border: int
     array_capacity: int
@@ -44,7 +44,7 @@ def lay_out_table(vm: State, offset: int, shape_address: int, values_address: in
     values = pointer_to(Value, values_address)
     if values.tag != NIL and values.tag != TABLE:
         return FAULT
-    table.metatable, table.flags = values.table, FROM_DICT if shape.from_dict != 0 else 0
+    table.metatable, table.flags = values.table, (shape.origin << ORIGIN_SHIFT) & ORIGIN_FLAGS
     table.entries, table.entry_capacity = cast(Entry, table + 1), shape.entry_capacity
     table.array = shifted(cast(Value, table + 1), entries_size(shape.entry_capacity))
     fill_list(vm, table, values + 1, shape.length)

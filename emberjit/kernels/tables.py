@@ -8,6 +8,7 @@ from typing import Final, cast
 
 from emberjit.abi.codes import (
     COLLECT,
+    ENDS_IN_NONE,
     FALSE,
     FINALIZABLE,
     FINALIZER,
@@ -16,6 +17,7 @@ from emberjit.abi.codes import (
     GIVES_WEAK_VALUES,
     GO,
     HAS_INDEXES,
+    HOLDS_NONE,
     INTEGER,
     LONG_STRING,
     NIL,
@@ -162,6 +164,7 @@ def reserve_array(vm: State, table: Table, length: int) -> bool:
     if array:
         touch(vm, table)
         table.array, table.array_capacity = cast(Value, array), capacity
+        table.flags &= ~ENDS_IN_NONE
     return bool(array)
 
 
@@ -278,7 +281,7 @@ def insert_key(vm: State, table: Table, tag: int, key: int, source: Value) -> bo
         if not make_entry_room(vm, table):
             return False
     if is_near_array(table, tag, key) and key > table.array_capacity and table.length >= _SMALL_ARRAY:
-        if not evict_if_hollow(vm, table):
+        if table.flags & HOLDS_NONE == 0 and not evict_if_hollow(vm, table):
             return False
     if is_near_array(table, tag, key):
         return _set_near_array(vm, table, key, source)

@@ -1,8 +1,11 @@
 """Finds, in the caller's inputs and in this release, what a snapshot refers to by name."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +15,8 @@ from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
 from emberjit.machine.template import library_code
 from emberjit.values.arrays import HostArray, writable
-from emberjit.values.kinds import HostFunction
-from emberjit.values.paths import Trail, full_path
+from emberjit.values.kinds import HostFunction, deferred
+from emberjit.values.paths import Trail, full_path, is_global_path
 
 _CACHED_PROGRAMS = 32
 _LARGEST_CACHED_PROGRAM = 1 << 18
@@ -29,6 +32,33 @@ def code_from(engine: Engine, stored: bytes, is_library: bool) -> Code:
             return library_code(memory, name, engine.sampler.policy)
     program = (_cached_program if len(stored) <= _LARGEST_CACHED_PROGRAM else emberc.from_bytes)(stored)
     return Code.of(program, None, is_library=True, machine=memory.machine) if is_library else engine.code_of(program)
+
+
+def qualified_name(function: Callable[..., Any]) -> str:
+    """Gives the module and name that can mean only this function, or "" if it has none.
+
+    A lambda, a closure and an object's method have none, since many different ones share their name.
+    """
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    if not (isinstance(module, str) and isinstance(name, str)) or "<lambda>" in name:
+        return ""
+    holder: object = sys.modules.get(module)
+    for part in name.split("."):
+        holder = getattr(holder, part, None)
+    inner = function.function if isinstance(function, deferred) else function
+    is_stateless = type(inner) is FunctionType and not (inner.__closure__ or inner.__defaults__ or inner.__kwdefaults__)
+    if not is_stateless and holder not in (function, inner):
+        return ""
+    return f"{module}.{name}" if inner is function else f"deferred({module}.{name})"
+
+
+class SavedFunction(NamedTuple):
+    """What a snapshot says of a host function."""
+
+    path: str
+    own_name: str
+    qualified_name: str | None = None
+    """Version 1 has none."""
 
 
 class Bindings:
@@ -47,13 +77,32 @@ class Bindings:
                 items = value.items() if isinstance(value, Mapping) else enumerate(value)
                 queue += [(item, Trail(trail, key)) for key, item in items]
 
-    def function(self, path: str, own_name: str) -> HostFunction:
-        """One that came in as an argument or a result has no path in the inputs, so its own name serves."""
-        function, trail = self._found.get(path) or (self._found.get(own_name, (None,))[0], path)
-        if not callable(function):
-            other = f", or one named {own_name!r}" if own_name != path and own_name.isidentifier() else ""
-            raise ConversionError(f"the snapshot needs this host function in the inputs{other}", path)
-        return HostFunction(function, trail)
+    def functions(self, wanted: Sequence[SavedFunction]) -> list[HostFunction]:
+        """Finds each function by its path or, if it came as an argument or a result, by its qualified name."""
+        sharers = Counter(path for path, _ in {(saved.path, saved.own_name) for saved in wanted})
+        bound = []
+        for saved in wanted:
+            is_ambiguous = sharers[saved.path] > 1 and not is_global_path(saved.path)
+            key = f"{saved.path} ({saved.own_name})" if is_ambiguous else saved.path
+            function, trail = self._found.get(key, (None, key))
+            if function is None and not is_global_path(saved.path):
+                # Without a qualified name, a global of the same name is a sign that the name means something else.
+                function = self._by_name(saved) if saved.qualified_name or saved.own_name not in sharers else None
+            if not callable(function):
+                raise ConversionError("the snapshot needs this host function in the inputs, under this name", key)
+            bound.append(HostFunction(function, trail))
+        return bound
+
+    def _by_name(self, saved: SavedFunction) -> Callable[..., Any] | None:
+        if saved.qualified_name is not None:
+            return self._by_qualified_name.get(saved.qualified_name)
+        function = self._found.get(saved.own_name, (None,))[0]
+        return function if getattr(function, "__name__", None) == saved.own_name else None
+
+    @functools.cached_property
+    def _by_qualified_name(self) -> dict[str, Callable[..., Any]]:
+        functions = (value for value, _ in self._found.values() if callable(value))
+        return {name: function for function in functions if (name := qualified_name(function))}
 
     def array(self, path: str, dtype: str, shape: tuple[int, ...], is_writable: bool) -> HostArray:
         given, _ = self._found.get(path, (None, None))

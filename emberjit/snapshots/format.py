@@ -16,7 +16,8 @@ from emberjit.machine.memory import OutOfMemory
 from emberjit.snapshots.records import Record, refusal, require
 
 MAGIC: Final = b"\x1bEmberVM"
-VERSION: Final = 1
+VERSION: Final = 2
+"""Version 1 is a subset: it marks no list as holding `None`, and gives no host function a qualified name."""
 
 _HEADER: Final = struct.Struct("<8sIQ32s")
 _DIRECTORY_WORDS: Final = 4
@@ -43,8 +44,8 @@ def unseal(data: bytes, most_bytes: int) -> bytes:
         raise VerifyError("this is not an emberjit snapshot")
     require(len(data) >= _HEADER.size, "it is cut short")
     _, version, size, digest = _HEADER.unpack_from(data)
-    if version != VERSION:
-        raise VerifyError(f"the snapshot has format version {version}, and this release reads version {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise VerifyError(f"the snapshot has format version {version}, and this release reads 1 to {VERSION}")
     packed = memoryview(data)[_HEADER.size :]
     require(hashlib.sha256(packed).digest() == digest, "it is cut short or altered, since its checksum does not match")
     if size > most_bytes:

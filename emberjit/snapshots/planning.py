@@ -22,7 +22,7 @@ from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
 from emberjit.machine.memory import OutOfMemory
 from emberjit.machine.requests import SERVICES
-from emberjit.snapshots.bindings import Bindings, code_from
+from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.frames import Callee
 from emberjit.snapshots.records import ACTIONS, REFERENCE, WITHHELD, Kind, Record, Roots, StateNumbers, refusal, require
@@ -48,7 +48,7 @@ _FIELDS: Final = {
     Kind.BUILTIN: (0, 0, 0, 0),
     Kind.BOUND: (1, 1, 1, 0xFF),
     Kind.SERVICE: (1, 1, 0, 0),
-    Kind.HOST_FUNCTION: (1, 1, 1, 1),
+    Kind.HOST_FUNCTION: (1, 1, 1, 2),
     Kind.VIEW: (5, 0xFF, 1, 1),
     Kind.BUFFER: (1, 1, 0, 0),
     Kind.THREAD: (3, _MANY, 2, _MANY),
@@ -79,6 +79,7 @@ class Plan:
         self.threads: dict[int, PlannedThread] = {}
         self.arrays: dict[int, HostArray] = {}
         self._plan_plain_data()
+        self._bind_host_functions()
         for kind, plan_one in _PLANNERS.items():
             for number, record in self.each(kind):
                 self.sizes[number] = size = plan_one(self, number, record)
@@ -166,6 +167,13 @@ class Plan:
         strings = records.text_sizes[records.of_kind(Kind.STRING)]
         self._count(self.sizes.sum(dtype=float) + strings.sum() + len(strings) * (layout.String.SIZE + 1))
 
+    def _bind_host_functions(self) -> None:
+        wanted: dict[int, SavedFunction] = {}
+        for number, record in self.each(Kind.HOST_FUNCTION):
+            self._count(_HOST_BYTES_PER_RECORD)
+            wanted[number] = SavedFunction(as_text(record.text), *map(self._name, record.items))
+        self.made.update(zip(wanted, self._bindings.functions(list(wanted.values())), strict=True))
+
     # One record at a time. Each gives the size that the host must lay out.
 
     def _program(self, number: int, record: Record) -> int:
@@ -190,11 +198,6 @@ class Plan:
         self.made[number] = copy.copy(SERVICES[name])  # A tape makes one function of each object.
         return 0
 
-    def _host_function(self, number: int, record: Record) -> int:
-        self._count(_HOST_BYTES_PER_RECORD)
-        self.made[number] = self._bindings.function(as_text(record.text), self._name(record.items[0]))
-        return 0
-
     def _view(self, number: int, record: Record) -> int:
         (_, is_writable, rank, position, *shape), dtype = record.numbers, self._name(record.items[0])
         self.arrays[number] = self._bindings.array(as_text(record.text), dtype, tuple(shape), bool(is_writable))
@@ -215,7 +218,6 @@ _PLANNERS: Final[dict[Kind, Callable[[Plan, int, Record], int]]] = {
     Kind.CLOSURE: Plan._closure,
     Kind.BOUND: Plan._bound,
     Kind.SERVICE: Plan._service,
-    Kind.HOST_FUNCTION: Plan._host_function,
     Kind.VIEW: Plan._view,
     Kind.BUFFER: Plan._buffer,
     Kind.THREAD: Plan._thread,

@@ -13,6 +13,7 @@ from emberjit.errors import ConversionError
 from emberjit.machine import stack
 from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
+from emberjit.snapshots.bindings import qualified_name
 from emberjit.snapshots.format import encode
 from emberjit.snapshots.records import (
     ACTIONS,
@@ -27,8 +28,8 @@ from emberjit.snapshots.records import (
 )
 from emberjit.values.anchors import loaded_modules
 from emberjit.values.arrays import HostArray
-from emberjit.values.kinds import Service
-from emberjit.values.paths import full_path
+from emberjit.values.kinds import HostFunction, Service
+from emberjit.values.paths import full_path, is_global_path
 
 
 def _utf8(text: str) -> bytes:
@@ -43,6 +44,8 @@ class _Saver:
         """Each record's number, by the object's offset, by a built-in's number negated, or by a text."""
         self.queue: list[tuple[int, int, int]] = []
         self.named: dict[tuple[str, str], object] = {}
+        self.host_functions: dict[int, HostFunction] = {}
+        """By the number of each one's record."""
         self.unpaid = 0
 
     def value(self, tag: int, payload: int) -> Item:
@@ -74,6 +77,7 @@ class _Saver:
         values, twin_count, finalizer_count = self._roots()
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
+        self._name_host_functions()
         state, engine = self.state, self.engine
         numbers = StateNumbers(
             engine.is_paused,
@@ -139,7 +143,7 @@ class _Saver:
         for tag, key_tag, payload, key in ENTRY.iter_unpack(entries):
             values += self.value(key_tag, key) + self.value(tag, payload)
         shape = table.length, table.border, table.array_capacity, table.entry_capacity
-        return Record(Kind.TABLE, (table.identity, table.flags & codes.FROM_DICT != 0, *shape), tuple(values))
+        return Record(Kind.TABLE, (table.identity, table.flags >> codes.ORIGIN_SHIFT, *shape), tuple(values))
 
     def _cell(self, cell: layout.Cell) -> Record:
         return Record(Kind.CELL, [cell.identity], self.values(cell.value, 1))
@@ -165,13 +169,22 @@ class _Saver:
         host = self.memory.handles.objects[bound.values.userdata.handle]
         if isinstance(host, Service):
             return Record(Kind.SERVICE, [bound.identity], [], host.name.encode())
-        path = self._unique_path(full_path(host.trail), host.own_name, host.function)
-        return Record(Kind.HOST_FUNCTION, [bound.identity], self.text(_utf8(host.own_name)), path)
+        self.host_functions[self.numbers[bound.offset]] = host
+        return Record(Kind.HOST_FUNCTION, [bound.identity], [])
+
+    def _name_host_functions(self) -> None:
+        """Gives each its path. An argument or a result that is also among the globals takes the global's."""
+        paths = {number: full_path(host.trail) for number, host in self.host_functions.items()}
+        global_paths = {self.host_functions[number].key: path for number, path in paths.items() if is_global_path(path)}
+        for number, host in self.host_functions.items():
+            path = paths[number] if is_global_path(paths[number]) else global_paths.get(host.key, paths[number])
+            names = [*self.text(_utf8(host.own_name)), *self.text(_utf8(qualified_name(host.function)))]
+            text = self._unique_path(path, host.own_name, host.function)
+            self.records[number] = self.records[number]._replace(values=names, text=text)
 
     def _unique_path(self, path: str, own_name: str, meaning: Any) -> bytes:
         """Two things of one name would be restored as one. An argument or a result goes by its own name too."""
-        is_global = " " not in path.partition("[")[0]
-        if self.named.setdefault((path, "" if is_global else own_name), meaning) != meaning:
+        if self.named.setdefault((path, "" if is_global_path(path) else own_name), meaning) != meaning:
             raise ConversionError(
                 "the VM holds two host objects of this name, which a snapshot cannot tell apart", path
             )

@@ -88,7 +88,7 @@ class Tape:
             return codes.BUILTIN, value.number
         if isinstance(value, Global):
             return codes.TAPE_GLOBAL, self._string(_utf8(value.name))[1]
-        if value is getattr(sys.modules.get("pandas"), "NA", None):
+        if value is _pandas_na():
             return NIL, 0
         # Python has only one empty tuple, which does not make its uses one table.
         return self._container(value, trail) if type(value) is tuple and not value else self._object(value, trail)
@@ -133,7 +133,7 @@ class Tape:
         self._fuel += prices.TABLE
         if isinstance(value, list | tuple):
             self._containers.append((items := tuple(value), trail))
-            return self._record(TABLE, len(items), 0, 0)
+            return self._record(TABLE, len(items), 0, _list_flags(items))
         self._containers.append((pairs := dict(value), trail))
         return self._record(TABLE, 0, len(pairs), FROM_DICT)
 
@@ -178,6 +178,18 @@ class Tape:
                 both = f"{reprlib.repr(keys[encoded])} and {reprlib.repr(key)}"
                 raise ConversionError(f"the keys {both} are the same in Ember", str(trail))
             self._contents.extend(encoded + self._encode_at(item, trail, key))
+
+
+def _pandas_na() -> object:
+    return getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def _list_flags(items: Sequence[Any]) -> int:
+    """Gives the flags with which a list that holds `None` comes back as it was."""
+    missing = {type(None), type(_pandas_na())}
+    if missing.isdisjoint(map(type, items)):
+        return 0
+    return codes.HOLDS_NONE | (codes.ENDS_IN_NONE if type(items[-1]) in missing else 0)
 
 
 def _in_bulk(items: Sequence[Any]) -> "array.array[int] | None":

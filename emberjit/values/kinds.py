@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 from emberjit.values.paths import Trail
@@ -51,6 +52,12 @@ class HostFunction(NamedTuple):
         """For messages: the last name on its trail, or else its own."""
         key = self.trail.key if isinstance(self.trail, Trail) and self.trail.parent else str(self.trail)
         return key if isinstance(key, str) and key.isidentifier() else self.own_name
+
+    @property
+    def key(self) -> object:
+        """What is equal for two uses of one function. Python makes a new bound method at each use."""
+        function = self.function
+        return (id(function.__self__), id(function.__func__)) if isinstance(function, MethodType) else id(function)
 
     @property
     def own_name(self) -> str:

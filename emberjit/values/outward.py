@@ -103,8 +103,10 @@ class Reader:
         entries = range(table.entries, table.entries + table.used * ENTRY.size, ENTRY.size)
         container: list[Any] | dict[Any, Any] = {}
         if not table.flags & codes.FROM_DICT and self._tags(entries).count(NIL) == len(entries):
-            tags = self._tags(elements).rstrip(b"\0")
-            if NIL not in tags:
+            tags = self._tags(elements)
+            if not table.flags & codes.ENDS_IN_NONE:
+                tags = tags.rstrip(bytes([NIL]))
+            if table.flags & codes.HOLDS_NONE or NIL not in tags:
                 container, elements = [], elements[: len(tags)]
         self._tables.append((container, elements, entries, trail))
         return container

@@ -34,3 +34,8 @@ def full_path(trail: Trail | str) -> str:
         return trail
     root, keys = trail._steps()
     return root + "".join(f"[{key!r}]" for key in keys)
+
+
+def is_global_path(path: str) -> bool:
+    """Tells a path that starts at a global from that of an argument or a result, such as `result of get['close']`."""
+    return not path.startswith(("argument ", "result of "))

@@ -118,12 +118,13 @@ def test_in_a_new_process():
     assert output.getvalue() + rest == whole + b"%d\n" % fuel
 
 
-def test_the_sample_of_version_1():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_version(version):
     """It was saved at the call of `ask`. Never make it anew: every release must read it."""
-    vm = restored((SAMPLES / "version1.snapshot").read_bytes(), output := io.BytesIO())
+    vm = restored((SAMPLES / f"version{version}.snapshot").read_bytes(), output := io.BytesIO())
     assert (vm.pending.name, vm.pending.args) == ("ask", ("question", [1, 2]))
     assert finish(vm) == ("result", "'finished'")
-    assert output.getvalue() == (SAMPLES / "version1.output").read_bytes()
+    assert output.getvalue() == (SAMPLES / "after_ask.output").read_bytes()
 
 
 def test_a_pause_between_a_call_and_the_moves_that_follow_it():

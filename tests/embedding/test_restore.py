@@ -39,9 +39,67 @@ def test_functions_rebind_by_path():
         ej.restore(snapshot, {"api": dict.fromkeys(long_names, int)})
 
 
-def test_a_function_that_came_as_a_result_rebinds_by_its_own_name():
-    snapshot = snapshot_after("a, b = get(1), get(2) get = nil", {"get": lambda which: min if which == 1 else max})
-    assert ej.restore(snapshot, {"min": int, "max": str}).run("return a, b") == (int, str)
+def close():
+    return "account"
+
+
+class Ticket:
+    def close(self):
+        return "ticket"
+
+
+def closer(text):
+    def close():
+        return text
+
+    return close
+
+
+def test_a_function_that_came_as_a_result_rebinds_to_the_same_function():
+    snapshot = snapshot_after("a, b = get(1), get(2) get = nil", {"get": lambda which: min if which == 1 else close})
+    assert ej.restore(snapshot, {"min": min, "api": {"shut": close}}).run("return a, b") == (min, close)
+    with pytest.raises(ej.ConversionError, match=r"^result of get \((min|close)\): the snapshot needs"):
+        ej.restore(snapshot, {"min": int, "close": str})
+    vm = ej.restore(snapshot, named := {"result of get (min)": int, "result of get (close)": str})
+    assert ej.restore(vm.snapshot(), named).run("return a, b") == (int, str)
+
+
+@pytest.mark.parametrize("namesake", [close, Ticket().close, closer("account")])
+@pytest.mark.parametrize("held", [Ticket().close, closer("ticket"), ej.deferred(close), lambda: "ticket"])
+def test_a_namesake_is_never_bound(held, namesake):
+    inputs = {"get": lambda: {"close": held}, "close": namesake, "<lambda>": lambda: 0}
+    snapshot = snapshot_after("ticket = get()", inputs)
+    with pytest.raises(ej.ConversionError, match="needs this host function") as caught:
+        ej.restore(snapshot, inputs)
+    assert caught.value.path == "result of get['close']"
+    assert ej.restore(snapshot, inputs | {caught.value.path: held}).run("return ticket.close") is held
+
+
+def test_a_path_among_the_globals_has_no_substitute():
+    with pytest.raises(ej.ConversionError, match=r"^api\['close'\]: "):
+        ej.restore(snapshot_after("", {"api": {"close": close}}), {"close": close})
+
+
+def test_a_result_that_is_also_a_global_rebinds_with_it():
+    ticket = Ticket()
+    snapshot = snapshot_after("kept, get = get()", {"get": lambda: ticket.close, "finish": ticket.close})
+    assert ej.restore(snapshot, {"finish": close}).run("return kept()") == "account"
+
+
+def as_version_1(snapshot):
+    """Takes the qualified names out."""
+    is_host = lambda record: record.kind == Kind.HOST_FUNCTION  # noqa: E731
+    return encode([each._replace(values=each.values[:2]) if is_host(each) else each for each in records_of(snapshot)])
+
+
+def test_version_1_has_only_the_bare_name_of_a_result():
+    snapshot = as_version_1(snapshot_after("kept, get = get()", {"get": lambda: close}))
+    assert ej.restore(snapshot, {"close": close}).run("return kept") is close
+    with pytest.raises(ej.ConversionError, match=r"^result of get: "):
+        ej.restore(snapshot, {"close": print})
+    inputs = {"get": lambda: Ticket().close, "close": close}
+    with pytest.raises(ej.ConversionError, match=r"^result of get: "):
+        ej.restore(as_version_1(snapshot_after("kept = get()", inputs)), inputs)
 
 
 @pytest.mark.parametrize("make", [lambda: np.zeros(1), lambda: lambda: 0])
@@ -63,7 +121,8 @@ def test_arrays_rebind_with_their_dtype_and_shape():
 def test_a_reply_may_come_before_or_after_the_snapshot():
     inputs = {"api": {"ask": ej.deferred(lambda: 0)}}
     vm = ej.VM(inputs)
-    vm.run("return api.ask(function() return 2 end).n")
+    vm.start("return api.ask(function() return 2 end).n")
+    vm.resume()
     after = ej.restore(vm.snapshot(), inputs)
     assert (after.pending.name, repr(after.pending.args[0])) == ("ask", "<Ember function>")
     for each in (vm, after):
@@ -74,7 +133,8 @@ def test_a_reply_may_come_before_or_after_the_snapshot():
 
 def test_half_a_character_of_output_is_kept():
     vm = ej.VM({"wait": ej.deferred(print)}, stdout=(output := io.StringIO()))
-    vm.run(r"io.write('\xc3') wait() io.write('\xa9')")
+    vm.start(r"io.write('\xc3') wait() io.write('\xa9')")
+    vm.resume()
     vm = ej.restore(vm.snapshot(), {"wait": print}, stdout=output)
     vm.reply()
     assert vm.resume() and output.getvalue() == "é"
@@ -126,7 +186,7 @@ def test_damage_is_named():
     cases = {
         "not an emberjit snapshot": (b"", b"\x80\x04pickle", ej.compile("").to_bytes()),
         "cut short": (snapshot[:5], snapshot[:-1], snapshot + b"x", seal(b"")),
-        "format version 2": (snapshot[:8] + b"\2" + snapshot[9:],),
+        "format version 3": (snapshot[:8] + b"\3" + snapshot[9:],),
     }
     for complaint, inputs in cases.items():
         for data in inputs:

@@ -58,8 +58,7 @@ def nested(depth, innermost):
         ({1: "a"}, "table", {1: "a"}),
         (collections.OrderedDict(a=1), "table", {"a": 1}),
         (types.MappingProxyType({0.5: False}), "table", {0.5: False}),
-        ([1, None, 3], "table", {1: 1, 3: 3}),
-        ([1, None], "table", [1]),
+        ([1, None, 3], "table", [1, None, 3]),
         ({"a": None}, "table", {}),
         (abs, "function", abs),
     ],
@@ -119,6 +118,32 @@ def test_long_lists_keep_each_type(items):
 )
 def test_results(source, expected):
     assert ej.run(source) == expected
+
+
+@pytest.mark.parametrize(
+    "items", [[None], [None, None], [1, None], [None, 2], [[None], {"a": [1, None]}, None], [None] * 200 + [1]]
+)
+def test_a_list_that_holds_none_comes_back(items):
+    vm = ej.VM({"items": tuple(items), "same": lambda value: value})
+    assert vm.run("return same(items)") == items
+    assert vm.fork().globals["items"] == ej.restore(vm.snapshot(), {"same": id}).globals["items"] == items
+
+
+@pytest.mark.parametrize(
+    ("items", "change", "expected"),
+    [
+        ([1, None, 3], "t[2] = 2", [1, 2, 3]),
+        ([1, None, 3], "t[4] = 4", [1, None, 3, 4]),
+        ([1, None, 3], "t[3] = nil", [1]),
+        ([1, None, 3], "t.n = 3", {1: 1, 3: 3, "n": 3}),
+        ([1, None], "t[1] = 5", [5, None]),
+        ([1, None], "t[2], t[3], t[4] = 2, 3, 4 t[4] = nil", [1, 2, 3]),
+        ([None] * 200, "t[201] = 1", [None] * 200 + [1]),
+        ([1, 2, 3], "t[2] = nil", {1: 1, 3: 3}),
+    ],
+)
+def test_a_list_with_gaps_after_a_change(items, change, expected):
+    assert ej.run(f"{change} return t", {"t": items}) == expected
 
 
 def test_containers_are_copied():
