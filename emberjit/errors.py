@@ -75,8 +75,8 @@ class ScriptError(EmberError):
         vars(self).update(state, value=unflatten(state["value"]))
 
 
-class ArgumentError(ScriptError, ConversionError):
-    """A script passed a host function something that Python has no form for, and did not catch the error."""
+class ScriptConversionError(ScriptError, ConversionError):
+    """An argument or a result of a host function could not cross, and the script did not catch the error."""
 
 
 class LimitExceeded(ScriptError):

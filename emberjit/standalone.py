@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from emberc import Program
-from emberjit.errors import LimitExceeded, ScriptError
+from emberjit.errors import ScriptError
 from emberjit.library.system import system_services
 from emberjit.machine.template import library_code
 from emberjit.values.anchors import PRIVATE_TABLE
@@ -17,7 +17,6 @@ class StandaloneVM(VM):
     """It keeps the functions that `standalone.ember` returns."""
 
     main_runner: Callable[..., None]
-    error_text: Callable[[], str | None]
     close_state: Callable[[], None]
 
 
@@ -30,21 +29,19 @@ def standalone_vm(script: str | None, arguments: Sequence[str], folder: Path, **
     )
     code = library_code(vm._engine.memory, "standalone", vm._engine.sampler.policy)
     functions = vm._call_value(code, Anchored(PRIVATE_TABLE), system_services(folder))
-    vm.main_runner, vm.error_text, vm.close_state = functions
+    vm.main_runner, vm.close_state = functions
     # Setting up is not the script's work, so its limits start here.
     vm.limits = limits or vm.limits
     return vm
 
 
 def run_main(vm: StandaloneVM, program: Program, arguments: Sequence[Any]) -> None:
-    """Runs a chunk with the arguments as `...`, and drops its results. An error's `__tostring` gives its message."""
+    """Runs a chunk with the arguments as `...`, and drops its results."""
     try:
         vm.main_runner(vm._engine.code_of(program), *arguments)
     except ScriptError as error:
         if error.frames and error.frames[-1].file is None:
             del error.frames[-1]  # The runner's own.
-        if not isinstance(error, LimitExceeded) and (text := vm.error_text()) is not None:
-            error.message, error.args = text, (text,)
         raise
 
 

@@ -24,7 +24,7 @@ from emberjit.machine.template import new_memory
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
 from emberjit.programs import Source, as_program
 from emberjit.tiering import TierReport, report
-from emberjit.values.kinds import Global
+from emberjit.values.kinds import Function, Global
 
 if TYPE_CHECKING:
     from emberjit.lab.history import History
@@ -127,7 +127,7 @@ class VM:
                     return numbers[RESULT_WORD] if numbers else None if status == NIL else status == TRUE
                 if status != DECLINED:
                     guard.thread = get_ident()
-                    results = engine.proceed(status)
+                    results = engine.finish(status)
                     engine.rest_after_call()
                     return _unpack(results)
         except BaseException as error:
@@ -140,9 +140,10 @@ class VM:
 
     # Running in slices
 
-    def start(self, code: Source | Program) -> None:
-        """Readies a chunk for `resume`, and runs nothing yet."""
-        self._guard.hold(self._engine.start, self._engine.code_of(as_program(code)), ())
+    def start(self, code: Source | Program | Function, *arguments: Any) -> None:
+        """Readies a chunk, or a call of an Ember function, for `resume`. It runs nothing yet."""
+        callee = code if isinstance(code, Function) else self._engine.code_of(as_program(code))
+        self._guard.hold(self._engine.start, callee, arguments)
         self.result = None
 
     def resume(self, fuel: int | None = None) -> bool:
@@ -176,18 +177,25 @@ class VM:
     async def run_async(self, code: Source | Program) -> Any:
         """Like `run`, but awaits async host functions, and lets the event loop run between slices."""
         self.start(code)
-        return await self.resume_async()
+        return await self._finish_async()
 
     async def call_async(self, name: str, *arguments: Any) -> Any:
+        """Like `call`, in the manner of `run_async`."""
         self._guard.hold(self._engine.start, Global(name), arguments)
-        return await self.resume_async()
+        return await self._finish_async()
 
-    async def resume_async(self) -> Any:
-        """Runs a paused VM to the end and gives the result, or to a `deferred` call and gives None."""
+    async def _finish_async(self) -> Any:
+        if not await self.resume_async():
+            raise self._guard.hold(self._engine.refuse_pause)
+        return self.result
+
+    async def resume_async(self) -> bool:
+        """Runs on to the end, or to a `deferred` call. Gives True when finished, with `result` set."""
         from emberjit.machine.awaiting import run_to_end
 
-        self.result = _unpack(await self._guard.hold_async(run_to_end, self._engine))
-        return self.result
+        results = await self._guard.hold_async(run_to_end, self._engine)
+        self.result = _unpack(results)
+        return results is not None
 
     # Copies
 
@@ -262,10 +270,11 @@ class VM:
 def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Any:
     """Runs a chunk in a new VM, with `inputs` as globals. The options are those of `VM`."""
     vm = VM(inputs, **options)
-    result = vm._call_value(vm._engine.code_of(as_program(code)))
-    if vm.pending:
-        raise StateError(f"the host function '{vm.pending.name}' is deferred, so it needs a VM that lasts")
-    return result
+    try:
+        return vm._call_value(vm._engine.code_of(as_program(code)))
+    except BaseException:
+        vm._engine.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
+        raise
 
 
 def restore(snapshot: bytes, inputs: Mapping[str, Any] | None = None, **options: Any) -> VM:

@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, SLICE_FUEL
+from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING, SLICE_FUEL
 from emberjit.abi.layout import State, Thread
 from emberjit.abi.structs import Bytes, Words
 from emberjit.kernels.interpreter.loop import interpret
-from emberjit.kernels.lookup import raw_get
+from emberjit.kernels.lookup import metamethod, raw_get
 from emberjit.kernels.stacks import has_slots, push_marker, set_limits
 from emberjit.kernels.strings import new_string
 from emberjit.kernels.toolkit.functions import inline, kernel
@@ -44,6 +44,12 @@ def end_call(vm: State) -> int:
     vm.thread.barriers -= 1
     vm.host_calls -= 1
     return GO
+
+
+@kernel
+def error_has_tostring(vm: State) -> int:
+    """Tells whether the current error has a `__tostring` metamethod."""
+    return int(metamethod(vm, vm.error, ON_TOSTRING).tag != NIL)
 
 
 @inline

@@ -18,7 +18,7 @@ from emberjit.abi.codes import CLOSURE
 from emberjit.abi.layout import Closure
 from emberjit.abi.recording import FUEL_PLANE, NO_BUILTIN, OVERFLOW, ROOT
 from emberjit.abi.structs import WORD
-from emberjit.errors import ConversionError, ScriptError, StateError
+from emberjit.errors import ConversionError, ScriptError
 from emberjit.lab.recorder import Names, Recorder
 from emberjit.machine.code import Code
 from emberjit.programs import Source, as_program
@@ -239,8 +239,6 @@ def run_to_end(vm: VM, program: Program) -> None:
     except ConversionError as error:
         if isinstance(error, ScriptError):
             raise
-    if vm.pending:
-        raise StateError(f"the host function '{vm.pending.name}' is deferred, so the run cannot end")
 
 
 def profile(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Profile:

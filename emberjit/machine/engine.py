@@ -1,5 +1,6 @@
 """Drives the kernel through a call, and answers whatever it returns with."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
@@ -13,14 +14,14 @@ from emberjit.machine.budget import UNLIMITED, Budget, Tripped
 from emberjit.machine.code import Code
 from emberjit.machine.exchange import Exchange, Namer, argument_name, result_name
 from emberjit.machine.failures import Failures
-from emberjit.machine.host_calls import Pending, answer, call_host, waiting_call
+from emberjit.machine.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
 from emberjit.machine.memory import Memory, OutOfMemory
 from emberjit.machine.output import Output
 from emberjit.machine.sampling import Sampler
 from emberjit.policy import TierPolicy
 from emberjit.programs import Source
 from emberjit.values.anchors import Anchors
-from emberjit.values.kinds import Global
+from emberjit.values.kinds import Anchored, Builtin, Global
 
 if TYPE_CHECKING:
     from emberjit.lab.recorder import Recorder
@@ -92,15 +93,29 @@ class Engine:
         self.check_at_rest("change the limits")
         self.budget.set_limits(limits)
 
-    def call(self, function: Any, arguments: Sequence[Any]) -> list[Any] | None:
+    def call(self, function: Any, arguments: Sequence[Any]) -> list[Any]:
         self.enter(function, arguments)
-        return self.proceed()
+        return self.finish()
 
-    def run(self, program: Program) -> list[Any] | None:
+    def finish(self, status: int | None = None) -> list[Any]:
+        """Runs the innermost call to its end, for a caller that has no way to go on from a pause."""
+        results = self.proceed(status)
+        if results is None:
+            raise self.refuse_pause()
+        return results
+
+    def refuse_pause(self) -> StateError:
+        """Drops a run that waits at a deferred function, and gives the error that says so."""
+        assert self.pending
+        message = f"the host function '{self.pending.name}' is deferred, so it needs a run that can pause"
+        self.abandon()
+        return StateError(f"{message}: use VM.start, and then resume and reply")
+
+    def run(self, program: Program) -> list[Any]:
         """A call after which the VM may well rest for a long time."""
         self.enter(self.code_of(program), ())
         try:
-            return self.proceed()
+            return self.finish()
         finally:
             self._rest()
 
@@ -128,20 +143,22 @@ class Engine:
         if self._shrinks_left and not self.memory.raw.host_calls and self.memory.shrink():
             self._shrinks_left -= 1
 
-    def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any] | None:
-        self.enter(Global(name), arguments)
-        results = self.proceed()
+    def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        results = self.call(Global(name), arguments)
         self.rest_after_call()
         return results
 
     def reply(self, result: Any, failure: Exception | None) -> None:
+        """Answers the pending call. A deferred one still waits if the result cannot cross, for another try."""
         if self.pending is None or self.host_depth:
             raise StateError("the VM is not waiting for a reply")
         try:
-            if failure is None:
+            if failure is not None:
+                self.failures.throw_exception(failure, self.pending.name)
+            elif self.pending.awaitable is None:
                 answer(self, self.pending.name, result)
             else:
-                self.failures.throw_exception(failure, self.pending.name)
+                answer_or_throw(self, self.pending.name, result)
         except OutOfMemory:
             raise self._stop(self.limit_error("memory")) from None
         self.pending = None
@@ -186,6 +203,7 @@ class Engine:
             self.budget.check()
             self.memory.kernels.end_call(self.memory.address)
         except (Tripped, OutOfMemory) as limit:
+            limit.__traceback__ = limit.__context__ = None  # Their frames hold views of the array.
             raise self._stop(self.limit_error(getattr(limit, "kind", "memory"))) from None
         except BaseException as reason:
             self._stop(reason)
@@ -194,9 +212,12 @@ class Engine:
             self.budget.end_slice()  # A pause may have become due meanwhile.
         else:
             self._become_idle()
-        if isinstance(outcome, Exception):
+        if not isinstance(outcome, Exception):
+            return outcome
+        try:
             raise outcome
-        return outcome
+        finally:
+            del outcome  # Its traceback holds this frame, and the cycle would keep the whole VM.
 
     def _run(self, status: int | None) -> int:
         memory, budget, may_pause = self.memory, self.budget, not self.host_depth
@@ -245,11 +266,23 @@ class Engine:
 
     def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
         if status == FAILED:
-            return self.failures.script_error(is_nested=self.host_depth > 0)
+            return self.failures.script_error(self.host_depth > 0, self._tostring)
         try:
             return self.exchange.read_from_callee(0, result_name)
         except ConversionError as error:
-            return error
+            return error.with_traceback(None)  # Its frames hold views of the array.
+
+    def _tostring(self, error: Anchored) -> str | None:
+        """Runs `tostring` on the failed run's budget, as a host function could. Gives None if that fails too."""
+        tostring = Builtin(self.memory.kernels.bundle.builtins.index("tostring"))
+        try:
+            self.host_depth += 1
+            with contextlib.suppress(ConversionError):
+                succeeded, text = self.call(Builtin(codes.BUILTIN_PCALL), (tostring, error))
+                return text if succeeded else None
+            return None
+        finally:
+            self.host_depth -= 1
 
     def limit_error(self, kind: str) -> LimitExceeded:
         return self.failures.limit_error(kind, self.budget.limits, self.failures.traceback())
@@ -259,6 +292,12 @@ class Engine:
         if not self.host_depth:
             self.abandon()
         return reason
+
+    def discard(self) -> None:
+        """Frees the heap of a VM that will not run again, unless Python holds a function of it."""
+        self.anchors.tidy()
+        if not self.anchors.is_lending:
+            self.memory.release()
 
     def recover(self, error: BaseException) -> None:
         """After an exception, which may have come between any two steps of the host's work."""

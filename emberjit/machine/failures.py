@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from emberc.source import as_text
 from emberjit.abi.codes import LONG_STRING, STRING, THROW
-from emberjit.errors import ArgumentError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame
+from emberjit.errors import ConversionError, HostError, LimitExceeded, ScriptConversionError, ScriptError, StackFrame
 from emberjit.limits import Limits, why_stopped
 from emberjit.machine import stack
 from emberjit.machine.exchange import Exchange
@@ -119,33 +119,44 @@ class Failures:
         if names and (meant := closest(*names)):
             self._hint = f"did you mean '{meant}'?"
 
-    def script_error(self, is_nested: bool) -> ScriptError:
-        state, behind = self._memory.state, self._behind_error()
-        error, slot = state.error, self._exchange.slot_of(state.top)
-        is_overflow = error.tag in (STRING, LONG_STRING) and error.string == state.overflow
-        description = f"(error object is a {type_name(self._memory, error)} value)"
-        state.top.tag, state.top.integer = error.tag, error.integer
+    def script_error(self, is_nested: bool, tostring: Callable[[Anchored], str | None]) -> ScriptError:
+        """Turns the error that a call failed with into an exception. `tostring` runs an object's `__tostring`."""
+        memory, anchors, behind = self._memory, self._exchange.anchors, self._behind_error()
+        escaped = self._escaped[0] if self._escaped and behind is self._escaped[0] else None
+        error = memory.state.error
+        is_overflow = error.tag in (STRING, LONG_STRING) and error.string == memory.state.overflow
+        words_itself = error.tag > LONG_STRING and memory.kernels.error_has_tostring(memory.address)
+        value, message = self._read_error()
+        if is_overflow:
+            failure: ScriptError = LimitExceeded(message, "depth", self._frames)
+        elif isinstance(behind, ConversionError):
+            failure = ScriptConversionError(message, value, self._frames)
+            failure.reason, failure.path = behind.reason, behind.path
+        else:
+            failure = ScriptError(message, value, self._frames, self._hint)
+        failure.history, self._history = self._history, None
+        if isinstance(behind, BaseException):
+            failure.__cause__ = escaped.__cause__ if escaped else behind
+        if is_nested or words_itself:
+            self.forget()
+            self._escaped = failure, (held := Anchored(anchors.hold_error()))
+            if words_itself and (text := escaped.message if escaped else tostring(held)) is not None:
+                failure.message, failure.args = text, (text,)
+        return failure
+
+    def _read_error(self) -> tuple[Any, str]:
+        """Gives the current error as a Python value, and as a message."""
+        state = self._memory.state
+        slot = self._exchange.slot_of(state.top)
+        description = f"(error object is a {type_name(self._memory, state.error)} value)"
+        state.top.tag, state.top.integer = state.error.tag, state.error.integer
         state.top += 1
         try:
             (value,) = self._exchange.read(slot, 1, lambda _: "error", self._exchange.pay)
         except ConversionError:
             value = description
         text = float_text(value) if type(value) is float else value
-        message = str(text) if type(text) in (str, int) else description
-        if is_overflow:
-            failure: ScriptError = LimitExceeded(message, "depth", self._frames)
-        elif isinstance(behind, ConversionError):
-            failure = ArgumentError(message, value, self._frames)
-            failure.reason, failure.path = behind.reason, behind.path
-        else:
-            failure = ScriptError(message, value, self._frames, self._hint)
-        failure.history, self._history = self._history, None
-        if isinstance(behind, BaseException):
-            failure.__cause__ = behind.__cause__ if self._escaped and behind is self._escaped[0] else behind
-        if is_nested:
-            self.forget()
-            self._escaped = failure, Anchored(self._exchange.anchors.hold_error())
-        return failure
+        return value, str(text) if type(text) in (str, int) else description
 
     def no_such_function(self, name: str) -> ScriptError:
         message = f"attempt to call a nil value (global '{name}')"

@@ -8,6 +8,7 @@ from emberjit.abi.layout import Value
 from emberjit.abi.structs import WORD
 from emberjit.errors import ConversionError, StateError
 from emberjit.machine.exchange import Namer, argument_name, on_the_house, result_name
+from emberjit.machine.memory import OutOfMemory
 from emberjit.machine.requests import Refusal, Request
 from emberjit.values.kinds import HostFunction, Service, deferred
 
@@ -77,6 +78,18 @@ def answer(engine: "Engine", name: str, result: Any) -> None:
         reply(engine, [result], lambda _: f"result of {name}")
 
 
+def answer_or_throw(engine: "Engine", name: str, result: Any) -> None:
+    """Delivers a host function's result, or raises an error at the call if it cannot cross."""
+    try:
+        answer(engine, name, result)
+    except OutOfMemory:
+        raise
+    except ConversionError as error:
+        engine.failures.throw_text(f"bad result from host function '{name}': {error}", error)
+    except Exception as error:  # From the host's own code, such as a mapping's.
+        engine.failures.throw_exception(error, name)
+
+
 def _serve(engine: "Engine", service: Service) -> None:
     try:
         reply(engine, service.serve(Request(engine, service.name)))
@@ -102,6 +115,7 @@ def call_host(engine: "Engine") -> None:
     try:
         arguments = _arguments(engine)
     except ConversionError as error:
+        error.__traceback__ = None  # Its frames hold views of the array.
         return engine.failures.throw_text(f"cannot call host function '{host.name}': {error}", error)
     if engine.memory.raw.fuel < 0:
         engine.budget.check()
@@ -125,4 +139,4 @@ def call_host(engine: "Engine") -> None:
         return None
     if isinstance(result, Awaitable):
         return _await_later(engine, host, arguments, result)
-    return reply(engine, [result], lambda _: f"result of {host.name}")
+    return answer_or_throw(engine, host.name, result)

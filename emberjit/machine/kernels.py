@@ -36,6 +36,7 @@ class Kernels:
         self.begin_run = self.entry("begin_run")
         self.begin_call = self.entry("begin_call", _NUMBER)
         self.end_call = self.entry("end_call")
+        self.error_has_tostring = self.entry("error_has_tostring")
         self.call_with_numbers = self.entry("call_with_numbers", ctypes.c_char_p, ctypes.c_char_p)
         self.lay_out_table = self.entry("lay_out_table", _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.watch_metatable = self.entry("watch_metatable", _NUMBER)

@@ -109,6 +109,11 @@ class Memory:
             self.raw.capacity = self.raw.heap_limit = len(self.array)
         return True
 
+    def release(self) -> None:
+        """Lets go of the heap and of the host's objects, for good."""
+        self._use(self.array[:HEAP_START].copy())
+        self.handles = Handles()
+
     def make_room(self) -> None:
         """Answers `COLLECT`."""
         status = self.kernels.make_room(self.address)

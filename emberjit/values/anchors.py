@@ -58,6 +58,11 @@ class Anchors:
             lent.key, lent.identity, self._lent[identity] = function.key, identity, lent
         return function
 
+    @property
+    def is_lending(self) -> bool:
+        """Whether Python held any function at the last `tidy`."""
+        return bool(self._lent)
+
     def release_all(self) -> None:
         self._released += self._keys
         self.tidy()

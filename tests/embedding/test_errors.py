@@ -1,10 +1,15 @@
 """Errors say where, suggest what was meant, and pickle."""
 
+import asyncio
+import gc
+import operator
 import pickle
+import weakref
 
 import pytest
 
 import emberjit as ej
+from emberjit.machine.memory import Memory
 
 
 def failure(source, inputs=None, **options):
@@ -102,3 +107,108 @@ def test_any_value_pickles():
 
 def test_a_value_that_python_has_no_form_for():
     assert failure("error(coroutine.create(print))").value == "(error object is a thread value)"
+
+
+def error_object(body):
+    return f"error(setmetatable({{code = 7}}, {{__tostring = function(self) calls = (calls or 0) + 1 {body} end}}))"
+
+
+@pytest.mark.parametrize("route", ["{}", "back(function() {} end)", "coroutine.wrap(function() {} end)()"])
+def test_an_error_object_words_itself_once(route):
+    vm = ej.VM({"back": lambda function: function()})
+    with pytest.raises(ej.ScriptError) as caught:
+        vm.run(route.format(error_object("return 'code ' .. self.code")))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.message, error.value, error.line, vm.globals["calls"]) == ("code 7", {"code": 7}, 1, 1)
+    assert str(error).startswith("code 7\n")
+
+
+@pytest.mark.parametrize(
+    "body", ["error(self)", "return {}", "error(coroutine.create(print))", "coroutine.yield()", "wait()"]
+)
+def test_an_error_object_that_cannot_word_itself(body):
+    error = failure(error_object(body), {"wait": ej.deferred(print)})
+    assert (error.message, error.value) == ("(error object is a table value)", {"code": 7})
+
+
+def test_wording_an_error_is_within_the_limits():
+    vm = ej.VM(limits=ej.Limits(fuel=10_000))
+    with pytest.raises(ej.LimitExceeded):
+        vm.run(error_object("while true do end"))
+    assert vm.run("return calls") == 1
+
+
+FAILURES = [
+    "error('stop')",
+    "pritn()",
+    "while true do end",
+    "local t = {} while true do t = {t} end",
+    "fail()",
+    "back(error)",
+    "back(function() while true do end end)",
+    "strange()",
+    "back(coroutine.create(print))",
+    "wait()",
+    "interrupt()",
+    "return coroutine.create(print)",
+    error_object("return 'stop'"),
+]
+
+
+def throw(error):
+    raise error
+
+
+@pytest.fixture
+def heaps(monkeypatch):
+    """Weak references to every array that a VM uses. Python's cycle collector is off meanwhile."""
+    ej.run("")
+    used, use = [], Memory._use
+    monkeypatch.setattr(Memory, "_use", lambda self, array: (used.append(weakref.ref(array)), use(self, array)))
+    gc.disable()
+    yield used
+    gc.enable()
+
+
+def live_bytes(heaps):
+    return sum(array.nbytes for reference in heaps if (array := reference()) is not None)
+
+
+HOST = {
+    "fail": lambda: 1 / 0,
+    "back": operator.call,
+    "strange": object,
+    "wait": ej.deferred(print),
+    "interrupt": lambda: throw(KeyboardInterrupt),
+}
+SMALL = ej.Limits(fuel=5_000_000, memory=4 << 20)
+HOARD = "hoard = ('x'):rep(1 << 20) "
+
+
+@pytest.mark.parametrize("source", FAILURES)
+@pytest.mark.parametrize("run", [ej.VM.run, lambda vm, source: asyncio.run(caught_async(vm, source))])
+def test_a_failed_vm_is_freed_at_once(heaps, run, source):
+    try:
+        run(ej.VM(HOST, limits=SMALL), HOARD + source)
+    except (ej.EmberError, KeyboardInterrupt):
+        pass
+    assert heaps and live_bytes(heaps) == 0
+
+
+async def caught_async(vm, source):
+    try:
+        await vm.run_async(source)
+    except (ej.EmberError, KeyboardInterrupt):
+        pass
+
+
+@pytest.mark.parametrize("source", [each for each in FAILURES if "back(function" not in each])
+def test_an_error_that_is_kept_holds_no_heap(heaps, source):
+    """A host function's frame rightly keeps the VM of an Ember function that it was given."""
+    with pytest.raises((ej.EmberError, KeyboardInterrupt)) as caught:
+        ej.run(HOARD + source, HOST, limits=SMALL)
+    assert caught.value.__traceback__ and live_bytes(heaps) < 1 << 16
+
+
+def test_a_function_in_an_error_outlives_its_run():
+    assert failure("local n = 5 error({retry = function() return n end})").value["retry"]() == 5

@@ -80,6 +80,7 @@ def test_a_vm_is_small_after_its_first_calls():
 def test_a_vm_at_rest_is_small(ending):
     vm = ej.VM({"wait": ej.deferred(print)})
     with contextlib.suppress(ej.ScriptError):
-        vm.run(f"for i = 1, 1e5 do last = {{i}} end {ending}")
+        vm.start(f"for i = 1, 1e5 do last = {{i}} end {ending}")
+        vm.resume()
     assert len(vm._engine.memory.array) < 90_000
     assert vm.usage.memory < len(vm._engine.memory.array) < 90_000

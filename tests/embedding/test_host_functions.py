@@ -1,6 +1,7 @@
 """Host functions: plain, calling back, deferred and async."""
 
 import asyncio
+import collections
 import contextlib
 
 import pytest
@@ -43,9 +44,26 @@ def test_a_script_cannot_catch_an_exit(kind):
         ej.run("pcall(f)", {"f": fail(kind())})
 
 
-def test_a_result_that_cannot_be_converted():
-    with pytest.raises(ej.ConversionError, match=r"result of f\[0\]"):
-        ej.run("pcall(f)", {"f": lambda: [object()]})
+async def strange_later():
+    return [object()]
+
+
+@pytest.mark.parametrize("function", [lambda: [object()], lambda: [1 << 64], strange_later])
+def test_a_result_that_cannot_cross_is_an_error_at_the_call(function):
+    vm = ej.VM({"f": function})
+    with pytest.raises(ej.ScriptError) as caught:
+        asyncio.run(vm.run_async("local _ <close> = setmetatable({}, {__close = function() closed = true end})\nf()"))
+    assert isinstance(caught.value, ej.ConversionError)
+    assert (caught.value.path, caught.value.line, vm.globals["closed"]) == ("result of f[0]", 2, True)
+    assert asyncio.run(vm.run_async("return (pcall(f))")) is False
+
+
+def test_a_result_that_fails_while_it_is_read():
+    class Broken(collections.UserDict):
+        def __getitem__(self, key):
+            raise OSError("password")
+
+    assert ej.run("return pcall(f)", {"f": lambda: Broken(a=1)}) == (False, "error in host function 'f'")
 
 
 def test_an_error_value_passes_through_a_host_function():
@@ -130,9 +148,36 @@ def test_deferred_calls():
         vm.reply(1)
 
 
-def test_deferred_and_async_functions_need_the_right_runner():
-    with pytest.raises(ej.StateError, match="deferred"):
-        ej.run("f()", {"f": ej.deferred(print)})
+@pytest.mark.parametrize(
+    "runner",
+    [
+        lambda vm: vm.run("veto()"),
+        lambda vm: vm.call("veto"),
+        lambda vm: vm.call("veto", "not a number"),
+        lambda vm: vm.globals["veto"](),
+        lambda vm: asyncio.run(vm.run_async("veto()")),
+        lambda vm: asyncio.run(vm.call_async("veto")),
+        lambda vm: ej.run("approve()", {"approve": vm.globals["approve"]}),
+        lambda vm: ej.count_instructions("approve()", {"approve": vm.globals["approve"]}),
+    ],
+)
+def test_only_a_started_run_can_pause(runner):
+    vm = ej.VM({"approve": ej.deferred(print)})
+    vm.run("function veto() pcall(approve) went_on = true end")
+    with pytest.raises(ej.StateError, match=r"'approve' is deferred.*VM\.start"):
+        runner(vm)
+    assert not vm.paused and vm.pending is None and vm.run("return 1, went_on") == (1, None)
+
+
+def test_a_function_can_be_started():
+    vm = ej.VM({"ask": ej.deferred(print)})
+    vm.start(vm.run("return function(a, b) return ask(a) + b end"), "how many?", 2)
+    assert not vm.resume() and vm.pending.args == ("how many?",)
+    vm.reply(40)
+    assert vm.resume() and vm.result == 42
+
+
+def test_an_async_function_needs_an_async_run():
     with pytest.raises(ej.StateError, match="run_async"):
         ej.run("f(0)", {"f": asyncio.sleep})
 
@@ -209,6 +254,7 @@ def test_a_timeout_of_the_hosts_own_is_an_ordinary_failure():
 
 def test_a_deferred_call_ends_an_async_run_for_now():
     vm = ej.VM({"ask": ej.deferred(print), "sleep": asyncio.sleep})
-    assert asyncio.run(vm.run_async("return sleep(0, ask())")) is None
-    vm.reply(3)
-    assert asyncio.run(vm.resume_async()) == 3
+    vm.start("return sleep(0, ask())")
+    assert asyncio.run(vm.resume_async()) is False
+    vm.reply(False)
+    assert asyncio.run(vm.resume_async()) is True and vm.result is False
