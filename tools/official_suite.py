@@ -35,7 +35,12 @@ SKIPS: Final[dict[str, list[Skip]]] = {
     "closure": [],
     "constructs": [],
     "coroutine": [Skip(278, 286, _BARRIER), Skip(321, 321, _BARRIER), Skip(335, 352, _HOOKS)],
-    "errors": [Skip(211, 218, "needs light userdata and user values"), Skip(253, 266, _DUMP), Skip(346, 347, _BARRIER)],
+    "errors": [
+        Skip(211, 218, "needs light userdata and user values"),
+        Skip(253, 266, _DUMP),
+        Skip(346, 347, _BARRIER),
+        Skip(386, 400, "expects the line that a split call had before Lua 5.4.7"),
+    ],
     "events": [],
     "gc": [],
     "goto": [],

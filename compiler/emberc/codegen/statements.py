@@ -121,7 +121,7 @@ class Generator(AssignmentGenerator):
             self._make_cells([variable])
 
     def _evaluate(self, node: tree.Evaluate) -> None:
-        self.line = node.call.line
+        self.line = node.line
         self.push(node.call)
         self.set_results(0)
 
@@ -140,8 +140,10 @@ class Generator(AssignmentGenerator):
             self.exit(op.RETURN_OPEN if is_open else op.RETURN, len(values), len(values))
 
     def _goto(self, node: tree.Goto) -> None:
-        self.line = node.line
+        is_forward = node.label.offset < 0
+        self.line = node.label.line if is_forward else node.line
         self._close(node.label.depth)
+        self.line = node.line
         self.jump(node.label, self.depth - node.label.depth)
 
     def _if(self, node: tree.If) -> None:
@@ -187,6 +189,7 @@ class Generator(AssignmentGenerator):
         self.line = node.until_line
         if self._must_close(depth):
             self.push(node.condition)
+            self.line = node.exit.line
             self._close(depth)
             self.branch(op.JUMP_IF_FALSE, -1, top)
         else:
@@ -221,7 +224,7 @@ class Generator(AssignmentGenerator):
             self.emit(op.FOR_IN_CALL, 0, count)
             self.branch(op.FOR_IN_LOOP, 0, body, count)
         self.place(node.exit)
-        self.line = node.last_line
+        self.line = node.exit.line
         self._leave(depth)
 
 

@@ -7,7 +7,7 @@ from emberc.limits import MAX_LIST_LENGTH, MAX_NESTING
 from emberc.syntax import folding
 from emberc.syntax.lexer import LITERAL, NAME, STRING
 from emberc.syntax.scopes import Scopes
-from emberc.syntax.tree import Call, Constant, Expression, Field, Function, Index, Table, Vararg
+from emberc.syntax.tree import Call, Constant, Expression, Field, Function, Global, Index, Table, Vararg
 from emberc.watching import checkpoint
 
 TOO_MANY_SLOTS = "function or expression needs too many registers"
@@ -39,6 +39,8 @@ class ExpressionParser(Scopes, ABC):
     def __init__(self, source: bytes, file: str, from_file: bool) -> None:
         super().__init__(source, file, from_file)
         self.nesting = 0
+        self._pending_read: Global | Field | Index | None = None
+        """The global, field or index that was parsed last, unless an operator or parentheses have used it."""
 
     @abstractmethod
     def function_body(self, name: str, line: int, is_method: bool = False) -> Function: ...
@@ -48,6 +50,16 @@ class ExpressionParser(Scopes, ABC):
         self.nesting += 1
         if self.nesting > MAX_NESTING:
             self.exceed("nested levels", MAX_NESTING, self.function)
+
+    def finish_read(self, expression: Expression) -> None:
+        """Give `expression` the line of the token just passed, if it is a read that nothing has used yet.
+
+        PUC Lua emits a read only when it knows where the value goes. That is often one token later: after an
+        operator, a comma, a closing bracket, a method's name or `then`. Errors in the read report that token's line.
+        """
+        if expression is self._pending_read:
+            self._pending_read.line = self.lines[self.position - 1]
+            self._pending_read = None
 
     def expression(self, floor: int = 0) -> Expression:
         """Parse operands joined by operators whose precedence is above `floor`."""
@@ -82,10 +94,12 @@ class ExpressionParser(Scopes, ABC):
             if precedence <= floor:
                 break
             self.position = position + 1
+            self.finish_read(left)
             if opcode == op.CONCAT:
                 left = folding.concat(left, self.expression(precedence - 1), lines[position])
             elif precedence < _COMPARISON_PRECEDENCE:
                 left = folding.logical(opcode == op.OR, left, self.expression(precedence))
+                self._pending_read = None  # Folding may have left only the second operand.
             else:
                 right = self.expression(precedence - 1 if opcode == op.POW else precedence)
                 # PUC Lua reports a failed comparison where its second operand ends.
@@ -98,6 +112,7 @@ class ExpressionParser(Scopes, ABC):
         values = [self.expression()]
         while self.kinds[self.position] == ",":
             self.position += 1
+            self.finish_read(values[-1])
             if len(values) == MAX_LIST_LENGTH:
                 self.fail(TOO_MANY_SLOTS)
             values.append(self.expression())
@@ -110,30 +125,34 @@ class ExpressionParser(Scopes, ABC):
         if kinds[position] == NAME:
             self.position = position + 1
             result = self.resolve(self.texts[position], line)
+            if type(result) is Global or type(result) is Field:
+                self._pending_read = result
         elif self.accept("("):
             result = folding.single(self.expression())
             self.expect_closing(")", "(", line)
+            self.finish_read(result)
         else:
             self.fail("unexpected symbol")
 
         while (kind := kinds[self.position]) in _SUFFIXES:
             if kind == ".":
                 self.position += 1
-                result = Field(result, self.name().encode(), lines[self.position - 1])
+                result = self._pending_read = Field(result, self.name().encode(), lines[self.position - 1])
             elif kind == "[":
                 self.position += 1
                 key = self.expression()
                 self.expect("]")
                 if type(key) is Constant and type(key.value) is bytes:
-                    result = Field(result, key.value, lines[self.position - 1])
+                    result = self._pending_read = Field(result, key.value, lines[self.position - 1])
                 else:
-                    result = Index(result, key, lines[self.position - 1])
-            elif kind == ":":
-                self.position += 1
-                method = self.name().encode()
-                result = Call(result, method, lines[self.position - 1], self._arguments(), line)
+                    result = self._pending_read = Index(result, key, lines[self.position - 1])
             else:
-                result = Call(result, None, line, self._arguments(), line)
+                method = None
+                if self.accept(":"):
+                    method = self.name().encode()
+                    self.finish_read(result)
+                start = self.position  # A call is on the line where its arguments start.
+                result = Call(result, method, lines[start - 1], self._arguments(), lines[start])
         return result
 
     def _arguments(self) -> list[Expression]:
@@ -144,6 +163,8 @@ class ExpressionParser(Scopes, ABC):
             self.position = position + 1
             arguments = [] if self.kinds[position + 1] == ")" else self.expression_list()
             self.expect_closing(")", "(", self.lines[position])
+            if arguments:
+                self.finish_read(arguments[-1])
             return arguments
         if kind == STRING:
             self.position = position + 1
@@ -157,10 +178,14 @@ class ExpressionParser(Scopes, ABC):
         table = Table([], lines[self.position])
         self.position += 1
         while (kind := kinds[self.position]) != "}":
+            self._finish_item(table)
             key: Expression | None = None
             if kind == NAME and kinds[self.position + 1] == "=":
                 key = Constant(self.texts[self.position].encode())
                 self.position += 2
+            elif kind == NAME:
+                # PUC Lua has looked ahead for a `=`, so it places the name on the next token's line.
+                lines[self.position] = lines[self.position + 1]
             elif kind == "[":
                 self.position += 1
                 key = self.expression()
@@ -171,4 +196,12 @@ class ExpressionParser(Scopes, ABC):
                 break
             self.position += 1
         self.expect_closing("}", "{", table.line)
+        self._finish_item(table)
         return table
+
+    def _finish_item(self, table: Table) -> None:
+        """Finish the read in a table's last item so far, if that is positional. A keyed one was stored at once."""
+        if table.items:
+            key, value, _ = table.items[-1]
+            if key is None:
+                self.finish_read(value)

@@ -67,19 +67,19 @@ class Parser(ExpressionParser):
                 self._return(block)
                 break
             elif kind == "::":
-                self._labels(block, start, outer_locals)
+                self._labels(block, start, outer_locals, keeps_locals)
             else:
                 self._call_or_assignment(block)
         if not keeps_locals and len(function.active) > outer_locals:
-            self._end_scope(block, outer_locals)
+            self._end_scope(block, outer_locals, self.lines[self.position - 1])
         while len(function.labels) > outer_labels:
             function.labels.popitem()
         self.nesting -= 1
         return block
 
-    def _end_scope(self, block: Block, outer_locals: int) -> None:
+    def _end_scope(self, block: Block, outer_locals: int, line: int) -> None:
         self.deactivate(outer_locals)
-        block.append(tree.EndScope(self.function.depth, self.lines[self.position - 1]))
+        block.append(tree.EndScope(self.function.depth, line))
 
     def _loop_body(self, keeps_locals: bool = False) -> tuple[Block, Label]:
         function = self.function
@@ -97,7 +97,7 @@ class Parser(ExpressionParser):
     def _empty(self, block: Block) -> None:
         self.position += 1
 
-    def _labels(self, block: Block, block_start: int, outer_locals: int) -> None:
+    def _labels(self, block: Block, block_start: int, outer_locals: int, keeps_locals: bool) -> None:
         positions = []
         while self.kinds[self.position] in ("::", ";"):
             if not self.accept(";"):
@@ -107,7 +107,8 @@ class Parser(ExpressionParser):
                 self.expect("::")
         # Labels that end a block are outside the scope of its locals, so a jump may skip those.
         if self.kinds[self.position] in _BLOCK_ENDS and self.kinds[self.position] != "until":
-            self._end_scope(block, outer_locals)
+            ends_function = keeps_locals and self.kinds[self.position] == "end"
+            self._end_scope(block, outer_locals, self.lines[self.position if ends_function else self.position - 1])
         block += [self.define_label(position, block_start) for position in reversed(positions)]
 
     def _goto(self, block: Block) -> None:
@@ -137,6 +138,7 @@ class Parser(ExpressionParser):
             line = self._keyword()
             condition = self.expression()
             self.expect("then")
+            self.finish_read(condition)
             branches.append((condition, self._block([]), line))
         block.append(tree.If(branches, self._block([]) if self.accept("else") else []))
         self.expect_closing("end", "if", first_line)
@@ -149,7 +151,9 @@ class Parser(ExpressionParser):
             self.position - start <= _BRIEF_CONDITION_TOKENS and "function" not in self.kinds[start : self.position]
         )
         self.expect("do")
-        block.append(tree.While(condition, is_brief, *self._loop_body(), line))
+        body, loop_exit = self._loop_body()
+        loop_exit.line = self.lines[self.position]
+        block.append(tree.While(condition, is_brief, body, loop_exit, line))
         self.expect_closing("end", "while", line)
 
     def _repeat(self, block: Block) -> None:
@@ -159,7 +163,9 @@ class Parser(ExpressionParser):
         until_line = self.lines[self.position]
         self.expect_closing("until", "repeat", line)
         slots = self.function.depth - loop_exit.depth
-        block.append(tree.Repeat(body, slots, self.expression(), loop_exit, line, until_line))
+        condition = self.expression()
+        loop_exit.line = self.lines[self.position - 1]
+        block.append(tree.Repeat(body, slots, condition, loop_exit, line, until_line))
         self.deactivate(outer_locals)
 
     def _for(self, block: Block) -> None:
@@ -189,14 +195,14 @@ class Parser(ExpressionParser):
         self.activate(group)
         body, loop_exit = self._loop_body()
         self.deactivate(outer_locals)
-        state, variables, last_line = group[:hidden], group[hidden:], self.lines[self.position]
-        block.append(tree.For(is_numeric, state, variables, values, body, loop_exit, line, do_line, last_line))
+        loop_exit.line = self.lines[self.position]
+        block.append(tree.For(is_numeric, group[:hidden], group[hidden:], values, body, loop_exit, line, do_line))
         self.expect_closing("end", "for", for_line)
 
     def _function(self, block: Block) -> None:
         line = self._keyword()
         start = self.position
-        target = self.resolve(self.name(), line)
+        target = self.resolve(self.name(), self.lines[start])
         is_method = False
         while not is_method and self.kinds[self.position] in (".", ":"):
             is_method = self.kinds[self.position] == ":"
@@ -246,7 +252,7 @@ class Parser(ExpressionParser):
         if self.kinds[self.position] not in ("=", ","):
             if type(target) is not tree.Call:
                 self.fail("syntax error")
-            block.append(tree.Evaluate(target))
+            block.append(tree.Evaluate(target, line))
             return
         self._check_target(target, start, self.position)
         targets = [target]

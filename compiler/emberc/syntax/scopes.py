@@ -136,7 +136,7 @@ class Scopes(Tokens):
         function, name = self.function, self.texts[position]
         if name in function.labels:
             self.reject(f"label '{name}' already defined on line {function.labels[name][1]}", position)
-        label = Label(function.depth)
+        label = Label(function.depth, self.lines[self.position - 1])
         function.labels[name] = label, self.lines[position - 1]
         waiting = function.open_gotos.get(name, [])
         earliest = None

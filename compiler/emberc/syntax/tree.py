@@ -180,6 +180,8 @@ class Label(Statement):
     """A place to jump to, with `depth` slots in use. The code generator fills in the rest."""
 
     depth: int = 0
+    line: int = 0
+    """Where a jump forward to it closes variables. For the exit of a loop, that is the loop's last line."""
     offset: int = -1
     is_used: bool = False
 
@@ -233,6 +235,7 @@ class Evaluate(Statement):
     """A call whose results are dropped."""
 
     call: Call
+    line: int
 
 
 @node
@@ -287,4 +290,3 @@ class For(Statement):
     exit: Label
     line: int
     do_line: int
-    last_line: int
