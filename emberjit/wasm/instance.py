@@ -13,7 +13,8 @@ class Instance:
     def __init__(self, store: Store) -> None:
         """It runs the module's start function."""
         self._store, module = store, store.code.module
-        exports = {name: store.extern(*place) for name, place in module.exports.items()}
+        externs = {place: store.extern(*place) for place in module.exports.values()}
+        exports = {name: externs[place] for name, place in module.exports.items()}
         self.exports: Mapping[str, Any] = types.MappingProxyType(exports)
         if module.start is not None:
             store.extern("function", module.start)()

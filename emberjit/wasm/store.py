@@ -61,12 +61,13 @@ class Store(Holder):
             raise ScriptError(message := TRAPS[trap.status - FIRST_TRAP], message) from None
 
     def extern(self, space: str, index: int) -> Any:
-        """For Python to hold."""
+        """Gives a function, table, memory or global in the form that Python may hold."""
         item = self._spaces[space][index]
         if isinstance(item, Callee):
             return Function(item)
-        if not isinstance(item, Function) and _carries_references(item.type):
-            self.exchange_with(item)
+        is_imported = isinstance(item, Function) or id(item) in self.kept
+        if not is_imported and _carries_references(item.type):
+            return item.as_part_of(self)
         return item
 
     def _link(self, wanted: Import, imports: Imports) -> Any:

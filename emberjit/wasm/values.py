@@ -1,10 +1,11 @@
 """Values between Python and WebAssembly, and who keeps a reference alive."""
 
+import copy
 import ctypes
 import operator
 import struct
 import weakref
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from emberjit.errors import ConversionError
 
@@ -20,14 +21,26 @@ class Holder:
 
     def __init__(self) -> None:
         self.kept: dict[int, object] = {}
+        self._whole: Holder | None = None
+
+    def as_part_of(self, whole: "Holder") -> Self:
+        """Makes a second handle on the same state, which keeps `whole` alive and leaves all keeping to it.
+
+        `whole` holds the first handle, so the two form no cycle that would wait for Python's collector.
+        """
+        handle = copy.copy(self)
+        handle.kept = whole.kept
+        handle._whole = whole
+        return handle
 
     def keep(self, thing: object) -> None:
         self.kept[id(thing)] = thing
 
     def exchange_with(self, other: "Holder") -> None:
         """References may pass either way between the two, so each lives as long as the other."""
-        self.keep(other)
-        other.keep(self)
+        if self.kept is not other.kept:
+            self.keep(other)
+            other.keep(self)
 
 
 class Referent:
