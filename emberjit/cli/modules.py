@@ -16,11 +16,13 @@ from emberjit.wasm.listing import listing
 from emberjit.wasm.wasi import Wasi
 
 
-def _wasi(script: str, arguments: Sequence[str], seed: int) -> Wasi:
+def _wasi(script: str, arguments: Sequence[str], seed: int | None) -> Wasi:
     return Wasi([script, *arguments], sys.stdin.buffer if sys.stdin else None, seed=seed)
 
 
-def run_module(script: str, arguments: Sequence[str], limits: Limits, engine: str, seed: int, stats: bool) -> NoReturn:
+def run_module(
+    script: str, arguments: Sequence[str], limits: Limits, engine: str, seed: int | None, stats: bool
+) -> NoReturn:
     module = Module(Path(script), script)
     code = counted_code(module) if stats else module.code_for(engine)
     try:
@@ -35,7 +37,7 @@ def list_module(script: str, stage: str) -> None:
         click.echo(printable(str(line).expandtabs()))
 
 
-def explore_module(script: str, arguments: Sequence[str], limits: Limits, seed: int, output: str) -> NoReturn:
+def explore_module(script: str, arguments: Sequence[str], limits: Limits, seed: int | None, output: str) -> NoReturn:
     """A command-line program is run first, for its heat."""
     from emberjit.lab.explore.modules import module_page
 

@@ -33,7 +33,7 @@ def random_seed() -> int:
 @click.option("--depth", type=count, default=OWN_LIMITS.depth, show_default=True, help="The most calls in progress.")
 @click.option("--output", type=size, help="Stop when this much has been printed.")
 @click.option("--seconds", type=seconds, help="Stop after this long.")
-@click.option("--seed", type=int, help="Seed math.random, to repeat a run.  [default: random]")
+@click.option("--seed", type=int, help="Seed math.random or WASI, to repeat a run.  [default: random]")
 @click.option("--stats", is_flag=True, help="Count the instructions executed, and report them on standard error.")
 @click.option(
     "--history",
@@ -73,7 +73,7 @@ def run(
 
         if chunks or history is not None or no_tail_calls or tiering:
             raise click.UsageError("-e, --history, --no-tail-calls and --tiering do not apply to WebAssembly.")
-        run_module(script, arguments, Limits(**limits), engine, random_seed() if seed is None else seed, stats)
+        run_module(script, arguments, Limits(**limits), engine, seed, stats)
     if stats and tiering:
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
     if seed is not None and not -(1 << 63) <= seed < 1 << 63:

@@ -32,13 +32,13 @@ class _Script:
 
     path: str
     arguments: tuple[str, ...]
-    seed: int
+    seed: int | None
     limits: Limits
     status: int | str | None = 0
 
     def new_vm(self, **options: Any) -> StandaloneVM:
         folder = Path(self.path).parent
-        return standalone_vm(self.path, self.arguments, folder, limits=self.limits, seed=self.seed, **options)
+        return standalone_vm(self.path, self.arguments, folder, limits=self.limits, seed=self.seed or 0, **options)
 
     def run(self, vm: StandaloneVM, program: Program) -> None:
         try:
@@ -67,7 +67,7 @@ def _watching(fuel: str) -> Callable[[_Command], _Command]:
             "--depth", type=count, default=OWN_LIMITS.depth, show_default=True, help="The most calls at once."
         ),
         click.option("--seconds", type=seconds, help="Stop after this long."),
-        click.option("--seed", type=int, default=0, show_default=True, help="Seed math.random."),
+        click.option("--seed", type=int, help="Seed math.random or WASI.  [default: 0, but random for WASI]"),
         click.argument("path", metavar="FILE", type=SCRIPT),
         click.argument("arguments", metavar="[ARGS]...", nargs=-1),
     ]
@@ -80,8 +80,8 @@ def _watching(fuel: str) -> Callable[[_Command], _Command]:
     return decorate
 
 
-def _script(path: str, arguments: tuple[str, ...], seed: int, **limits: Any) -> _Script:
-    if not -(1 << 63) <= seed < 1 << 63:
+def _script(path: str, arguments: tuple[str, ...], seed: int | None, **limits: Any) -> _Script:
+    if seed is not None and not -(1 << 63) <= seed < 1 << 63:
         raise click.BadParameter("it must fit in a signed 64-bit integer.", param_hint="'--seed'")
     return _Script(path, arguments, seed, dataclasses.replace(OWN_LIMITS, **limits))
 

@@ -1,9 +1,11 @@
 """WASI preview 1, as far as a command-line program needs it. There are no files and no sockets."""
 
+import dataclasses
 import functools
 import io
 import os
 import random
+import select
 import struct
 import sys
 import time
@@ -23,10 +25,31 @@ from emberjit.wasm.store import Imports, LinkError, Store
 
 NAMESPACE: Final = "wasi_snapshot_preview1"
 
-_SUCCESS, _BAD_DESCRIPTOR, _BAD_ADDRESS, _INVALID, _NOT_IMPLEMENTED, _NOT_SEEKABLE = 0, 8, 21, 28, 52, 70
-_INPUT, _OUTPUT, _ERRORS = range(3)
+_SUCCESS: Final = 0
+_TRY_AGAIN: Final = 6
+_BAD_DESCRIPTOR: Final = 8
+_BAD_ADDRESS: Final = 21
+_INVALID: Final = 28
+_NOT_IMPLEMENTED: Final = 52
+_NOT_A_DIRECTORY: Final = 54
+_NOT_A_SOCKET: Final = 57
+_NOT_SUPPORTED: Final = 58
+_NOT_SEEKABLE: Final = 70
+
 _CHARACTER_DEVICE, _UNKNOWN_FILE = 2, 0
-_MAY_READ, _MAY_WRITE = 1 << 1, 1 << 6
+_MAY_READ: Final = 1 << 1
+_MAY_SET_FLAGS: Final = 1 << 3
+_MAY_WRITE: Final = 1 << 6
+_MAY_STAT: Final = 1 << 21
+_MAY_POLL: Final = 1 << 27
+_APPEND: Final = 1
+_ALL_FLAGS: Final = 0b11111
+_CLOCK_EVENT, _READ_EVENT, _WRITE_EVENT = range(3)
+_ABSOLUTE_TIME: Final = 1
+_SUBSCRIPTION: Final = struct.Struct("<QB7xI4xQ8xH6x")
+"""The program's own tag, the kind of event, a clock or a descriptor, and a clock's timeout and flags."""
+_EVENT: Final = struct.Struct("<QHB21x")
+"""The tag, an error number and the kind."""
 _CLOCKS: Final = (time.time_ns, time.monotonic_ns, time.process_time_ns, time.thread_time_ns)
 _CLOCK_RESOLUTION: Final = 1000
 _MOST_BUFFERS: Final = 1024
@@ -36,10 +59,34 @@ _BYTES_PER_FUEL: Final = 4
 _LOW_HALF: Final = 0xFFFF_FFFF
 _PARAMETERS: Final = {
     "args_get": "ii", "args_sizes_get": "ii", "environ_get": "ii", "environ_sizes_get": "ii", "clock_res_get": "ii",
-    "clock_time_get": "ili", "fd_close": "i", "fd_fdstat_get": "ii", "fd_read": "iiii", "fd_seek": "ilii",
-    "fd_write": "iiii", "proc_exit": "i", "random_get": "ii", "sched_yield": "",
+    "clock_time_get": "ili", "fd_close": "i", "fd_fdstat_get": "ii", "fd_fdstat_set_flags": "ii",
+    "fd_filestat_get": "ii", "fd_read": "iiii", "fd_renumber": "ii", "fd_write": "iiii", "poll_oneoff": "iiii",
+    "proc_exit": "i", "random_get": "ii", "sched_yield": "",
 }  # fmt: skip
 """The functions that do something, with their parameters: i for i32, and l for i64."""
+_REFUSALS: Final = {
+    ("fd_advise", "fd_allocate", "fd_pread", "fd_pwrite", "fd_seek", "fd_tell"): _NOT_SEEKABLE,
+    ("fd_datasync", "fd_filestat_set_size", "fd_sync"): _INVALID,
+    ("fd_fdstat_set_rights", "fd_filestat_set_times"): _NOT_SUPPORTED,
+    ("fd_prestat_",): _BAD_DESCRIPTOR,  # This ends a program's search for its folders.
+    ("fd_readdir", "path_"): _NOT_A_DIRECTORY,
+    ("sock_",): _NOT_A_SOCKET,
+}
+"""The error that each other function of a descriptor gives for an open stream, by the start of its name."""
+
+
+@dataclasses.dataclass
+class _Stream:
+    """An open standard stream, which keeps its state when the program gives it another number."""
+
+    inode: int
+    output: Output | None = None
+    """Standard input has none."""
+    flags: int = 0
+
+    @property
+    def rights(self) -> int:
+        return (_MAY_READ if self.output is None else _MAY_WRITE) | _MAY_SET_FLAGS | _MAY_STAT | _MAY_POLL
 
 
 class _Failure(Exception):
@@ -57,12 +104,15 @@ def run(
     stdin: bytes | IO[bytes] = b"",
     stdout: IO[Any] | None = None,
     stderr: IO[Any] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     imports: Imports | None = None,
     limits: Limits | None = None,
     engine: str | TierPolicy = "auto",
 ) -> int:
-    """Runs a command-line program, and gives its exit status. `arguments` follow the program's own name."""
+    """Runs a command-line program, and gives its exit status. `arguments` follow the program's own name.
+
+    Its random bytes come from the system's entropy, unless a `seed` makes them repeat.
+    """
     if isinstance(arguments, str):
         raise TypeError("arguments is a list of strings, not one string")
     if isinstance(stdin, str | io.TextIOBase):
@@ -80,12 +130,13 @@ class Wasi:
         stdin: IO[bytes] | None,
         stdout: IO[Any] | None = None,
         stderr: IO[Any] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self._arguments = [os.fsencode(argument) + b"\0" for argument in arguments]
-        self._stdin, self._random = stdin or io.BytesIO(), random.Random(seed)
-        self._outputs = {_OUTPUT: Output(stdout), _ERRORS: Output(stderr or sys.stderr or io.BytesIO())}
-        self._open = {_INPUT, _OUTPUT, _ERRORS}
+        self._random = random.SystemRandom() if seed is None else random.Random(seed)
+        self._stdin = io.BytesIO() if stdin is None else stdin
+        self._outputs = [Output(stdout), Output((sys.stderr or io.BytesIO()) if stderr is None else stderr)]
+        self._open = {number: _Stream(number + 1, output) for number, output in enumerate([None, *self._outputs])}
 
     def run(self, code: Code, limits: Limits, imports: Imports | None = None) -> int:
         space, index = code.module.exports.get("_start", ("", 0))
@@ -100,21 +151,28 @@ class Wasi:
         except _Exit as ending:
             return int(ending.args[0])
         finally:
-            for output in self._outputs.values():
+            for output in self._outputs:
                 output.finish()
         return 0
 
     def _function(self, wanted: Import) -> Callable[..., int]:
         name, letters = wanted.name, _PARAMETERS.get(wanted.name)
         if letters is None:
-            refusal = _BAD_DESCRIPTOR if name.startswith(("fd_", "path_", "sock_")) else _NOT_IMPLEMENTED
-            return lambda *_: refusal
+            return self._refusal(name)
         parameters = tuple("i32" if letter == "i" else "i64" for letter in letters)
         if wanted.wanted != (own := Signature(parameters, () if name == "proc_exit" else ("i32",))):
             raise LinkError(f"the module imports {name} as {wanted.wanted}, and WASI has it as {own}")
         return functools.partial(self._call, getattr(self, f"_{name}"))
 
-    def _call(self, function: Callable[..., None], *numbers: int) -> int:
+    def _refusal(self, name: str) -> Callable[..., int]:
+        """Makes a function that only gives an error number, whatever its parameters are."""
+        error = next((error for names, error in _REFUSALS.items() if name.startswith(names)), None)
+        if error is None:
+            return lambda *_: _NOT_IMPLEMENTED
+        at = 2 if name == "path_symlink" else 0  # The link's contents come before its descriptor.
+        return lambda *numbers: error if self._open.keys() & numbers[at : at + 1] else _BAD_DESCRIPTOR
+
+    def _call(self, function: Callable[..., object], *numbers: int) -> int:
         try:
             function(*(number & _LOW_HALF for number in numbers))
         except _Failure as failure:
@@ -185,42 +243,110 @@ class Wasi:
 
     # The standard streams
 
-    def _need(self, descriptor: int, *allowed: int) -> None:
-        if descriptor not in self._open or (allowed and descriptor not in allowed):
+    def _stream(self, descriptor: int, right: int = 0) -> _Stream:
+        stream = self._open.get(descriptor)
+        if stream is None or right & ~stream.rights:
             raise _Failure(_BAD_DESCRIPTOR)
+        return stream
+
+    def _file_type(self, stream: _Stream) -> int:
+        """Tells a terminal from a pipe, for which WASI has no type. C's library buffers by line only on a terminal."""
+        file = self._stdin if stream.output is None else stream.output.stream
+        is_terminal = getattr(sys.stdout if file is None else file, "isatty", bool)()
+        return _CHARACTER_DEVICE if is_terminal else _UNKNOWN_FILE
 
     def _fd_close(self, descriptor: int) -> None:
-        self._need(descriptor)
-        self._open.remove(descriptor)
+        self._stream(descriptor)
+        del self._open[descriptor]
 
-    def _fd_seek(self, descriptor: int, *_: int) -> None:
-        self._need(descriptor)
-        raise _Failure(_NOT_SEEKABLE)
+    def _fd_renumber(self, descriptor: int, replaced: int) -> None:
+        self._stream(descriptor)
+        self._stream(replaced)
+        self._open[replaced] = self._open.pop(descriptor)
 
     def _fd_fdstat_get(self, descriptor: int, result: int) -> None:
-        """C's library buffers by line only on a terminal."""
-        self._need(descriptor)
-        stream = self._stdin if descriptor == _INPUT else self._outputs[descriptor].stream or sys.stdout
-        kind = _CHARACTER_DEVICE if getattr(stream, "isatty", bool)() else _UNKNOWN_FILE
-        self._put(result, "B7xQQ", kind, _MAY_READ if descriptor == _INPUT else _MAY_WRITE, 0)
+        stream = self._stream(descriptor)
+        self._put(result, "BxH4xQQ", self._file_type(stream), stream.flags, stream.rights, 0)
+
+    def _fd_fdstat_set_flags(self, descriptor: int, flags: int) -> None:
+        """Notes whether to append, which a stream does anyway. It cannot be made non-blocking or synchronous."""
+        stream = self._stream(descriptor)
+        if flags & ~_APPEND:
+            raise _Failure(_INVALID if flags & ~_ALL_FLAGS else _NOT_SUPPORTED)
+        stream.flags = flags
+
+    def _fd_filestat_get(self, descriptor: int, result: int) -> None:
+        """Describes a stream as an empty file with one link, and tells nothing of the host's own file."""
+        stream = self._stream(descriptor)
+        self._put(result, "8xQB7xQ32x", stream.inode, self._file_type(stream), 1)
 
     def _fd_read(self, descriptor: int, buffers: int, count: int, result: int) -> None:
-        self._need(descriptor, _INPUT)
-        self._put(result, "I", 0)
-        if buffer := next(filter(None, self._buffers(buffers, count)), None):
-            data = getattr(self._stdin, "read1", self._stdin.read)(min(len(buffer), _AT_ONCE))
+        """Reads from the stream once, since a second read might wait for input that the program does not need."""
+        self._stream(descriptor, _MAY_READ)
+        targets = self._buffers(buffers, count)
+        self._put(result, "I", 0)  # A bad address must fail before any input is taken.
+        if size := min(sum(map(len, targets)), _AT_ONCE):
+            data = _read_some(self._stdin, size)
             current_run().pay(len(data) // _BYTES_PER_FUEL)
-            buffer[: len(data)] = data
-            self._put(result, "I", len(data))
+            source = io.BytesIO(data)
+            self._put(result, "I", sum(map(source.readinto, targets)))
 
     def _fd_write(self, descriptor: int, buffers: int, count: int, result: int) -> None:
-        self._need(descriptor, _OUTPUT, _ERRORS)
+        output = self._stream(descriptor, _MAY_WRITE).output
+        assert output is not None
         run, pieces = current_run(), self._buffers(buffers, count)
         if (size := sum(map(len, pieces))) > _LOW_HALF:
             raise _Failure(_INVALID)
         self._put(result, "I", size)
         for piece in (piece for buffer in pieces for piece in self._paid_pieces(buffer)):
-            self._outputs[descriptor].write(bytes(piece[: run.output_left]))
+            output.write(bytes(piece[: run.output_left]), check_limits=run.check)
             run.output_left -= len(piece)
             if run.output_left < 0:
                 raise Tripped("output")
+
+    # Polling
+
+    def _poll_oneoff(self, subscriptions: int, results: int, count: int, result: int) -> None:
+        """Reports the events that need no wait, as Go's runtime asks while it collects. Sleeping is not implemented."""
+        if count > _MOST_BUFFERS:
+            raise _Failure(_INVALID)
+        current_run().pay(_FUEL_PER_BUFFER * count)
+        wanted = _SUBSCRIPTION.iter_unpack(self._bytes(subscriptions, count * _SUBSCRIPTION.size))
+        events = [
+            _EVENT.pack(tag, error, kind)
+            for tag, kind, *details in wanted
+            if (error := self._event(kind, *details)) is not None
+        ]
+        if not events:
+            raise _Failure(_NOT_IMPLEMENTED)
+        self._bytes(results, len(events) * _EVENT.size)[:] = b"".join(events)
+        self._put(result, "I", len(events))
+
+    def _event(self, kind: int, source: int, timeout: int, flags: int) -> int | None:
+        """Gives an event's error number, or None if it is yet to come. A stream is always ready, as a file is."""
+        if kind in (_READ_EVENT, _WRITE_EVENT):
+            return self._call(self._stream, source, _MAY_READ if kind == _READ_EVENT else _MAY_WRITE)
+        if kind != _CLOCK_EVENT or source >= len(_CLOCKS):
+            return _INVALID
+        return _SUCCESS if timeout <= (_CLOCKS[source]() if flags & _ABSOLUTE_TIME else 0) else None
+
+
+def _read_some(stream: IO[bytes], size: int) -> bytes:
+    """Reads what has arrived, up to `size` bytes. It gives none only at the end of the stream."""
+    read = getattr(stream, "read1", stream.read)
+    data: bytes | None = read(size)
+    if not data and _is_non_blocking(stream):  # A buffered stream gives b"" for "not yet" too.
+        poller = select.poll()
+        poller.register(stream, select.POLLIN)
+        poller.poll()
+        data = read(size)
+    if data is None:
+        raise _Failure(_TRY_AGAIN)
+    return data
+
+
+def _is_non_blocking(stream: IO[bytes]) -> bool:
+    try:
+        return not os.get_blocking(stream.fileno())
+    except (AttributeError, OSError):
+        return False

@@ -1,21 +1,29 @@
 import io
 import json
+import os
 import platform
 import re
+import select
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import wasmtime
+from click.testing import CliRunner
 
 from emberjit import LimitExceeded, Limits, wasm
+from emberjit.cli import commands
 
 ROOT = Path(__file__).parents[2]
 IMPORTS = {
     "fd_write": "i32 i32 i32 i32", "fd_read": "i32 i32 i32 i32", "args_get": "i32 i32", "random_get": "i32 i32",
     "fd_close": "i32", "fd_prestat_get": "i32 i32", "poll_oneoff": "i32 i32 i32 i32", "clock_time_get": "i32 i64 i32",
+    "fd_filestat_get": "i32 i32", "fd_fdstat_get": "i32 i32", "fd_fdstat_set_flags": "i32 i32", "fd_tell": "i32 i32",
+    "fd_seek": "i32 i64 i32 i32", "fd_sync": "i32", "fd_renumber": "i32 i32", "sock_shutdown": "i32 i32",
+    "path_symlink": "i32 i32 i32 i32 i32", "path_unlink_file": "i32 i32 i32",
 }  # fmt: skip
 
 
@@ -44,11 +52,122 @@ def emberjit(*arguments, **options):
     return subprocess.run([sys.executable, "-m", "emberjit", *arguments], capture_output=True, text=True, **options)
 
 
-def test_streams_arguments_and_seeded_random():
+def show(start, size):
+    """Writes this part of memory, and leaves the error number."""
+    return f"(i32.store 0 {start}) (i32.store 4 {size}) {WRITE}"
+
+
+def store(start, data):
+    return " ".join(f"(i32.store8 {start + at} {byte})" for at, byte in enumerate(data))
+
+
+def test_streams_and_arguments():
     assert output_of(f"(drop (call $fd_read 0 0 1 8)) {WRITE}", stdin=b"12345678 and more") == b"12345678"
     assert output_of(f"(drop (call $args_get 100 9)) {WRITE}", "één", "b") == "één\0b\0".encode()
-    first, again, other = (output_of(f"(drop (call $random_get 16 8)) {WRITE}", seed=seed) for seed in (1, 1, 2))
+
+
+RANDOM = f"(drop (call $random_get 16 8)) {WRITE}"
+
+
+def test_random_bytes_repeat_only_with_a_seed():
+    first, again, other = (output_of(RANDOM, seed=seed) for seed in (0, 0, 1))
     assert first == again != other
+    assert len({first, output_of(RANDOM), output_of(RANDOM), output_of(RANDOM, seed=None)}) == 4
+
+
+@pytest.mark.parametrize("command", ["run", "explore"])
+def test_the_commands_take_the_systems_entropy_unless_seeded(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("random.SystemRandom.randbytes", lambda _, count: b"!" * count)
+    (path := tmp_path / "random.wasm").write_bytes(program(RANDOM))
+    assert CliRunner().invoke(commands, [command, str(path)]).stdout_bytes == b"!" * 8
+    assert CliRunner().invoke(commands, [command, "--seed", "0", str(path)]).stdout_bytes == output_of(RANDOM, seed=0)
+
+
+class Terminal(io.BytesIO):
+    def isatty(self):
+        return True
+
+
+def test_a_stream_is_a_terminal_or_an_empty_file_of_no_known_type():
+    def status(descriptor):
+        body = f"(memory.fill 100 255 64) (drop (call $fd_filestat_get {descriptor} 100)) {show(100, 64)}"
+        return struct.unpack("<8Q", output_of(body, stdin=Terminal(), stderr=io.StringIO()))
+
+    assert [*map(status, range(3))] == [(0, 1, 2, 1, 0, 0, 0, 0), (0, 2, 0, 1, 0, 0, 0, 0), (0, 3, 0, 1, 0, 0, 0, 0)]
+
+
+def test_a_stream_keeps_its_flags_under_another_number():
+    moved = "(drop (call $fd_fdstat_set_flags 2 1)) (drop (call $fd_renumber 2 1))"
+    errors = io.BytesIO()
+    assert output_of(f"{moved} (drop (call $fd_fdstat_get 1 16)) {WRITE}", stderr=errors) == b""
+    assert struct.unpack("<BxH4x", errors.getvalue()) == (0, 1)
+
+
+def test_polling_reports_what_needs_no_wait():
+    clock, read, write = range(3)
+    wanted = [(clock, 1, 0, 0), (clock, 1, 10**9, 0), (clock, 0, 10**9, 1), (read, 0, 0, 0), (write, 0, 0, 0)]
+    data = b"".join(struct.pack("<QB7xI4xQ8xH6x", tag, *each) for tag, each in enumerate(wanted))
+    output = output_of(f"{store(1000, data)} (drop (call $poll_oneoff 1000 104 5 100)) {show(100, 4 + 4 * 32)}")
+    assert output[:4] == struct.pack("<I", 4)
+    assert [*struct.iter_unpack("<QHB21x", output[4:])] == [(0, 0, clock), (2, 0, clock), (3, 0, read), (4, 8, write)]
+
+
+class Narrow(io.RawIOBase):
+    """Takes and gives at most three bytes at a time."""
+
+    def __init__(self, data=b""):
+        self.file = io.BytesIO(data)
+
+    def readinto(self, buffer):
+        return self.file.readinto(memoryview(buffer)[:3])
+
+    def write(self, data):
+        return self.file.write(data[:3])
+
+
+def copying(descriptor):
+    read = "(i32.store 4 8) (drop (call $fd_read 0 0 1 4))"
+    return program(f"(loop {read} (drop (call $fd_write {descriptor} 0 1 8)) (if (i32.load 4) (then (br 1)))) 0")
+
+
+@pytest.mark.parametrize(("descriptor", "name"), [(1, "stdout"), (2, "stderr")])
+@pytest.mark.parametrize("source", [Narrow, io.BytesIO])
+def test_short_reads_and_writes_lose_nothing(source, descriptor, name):
+    data, output = bytes(range(100)), Narrow()
+    assert wasm.run(copying(descriptor), stdin=source(data), **{name: output}) == 0
+    assert output.file.getvalue() == data
+
+
+@pytest.mark.parametrize("buffering", [0, -1])
+def test_a_non_blocking_input_is_waited_for(buffering, monkeypatch):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    new_poller = select.poll
+
+    with open(reading, "rb", buffering) as source, open(writing, "wb") as sink:
+
+        def arrive_late():
+            if not sink.closed:
+                sink.write(b"late")
+                sink.close()
+            return new_poller()
+
+        monkeypatch.setattr(select, "poll", arrive_late)
+        assert wasm.run(copying(1), stdin=source, stdout=(output := io.BytesIO())) == 0
+    assert output.getvalue() == b"late"
+
+
+def test_a_full_output_pipe_is_waited_for_only_until_the_deadline():
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with open(reading, "rb"), open(writing, "wb", 0) as sink, pytest.raises(LimitExceeded) as caught:
+        wasm.run(program(f"(loop {show(100, 60000)} (drop) (br 0)) 0"), stdout=sink, limits=Limits(seconds=0.1))
+    assert caught.value.kind == "seconds"
+
+
+def test_one_read_fills_several_buffers():
+    buffers = store(100, struct.pack("<6I", 20, 4, 0, 0, 16, 4))
+    assert output_of(f"{buffers} (drop (call $fd_read 0 100 3 8)) {WRITE}", stdin=b"123456789") == b"56781234"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +181,30 @@ def test_streams_arguments_and_seeded_random():
         ("(call $fd_write 1 0 -1 8)", 28),
         ("(call $clock_time_get 9 (i64.const 0) 8)", 28),
         ("(call $clock_time_get 1 (i64.const 0) 8)", 0),
-        ("(call $poll_oneoff 0 0 0 0)", 52),
+        ("(i32.store 124 1000) (call $poll_oneoff 100 200 1 8)", 52),
+        ("(call $poll_oneoff 100 200 -1 8)", 28),
+        ("(call $poll_oneoff 100 65535 1 8)", 21),
+        ("(call $fd_prestat_get 0 8)", 8),
+        ("(call $fd_filestat_get 3 100)", 8),
+        ("(call $fd_filestat_get 1 65500)", 21),
+        ("(drop (call $fd_close 0)) (call $fd_filestat_get 0 100)", 8),
+        ("(call $fd_read 1 0 1 8)", 8),
+        ("(call $fd_write 0 0 1 8)", 8),
+        ("(call $fd_tell 0 8)", 70),
+        ("(call $fd_tell 3 8)", 8),
+        ("(call $fd_seek 1 (i64.const 0) 0 8)", 70),
+        ("(call $fd_sync 1)", 28),
+        ("(call $fd_fdstat_set_flags 0 0)", 0),
+        ("(call $fd_fdstat_set_flags 0 4)", 58),
+        ("(call $fd_fdstat_set_flags 0 32)", 28),
+        ("(call $fd_renumber 1 3)", 8),
+        (f"(drop (call $fd_renumber 1 2)) {WRITE}", 8),
+        ("(drop (call $fd_renumber 0 0)) (call $fd_read 0 0 1 8)", 0),
+        ("(call $sock_shutdown 1 0)", 57),
+        ("(call $sock_shutdown 3 0)", 8),
+        ("(call $path_unlink_file 0 16 1)", 54),
+        ("(call $path_symlink 16 1 0 16 1)", 54),
+        ("(call $path_symlink 0 1 3 16 1)", 8),
     ],
 )
 def test_a_program_gets_error_numbers(body, error_number):
@@ -116,18 +258,49 @@ def test_reading_a_local_twice_costs_nothing(add_to_byte):
     assert "exports no function _start" in emberjit("run", add_to_byte).stderr
 
 
-def test_a_c_program_runs_from_the_command_line(tmp_path):
-    (tmp_path / "sum.c").write_text("""#include <stdio.h>
+@pytest.fixture
+def compile_c(tmp_path):
+    """Skips only if the tools cannot build an empty program. Any other failure to compile is the test's."""
+    target = tmp_path / "program.wasm"
+    command = ["clang", "--target=wasm32-wasi", "-O2", "-x", "c", "-", "-o", target]
+    if not shutil.which("clang") or subprocess.run(command, input=b"int main(void) {}").returncode:
+        pytest.skip("needs clang, lld, wasi-libc and clang's runtime for wasm32")
+
+    def compile_c(source):
+        subprocess.run(command, input=source, text=True, check=True)
+        return target
+
+    return compile_c
+
+
+def test_the_c_library_sees_pipes(compile_c):
+    module = compile_c("""#include <errno.h>
+        #include <fcntl.h>
+        #include <poll.h>
+        #include <sys/stat.h>
+        #include <unistd.h>
+        int main(void) {
+            struct stat status;
+            struct pollfd output = {1, POLLOUT};
+            for (int each = 0; each < 3; each++) {
+                if (fstat(each, &status) || S_ISDIR(status.st_mode) || isatty(each)) return 1;
+                if (lseek(each, 0, SEEK_CUR) != -1 || errno != ESPIPE) return 2;
+                if (fcntl(each, F_GETFL) != (each ? O_WRONLY : O_RDONLY)) return 3;
+            }
+            return poll(&output, 1, 1000) == 1 && output.revents == POLLOUT ? 0 : 4;
+        }""")
+    assert wasm.run(module, stdout=io.BytesIO(), stderr=io.BytesIO()) == 0
+
+
+def test_a_c_program_runs_from_the_command_line(compile_c):
+    module = compile_c("""#include <stdio.h>
         int main(int count, char **words) {
             double total = 0, each;
             while (scanf("%lf", &each) == 1) total += each;
             printf("%s %.2f %d\\n", words[1], total, fopen("README.md", "r") == NULL);
             return count;
         }""")
-    command = ["clang", "--target=wasm32-wasi", "-O2", "sum.c", "-o", "sum.wasm"]
-    if not shutil.which("clang") or subprocess.run(command, cwd=tmp_path).returncode:
-        pytest.skip("needs clang and wasi-libc")
-    done = emberjit("run", tmp_path / "sum.wasm", "total", input="1.5 2\n3")
+    done = emberjit("run", module, "total", input="1.5 2\n3")
     assert (done.stdout, done.returncode) == ("total 6.50 1\n", 2)
 
 
