@@ -16,8 +16,8 @@ class KernelsHook(BuildHookInterface[Any]):
         if version == "editable":
             return  # Its sources will change, so it builds into the user's cache when it runs.
         sys.path[:0] = [self.root, str(Path(self.root, "compiler"))]
-        from emberjit.build.bundle import PACKAGE, file_name
-        from emberjit.build.cache import PREBUILT, find_bundle
+        from emberjit.build.bundle import PACKAGE, file_name, find_bundle
+        from emberjit.build.cache import PREBUILT
 
         path = Path(self._staging.name, file_name())
         find_bundle().save(path)

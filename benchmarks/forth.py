@@ -7,8 +7,8 @@ from typing import Final
 
 import click
 
+from emberjit.build.loader import compile_and_load
 from emberjit.lab import forth
-from emberjit.native.llvm import MachineCode, translate
 
 from .compare import best_times, print_heading, print_row
 
@@ -56,7 +56,7 @@ class Forth:
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True, help="The best round counts.")
 def main(rounds: int) -> None:
     """Each figure is a time divided by that of a native countdown, in the same run."""
-    code, native = MachineCode(translate(_NATIVE_COUNTDOWN, 1), {}), ("countdown", "native", "")
+    code, native = compile_and_load(_NATIVE_COUNTDOWN, 1, {}), ("countdown", "native", "")
     rows = [(program, engine) for program in PROGRAMS for engine in ENGINES]
     jobs = {
         (program, engine, fusion): prepare(program, engine, fusion) for program, engine in rows for fusion in FUSIONS

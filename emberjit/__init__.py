@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
 from emberjit.batch import batch, score
+from emberjit.build.forks import delaying_forks
 from emberjit.errors import (
     BuildError,
     ColumnError,
@@ -67,7 +68,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """These bring in much code, so they wait until they are asked for."""
     if name == "wasm":
-        return importlib.import_module("emberjit.wasm")
+        with delaying_forks():
+            return importlib.import_module("emberjit.wasm")
     if name not in ("Population", "Vocabulary"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from emberjit.batch import population

@@ -96,7 +96,7 @@ class ColumnError(EmberError, ValueError):
 
 
 class BuildError(EmberError):
-    """The kernels are in no cache, and could not be built."""
+    """Machine code could not be built or loaded. The message names the cause."""
 
 
 class HostError(Exception):

@@ -76,9 +76,11 @@ def report(codes: Iterable[Code]) -> TierReport:
     """Waits for any compilation that is under way."""
     COMPILER.wait()
     compilations, exits, refusals = [], Counter[tuple[str, int, str]](), []
-    for tier, code in {tier: code for code in codes if (tier := code.prepared.tier)}.items():
-        for (function, start), reason in tier.refusals.copy().items():
+    for prepared, code in {code.prepared: code for code in codes}.items():
+        for (function, start), reason in prepared.refusals.copy().items():
             refusals.append(Refusal(code.name, _title(code, function), int(code.program.lines[start]), reason))
+        if not (tier := prepared.tier):
+            continue
         for unit in tier.units:
             place = code.name, _title(code, unit.function), int(code.program.lines[unit.start]), unit.is_loop_entry
             cost = unit.started, unit.seconds, unit.size, unit.code.size

@@ -6,7 +6,6 @@ So an edit rebuilds only what can see it, and the modules build in parallel.
 
 import concurrent.futures
 import functools
-import hashlib
 import importlib
 import multiprocessing
 import os
@@ -23,7 +22,8 @@ import numba
 import emberc
 from emberc.fusion.image import fuse
 from emberjit.abi.codes import KNOWN_BUILTINS
-from emberjit.build.bundle import CORE, PACKAGE, Bundle, file_name, is_checked, read_checked, write_checked
+from emberjit.build.bundle import CORE, PACKAGE, Bundle, file_name, is_checked
+from emberjit.build.cache import find_or_make, key_of
 from emberjit.build.linker import can_link, link
 from emberjit.kernels.toolkit.functions import KERNELS, Kernel
 from emberjit.kernels.toolkit.objects import compile_object
@@ -44,27 +44,19 @@ def kernels_by_module(name: str = CORE) -> dict[str, list[Kernel]]:
 
 
 def _source_key(module: str) -> str:
-    reached, digest = [module, compile_object.__module__], hashlib.sha256()
+    reached = [module, compile_object.__module__]
     for name in reached:
         source = Path(sys.modules[name].__file__ or "").read_text("utf-8")
-        digest.update(source.encode())
         for package, names in _IMPORT.findall(source):
             candidates = [package, *(f"{package}.{each}" for each in re.findall(r"\w+", names))]
             reached += [each for each in candidates if each in sys.modules and each not in reached]
-    digest.update(f"{numba.__version__} {llvmlite.__version__} {llvmlite.binding.get_process_triple()}".encode())
-    digest.update(bytes([is_checked()]))
-    return digest.hexdigest()[:24]
+    facts = numba.__version__, llvmlite.__version__, llvmlite.binding.get_process_triple(), is_checked()
+    return key_of(facts, (sys.modules[name].__file__ or "" for name in reached))
 
 
-def _object_of(name: str, module: str, folder: Path) -> bytes:
+def _object_of(name: str, module: str) -> bytes:
     kernels = kernels_by_module(name)[module]
-    path = folder / f"{module}-{_source_key(module)}.o"
-    code = read_checked(path)
-    if code is None:
-        code = compile_object(kernels)
-        write_checked(path, code)
-    path.touch()
-    return code
+    return find_or_make(f"{module}-{_source_key(module)}.o", lambda: compile_object(kernels))
 
 
 def _end_with_builder() -> None:
@@ -78,12 +70,12 @@ def _end_with_builder() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _build_objects(name: str, folder: Path) -> list[bytes]:
+def _build_objects(name: str) -> list[bytes]:
     # The dispatch loops take longest, so they start first.
     modules = sorted(kernels_by_module(name), key=lambda each: (not each.endswith((".loop", ".instrumented")), each))
     workers = min(_MOST_WORKERS, os.cpu_count() or 1, len(modules))
     with concurrent.futures.ProcessPoolExecutor(workers, initializer=_end_with_builder) as pool:
-        jobs = [pool.submit(_object_of, name, module, folder) for module in modules]
+        jobs = [pool.submit(_object_of, name, module) for module in modules]
         for done, job in enumerate(concurrent.futures.as_completed(jobs), 1):
             job.result()
             print(done, len(jobs), flush=True)
@@ -94,22 +86,24 @@ def _linked(objects: list[bytes]) -> tuple[Any, ...]:
     return tuple(link(objects)) if can_link(objects) else ()
 
 
-def build(folder: Path, name: str = CORE) -> Bundle:
-    """Object files are kept in `folder`. Progress is printed as lines of "done total"."""
-    objects = _build_objects(name, folder)
+def build(name: str = CORE) -> Bundle:
+    """Compiles and links the kernels of a module or package. Progress is printed as lines of "done total"."""
+    objects = _build_objects(name)
+    exports = tuple(kernel.symbol for kernels in kernels_by_module(name).values() for kernel in kernels)
     if name != CORE:
-        return Bundle(objects, _linked(objects), [], {})
+        return Bundle(objects, _linked(objects), [], {}, exports)
     builtins = {symbol.removeprefix("builtin_") for symbol in KERNELS if symbol.startswith("builtin_")}
     library = {}
     for path in sorted((PACKAGE / "library").glob("*.ember")):
         program = emberc.compile(path.read_bytes(), path.name)
         library[path.stem] = program.to_bytes(), tuple(fuse(program, is_library=True))
-    return Bundle(objects, _linked(objects), [*KNOWN_BUILTINS, *sorted(builtins.difference(KNOWN_BUILTINS))], library)
+    names = [*KNOWN_BUILTINS, *sorted(builtins.difference(KNOWN_BUILTINS))]
+    return Bundle(objects, _linked(objects), names, library, exports)
 
 
 if __name__ == "__main__":
     _target, _name = Path(sys.argv[1]), sys.argv[2]
-    _bundle = build(_target.parent, _name)
+    _bundle = build(_name)
     if file_name(_name) != _target.name:
         sys.exit("emberjit's source changed during the build")
     _bundle.save(_target)

@@ -1,4 +1,4 @@
-"""The folders that bundles are kept in. A bundle is machine code, so only its user may be able to write there."""
+"""The cache's folders. They hold machine code, so only their user may be able to write there."""
 
 import contextlib
 import os

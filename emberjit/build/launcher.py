@@ -1,6 +1,7 @@
 """Runs the builder for a bundle that no cache has, and tells the user what the wait is for."""
 
 import collections
+import fcntl
 import os
 import re
 import subprocess
@@ -9,31 +10,41 @@ import time
 from pathlib import Path
 from typing import Final
 
-import filelock
-
-from emberjit.build.bundle import CORE, Bundle, read_bundle
+from emberjit.build.cache import read_checked
 from emberjit.build.folders import CACHE_VARIABLE, cache_folders, make_usable, prune
+from emberjit.build.forks import SetUpLock, allowing_forks, delaying_forks
 from emberjit.errors import BuildError
 
 _BUILDER: Final = "emberjit.build.builder"
 _PROGRESS: Final = re.compile(r"(\d+) (\d+)\n")
 _LOG_LINES_SHOWN: Final = 40
 
+_TOOL_SETTINGS: Final = ("NUMBA_", "LLVM", "PYTHON")
+"""The builder gets no variable that starts like this, but for those that say where Python's files are or may go."""
+_PYTHON_PLACES: Final = frozenset(
+    f"PYTHON{name}" for name in ("HOME", "PLATLIBDIR", "USERBASE", "NOUSERSITE", "PYCACHEPREFIX", "DONTWRITEBYTECODE")
+)
 
-def build_once(file: str, name: str = CORE) -> Bundle:
-    """Of the processes that want the same bundle, one builds it and the others wait."""
-    path = _usable_folder() / file
-    # The system holds this lock, so it ends with the process however that ends.
-    lock = filelock.FileLock(path.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        _say("waiting for another process to build the kernels")
-        lock.acquire()
-    try:
-        return read_bundle(path) or _build(path, name)
-    finally:
-        lock.release()
+_building: Final = SetUpLock()
+"""A file's lock belongs to the whole process, so its threads take turns here."""
+
+
+def build_once(file: str, name: str) -> bytes:
+    """Builds a bundle and gives its contents. Of the processes that want the same one, the others wait."""
+    with _building.held():
+        path = _usable_folder() / file
+        try:
+            # Unlike that of `flock`, this lock is not inherited by a fork. It ends with the process, however that ends.
+            with open(path.with_suffix(".lock"), "ab") as lock:
+                try:
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except (BlockingIOError, PermissionError):
+                    _say("waiting for another process to build the kernels")
+                    with allowing_forks():
+                        fcntl.lockf(lock, fcntl.LOCK_EX)
+                return read_checked(path) or _build(path, name)
+        except OSError as error:
+            raise BuildError(f"cannot build the kernels in {path.parent}: {error}") from None
 
 
 def _usable_folder() -> Path:
@@ -48,14 +59,14 @@ def _usable_folder() -> Path:
     raise BuildError(f"nowhere to build the kernels: {'; '.join(reasons)}. Set {CACHE_VARIABLE} to a private folder.")
 
 
-def _build(path: Path, name: str) -> Bundle:
+def _build(path: Path, name: str) -> bytes:
     _say(f"building the kernels in {path.parent}, once")
     started = time.monotonic()
     try:
         status, log = _run_builder(path, name)
     except OSError as error:
         raise BuildError(f"cannot start Python to build the kernels: {error}") from None
-    bundle = read_bundle(path)
+    bundle = read_checked(path)
     if bundle is None:
         ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         raise BuildError(f"cannot build the kernels: the builder {ending}\n{log}".rstrip())
@@ -64,17 +75,32 @@ def _build(path: Path, name: str) -> Bundle:
     return bundle
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    """Gives the builder's variables. A bundle is shared, so it must not depend on the settings of whoever built it."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _PYTHON_PLACES or not name.startswith(_TOOL_SETTINGS)
+    }
+    return kept | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), CACHE_VARIABLE: str(folder)}
+
+
 def _run_builder(path: Path, name: str) -> tuple[int, str]:
     """Gives its exit status and the end of what it printed."""
     log = collections.deque[str](maxlen=_LOG_LINES_SHOWN)
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", _BUILDER, path, name],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    ) as builder:
+    # Forks are delayed here. A child that got the writing end of the pipe would keep it open after the builder's end.
+    with (
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", _BUILDER, path, name],
+            env=_environment(path.parent),
+            cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as builder,
+        allowing_forks(),
+    ):
         try:
             for line in builder.stdout or ():
                 if not (progress := _PROGRESS.fullmatch(line)):
@@ -88,4 +114,5 @@ def _run_builder(path: Path, name: str) -> tuple[int, str]:
 
 
 def _say(message: str, end: str = "\n") -> None:
-    print(f"emberjit: {message}", end=end, file=sys.stderr, flush=True)
+    with delaying_forks():  # The stream has a lock.
+        print(f"emberjit: {message}", end=end, file=sys.stderr, flush=True)

@@ -7,8 +7,6 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
-from emberjit.build.bundle import Linked
-
 _SIGNATURE: Final = struct.Struct("<4s14xH")
 _ELF_FOR_X86_64: Final = b"\x7fELF", 62
 _SECTION_TABLE: Final = struct.Struct("<40xQ12xH")  # its offset and length
@@ -16,7 +14,7 @@ _SECTION: Final = struct.Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL: Final = struct.Struct("<IBxHQ8x")  # name, binding and type, section, offset
 _RELOCATION: Final = struct.Struct("<QIIq")  # offset, kind, symbol, addend
 
-_PROGRAM_DATA, _SYMBOL_TABLE, _RELOCATIONS = 1, 2, 4
+_PROGRAM_DATA, _SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 1, 2, 4, 8
 _IN_MEMORY: Final = 2
 _UNDEFINED: Final = 0
 _GLOBAL_BINDING: Final = 1
@@ -25,6 +23,17 @@ _ABSOLUTE, _RELATIVE, _CALL = 1, 2, 4
 _JUMP_THROUGH_NEXT_WORD: Final = b"\xff\x25\x02\x00\x00\x00\xcc\xcc"
 _WORD: Final = 8
 _CACHE_LINE: Final = 64
+
+
+class Linked(NamedTuple):
+    """Code and constants that can be put at any address, and are never written. Each number is an offset in `block`."""
+
+    block: bytes
+    exports: dict[str, int]
+    imports: dict[str, int]
+    """Where the address of each outside function goes."""
+    pointers: list[int]
+    """The words that hold an offset, which must become an address."""
 
 
 class _Section(NamedTuple):
@@ -73,11 +82,14 @@ class _Linker:
         """Places an object's code and constants, and gives what must be filled in once all are placed."""
         table, length = _SECTION_TABLE.unpack_from(code)
         sections = [_Section(*_SECTION.unpack_from(code, table + index * _SECTION.size)) for index in range(length)]
-        contents = [code[section.offset : section.offset + section.size] for section in sections]
+        contents = [
+            bytes(section.size) if section.kind == _ZEROS else code[section.offset : section.offset + section.size]
+            for section in sections
+        ]
         starts = {
             index: self._append(contents[index], max(section.alignment, _CACHE_LINE))
             for index, section in enumerate(sections)
-            if section.kind == _PROGRAM_DATA and section.flags & _IN_MEMORY
+            if section.kind in (_PROGRAM_DATA, _ZEROS) and section.flags & _IN_MEMORY
         }
         (symbol_table,) = (index for index, section in enumerate(sections) if section.kind == _SYMBOL_TABLE)
         symbols = dict(self._symbols(contents[symbol_table], contents[sections[symbol_table].names], starts))

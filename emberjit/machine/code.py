@@ -61,6 +61,8 @@ class Prepared:
         self.heat, self.patience = 0, 1.0
         self.spell: Spell | None = None
         self.tier: Tier | None = None
+        self.refusals: dict[tuple[int, int], str] = {}
+        """Why code was not compiled, by its function and the offset where native code would have taken over."""
         self._strings = image.strings
 
     def plane(self, number: int) -> np.ndarray:
@@ -128,10 +130,14 @@ class Code:
         weight = held + prepared.size + 2 * len(prepared.text)
         return cls(prepared, program.name, lambda: program, weight, is_library)
 
-    @functools.cached_property
+    @property
     def program(self) -> Program:
         """The library's is read only when an error or a snapshot needs it."""
         return self._program()
+
+    def refuse(self, function: int, reason: str) -> None:
+        """Notes for the report why a function was not compiled."""
+        self.prepared.refusals[function, self.program.functions[function].start] = reason
 
     @property
     def stored(self) -> bytes:

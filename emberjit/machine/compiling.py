@@ -9,6 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Final
 
+# Its hook at `fork` must come after ours, since a task may need to pass its gate. Hooks run last registered first.
+import emberjit.build.forks  # noqa: F401
+
+NO_MEMORY: Final = "the system refuses the memory that compiling needs"
+
 _STACK_BYTES: Final = 16 << 20
 """LLVM recurses, and the host may have asked for small stacks."""
 _PATIENCE_SECONDS: Final = 0.01
@@ -16,6 +21,8 @@ _SWITCH_SECONDS: Final = 50e-6
 _HALF_A_MICROSECOND: Final = 0.5e-6
 
 Task = Callable[[], object]
+Refuse = Callable[[str], object]
+"""Is told why the system did not let a task run."""
 
 
 @contextlib.contextmanager
@@ -43,8 +50,7 @@ class Compiler:
         self._working = threading.RLock()
         """Held while LLVM, or a program's native code, may be in the middle of a change."""
         self._changed = threading.Condition()
-        self._tasks: collections.deque[tuple[Task, threading.Event]] = collections.deque()
-        self._discarded: list[object] = []
+        self._tasks: collections.deque[tuple[Task, Refuse, threading.Event]] = collections.deque()
         self.is_busy = self.is_wanted = False
         """A long task looks at the second now and then, and ends early if someone is waiting for it to."""
 
@@ -62,33 +68,29 @@ class Compiler:
         self._pause()
         self._go_on()
 
-    def run(self, task: Task, check: Callable[[], object] = lambda: None) -> None:
+    def run(self, task: Task, refuse: Refuse, check: Callable[[], object]) -> None:
         """Waits for the task. Ctrl-C, or an exception from `check`, ends the wait and leaves the task running."""
-        done = self.submit(task)
+        done = self.submit(task, refuse)
         while not done.wait(_PATIENCE_SECONDS):
             check()
 
-    def submit(self, task: Task) -> threading.Event:
-        """The task is dropped if the process is ending, or can start no thread."""
+    def submit(self, task: Task, refuse: Refuse) -> threading.Event:
+        """Queues a task. It is dropped if the process is ending, and refused if no thread can be started."""
         done = threading.Event()
         with self._changed:
-            if not self.is_stopping and (self.is_busy or self._start()):
+            if not self.is_stopping and (self.is_busy or self._start(refuse)):
                 self.is_busy = True
-                self._tasks.append((task, done))
+                self._tasks.append((task, refuse, done))
             else:
                 done.set()
         return done
 
-    def discard(self, thing: object) -> None:
-        """Freeing anything of LLVM's waits for its one lock, so that is put off until the current task is done."""
-        if self.is_busy:
-            self._discarded.append(thing)
-
-    def _start(self) -> bool:
+    def _start(self, refuse: Refuse) -> bool:
         usual = threading.stack_size(_STACK_BYTES)
         try:
             threading.Thread(target=self._work, name="emberjit compiler", daemon=True).start()
-        except RuntimeError:
+        except (RuntimeError, MemoryError):
+            refuse("the system refuses a thread for the compiler")
             return False
         finally:
             threading.stack_size(usual)
@@ -99,12 +101,13 @@ class Compiler:
         while self._has_task():
             with self._working, _prompt_switching():
                 self._do(*self._tasks.popleft())
-                self._discarded.clear()
 
-    def _do(self, task: Task, done: threading.Event) -> None:
+    def _do(self, task: Task, refuse: Refuse, done: threading.Event) -> None:
         try:
             if not self.is_stopping:
                 task()
+        except MemoryError:
+            refuse(NO_MEMORY)
         except BaseException:
             sys.excepthook(*sys.exc_info())  # The interpreter goes on regardless, and so do the tasks that wait.
         done.set()

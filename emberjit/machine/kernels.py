@@ -1,7 +1,6 @@
 """Loads the kernels' object code into this process. Calls into it go through ctypes, which releases the GIL."""
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +8,12 @@ import numpy as np
 
 from emberc.fusion.forms import INSTRUCTION
 from emberjit.abi.codes import FIRST_MARKER, MARKER_COUNT
-from emberjit.build.bundle import Bundle
-from emberjit.build.cache import find_bundle
-from emberjit.build.loaders import BlockLoader, ObjectLoader
+from emberjit.build.bundle import Bundle, find_bundle
+from emberjit.build.forks import Once
+from emberjit.build.linker import Linked
+from emberjit.build.loader import load
+from emberjit.build.processor import require_baseline
+from emberjit.errors import BuildError
 
 _ADDRESS, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 
@@ -21,10 +23,10 @@ class Kernels:
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
-        self._loader = BlockLoader() if bundle.linked else ObjectLoader()
-        self._loader.load(bundle)
-        self._extensions: set[str] = set()
-        self._extending = threading.Lock()
+        self.symbols: dict[str, int] = {}
+        """The address of each kernel, those of the extensions too."""
+        self._load(bundle)
+        self._extend = Once(lambda name: self._load(find_bundle(name)))
         self.interpret = self.entry("interpret")
         self.interpret_and_count = self.entry("interpret_and_count")
         self.charge_step = self.entry("charge_step", _NUMBER)
@@ -47,20 +49,27 @@ class Kernels:
         self.run_rows = self.entry("run_rows", _ADDRESS)
         self.translate_formulas = self.entry("translate_formulas")
         self.seed_random = self.entry("seed_random", _NUMBER, _NUMBER)
-        self.builtins = np.array([self._loader.address_of(f"builtin_{name}") for name in bundle.builtins])
+        self.builtins = np.array([self.symbols.get(f"builtin_{name}", 0) for name in bundle.builtins])
         markers = (INSTRUCTION.pack(0, 0, 0, 0, 0, FIRST_MARKER - each, 0, 0, 0, 0) for each in range(MARKER_COUNT))
         self.markers = np.frombuffer(b"".join(markers), np.uint8)
 
+    def _load(self, bundle: Bundle) -> None:
+        linked = Linked(*bundle.linked) if bundle.linked else None
+        try:
+            require_baseline()
+            code = load(bundle.objects, self.symbols, exports=bundle.exports, linked=linked, is_permanent=True)
+        except BuildError as error:
+            raise BuildError(f"cannot load the kernels: {error}") from None
+        # Another thread may be reading the old table.
+        self.symbols = self.symbols | code.symbols
+
     def extension(self, name: str) -> "Kernels":
         """Adds the kernels of a module or package to these, building them if no cache has them."""
-        with self._extending:
-            if name not in self._extensions:
-                self._loader.load(find_bundle(name))
-                self._extensions.add(name)
+        self._extend(name)
         return self
 
     def address_of(self, name: str) -> int:
-        return self._loader.address_of(f"ember_{name}")
+        return self.symbols[f"ember_{name}"]
 
     def entry(self, name: str, *parameters: Any) -> Callable[..., int]:
         return ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))

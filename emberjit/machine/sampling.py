@@ -5,6 +5,7 @@ program has had enough, the VM runs on the instrumented loop for a short spell, 
 """
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable
@@ -149,7 +150,14 @@ class Sampler:
 
             run_review(review, kernels, policy, allowance)
 
-        COMPILER.submit(run_review) if policy.background else COMPILER.run(run_review, check_limits)
+        def refuse(reason: str) -> None:
+            for code, address in review.samples[:1]:
+                code.refuse(code.index_at(address), reason)
+
+        if policy.background:
+            COMPILER.submit(run_review, refuse)
+        else:
+            COMPILER.run(run_review, refuse, check_limits)
 
     def compile_first_call(self) -> None:
         """Answers `WANTS_NATIVE`."""
@@ -166,4 +174,4 @@ class Sampler:
         code.prepared.pass_first_call(function)
         if allowance.operations > 0:
             self._remember(code)
-            COMPILER.run(compile_blind, self._check_limits)
+            COMPILER.run(compile_blind, functools.partial(code.refuse, function), self._check_limits)

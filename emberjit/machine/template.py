@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -12,6 +11,7 @@ from emberc import Program
 from emberc.fusion.image import Image
 from emberjit.abi.codes import WORDS
 from emberjit.abi.layout import HEAP_START
+from emberjit.build.forks import Once
 from emberjit.limits import Limits
 from emberjit.machine.code import Code, Prepared, translator_for
 from emberjit.machine.engine import Engine
@@ -29,9 +29,6 @@ _CACHED_POLICIES: Final = 8
 _FIRST_FILE: Final = "base"
 _STANDALONE_FILE: Final = "standalone"
 """What only `emberjit run` adds."""
-
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.lru_cache(_CACHED_POLICIES * 16)
@@ -92,16 +89,11 @@ class _Maker:
         return memory
 
 
-shared_kernels = functools.cache(load_kernels)
+shared_kernels = Once(load_kernels)
 
-
-@functools.lru_cache(_CACHED_POLICIES)
-def _template(policy: TierPolicy | None, machine: Machine | None) -> Memory:
-    """Each policy has its own, since the library's code is compiled too."""
-    return _Maker(shared_kernels(), policy, machine).make()
+_template = Once(lambda policy, machine: _Maker(shared_kernels(), policy, machine).make(), _CACHED_POLICIES)
+"""Each policy has its own, since the library's code is compiled too."""
 
 
 def new_memory(policy: TierPolicy | None, machine: Machine | None = None) -> Memory:
-    with _lock:
-        template = _template(policy, machine)
-    return template.copy()
+    return _template(policy, machine).copy()

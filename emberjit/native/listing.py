@@ -53,7 +53,7 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
 def _text(plan: Plan, stage: str, policy: TierPolicy) -> str:
     if stage == "ir":
         return str(plan.graph)
-    from emberjit.native import llvm
+    from emberjit.build import llvm
 
     module = emit(plan.graph, plan.job, policy).text
     return str(llvm.translate(module, policy.llvm_level, _LLVM_FORMS[stage])).strip("\n")

@@ -11,8 +11,9 @@ from emberc.bytecode.opcodes import OPCODES, Operand, decode
 from emberc.bytecode.origins import function_at
 from emberc.fusion.forms import INSTRUCTION
 from emberjit.abi.feedback import FEEDBACK_PLANE
+from emberjit.errors import BuildError
 from emberjit.machine.code import Code
-from emberjit.machine.compiling import COMPILER
+from emberjit.machine.compiling import COMPILER, NO_MEMORY
 from emberjit.machine.kernels import Kernels
 from emberjit.machine.sampling import Allowance, Review
 from emberjit.native.feedback import Profile
@@ -30,6 +31,12 @@ _FIXED_COST: Final = 40
 _MOST_PATIENCE: Final = 1 << 10
 _LONGEST_CHAIN: Final = 64
 """Callees are compiled along with their callers, this many calls deep."""
+
+
+def _reason_for(error: Exception) -> str:
+    if isinstance(error, Unsupported | BuildError):
+        return str(error)
+    return NO_MEMORY if isinstance(error, MemoryError) else f"failed\n{traceback.format_exc().rstrip()}"
 
 
 class _Planner:
@@ -97,8 +104,7 @@ class _Planner:
         try:
             yield
         except Exception as error:
-            is_expected = isinstance(error, Unsupported)
-            self.tier.refusals[entry] = str(error) if is_expected else f"failed\n{traceback.format_exc().rstrip()}"
+            self.tier.refusals[entry] = _reason_for(error)
             self.tier.give_up(entry, self.profile.place_before(*entry))
 
     def plan(self, function: int, offsets: range, speculates: bool = True, depth: int = 0) -> bool:

@@ -12,6 +12,7 @@ from emberc.ir.graph import Graph
 from emberjit.abi.feedback import ENTRY_PLANE, Exit, NativeEntry
 from emberjit.abi.layout import Function, Instruction
 from emberjit.abi.structs import WORD, Struct
+from emberjit.build.loader import compile_and_load
 from emberjit.machine.code import Prepared
 from emberjit.machine.kernels import Kernels
 from emberjit.native.emission.function import emit
@@ -51,12 +52,9 @@ class Unit:
     """It lives as long as its program, since some thread may be running it even after it has been replaced."""
 
     def __init__(self, plan: Plan, kernels: Kernels, policy: TierPolicy) -> None:
-        from emberjit.native import llvm
-
         job, began = plan.job, time.thread_time()
         emitted = emit(plan.graph, job, policy)
-        imports = {name: kernels.address_of(name.removeprefix("ember_")) for name in emitted.kernels}
-        self.code = llvm.MachineCode(llvm.translate(emitted.text, policy.llvm_level), imports)
+        self.code = compile_and_load(emitted.text, policy.llvm_level, kernels.symbols)
         self.function, self.start, self.is_loop_entry = job.root.function, job.start, job.is_loop_entry
         self.place = job.profile.place_before(self.function, self.start)
         self.progress = self.start - job.program.functions[self.function].start
@@ -79,7 +77,7 @@ class Tier:
         self.failures = Counter[int]()
         self.leaky_calls = Counter[int]()
         self.given_up: set[Entry] = set()
-        self.refusals: dict[Entry, str] = {}
+        self.refusals = prepared.refusals
         self.spent = 0
         """Of the policy's budget."""
         self.reviewed_counts: np.ndarray | int = 0

@@ -3,7 +3,6 @@
 import collections
 import ctypes
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
@@ -14,8 +13,11 @@ from emberc.wasm.structure import Signature, Structure
 from emberc.wasm.validator import stack_code
 from emberjit.abi.codes import SLICE_FUEL
 from emberjit.abi.structs import plain_fields
+from emberjit.build.forks import SetUpLock
+from emberjit.build.loader import MachineCode, compile_and_load
+from emberjit.errors import BuildError
 from emberjit.machine.budget import UNLIMITED
-from emberjit.machine.compiling import COMPILER
+from emberjit.machine.compiling import COMPILER, Refuse
 from emberjit.machine.kernels import Kernels
 from emberjit.machine.template import shared_kernels
 from emberjit.policy import Candidate, TierPolicy
@@ -47,11 +49,11 @@ class SignatureToken:
     """Equal signatures share one while any is in use, and its address stands for them in an indirect call."""
 
     _shared: Final = weakref.WeakValueDictionary[Signature, "SignatureToken"]()
-    _lock: Final = threading.Lock()
+    _lock: Final = SetUpLock()
 
     @classmethod
     def of(cls, signature: Signature) -> "SignatureToken":
-        with cls._lock:
+        with cls._lock.held():
             return cls._shared.setdefault(signature, cls())
 
 
@@ -87,9 +89,11 @@ class Code:
         self.loop_entries: dict[int, int] = {}
         """From the address of the step at a loop's head to that of its native code."""
         self.prepared: dict[int, Prepared] = {}
+        self.refusals: dict[int, str] = {}
+        """Why each function that was due to be compiled was not."""
         self._tried: set[tuple[int, Block | None]] = set()
         self._heat = collections.Counter[int]()
-        self._machine_code: list[object] = []
+        self._machine_code: list[MachineCode] = []
         self._budget = policy.budget * _WASM_PER_EMBER if policy else 0
 
     def _lowered(self, index: int) -> Prepared:
@@ -105,7 +109,7 @@ class Code:
         body.parameter_count, body.local_count = len(lowered.code.signature.parameters), len(lowered.code.locals)
         body.slot_count, body.countdown = lowered.registers + SPARE_SLOTS, self._countdown
         if self._policy and self._policy.at_first_call:
-            COMPILER.run(functools.partial(self._compile, index, None), check)
+            COMPILER.run(functools.partial(self._compile, index, None), self._refuser(index), check)
         if index not in self.compiled:
             body.entry = wasm_kernels().address_of("wasm_interpret")
 
@@ -125,9 +129,12 @@ class Code:
             return
         task = functools.partial(self._compile, index, loop)
         if not policy.background:
-            COMPILER.run(task, check)
+            COMPILER.run(task, self._refuser(index), check)
         elif not COMPILER.is_busy:
-            COMPILER.submit(task)
+            COMPILER.submit(task, self._refuser(index))
+
+    def _refuser(self, index: int) -> Refuse:
+        return functools.partial(self.refusals.__setitem__, index)
 
     def _gather(self, root: int, policy: TierPolicy) -> dict[int, Lowered]:
         """The function, and as many of the callees that have run as are worth having beside it."""
@@ -166,7 +173,8 @@ class Code:
         self._budget -= sum(self.prepared[each].size for each in functions)
         try:
             address = self._translate(functions, loop, policy)
-        except Unsupported:
+        except (Unsupported, BuildError) as reason:
+            self.refusals[index] = str(reason)
             return
         if loop is None:
             self.compiled.add(index)
@@ -176,11 +184,9 @@ class Code:
             ctypes.c_uint16.from_address(place).value = OPCODES["compiled_loop", SLOT]
 
     def _translate(self, functions: dict[int, Lowered], loop: Block | None, policy: TierPolicy) -> int:
-        from emberjit.native.llvm import MachineCode, translate
-        from emberjit.wasm.emitter import KERNELS, emit_unit
+        from emberjit.wasm.emitter import emit_unit
 
         level = max(policy.llvm_level, LLVM_LEVEL) if policy.llvm_level else 0
-        imports = {f"ember_{name}": wasm_kernels().address_of(name) for name in KERNELS}
-        native = MachineCode(translate(emit_unit(functions, self.signatures, loop), level), imports)
+        native = compile_and_load(emit_unit(functions, self.signatures, loop), level, wasm_kernels().symbols)
         self._machine_code.append(native)
         return native.address

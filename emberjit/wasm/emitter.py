@@ -23,14 +23,13 @@ from emberjit.wasm.machine.layout import Extent, Fiber, WasmBody, WasmFunction, 
 from emberjit.wasm.machine.numbers import LLVM_TYPES
 from emberjit.wasm.tangles import is_tangled
 
-KERNELS: Final = ("wasm_stop", "wasm_refuel", "wasm_request", "wasm_make_tail_calls")
-
 _MOST_IN_REGISTERS: Final = 16
 _ENTRY_PARAMETERS: Final = "ptr %fiber, ptr %function, ptr %values, i64 %given, i64 %allowed"
 _LINEAR: Final = ("linear",)
 _SLOTS: Final = ("slots",)
 _GLOBALS: Final = ("globals",)
 _ELEMENTS: Final = ("elements",)
+_FLOATS: Final = ("f32", "f64")
 _IDENTITIES: Final = (0, 1, math.inf)
 
 
@@ -38,6 +37,12 @@ def _is_direct(function: Lowered) -> bool:
     """Whether it has a form that takes and gives typed values."""
     has_tail_call = any(block.ops[-1].name.startswith("return_call") for block in function.blocks)
     return not has_tail_call and sum(map(len, function.code.signature)) <= _MOST_IN_REGISTERS
+
+
+def _is_ordinary(constant: Constant, kind: str) -> bool:
+    """Whether a float constant is one that no rule of LLVM's treats as special."""
+    (number,) = struct.unpack_from("<f" if kind == "f32" else "<d", struct.pack("<Q", constant.value))
+    return abs(number) not in _IDENTITIES and not math.isnan(number)
 
 
 def _returned(results: Types) -> str:
@@ -112,7 +117,7 @@ class _Function:
     def _begin_call(self) -> None:
         unit, code = self._unit, self._function.code
         for index in range(len(code.signature.parameters), len(code.locals)):
-            self._set(index, code.locals[index], "zeroinitializer")
+            self._set(index, code.locals[index], self._hidden(code.locals[index], "zeroinitializer"))
         self._fuel = unit.integer("sub", "%given", self._function.price)
         self._trap_if(unit.compare("sle", "%allowed", 0), layout.TOO_DEEP)
         if any("call" in op.name for block in self._function.blocks for op in block.ops):
@@ -132,10 +137,23 @@ class _Function:
             for op in block.ops:
                 if unit.marks_lines:
                     unit.lines.append(f"{LINE_MARK}{op.origin.offset}")
-                kinds = op.origin.signature.parameters or ("i32",) * len(op.operands)
-                results = self._emit(op, [self._get(*each) for each in zip(op.operands, kinds, strict=True)])
-                for each in zip(op.results, op.origin.signature.results, results, strict=True):
-                    self._set(*each)
+                self._emit_and_set(op)
+
+    def _emit_and_set(self, op: Op) -> None:
+        takes, gives = op.origin.signature
+        kinds = takes or ("i32",) * len(op.operands)
+        operands = [self._get(*each) for each in zip(op.operands, kinds, strict=True)]
+        divisor = op.operands[1] if op.name in ("f32.div", "f64.div") else None
+        if isinstance(divisor, Constant) and _is_ordinary(divisor, kinds[1]):
+            # LLVM may see this one, and so multiply by its reciprocal where that is exact.
+            operands[1] = numbers.from_word(self._unit.put, kinds[1], str(divisor.value))
+        is_negation = op.name in ("f32.neg", "f64.neg")
+        if is_negation:
+            operands[0] = self._hidden(kinds[0], operands[0])
+        # Integers and memory are other ways for a constant to become a float.
+        hides = is_negation or not set(takes).intersection(_FLOATS)
+        for register, kind, value in zip(op.results, gives, self._emit(op, operands), strict=True):
+            self._set(register, kind, self._hidden(kind, value) if hides else value)
 
     def _finish(self, heading: str) -> None:
         unit = self._unit
@@ -168,13 +186,11 @@ class _Function:
         if not isinstance(operand, Constant):
             return self._load(f"%r{operand}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind])
         word = str(operand.value)
-        if kind in ("f32", "f64"):
-            (number,) = struct.unpack_from("<f" if kind == "f32" else "<d", struct.pack("<Q", operand.value))
-            if abs(number) in _IDENTITIES or math.isnan(number):
-                # LLVM would drop a product with 1, for one, and leave a NaN signalling.
-                self._unit.declarations[word] = f"@word.{word} = internal externally_initialized global i64 {word}"
-                word = self._unit.load(f"@word.{word}", "q", None)
-        return word if kind == "i32" else numbers.from_word(self._unit.put, kind, word)
+        return word if kind == "i32" else self._hidden(kind, numbers.from_word(self._unit.put, kind, word))
+
+    def _hidden(self, kind: str, value: str) -> str:
+        """Keeps a float's value from LLVM, which would drop a product with 1, say, and leave a NaN signalling."""
+        return self._unit.fenced(value, LLVM_TYPES[kind]) if kind in _FLOATS else value
 
     def _set(self, register: int, kind: str, value: str) -> None:
         self._store(f"%r{register}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind], value)

@@ -103,8 +103,8 @@ def _fused(module: Structure, function: Lowered) -> Iterator[Line]:
 
 
 def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
+    from emberjit.build.llvm import translate
     from emberjit.native.job import Unsupported
-    from emberjit.native.llvm import translate
     from emberjit.wasm.emitter import emit_unit
 
     try:

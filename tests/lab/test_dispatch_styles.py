@@ -7,7 +7,7 @@ import sys
 COUNT_JUMPS = r"""
 import re
 from emberjit.abi.layout import State
-from emberjit.build.target import target_machine
+from emberjit.build.llvm import baseline_machine
 from emberjit.kernels.interpreter.loop import make_loop
 from emberjit.kernels.interpreter.registers import HANDLERS
 from emberjit.kernels.toolkit.functions import Kernel
@@ -23,7 +23,7 @@ for style in (computed_goto, one_switch):
     def run(vm: State) -> int:
         return loop(vm)
 
-    assembly = target_machine().emit_assembly(optimised_module([Kernel(run, style.__name__, inlined=False)]))
+    assembly = baseline_machine().emit_assembly(optimised_module([Kernel(run, style.__name__, inlined=False)]))
     print(len(re.findall(r"(?m)^\s*(?:jmpq\s+\*|br\s+x)", assembly)))
 """
 

@@ -8,16 +8,16 @@ import subprocess
 import sys
 import threading
 import time
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from observing import BLIND, EAGER, assert_same, eager
 
 import emberjit as ej
+from emberjit.build import llvm, loader
 from emberjit.machine import template
 from emberjit.machine.compiling import COMPILER
-from emberjit.native import llvm, passes
+from emberjit.native import passes
 
 SUM = "local sum = 0\nfor i = 1, count do\n  sum = sum + i % 7\nend\nreturn sum"
 
@@ -128,15 +128,15 @@ def test_many_short_runs_in_new_vms_are_compiled():
     assert [each.function for each in run(program, policy, count=1)[1].compilations][:1] == ["main chunk"]
 
 
-def test_native_code_is_freed_with_its_program(monkeypatch):
-    alive, load = weakref.WeakSet(), llvm.llvm.create_mcjit_compiler
-    monkeypatch.setattr(llvm.llvm, "create_mcjit_compiler", lambda *given: (alive.add(made := load(*given)), made)[1])
+def test_native_code_is_freed_with_its_program():
+    gc.collect()
+    before = loader.used_bytes()
     programs = [ej.compile(SUM, name=f"hot{number}") for number in range(10)]
     assert all(run(program, EAGER, count=20_000)[1].compilations for program in programs)
-    assert len(alive) >= 10
+    assert loader.used_bytes() >= before + 10 * 4096
     del programs
     gc.collect()
-    assert not alive
+    assert loader.used_bytes() <= before
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -296,7 +296,7 @@ def test_ctrl_c_does_not_wait_for_the_compiler(stalled, policy):
 
 COMPILING = f"""if 1:
     import os, threading, emberjit as ej
-    from emberjit.native import llvm
+    from emberjit.build import llvm
     policy = ej.TierPolicy(threshold=0, sample_fuel=30_000, profile_fuel=4000, llvm_level=2)
     arrived, translate = threading.Event(), llvm.translate
     llvm.translate = lambda *given: (arrived.set(), translate(*given))[1]

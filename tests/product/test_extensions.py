@@ -16,10 +16,15 @@ def collect_and_add(vm: State, extra: int) -> int:
 
 
 def test_an_extension_is_built_on_first_use_and_calls_the_core(tmp_path, monkeypatch):
+    """The settings would each break the build, if they reached it."""
+    vm = emberjit.VM()
+    for name, value in {"NUMBA_DISABLE_JIT": "1", "NUMBA_OPT": "9", "EMBERJIT_CACHE": str(tmp_path / "cache")}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / ".numba_config.yaml").write_text("[broken")
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "trial").mkdir()
     (tmp_path / "trial" / "__init__.py").touch()
     (tmp_path / "trial" / "kernels.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
-    vm = emberjit.VM()
     collect_and_add = shared_kernels().extension("trial.kernels").entry("collect_and_add", ctypes.c_int64)
     assert collect_and_add(vm._engine.memory.address, 43) == 42

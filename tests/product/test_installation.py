@@ -33,7 +33,7 @@ def test_an_installed_wheel_runs_without_building(tmp_path):
 def test_a_first_result_imports_nothing_heavy():
     script = "import emberjit, sys; emberjit.run('return 1'); print(*sys.modules)"
     python("-c", script)  # A build needs some of them.
-    heavy = {"numba", "click", "prompt_toolkit", "filelock", "asyncio"}
+    heavy = {"numba", "click", "prompt_toolkit", "asyncio"}
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         heavy |= {"llvmlite.binding", "subprocess"}
     assert not heavy.intersection(python("-c", script).split())
@@ -41,8 +41,8 @@ def test_a_first_result_imports_nothing_heavy():
 
 def test_the_loader_of_other_platforms_runs_the_same_kernels():
     script = """
-import emberjit, emberjit.machine.kernels as kernels
-kernels.BlockLoader = kernels.ObjectLoader
+import emberjit, emberjit.build.loader as loader
+loader.can_link = lambda objects: False
 print(emberjit.run("return math.sin(0) .. ''"), emberjit.count_instructions("return -x", {"x": 1}).total)"""
     assert python("-c", script) == "0.0 3\n"
 

@@ -10,7 +10,7 @@ import pytest
 
 import emberjit as ej
 from emberjit.build import cache, launcher
-from emberjit.build.bundle import Bundle, file_name
+from emberjit.build.bundle import Bundle, file_name, find_bundle
 from emberjit.build.folders import cache_folders
 
 BUILT = Bundle([b"built"], (), [], {})
@@ -42,17 +42,17 @@ def use_builder(tmp_path, monkeypatch, folder):
 
 def test_racers_build_once_in_a_private_folder(use_builder, folder, capsys):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: cache.find_bundle(), range(4))) == [BUILT] * 4
+        assert list(pool.map(lambda _: find_bundle(), range(4))) == [BUILT] * 4
     assert capsys.readouterr().err.count("building the kernels") == 1
     assert folder.stat().st_mode & 0o777 == 0o700
-    assert cache.find_bundle() == BUILT
+    assert find_bundle() == BUILT
     assert capsys.readouterr().err == ""
 
 
 def test_the_package_comes_before_the_cache(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "PREBUILT", tmp_path)
     PLANTED.save(tmp_path / file_name())
-    assert cache.find_bundle() == PLANTED
+    assert find_bundle() == PLANTED
     assert not folder.exists()
 
 
@@ -63,22 +63,32 @@ def test_the_package_comes_before_the_cache(folder, tmp_path, monkeypatch):
 def test_a_failed_build_says_why_and_blocks_nothing(use_builder, body, message):
     use_builder(body)
     with pytest.raises(ej.BuildError, match=message):
-        cache.find_bundle()
+        find_bundle()
     use_builder(SAVE)
-    assert cache.find_bundle() == BUILT
+    assert find_bundle() == BUILT
+
+
+def test_the_builder_gets_none_of_the_users_settings(use_builder, tmp_path, monkeypatch):
+    settings = {"NUMBA_OPT": "7", "LLVMLITE_X": "0", "PYTHONOPTIMIZE": "2", "PYTHONWARNINGS": "error"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / ".numba_config.yaml").write_text("disable_jit: 1")
+    monkeypatch.chdir(tmp_path)
+    use_builder(f"if not ({set(settings)} & set(os.environ) or os.path.exists('.numba_config.yaml')): {SAVE}")
+    assert find_bundle() == BUILT
 
 
 def test_a_folder_that_others_can_write_is_never_read(use_builder, folder, capsys):
     folder.mkdir()
     folder.chmod(0o777)
     PLANTED.save(folder / file_name())
-    assert cache.find_bundle() == BUILT
+    assert find_bundle() == BUILT
     assert f"other users can write to {folder}, so using" in capsys.readouterr().err
 
 
 def test_an_unusable_cache_gives_way_to_a_temporary_one(use_builder, folder, capsys):
     folder.write_text("a file is in the way")
-    assert cache.find_bundle() == cache.find_bundle() == BUILT
+    assert find_bundle() == find_bundle() == BUILT
     assert capsys.readouterr().err.count(f"cannot create {folder}") == 1
 
 
@@ -86,7 +96,7 @@ def test_a_link_is_no_temporary_folder(use_builder, folder, tmp_path):
     folder.write_text("a file is in the way")
     list(cache_folders())[-1].symlink_to(tmp_path)
     with pytest.raises(ej.BuildError, match="Set EMBERJIT_CACHE"):
-        cache.find_bundle()
+        find_bundle()
 
 
 def test_a_build_prunes_only_old_files_of_its_own(use_builder, folder):
@@ -97,12 +107,12 @@ def test_a_build_prunes_only_old_files_of_its_own(use_builder, folder):
         path.touch()
     for path in (old, foreign):
         os.utime(path, (last_year, last_year))
-    cache.find_bundle()
+    find_bundle()
     assert [path.exists() for path in (old, recent, foreign)] == [False, True, True]
 
 
 def test_the_real_builder_replaces_a_damaged_bundle_and_object(tmp_path, monkeypatch):
-    expected, folder = cache.find_bundle(), tmp_path / "cache"
+    expected, folder = find_bundle(), tmp_path / "cache"
     folder.mkdir(mode=0o700)
     for warm in cache_folders():
         for path in warm.glob("*.o"):
@@ -111,5 +121,5 @@ def test_the_real_builder_replaces_a_damaged_bundle_and_object(tmp_path, monkeyp
         path.write_bytes(b"damaged" * 10)
     monkeypatch.setenv("EMBERJIT_CACHE", str(folder))
     monkeypatch.setattr(cache, "PREBUILT", tmp_path / "absent")
-    rebuilt = cache.find_bundle()
+    rebuilt = find_bundle()
     assert (len(rebuilt.objects), rebuilt.builtins) == (len(expected.objects), expected.builtins)

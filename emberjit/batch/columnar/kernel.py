@@ -1,26 +1,20 @@
 """The column kernel: made for this processor on first use, kept in the cache, and called on blocks of rows."""
 
-import contextlib
 import ctypes
-import functools
-import hashlib
-import os
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
 
 import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
 from emberjit.abi import columns
 from emberjit.abi.columns import MOST_SLOTS
 from emberjit.batch.columnar.units import VectorUnit, host_unit
-from emberjit.build.bundle import read_checked, write_checked
-from emberjit.build.folders import cache_folders, make_usable, mark_used
-from emberjit.native import llvm as native
+from emberjit.build.cache import find_or_make, key_of
+from emberjit.build.forks import Once
+from emberjit.build.loader import ENTRY, load
 
 Words = NDArray[np.int64]
 
@@ -30,10 +24,8 @@ CHUNK_ROWS: Final = 8192
 ONE_PROGRAM: Final = np.zeros(1, np.int64)
 """The starts of code that holds no other."""
 
-_SYMBOL: Final = "unit"
 _OPTIMISATION_LEVEL: Final = 2
 _ALIGNMENT: Final = 64
-_LIBRARY: Final = ("sin", "cos", "tan", "asin", "acos", "atan2", "exp", "log", "log2", "log10", "pow", "fmod")
 _SIGNATURE: Final = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 
 
@@ -65,10 +57,8 @@ class Chunk:
 
 class Kernel:
     def __init__(self, unit: VectorUnit) -> None:
-        process = ctypes.CDLL(None)
-        imports = {name: ctypes.cast(process[name], ctypes.c_void_p).value or 0 for name in _LIBRARY}
-        self.unit, self._code = unit, native.MachineCode(_object_code(unit), imports)
-        self._call = _SIGNATURE(self._code.address)
+        self.unit = unit
+        self._call = _SIGNATURE(load([_object_code(unit)], {}, is_permanent=True).address)
 
     def new_chunk(self, rows: int, columns: int) -> Chunk:
         return Chunk(rows, columns, self.unit.rows)
@@ -87,35 +77,21 @@ class Kernel:
         return totals
 
 
-def _file_name(unit: VectorUnit) -> str:
-    processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    digest = hashlib.sha256(f"{llvmlite.__version__} {processor} {unit}".encode())
-    generator = sorted(Path(__file__).with_name("generator").glob("*.py"))
-    for path in (Path(columns.__file__), Path(native.__file__), Path(__file__), *generator):
-        digest.update(path.read_bytes())
-    return f"columns-{digest.hexdigest()[:24]}.o"
-
-
 def _object_code(unit: VectorUnit) -> bytes:
-    path = next((folder / _file_name(unit) for folder in cache_folders() if not make_usable(folder)), None)
-    if path and (cached := read_checked(path)):
-        mark_used(path)
-        return cached
+    from emberjit.build import llvm
 
-    from emberjit.batch.columnar.generator.dispatch import write_kernel
+    def make() -> bytes:
+        from emberjit.batch.columnar.generator.dispatch import write_kernel
 
-    code: bytes = native.translate(write_kernel(unit, _SYMBOL), _OPTIMISATION_LEVEL)
-    if path:
-        with contextlib.suppress(OSError):  # A full disk only means that the next process makes it again.
-            write_checked(path, code)
-    return code
+        return bytes(llvm.translate(write_kernel(unit, ENTRY), _OPTIMISATION_LEVEL))
+
+    generator = sorted(Path(__file__).with_name("generator").glob("*.py"))
+    facts = llvmlite.__version__, llvm.host_processor(), unit
+    return find_or_make(f"columns-{key_of(facts, (columns.__file__, llvm.__file__, __file__, *generator))}.o", make)
 
 
-_kernel_for = functools.cache(Kernel)
-_making = threading.Lock()
-os.register_at_fork(before=_making.acquire, after_in_parent=_making.release, after_in_child=_making.release)
+_kernel_for = Once(Kernel)
 
 
 def host_kernel() -> Kernel:
-    with _making:
-        return _kernel_for(host_unit())
+    return _kernel_for(host_unit())

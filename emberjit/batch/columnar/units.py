@@ -6,7 +6,7 @@ import os
 import platform
 from typing import Final, NamedTuple
 
-import llvmlite.binding as llvm
+from emberjit.build.loader import require_llvm
 
 _FIRST_KNOWN_GLIBC: Final = (2, 28)
 
@@ -35,8 +35,11 @@ def _knows_library() -> bool:
 
 @functools.cache
 def host_unit() -> VectorUnit:
+    require_llvm()
+    from emberjit.build.llvm import host_processor
+
     if platform.machine().lower() in ("aarch64", "arm64"):
         return VectorUnit(2, 16, True, _knows_library())
-    features = llvm.get_host_cpu_features()
-    width, vectors = (8, 16) if features.get("avx512dq") else (4, 8) if features.get("avx2") else (2, 8)
-    return VectorUnit(width, vectors, bool(features.get("fma")), _knows_library())
+    processor = host_processor()
+    width, vectors = (8, 16) if processor.has("avx512dq") else (4, 8) if processor.has("avx2") else (2, 8)
+    return VectorUnit(width, vectors, processor.has("fma"), _knows_library())

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from emberjit.abi.layout import State
 from emberjit.build.bundle import is_checked
-from emberjit.build.target import target_machine
+from emberjit.build.llvm import baseline_machine, optimise
 from emberjit.kernels.toolkit.functions import KERNELS, Kernel
 from emberjit.kernels.toolkit.guards import HOST_VALUES, LIVE_HEAP, WHOLE_ARRAY, bind_guards
 from emberjit.kernels.toolkit.pointers import PointerType
@@ -35,7 +35,7 @@ def _gather(exports: Iterable[Kernel]) -> list[Any]:
 
 
 def optimised_module(exports: list[Kernel]) -> Any:
-    machine, linked = target_machine(), llvm.parse_assembly("")
+    machine, linked = baseline_machine(), llvm.parse_assembly("")
     linked.triple, linked.data_layout = machine.triple, str(machine.target_data)
     for module in _gather(exports):
         module.triple, module.data_layout = linked.triple, linked.data_layout
@@ -45,11 +45,7 @@ def optimised_module(exports: list[Kernel]) -> Any:
     for item in (*linked.functions, *linked.global_variables):
         if not item.is_declaration and item.name not in symbols:
             item.linkage = "internal"
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # Most loops here run two or three times, and a vector copy of a value stalls on the stores that made it.
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(linked, passes)
+    optimise(linked, machine, 2)
     return linked
 
 
@@ -67,4 +63,4 @@ def compile_object(exports: list[Kernel]) -> bytes:
     unknown = [name for name in undefined - _FROM_C - KERNELS.keys() if not name.startswith("llvm.")]
     if unknown:
         raise RuntimeError(f"the kernels of {exports[0].function.__module__} call unknown symbols: {unknown}")
-    return bytes(target_machine().emit_object(module))
+    return bytes(baseline_machine().emit_object(module))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from emberjit.build import llvm
 from emberjit.lab.explore.page import Row
-from emberjit.native import llvm
 from emberjit.native.emission.writer import LINE_MARK
 
 _UNIT, _FILE, _VERSION, _TYPE, _FIRST_FREE = range(1_000_000, 1_000_005)

@@ -5,15 +5,15 @@ not touch costs it nothing, and pushing or popping moves no data: it only change
 """
 
 import ctypes
-import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
+from emberjit.build.forks import Once
+from emberjit.build.loader import compile_and_load
 from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, State, Stop
 from emberjit.lab.forth.primitives import PRIMITIVES, Primitive, require
-from emberjit.native.llvm import MachineCode, translate
 
 _LIGHT_OPTIMISATION: Final = 1
 _CACHE_LINE: Final = 64
@@ -159,14 +159,13 @@ class Engine:
 
     def __init__(self, name: str) -> None:
         self._stack = ENGINES[name]
-        self._code: list[MachineCode] = []
         self._addresses: dict[str, list[int]] = {}
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(State), ctypes.c_int64)
         self.enter = signature(next(self._load(_entry_text(self._stack))))
         """Takes a step, a state and some fuel, and runs until there is a reason to stop."""
 
     def _load(self, text: str) -> Iterator[int]:
-        self._code.append(code := MachineCode(translate(text, _LIGHT_OPTIMISATION), {}))
+        code = compile_and_load(text, _LIGHT_OPTIMISATION, {}, is_permanent=True)
         table = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int64))(code.address)()
         return (table[index] for index in itertools.count())
 
@@ -180,4 +179,4 @@ class Engine:
         return {name: self._addresses[name] for name in names}
 
 
-engine_named = functools.cache(Engine)
+engine_named = Once(Engine)

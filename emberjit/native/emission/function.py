@@ -29,7 +29,6 @@ class Emitted(NamedTuple):
     text: str
     exits: np.ndarray
     ways: list[Way]
-    kernels: list[str]
 
 
 @emits("charge")
@@ -214,5 +213,4 @@ def emit(graph: Graph, job: Job, policy: TierPolicy, marks_lines: bool = False) 
     _FunctionEmitter(graph, emitter).emit()
     exits = emit_exits(emitter)
     emitter.end_function(f"define {OUTCOME} @unit(ptr %vm, ptr %base, ptr %frame, i64 %fuel) nounwind")
-    kernels = [name for name in emitter.declarations if name.startswith("ember_")]
-    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.ways, kernels)
+    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.ways)

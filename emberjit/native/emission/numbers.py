@@ -42,17 +42,18 @@ def _on_integers(e: Emitter, name: str, x: str, y: str) -> str:
     return e.integer("xor", e.integer("udiv", e.integer("xor", x, sign), y), sign)
 
 
+def _exact_reciprocal(constant: object) -> float | None:
+    """Gives 1 / constant if that is a power of two, so that multiplying by it is the same as dividing."""
+    if not isinstance(constant, int | float):
+        return None
+    divisor = float(constant)  # Lua rounds an integer first, where Python would divide by its exact value.
+    return 1 / divisor if abs(math.frexp(divisor)[0]) == 0.5 and 1e-300 < abs(divisor) < 1e300 else None
+
+
 def _divide(e: Emitter, x: Held, y: Held) -> str:
-    if (
-        isinstance(y.constant, int | float)
-        and abs(math.frexp(y.constant)[0]) == 0.5
-        and 1e-300 < abs(y.constant) < 1e300
-    ):
-        return e.put(f"fmul double {e.as_float(x)}, {e.float_constant(1 / y.constant)}")
-    dividend = e.as_float(x)
-    if x.constant is None and y.constant is None and x.types != FLOAT:
-        dividend = e.put(f"fmul double {dividend}, {e.float_constant(1.0)}")  # Or LLVM might fold 0 / 0.
-    return e.put(f"fdiv double {dividend}, {e.as_float(y)}")
+    if reciprocal := _exact_reciprocal(y.constant):
+        return e.put(f"fmul double {e.as_float(x)}, {e.float_constant(reciprocal)}")
+    return e.put(f"fdiv double {e.as_float(x)}, {e.as_float(y)}")
 
 
 def _float_modulo(e: Emitter, x: str, y: str) -> str:
@@ -64,17 +65,12 @@ def _float_modulo(e: Emitter, x: str, y: str) -> str:
     return e.call("ember_float_modulo", "double", f"double {x}", f"double {y}", attributes="memory(none)")
 
 
-def _fenced(e: Emitter, number: str) -> str:
-    """LLVM would merge a negation with its neighbours, and so change the sign of a NaN. This costs no instruction."""
-    return e.call("llvm.arithmetic.fence.f64", "double", f"double {number}")
-
-
 def _on_floats(e: Emitter, name: str, x: Held, y: Held) -> str:
     if name in ("div", "idiv"):
         return _divide(e, x, y) if name == "div" else e.call("llvm.floor.f64", "double", f"double {_divide(e, x, y)}")
     left, right = e.as_float(x), e.as_float(y)
     if name == "neg":
-        return _fenced(e, e.put(f"fneg double {_fenced(e, left)}"))
+        return e.fenced(e.put(f"fneg double {e.fenced(left)}"))
     if name == "mod":
         return _float_modulo(e, left, right)
     if name == "pow" and y.constant != 2:

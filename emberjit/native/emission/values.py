@@ -74,7 +74,8 @@ class ValueWriter(Writer):
             return value.payload
         if isinstance(value.constant, int):
             return self.float_constant(float(value.constant))
-        converted = self.put(f"sitofp i64 {value.payload} to double")
+        # LLVM may know the integer, and must know no float: it would fold 0 / 0, or make a negation of `x * -1`.
+        converted = self.fenced(self.put(f"sitofp i64 {value.payload} to double"))
         if value.types == INTEGER:
             return converted
         return self.select(self.has_type(value, INTEGER), converted, self.with_type(value, FLOAT).payload, "double")

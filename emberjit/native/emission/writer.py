@@ -99,6 +99,10 @@ class Writer:
         self.declarations[bits] = f"@float.{bits} = internal externally_initialized global double 0x{bits}"
         return self.put(f"load double, ptr @float.{bits}, !invariant.load {self._node('!{}')}")
 
+    def fenced(self, number: str, kind: str = "double") -> str:
+        """Hides from LLVM how a float was made, since its rewrites may change a NaN. This costs no instruction."""
+        return self.call(f"llvm.arithmetic.fence.{'f64' if kind == 'double' else 'f32'}", kind, f"{kind} {number}")
+
     def call(self, name: str, returns: str, *arguments: str, attributes: str = "") -> str:
         """Each argument is its type and its value."""
         kinds = ", ".join(argument.split()[0] for argument in arguments)
