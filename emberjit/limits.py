@@ -1,10 +1,11 @@
 """What a script may use, and what it did."""
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable
 from typing import Final
+
+from emberc.caching import cached_property
 
 _UNITS: Final = {"memory": " bytes", "output": " bytes", "seconds": " s"}
 
@@ -46,7 +47,7 @@ class Usage:
     def __init__(self, fuel: int, measure_memory: Callable[[], int]) -> None:
         self.fuel, self._measure_memory = fuel, measure_memory
 
-    @functools.cached_property
+    @cached_property
     def memory(self) -> int:
         """The most live bytes seen, at a collection or at the end. Reading it may take a collection."""
         return self._measure_memory()

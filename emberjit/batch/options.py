@@ -1,11 +1,11 @@
 """What holds for every program of a batch."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any, Final
 
 from emberc import Program
+from emberc.caching import cached_property
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.machine.memory import Memory
@@ -49,18 +49,18 @@ class Options:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "base"}
 
-    @functools.cached_property
+    @cached_property
     def base(self) -> Memory:
         """A VM that holds the inputs, and that every program starts from a copy of."""
         engine = self.policy or self._machine or "interpreter"
         return VM(self.inputs, limits=self.limits, engine=engine, modules=self.modules, seed=self.seed)._engine.memory
 
-    @functools.cached_property
+    @cached_property
     def global_names(self) -> frozenset[str]:
         """The library's and the inputs'."""
         return frozenset((*self.base.names_in(self.base.state.globals), *(self.inputs or ())))
 
-    @functools.cached_property
+    @cached_property
     def set_up_limits(self) -> Limits:
         """Building a look-up table may take far more than one row does."""
         fuel = self.limits.fuel

@@ -1,6 +1,5 @@
 """What a batch gives."""
 
-import functools
 import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 
 from emberc import EmberError
+from emberc.caching import cached_property
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.rows import FIRST_FAILURE, NOT_KEPT, OBJECT, RECORD, STATUSES
 from emberjit.batch.outcomes import FIELD, Outcomes
@@ -70,17 +70,17 @@ class BatchResult:
     def __repr__(self) -> str:
         return f"<BatchResult of shape {self.shape}: {np.count_nonzero(~self.ok):,} failed>"
 
-    @functools.cached_property
+    @cached_property
     def ok(self) -> np.ndarray:
         return (self._tags < FIRST_FAILURE).reshape(self.shape)
 
-    @functools.cached_property
+    @cached_property
     def status(self) -> np.ndarray:
         """For each row "ok", "error", "compile", or the name of the limit that it reached."""
         names = np.array(["ok"] * FIRST_FAILURE + list(STATUSES), object)
         return names.take(self._tags).reshape(self.shape)
 
-    @functools.cached_property
+    @cached_property
     def values(self) -> np.ndarray:
         """Booleans, integers or floats if one of these holds every result exactly, and objects otherwise.
 
@@ -110,7 +110,7 @@ class BatchResult:
         assert self._replayer
         return self._replayer.error(cell[0] % programs, cell[1] % rows)
 
-    @functools.cached_property
+    @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """For each field of the records that rows gave, an array like `values`."""
         columns, ok = {}, self.ok.reshape(-1)
@@ -161,7 +161,7 @@ class BatchResult:
             return numbers
         return (pd.arrays.BooleanArray if numbers.dtype == bool else pd.arrays.IntegerArray)(numbers, is_missing)
 
-    @functools.cached_property
+    @cached_property
     def _objects(self) -> np.ndarray:
         return np.fromiter(self._outcomes.objects, object, len(self._outcomes.objects))
 

@@ -14,6 +14,7 @@ from emberc import Program
 from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN, decode
 from emberc.bytecode.program import Function
 from emberc.bytecode.verifier import stack_effect
+from emberc.caching import cached_property
 from emberc.fusion.forms import FORM, FUNCTION, INSTRUCTION, SITE_BYTES
 from emberc.fusion.image import Image, fuse
 from emberc.fusion.positions import Notes, Places
@@ -68,7 +69,7 @@ class Prepared:
     def plane(self, number: int) -> np.ndarray:
         return self.data[number * self.size : (number + 1) * self.size]
 
-    @functools.cached_property
+    @cached_property
     def string_sites(self) -> dict[bytes, int]:
         """For each string, where in the block one of its sites is."""
         return {self._strings[string]: index * SITE_BYTES for index, string in enumerate(self.sites)}
@@ -130,7 +131,7 @@ class Code:
         weight = held + prepared.size + 2 * len(prepared.text)
         return cls(prepared, program.name, lambda: program, weight, is_library)
 
-    @property
+    @cached_property
     def program(self) -> Program:
         """The library's is read only when an error or a snapshot needs it."""
         return self._program()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import emberc
+from emberc.caching import cached_property
 from emberjit.errors import ConversionError
 from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
@@ -99,7 +100,7 @@ class Bindings:
         function = self._found.get(saved.own_name, (None,))[0]
         return function if getattr(function, "__name__", None) == saved.own_name else None
 
-    @functools.cached_property
+    @cached_property
     def _by_qualified_name(self) -> dict[str, Callable[..., Any]]:
         functions = (value for value, _ in self._found.values() if callable(value))
         return {name: function for function in functions if (name := qualified_name(function))}

@@ -71,7 +71,7 @@ def test_a_fork_during_a_build_does_not_wait_for_it_and_the_child_gets_its_resul
     (tmp_path / "stand_in.py").write_text(BUILDER.format(**paths))
     process = fork_during(BUILDING.format(name=name, before=before, work=work, **paths))
     assert process.stdout == "42 42 "
-    assert process.stderr.count("building the kernels") == 1
+    assert process.stderr.count(f"building the kernels in {tmp_path}") == 1
 
 
 @pytest.mark.parametrize(
@@ -90,4 +90,16 @@ def test_a_fork_while_llvm_works_outside_the_compilers_thread(work):
         llvm.optimise = lambda *given: (arrived.set(), optimise(*given))
         def work():
             os.write(1, b"%d " % {work})"""
+    assert fork_during(setup).stdout == "42 42 "
+
+
+def test_a_fork_while_a_cached_property_is_worked_out():
+    setup = """
+        forked, parent = threading.Event(), os.getpid()
+        os.register_at_fork(after_in_parent=forked.set)
+        def measure():
+            arrived.set()
+            return 42 if os.getpid() != parent or forked.wait(300) else 0
+        def work():
+            os.write(1, b"%d " % ej.Usage(0, measure).memory)"""
     assert fork_during(setup).stdout == "42 42 "

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Final, NoReturn
 
 import numpy as np
@@ -21,6 +20,7 @@ from emberc.bytecode.parts import (
     pack_constants,
 )
 from emberc.bytecode.verifier import verify
+from emberc.caching import cached_property
 from emberc.source import as_text, split_lines
 
 __all__ = ["MAGIC", "Capture", "ConstantKind", "Constants", "Function", "Local", "PoolEntry", "Program"]
