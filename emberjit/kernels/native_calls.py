@@ -9,17 +9,20 @@ from emberjit.abi.codes import (
     BUILTIN,
     BUILTIN_PCALL,
     CLOSURE,
+    COLLECT,
     DELIVER,
     EXECUTE,
     FOR_PCALL,
     INVOKE,
     NATIVE_FUEL_MARGIN,
+    RETRY,
     TRUE,
 )
 from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK, Exit, Outcome
 from emberjit.abi.layout import SPARE_FRAMES, Frame, Instruction, State, Value
 from emberjit.kernels.calls import arrange_arguments, builtin_number, call_builtin, finish_builtin, slots_to_enter
 from emberjit.kernels.closing import must_close
+from emberjit.kernels.sizing import make_room
 from emberjit.kernels.stacks import enlarge_frames, grow_stack, has_slots, set_marker
 from emberjit.kernels.toolkit.functions import inline, kernel
 from emberjit.kernels.toolkit.machine import byte_span, call_native, likely, local, pointer_to, span, unlikely
@@ -44,14 +47,27 @@ def leave_native(vm: State, base: Value, frame: Frame, fuel: int, taken: Exit, s
     return status
 
 
+@inline
+def _grow_stacks(vm: State) -> bool:
+    """Enlarges whichever stack native code found too small. Returns false if the heap is too full."""
+    if not has_slots(vm, vm.base, vm.wanted_slots) and grow_stack(vm, EXECUTE, vm.wanted_slots) == COLLECT:
+        return False
+    fits = span(vm.thread.frames, vm.frame) + vm.wanted_frames <= vm.thread.frame_capacity - SPARE_FRAMES
+    return fits or enlarge_frames(vm)
+
+
 @kernel
-def make_native_room(vm: State) -> None:
-    """Native code needs room for all that it has inlined. If there is none to be had, it is just not entered."""
-    if not has_slots(vm, vm.base, vm.wanted_slots):
-        grow_stack(vm, EXECUTE, vm.wanted_slots)
-    if span(vm.thread.frames, vm.frame) + vm.wanted_frames > vm.thread.frame_capacity - SPARE_FRAMES:
-        enlarge_frames(vm)
+def make_native_room(vm: State) -> int:
+    """Grows the stacks to hold all that native code has inlined, and collects if the heap is too full for that.
+
+    Only a status of `GROW` needs an answer. If the memory limit leaves no room, the interpreter runs the code instead.
+    """
+    status = RETRY
+    # What survived the last collection tells whether another could help, so a hopeless loop does not keep collecting.
+    while status == RETRY and not _grow_stacks(vm) and vm.live + vm.need <= vm.memory_limit:
+        status = make_room(vm)
     vm.wanted_slots = vm.wanted_frames = 0
+    return status
 
 
 @kernel

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from emberjit.abi.codes import SLICE_FUEL
-from emberjit.abi.layout import HEAP_START
 from emberjit.machine import stack
 from emberjit.machine.code import Code, Prepared, Spell
 from emberjit.machine.compiling import COMPILER
@@ -87,22 +86,12 @@ class Sampler:
         frames = (thread.frames + index for index in range(depth - 1, max(depth - 1 - _FRAMES_SAMPLED, 0), -1))
         return [Sample(stack.code_of(memory, frame), frame.address) for frame in frames if frame.block]
 
-    def _is_short_of_room(self) -> bool:
-        """Whether native code keeps leaving for a larger stack, which only a collection could make room for."""
-        raw = self._memory.raw
-        is_affordable = raw.free - HEAP_START + raw.weight + raw.need <= raw.memory_limit
-        is_leaving = raw.native_exits * _FUEL_PER_EXIT > raw.native_fuel
-        return bool(is_leaving and is_affordable and raw.need > raw.heap_limit - raw.free)
-
     def sample(self) -> None:
         """The VM has spent the fuel that was scheduled."""
         policy, raw = self.policy, self._memory.raw
         assert policy
         if self.spell:
             self._end_spell(self._check_limits)
-        elif self._is_short_of_room():
-            while self._is_short_of_room():
-                self._memory.make_room()
         elif not COMPILER.is_busy:
             elapsed = max(raw.fuel_granted - raw.fuel - self._started, 1)
             native, lost = 0 if policy.at_first_call else raw.native_fuel, raw.native_exits * _FUEL_PER_EXIT

@@ -8,17 +8,16 @@ COUNT_JUMPS = r"""
 import re
 from emberjit.abi.layout import State
 from emberjit.build.llvm import baseline_machine
-from emberjit.kernels.interpreter.loop import make_loop
+from emberjit.kernels.interpreter.loop import fetch_on_entry, fetch_opcode, make_loop
 from emberjit.kernels.interpreter.registers import HANDLERS
 from emberjit.kernels.toolkit.functions import Kernel
 from emberjit.kernels.toolkit.goto import computed_goto, one_switch
 from emberjit.kernels.toolkit.objects import optimised_module
-from emberjit.lab.machines.kernels.register import _fetch, _fetch_on_entry
 
 FORMS = "MOVE MOVE_TWO LOAD LOAD_NILS LOAD_STRING GET_CELL SET_CELL GET_UPVALUE SET_UPVALUE MAKE_CELL".split()
 FORMS += "NEG BNOT NOT JUMP IF_TRUE UNLESS_TRUE AND OR FOR_LOOP FOR_IN_LOOP".split()
 for style in (computed_goto, one_switch):
-    loop = make_loop(_fetch, _fetch_on_entry, HANDLERS, FORMS, style)
+    loop = make_loop(fetch_opcode, fetch_on_entry, HANDLERS, FORMS, style)
 
     def run(vm: State) -> int:
         return loop(vm)

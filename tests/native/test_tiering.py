@@ -240,7 +240,7 @@ def test_a_full_heap_does_not_keep_a_loop_out_of_native_code():
     state.stress, state.heap_limit = True, state.free
     assert vm.resume()
     assert vm.result == 200_000
-    assert 0 < sum(each.times for each in vm.tiering.exits if each.reason == "stack") < EAGER.sample_fuel // 5
+    assert 0 < sum(each.times for each in vm.tiering.exits if each.reason == "stack") < 10
     assert all(each.is_active for each in vm.tiering.compilations if each.is_loop)
 
 

@@ -4,7 +4,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from emberc.fusion.forms import FORMS
-from emberjit.abi.codes import COLLECT, EXECUTE, LEFT_NATIVE, NEXT, RETRY
+from emberjit.abi.codes import COLLECT, EXECUTE, GROW, LEFT_NATIVE, NEXT, RETRY
 from emberjit.abi.layout import State
 from emberjit.kernels.interpreter import arithmetic, branches, calls, constructors, fields, loops, native, variables
 from emberjit.kernels.interpreter.registers import HANDLERS, Handler, Registers, load_registers
@@ -21,7 +21,7 @@ Dispatch = Callable[[int, State, Registers], int]
 
 def make_loop(
     fetch: Handler,
-    fetch_on_entry: Callable[[State, Registers, bool], int],
+    fetch_first: Callable[[State, Registers, bool], int],
     handlers: Mapping[str, Handler],
     forms: Sequence[str] = FORMS,
     style: Callable[[Handler, Sequence[Handler]], Callable[[Dispatch], Dispatch]] = computed_goto,
@@ -38,29 +38,29 @@ def make_loop(
             if status == NEXT:
                 vm.pc += 1
             elif status == LEFT_NATIVE:
-                if vm.wanted_slots != 0:
-                    make_native_room(vm)
+                if vm.wanted_slots != 0 and make_native_room(vm) == GROW:
+                    return settle(vm, GROW)
             elif status != EXECUTE or vm.action != EXECUTE or vm.fuel < 0:
                 status = settle(vm, status)
                 if status != EXECUTE:
                     return status
             load_registers(vm, cpu)
-            status = dispatch(fetch_on_entry(vm, cpu, is_plain), vm, cpu)
+            status = dispatch(fetch_first(vm, cpu, is_plain), vm, cpu)
 
     return run
 
 
 @inline
-def _fetch(vm: State, cpu: Registers) -> int:
+def fetch_opcode(vm: State, cpu: Registers) -> int:
     return cpu.pc.opcode
 
 
 @inline
-def _fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
+def fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
     return cpu.pc.plain_opcode if is_plain else cpu.pc.opcode
 
 
-_run = make_loop(_fetch, _fetch_on_entry, HANDLERS)
+_run = make_loop(fetch_opcode, fetch_on_entry, HANDLERS)
 
 
 @kernel
