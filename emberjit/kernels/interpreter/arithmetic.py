@@ -7,7 +7,20 @@ from emberc.fusion.forms import INTEGER_OPERANDS, NUMBER_OPERANDS
 from emberjit.abi import codes
 from emberjit.abi.codes import FLOAT, INTEGER, ON_BNOT, ON_LEN, ON_NEG, TABLE
 from emberjit.abi.layout import State
-from emberjit.kernels.interpreter.registers import FIRST, SECOND, Registers, advance, handles, slot_a, slot_b, suspend
+from emberjit.kernels.interpreter.registers import (
+    FIRST,
+    HANDLERS,
+    SECOND,
+    Accessor,
+    Handler,
+    Operand,
+    Registers,
+    advance,
+    handles,
+    slot_a,
+    slot_b,
+    suspend,
+)
 from emberjit.kernels.lookup import raw_length, surely_lacks
 from emberjit.kernels.numeric import float_floor_division, shift_left
 from emberjit.kernels.operators import arithmetic, bitwise, concatenate, length
@@ -36,112 +49,160 @@ def _shift_right(x: int, count: int) -> int:
     return shift_left(x, -count)
 
 
-def _define_arithmetic(
-    name: str, form: str, on_integers: IntegerOperation | None, on_floats: FloatOperation | None
-) -> None:
-    (left, locate_left), (right, locate_right) = FIRST[form[0]], SECOND[form[1]]
-    event, divides, squares = getattr(codes, f"ON_{name}"), name in ("MOD", "IDIV"), name == "POW"
-    has_integers, has_floats = on_integers is not None, on_floats is not None
-    integer_operation, float_operation = on_integers or operator.add, on_floats or operator.add
+_ARITHMETIC: dict[str, tuple[IntegerOperation | None, FloatOperation | None]] = {
+    "ADD": (operator.add, operator.add),
+    "SUB": (operator.sub, operator.sub),
+    "MUL": (operator.mul, operator.mul),
+    "DIV": (None, operator.truediv),
+    "IDIV": (_floor_division, float_floor_division),
+    "MOD": (_modulo, None),
+    "POW": (None, None),
+}
+"""Each operator's fast paths, for two integers and for two floats."""
 
-    @handles(f"{name}_{form}")
+_BITWISE: dict[str, IntegerOperation] = {
+    "BAND": operator.and_,
+    "BOR": operator.or_,
+    "BXOR": operator.xor,
+    "SHL": shift_left,
+    "SHR": _shift_right,
+}
+
+
+def arithmetic_handler(name: str, target: Accessor, first: Operand, second: Operand) -> Handler:
+    """Makes a handler for the arithmetic operator of this name. Its slow path may fail or call a metamethod."""
+    left, locate_left = first
+    right, locate_right = second
+    on_integers, on_floats = _ARITHMETIC[name]
+    event = getattr(codes, f"ON_{name}")
+    divides = name in ("MOD", "IDIV")
+    squares = name == "POW"
+    has_integers = on_integers is not None
+    has_floats = on_floats is not None
+    # Numba types a branch even if it is never taken, so a missing operation needs a stand-in.
+    integer_operation = on_integers or operator.add
+    float_operation = on_floats or operator.add
+
+    @inline
     def calculate(vm: State, cpu: Registers) -> int:
-        x, y, target = left(vm, cpu), right(vm, cpu), slot_a(vm, cpu)
+        x, y = left(vm, cpu), right(vm, cpu)
+        result = target(vm, cpu)
         if has_integers and x.tag == INTEGER and y.tag == INTEGER:
             if not divides or likely(y.integer > 0):
-                set_integer(target, integer_operation(x.integer, y.integer))
+                set_integer(result, integer_operation(x.integer, y.integer))
                 return advance(cpu)
         elif has_floats and likely(x.tag == FLOAT and y.tag == FLOAT):
-            set_float(target, float_operation(x.number, y.number))
+            set_float(result, float_operation(x.number, y.number))
             return advance(cpu)
         elif has_floats and likely(is_number(x) and is_number(y)):
-            set_float(target, float_operation(as_float(x), as_float(y)))
+            set_float(result, float_operation(as_float(x), as_float(y)))
             return advance(cpu)
         elif squares and is_number(x) and is_number(y) and as_float(y) == 2.0:
-            set_float(target, as_float(x) * as_float(x))
+            set_float(result, as_float(x) * as_float(x))
             return advance(cpu)
         suspend(vm, cpu)
         return arithmetic(vm, event, locate_left(vm, cpu), locate_right(vm, cpu))
 
+    return calculate
 
-def _define_bitwise(name: str, form: str, operation: IntegerOperation) -> None:
-    (left, locate_left), (right, locate_right) = FIRST[form[0]], SECOND[form[1]]
+
+def bitwise_handler(name: str, target: Accessor, first: Operand, second: Operand) -> Handler:
+    """Makes a handler for the bitwise operator of this name. Its slow path may fail or call a metamethod."""
+    left, locate_left = first
+    right, locate_right = second
+    operation = _BITWISE[name]
     event = getattr(codes, f"ON_{name}")
 
-    @handles(f"{name}_{form}")
+    @inline
     def combine_bits(vm: State, cpu: Registers) -> int:
         x, y = left(vm, cpu), right(vm, cpu)
         if likely(x.tag == INTEGER and y.tag == INTEGER):
-            set_integer(slot_a(vm, cpu), operation(x.integer, y.integer))
+            set_integer(target(vm, cpu), operation(x.integer, y.integer))
             return advance(cpu)
         suspend(vm, cpu)
         return bitwise(vm, event, locate_left(vm, cpu), locate_right(vm, cpu))
 
+    return combine_bits
 
-def _define_length(form: str) -> None:
-    read = FIRST[form].read
 
-    @handles(f"LEN_{form}")
+def length_handler(target: Accessor, read: Accessor) -> Handler:
+    """Makes a handler for `#value`. The value must be in the VM's array, since the slow path is given its address."""
+
+    @inline
     def measure(vm: State, cpu: Registers) -> int:
         subject = read(vm, cpu)
         if subject.tag == TABLE and likely(surely_lacks(vm, subject.table, ON_LEN)):
-            set_integer(slot_a(vm, cpu), raw_length(vm, subject.table))
+            set_integer(target(vm, cpu), raw_length(vm, subject.table))
         elif likely(is_string(subject)):
-            set_integer(slot_a(vm, cpu), subject.string.length)
+            set_integer(target(vm, cpu), subject.string.length)
         else:
             suspend(vm, cpu)
             return length(vm, subject)
         return advance(cpu)
 
-
-for _form in NUMBER_OPERANDS:
-    _define_arithmetic("ADD", _form, operator.add, operator.add)
-    _define_arithmetic("SUB", _form, operator.sub, operator.sub)
-    _define_arithmetic("MUL", _form, operator.mul, operator.mul)
-    _define_arithmetic("DIV", _form, None, operator.truediv)
-    _define_arithmetic("IDIV", _form, _floor_division, float_floor_division)
-    _define_arithmetic("MOD", _form, _modulo, None)
-    _define_arithmetic("POW", _form, None, None)
-for _form in INTEGER_OPERANDS:
-    _define_bitwise("BAND", _form, operator.and_)
-    _define_bitwise("BOR", _form, operator.or_)
-    _define_bitwise("BXOR", _form, operator.xor)
-    _define_bitwise("SHL", _form, shift_left)
-    _define_bitwise("SHR", _form, _shift_right)
-for _form in "RU":
-    _define_length(_form)
+    return measure
 
 
-@handles("NEG")
-def negate(vm: State, cpu: Registers) -> int:
-    x = slot_b(vm, cpu)
-    if x.tag == INTEGER:
-        set_integer(slot_a(vm, cpu), -x.integer)
-    elif likely(x.tag == FLOAT):
-        set_float(slot_a(vm, cpu), -x.number)
-    else:
-        suspend(vm, cpu)
-        return arithmetic(vm, ON_NEG, x, x)
-    return advance(cpu)
+def negation_handler(target: Accessor, read: Accessor, locate: Accessor) -> Handler:
+    """Makes a handler for `-value`."""
 
-
-@handles("BNOT")
-def invert_bits(vm: State, cpu: Registers) -> int:
-    x = slot_b(vm, cpu)
-    if likely(x.tag == INTEGER):
-        set_integer(slot_a(vm, cpu), ~x.integer)
+    @inline
+    def negate(vm: State, cpu: Registers) -> int:
+        x = read(vm, cpu)
+        if x.tag == INTEGER:
+            set_integer(target(vm, cpu), -x.integer)
+        elif likely(x.tag == FLOAT):
+            set_float(target(vm, cpu), -x.number)
+        else:
+            suspend(vm, cpu)
+            x = locate(vm, cpu)
+            return arithmetic(vm, ON_NEG, x, x)
         return advance(cpu)
-    suspend(vm, cpu)
-    return bitwise(vm, ON_BNOT, x, x)
+
+    return negate
 
 
-@handles("NOT")
-def deny(vm: State, cpu: Registers) -> int:
-    set_boolean(slot_a(vm, cpu), not is_true(slot_b(vm, cpu)))
-    return advance(cpu)
+def complement_handler(target: Accessor, read: Accessor, locate: Accessor) -> Handler:
+    """Makes a handler for `~value`."""
+
+    @inline
+    def invert_bits(vm: State, cpu: Registers) -> int:
+        x = read(vm, cpu)
+        if likely(x.tag == INTEGER):
+            set_integer(target(vm, cpu), ~x.integer)
+            return advance(cpu)
+        suspend(vm, cpu)
+        x = locate(vm, cpu)
+        return bitwise(vm, ON_BNOT, x, x)
+
+    return invert_bits
+
+
+def not_handler(target: Accessor, read: Accessor) -> Handler:
+    """Makes a handler for `not value`."""
+
+    @inline
+    def logical_not(vm: State, cpu: Registers) -> int:
+        set_boolean(target(vm, cpu), not is_true(read(vm, cpu)))
+        return advance(cpu)
+
+    return logical_not
 
 
 @handles("CONCAT")
 def join(vm: State, cpu: Registers) -> int:
     suspend(vm, cpu)
     return concatenate(vm, slot_b(vm, cpu) + cpu.pc.count)
+
+
+for _name in _ARITHMETIC:
+    for _form in NUMBER_OPERANDS:
+        HANDLERS[f"{_name}_{_form}"] = arithmetic_handler(_name, slot_a, FIRST[_form[0]], SECOND[_form[1]])
+for _name in _BITWISE:
+    for _form in INTEGER_OPERANDS:
+        HANDLERS[f"{_name}_{_form}"] = bitwise_handler(_name, slot_a, FIRST[_form[0]], SECOND[_form[1]])
+for _form in "RU":
+    HANDLERS[f"LEN_{_form}"] = length_handler(slot_a, FIRST[_form].read)
+HANDLERS["NEG"] = negation_handler(slot_a, *FIRST["R"])
+HANDLERS["BNOT"] = complement_handler(slot_a, *FIRST["R"])
+HANDLERS["NOT"] = not_handler(slot_a, slot_b)

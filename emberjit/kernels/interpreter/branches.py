@@ -9,7 +9,11 @@ from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, ON_EQ, ON_LE, ON_LT,
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.interpreter.registers import (
     FIRST,
+    HANDLERS,
     SECOND,
+    Accessor,
+    Handler,
+    Operand,
     Registers,
     advance,
     handles,
@@ -41,15 +45,15 @@ def _jump_unless(vm: State, cpu: Registers, truth: bool) -> int:
     return advance(cpu) if truth else jump_after(vm, cpu, 1)
 
 
-@inline
-def _keep(vm: State, cpu: Registers, truth: bool) -> int:
-    set_boolean(slot_a(vm, cpu), truth)
-    return advance(cpu)
+def store_truth(target: Accessor, sense: bool = True) -> Ending:
+    """Makes an ending that stores whether the outcome is `sense`."""
 
+    @inline
+    def store(vm: State, cpu: Registers, truth: bool) -> int:
+        set_boolean(target(vm, cpu), truth == sense)
+        return advance(cpu)
 
-@inline
-def _keep_negation(vm: State, cpu: Registers, truth: bool) -> int:
-    return _keep(vm, cpu, not truth)
+    return store
 
 
 @inline
@@ -57,11 +61,13 @@ def _is_exact_as_float(value: Value) -> bool:
     return value.tag == FLOAT or (value.tag == INTEGER and below(value.integer + _EXACT_FLOATS, 2 * _EXACT_FLOATS))
 
 
-def _define_order(name: str, form: str, event: int, end: Ending) -> None:
-    (left, locate_left), (right, locate_right) = FIRST[form[0]], SECOND[form[1]]
+def order_handler(event: int, first: Operand, second: Operand, end: Ending) -> Handler:
+    """Makes a handler for `<` or `<=`. Its slow path may fail or call a metamethod."""
+    left, locate_left = first
+    right, locate_right = second
     holds: Callable[[Any, Any], bool] = operator.lt if event == ON_LT else operator.le
 
-    @handles(name)
+    @inline
     def compare(vm: State, cpu: Registers) -> int:
         x, y = left(vm, cpu), right(vm, cpu)
         if x.tag == INTEGER and y.tag == INTEGER:
@@ -72,6 +78,8 @@ def _define_order(name: str, form: str, event: int, end: Ending) -> None:
             return end(vm, cpu, holds(as_float(x), as_float(y)))
         suspend(vm, cpu)
         return order(vm, event, locate_left(vm, cpu), locate_right(vm, cpu))
+
+    return compare
 
 
 @inline
@@ -95,10 +103,11 @@ def _quick_equality(vm: State, x: Value, y: Value) -> int:
     return 0
 
 
-def _define_equality(name: str, form: str, end: Ending) -> None:
-    right, locate_right = SECOND[form]
+def equality_handler(second: Operand, end: Ending) -> Handler:
+    """Makes a handler that compares slot `b` with an operand. Its slow path may call `__eq`."""
+    right, locate_right = second
 
-    @handles(name)
+    @inline
     def compare(vm: State, cpu: Registers) -> int:
         x, y = slot_b(vm, cpu), right(vm, cpu)
         if likely(x.tag == INTEGER and y.tag == INTEGER):
@@ -108,6 +117,8 @@ def _define_equality(name: str, form: str, end: Ending) -> None:
             return end(vm, cpu, outcome != 0)
         suspend(vm, cpu)
         return equality(vm, x, locate_right(vm, cpu))
+
+    return compare
 
 
 def _define_tests(sense: str, end: Ending) -> None:
@@ -121,36 +132,44 @@ def _define_tests(sense: str, end: Ending) -> None:
         return end(vm, cpu, x.string == shifted(cpu.block.sites, cpu.pc.integer).name and x.tag == STRING)
 
 
-for _sense, _end in zip(SENSES, (_jump_if, _jump_unless), strict=True):
-    _define_tests(_sense, _end)
-    for _form in "RI":
-        _define_equality(f"{_sense}_EQ_R{_form}", _form, _end)
-    for _form in NUMBER_OPERANDS:
-        _define_order(f"{_sense}_LT_{_form}", _form, ON_LT, _end)
-        _define_order(f"{_sense}_LE_{_form}", _form, ON_LE, _end)
-_define_equality("EQ", "R", _keep)
-_define_equality("NE", "R", _keep_negation)
-_define_order("LT", "RR", ON_LT, _keep)
-_define_order("LE", "RR", ON_LE, _keep)
+def truth_test_handler(read: Accessor, sense: bool) -> Handler:
+    """Makes a handler that jumps if the truth of a value is `sense`."""
 
-
-@handles("JUMP")
-def always_jump(vm: State, cpu: Registers) -> int:
-    return jump(vm, cpu)
-
-
-def _define_truth_tests(sense: str, name: str, keeps: bool) -> None:
-    @handles(f"{sense}_TRUE")
+    @inline
     def test_truth(vm: State, cpu: Registers) -> int:
-        return jump(vm, cpu) if is_true(slot_b(vm, cpu)) == keeps else advance(cpu)
+        return jump(vm, cpu) if is_true(read(vm, cpu)) == sense else advance(cpu)
 
-    @handles(name)
+    return test_truth
+
+
+def _short_circuit_handler(sense: bool) -> Handler:
+    """Makes a handler for `and` or `or`, which keeps slot `b` and jumps if its truth is `sense`."""
+
+    @inline
     def short_circuit(vm: State, cpu: Registers) -> int:
-        if is_true(slot_b(vm, cpu)) != keeps:
+        if is_true(slot_b(vm, cpu)) != sense:
             return advance(cpu)
         copy(slot_a(vm, cpu), slot_b(vm, cpu))
         return jump(vm, cpu)
 
+    return short_circuit
 
-_define_truth_tests("UNLESS", "AND", False)
-_define_truth_tests("IF", "OR", True)
+
+for _sense, _end in zip(SENSES, (_jump_if, _jump_unless), strict=True):
+    _define_tests(_sense, _end)
+    for _form in "RI":
+        HANDLERS[f"{_sense}_EQ_R{_form}"] = equality_handler(SECOND[_form], _end)
+    for _form in NUMBER_OPERANDS:
+        HANDLERS[f"{_sense}_LT_{_form}"] = order_handler(ON_LT, FIRST[_form[0]], SECOND[_form[1]], _end)
+        HANDLERS[f"{_sense}_LE_{_form}"] = order_handler(ON_LE, FIRST[_form[0]], SECOND[_form[1]], _end)
+HANDLERS.update(
+    EQ=equality_handler(SECOND["R"], store_truth(slot_a)),
+    NE=equality_handler(SECOND["R"], store_truth(slot_a, False)),
+    LT=order_handler(ON_LT, FIRST["R"], SECOND["R"], store_truth(slot_a)),
+    LE=order_handler(ON_LE, FIRST["R"], SECOND["R"], store_truth(slot_a)),
+    JUMP=jump,
+    IF_TRUE=truth_test_handler(slot_b, True),
+    UNLESS_TRUE=truth_test_handler(slot_b, False),
+    AND=_short_circuit_handler(False),
+    OR=_short_circuit_handler(True),
+)

@@ -186,10 +186,10 @@ def return_values(vm: State, cpu: Registers, first: Value, count: int) -> int:
     return _resume_caller(vm, cpu, frame)
 
 
-def _define_single_return(form: str) -> None:
-    read = FIRST[form].read
+def return_handler(read: Accessor) -> Handler:
+    """Makes a handler that returns one value."""
 
-    @handles(f"RETURN_{form}")
+    @inline
     def return_one(vm: State, cpu: Registers) -> int:
         frame, result = cpu.frame - 1, read(vm, cpu)
         if likely(frame.instruction.results == 1):
@@ -198,9 +198,11 @@ def _define_single_return(form: str) -> None:
         copy(cpu.base, result)
         return return_values(vm, cpu, cpu.base, 1)
 
+    return return_one
 
-_define_single_return("R")
-_define_single_return("V")
+
+HANDLERS["RETURN_R"] = return_handler(slot_b)
+HANDLERS["RETURN_V"] = return_handler(FIRST["V"].read)
 
 
 @handles("RETURN_NONE")

@@ -1,11 +1,14 @@
 """Handlers of table constructors. Their values start at slot `b`."""
 
-from emberjit.abi.codes import COLLECT, NEXT, OBJECT_FUEL, STRING, TABLE
+from emberjit.abi.codes import COLLECT, GO, NEXT, OBJECT_FUEL, STRING, TABLE
 from emberjit.abi.layout import LINEAR_ENTRIES, Site, State, Table, Value
 from emberjit.kernels.barrier import touch
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap import has_room
 from emberjit.kernels.interpreter.registers import (
+    HANDLERS,
+    Accessor,
+    Handler,
     Registers,
     advance,
     go_if_fuel,
@@ -32,28 +35,22 @@ from emberjit.kernels.toolkit.machine import byte_span, shifted, span, unlikely
 from emberjit.kernels.values import copy, pay, set_table
 
 
-@inline
-def _make_list(vm: State, cpu: Registers, count: int) -> bool:
-    if not has_room(vm, table_size(count, 0)):
-        return False
-    table = take_table(vm, count, 0)
-    fill_list(vm, table, slot_b(vm, cpu), count)
-    set_table(vm, slot_a(vm, cpu), table)
-    cpu.fuel -= OBJECT_FUEL + count
-    return True
+def list_handler(target: Accessor, is_open: bool = False) -> Handler:
+    """Makes a handler that allocates a list. An open one takes all the values up to the top of the stack."""
 
+    @inline
+    def new_list(vm: State, cpu: Registers) -> int:
+        count = span(slot_b(vm, cpu), vm.top) if is_open else cpu.pc.count
+        if not has_room(vm, table_size(count, 0)):
+            return leave(vm, cpu, COLLECT)
+        table = take_table(vm, count, 0)
+        fill_list(vm, table, slot_b(vm, cpu), count)
+        set_table(vm, target(vm, cpu), table)
+        cpu.fuel -= OBJECT_FUEL + count
+        cpu.pc += 1
+        return go_if_fuel(vm, cpu, (cpu.pc - 1).progress) if is_open else GO
 
-@handles("NEW_LIST")
-def new_list(vm: State, cpu: Registers) -> int:
-    return advance(cpu) if _make_list(vm, cpu, cpu.pc.count) else leave(vm, cpu, COLLECT)
-
-
-@handles("NEW_LIST_OPEN")
-def new_open_list(vm: State, cpu: Registers) -> int:
-    if not _make_list(vm, cpu, span(slot_b(vm, cpu), vm.top)):
-        return leave(vm, cpu, COLLECT)
-    cpu.pc += 1
-    return go_if_fuel(vm, cpu, (cpu.pc - 1).progress)
+    return new_list
 
 
 @kernel
@@ -74,26 +71,36 @@ def _new_large_record(vm: State) -> int:
     return NEXT
 
 
-@handles("NEW_RECORD")
-def new_record(vm: State, cpu: Registers) -> int:
-    """A field that starts as nil still gets its entry, so that records from one constructor look alike."""
-    count, values, sites, names = cpu.pc.count, slot_b(vm, cpu), site_of(cpu), 0
-    if unlikely(count > LINEAR_ENTRIES):
-        suspend(vm, cpu)
-        return _new_large_record(vm)
-    if not has_room(vm, table_size(0, count)):
-        return leave(vm, cpu, COLLECT)
-    table = take_table(vm, 0, count)
-    entries = table.entries
-    for index in range(count):
-        entry, site = entries + index, sites + index
-        entry.key_tag, entry.key = STRING, byte_span(vm, site.name)
-        copy(entry.value, values + index)
-        names |= 1 << (site.bit & 63)
-    table.used, table.named, table.names = count, count, names
-    set_table(vm, slot_a(vm, cpu), table)
-    cpu.fuel -= OBJECT_FUEL + count
-    return advance(cpu)
+def record_handler(target: Accessor) -> Handler:
+    """Makes a handler that allocates a table of named fields, whose names are in consecutive sites."""
+
+    @inline
+    def new_record(vm: State, cpu: Registers) -> int:
+        # A field that starts as nil still gets its entry, so that records from one constructor look alike.
+        count = cpu.pc.count
+        values = slot_b(vm, cpu)
+        sites = site_of(cpu)
+        names = 0
+        if unlikely(count > LINEAR_ENTRIES):
+            suspend(vm, cpu)
+            return _new_large_record(vm)
+        if not has_room(vm, table_size(0, count)):
+            return leave(vm, cpu, COLLECT)
+        table = take_table(vm, 0, count)
+        entries = table.entries
+        for index in range(count):
+            entry = entries + index
+            site = sites + index
+            entry.key_tag, entry.key = STRING, byte_span(vm, site.name)
+            copy(entry.value, values + index)
+            names |= 1 << (site.bit & 63)  # The table's filter has one of 64 bits set for each name.
+        table.used = table.named = count
+        table.names = names
+        set_table(vm, target(vm, cpu), table)
+        cpu.fuel -= OBJECT_FUEL + count
+        return advance(cpu)
+
+    return new_record
 
 
 @kernel
@@ -121,3 +128,8 @@ def extend_list(vm: State, values: Value, first_key: int) -> int:
 def extend(vm: State, cpu: Registers) -> int:
     suspend(vm, cpu)
     return extend_list(vm, slot_b(vm, cpu), cpu.pc.integer)
+
+
+HANDLERS["NEW_LIST"] = list_handler(slot_a)
+HANDLERS["NEW_LIST_OPEN"] = list_handler(slot_a, is_open=True)
+HANDLERS["NEW_RECORD"] = record_handler(slot_a)

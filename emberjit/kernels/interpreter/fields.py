@@ -1,5 +1,7 @@
 """Handlers that read and write tables."""
 
+from collections.abc import Callable
+
 from emberjit.abi.codes import INTEGER, NIL, ON_NEWINDEX, STRING, TABLE
 from emberjit.abi.layout import Site, State, Table, Value
 from emberjit.kernels.indexing import (
@@ -14,9 +16,13 @@ from emberjit.kernels.indexing import (
 )
 from emberjit.kernels.interpreter.registers import (
     FIRST,
+    HANDLERS,
     KEY,
     SECOND,
     STORED_KEY,
+    Accessor,
+    Handler,
+    Operand,
     Registers,
     advance,
     handles,
@@ -37,31 +43,46 @@ def _is_where_it_was(vm: State, table: Table, site: Site) -> bool:
     return likely(site.hint < table.named) and likely((table.entries + site.hint).key == byte_span(vm, site.name))
 
 
-@inline
-def _inherit(vm: State, cpu: Registers, subject: Value, metatable: Table) -> int:
-    found = cached_method(vm, metatable, site_of(cpu).name)
-    if likely(bool(found) and (found.tag != NIL or (found == vm.nil and subject.tag == TABLE))):
-        copy(slot_a(vm, cpu), found)
-        return advance(cpu)
-    suspend(vm, cpu)
-    return get_inherited(vm, subject, site_of(cpu))
+def _inheritance(target: Accessor) -> Callable[[State, Registers, Value, Table], int]:
+    """Makes the end of a handler, for a field that the subject lacks. It tries the cache of `__index` chains first."""
+
+    @inline
+    def inherit(vm: State, cpu: Registers, subject: Value, metatable: Table) -> int:
+        found = cached_method(vm, metatable, site_of(cpu).name)
+        if likely(bool(found) and (found.tag != NIL or (found == vm.nil and subject.tag == TABLE))):
+            copy(target(vm, cpu), found)
+            return advance(cpu)
+        suspend(vm, cpu)
+        return get_inherited(vm, subject, site_of(cpu))
+
+    return inherit
 
 
-@inline
-def _read_field(vm: State, cpu: Registers, subject: Value) -> int:
-    site = site_of(cpu)
-    if likely(subject.tag == TABLE):
-        table = subject.table
-        if _is_where_it_was(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
-            copy(slot_a(vm, cpu), (table.entries + site.hint).value)
-            return advance(cpu)
-        entry = search_field(vm, table, site)
-        if entry.tag != NIL or not table.metatable:
-            copy(slot_a(vm, cpu), entry.value)
-            return advance(cpu)
-        return _inherit(vm, cpu, subject, table.metatable)
-    suspend(vm, cpu)
-    return get_inherited(vm, subject, site)
+def _field_reader(target: Accessor) -> Callable[[State, Registers, Value], int]:
+    """Makes the body of a handler that reads a field. Its slow path may fail or call `__index`."""
+    inherit = _inheritance(target)
+
+    @inline
+    def read_field(vm: State, cpu: Registers, subject: Value) -> int:
+        site = site_of(cpu)
+        if likely(subject.tag == TABLE):
+            table = subject.table
+            if _is_where_it_was(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
+                copy(target(vm, cpu), (table.entries + site.hint).value)
+                return advance(cpu)
+            entry = search_field(vm, table, site)
+            if entry.tag != NIL or not table.metatable:
+                copy(target(vm, cpu), entry.value)
+                return advance(cpu)
+            return inherit(vm, cpu, subject, table.metatable)
+        suspend(vm, cpu)
+        return get_inherited(vm, subject, site)
+
+    return read_field
+
+
+_inherit = _inheritance(slot_a)
+_read_field = _field_reader(slot_a)
 
 
 @handles("GET_METHOD")
@@ -76,21 +97,29 @@ def get_method(vm: State, cpu: Registers) -> int:
     return _read_field(vm, cpu, subject)
 
 
-def _define_field_access(form: str) -> None:
-    read = FIRST[form].read
+def get_field_handler(target: Accessor, read_subject: Accessor) -> Handler:
+    """Makes a handler for `subject.name`."""
+    read_field = _field_reader(target)
 
-    @handles(f"GET_FIELD_{form}")
+    @inline
     def get_field(vm: State, cpu: Registers) -> int:
-        return _read_field(vm, cpu, read(vm, cpu))
+        return read_field(vm, cpu, read_subject(vm, cpu))
+
+    return get_field
 
 
-def _define_field_store(form: str) -> None:
-    read_subject, (read_value, locate_value) = FIRST[form[0]].read, SECOND[form[1]]
+def set_field_handler(read_subject: Accessor, source: Operand) -> Handler:
+    """Makes a handler for `subject.name = value`. Its slow path may allocate, fail or call `__newindex`.
 
-    @handles(f"SET_FIELD_{form}")
+    It is never used for `__index` or `__mode`, whose changes the slow path must see.
+    """
+    read_value, locate_value = source
+
+    @inline
     def put_field(vm: State, cpu: Registers) -> int:
-        """Never used for `__index` or `__mode`, whose changes the slow path must see."""
-        subject, value, site = read_subject(vm, cpu), read_value(vm, cpu), site_of(cpu)
+        subject = read_subject(vm, cpu)
+        value = read_value(vm, cpu)
+        site = site_of(cpu)
         if likely(subject.tag == TABLE):
             table = subject.table
             if _is_where_it_was(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
@@ -101,36 +130,45 @@ def _define_field_store(form: str) -> None:
         suspend(vm, cpu)
         return set_field(vm, subject, site, locate_value(vm, cpu))
 
+    return put_field
 
-def _define_index_access(form: str) -> None:
-    read_subject, (read_key, locate_key) = FIRST[form[0]].read, KEY[form[1]]
 
-    @handles(f"GET_INDEX_{form}")
+def get_index_handler(target: Accessor, read_subject: Accessor, index: Operand) -> Handler:
+    """Makes a handler for `subject[key]`. Its slow path may fail or call `__index`."""
+    read_key, locate_key = index
+
+    @inline
     def get_element(vm: State, cpu: Registers) -> int:
-        subject, key = read_subject(vm, cpu), read_key(vm, cpu)
+        subject = read_subject(vm, cpu)
+        key = read_key(vm, cpu)
         if likely(subject.tag == TABLE):
             table = subject.table
             if likely(key.tag == INTEGER) and likely(below(key.integer - 1, table.length)):
                 element = table.array + (key.integer - 1)
                 if likely(element.tag != NIL) or not table.metatable:
-                    copy(slot_a(vm, cpu), element)
+                    copy(target(vm, cpu), element)
                     return advance(cpu)
             elif key.tag == STRING or key.tag == INTEGER or key.tag == TABLE:
                 entry = find_entry(vm, table, key.tag, key.integer)
                 if not table.metatable or entry.tag != NIL:
-                    copy(slot_a(vm, cpu), entry.value)
+                    copy(target(vm, cpu), entry.value)
                     return advance(cpu)
         suspend(vm, cpu)
         return get_index(vm, subject, locate_key(vm, cpu))
 
+    return get_element
 
-def _define_index_store(form: str) -> None:
-    read_subject, (read_key, locate_key) = FIRST[form[0]].read, STORED_KEY[form[1]]
-    read_value, locate_value = SECOND[form[2]]
 
-    @handles(f"SET_INDEX_{form}")
+def set_index_handler(read_subject: Accessor, index: Operand, source: Operand) -> Handler:
+    """Makes a handler for `subject[key] = value`. Its slow path may allocate, fail or call `__newindex`."""
+    read_key, locate_key = index
+    read_value, locate_value = source
+
+    @inline
     def put_element(vm: State, cpu: Registers) -> int:
-        subject, key, value = read_subject(vm, cpu), read_key(vm, cpu), read_value(vm, cpu)
+        subject = read_subject(vm, cpu)
+        key = read_key(vm, cpu)
+        value = read_value(vm, cpu)
         if likely(subject.tag == TABLE):
             table = subject.table
             if likely(key.tag == INTEGER) and likely(below(key.integer - 1, table.length)):
@@ -148,12 +186,15 @@ def _define_index_store(form: str) -> None:
         suspend(vm, cpu)
         return set_index(vm, subject, locate_key(vm, cpu), locate_value(vm, cpu))
 
+    return put_element
+
 
 for _subject in "RU":
-    _define_field_access(_subject)
+    _read = FIRST[_subject].read
+    HANDLERS[f"GET_FIELD_{_subject}"] = get_field_handler(slot_a, _read)
     for _value in "RV":
-        _define_field_store(_subject + _value)
+        HANDLERS[f"SET_FIELD_{_subject}{_value}"] = set_field_handler(_read, SECOND[_value])
     for _key in "RI":
-        _define_index_access(_subject + _key)
+        HANDLERS[f"GET_INDEX_{_subject}{_key}"] = get_index_handler(slot_a, _read, KEY[_key])
         for _value in "RV":
-            _define_index_store(_subject + _key + _value)
+            HANDLERS[f"SET_INDEX_{_subject}{_key}{_value}"] = set_index_handler(_read, STORED_KEY[_key], SECOND[_value])

@@ -10,6 +10,10 @@ from emberjit.kernels.closing import mark_to_close, must_close, take_to_close, v
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap import closure_size, has_room, take_cell, take_closure
 from emberjit.kernels.interpreter.registers import (
+    FIRST,
+    HANDLERS,
+    Accessor,
+    Handler,
     Registers,
     advance,
     handles,
@@ -33,10 +37,15 @@ def nothing(vm: State, cpu: Registers) -> int:
     return advance(cpu)
 
 
-@handles("MOVE")
-def move(vm: State, cpu: Registers) -> int:
-    copy(slot_a(vm, cpu), slot_b(vm, cpu))
-    return advance(cpu)
+def move_handler(target: Accessor, source: Accessor) -> Handler:
+    """Makes a handler that copies a value."""
+
+    @inline
+    def move(vm: State, cpu: Registers) -> int:
+        copy(target(vm, cpu), source(vm, cpu))
+        return advance(cpu)
+
+    return move
 
 
 @handles("MOVE_TWO")
@@ -47,11 +56,16 @@ def move_two(vm: State, cpu: Registers) -> int:
     return advance(cpu)
 
 
-@handles("LOAD")
-def load(vm: State, cpu: Registers) -> int:
-    target = slot_a(vm, cpu)
-    target.tag, target.integer = cpu.pc.c, cpu.pc.integer
-    return advance(cpu)
+def load_handler(target: Accessor) -> Handler:
+    """Makes a handler that loads any constant but a string."""
+
+    @inline
+    def load(vm: State, cpu: Registers) -> int:
+        result = target(vm, cpu)
+        result.tag, result.integer = cpu.pc.c, cpu.pc.integer
+        return advance(cpu)
+
+    return load
 
 
 @handles("LOAD_NILS")
@@ -61,11 +75,16 @@ def load_nils(vm: State, cpu: Registers) -> int:
     return advance(cpu)
 
 
-@handles("LOAD_STRING")
-def load_string(vm: State, cpu: Registers) -> int:
-    target = slot_a(vm, cpu)
-    target.tag, target.string = cpu.pc.c, site_of(cpu).name
-    return advance(cpu)
+def load_string_handler(target: Accessor) -> Handler:
+    """Makes a handler that loads the string of the instruction's site."""
+
+    @inline
+    def load_string(vm: State, cpu: Registers) -> int:
+        result = target(vm, cpu)
+        result.tag, result.string = cpu.pc.c, site_of(cpu).name
+        return advance(cpu)
+
+    return load_string
 
 
 @inline
@@ -84,55 +103,71 @@ def make_cell(vm: State, cpu: Registers) -> int:
     return advance(cpu)
 
 
-@handles("GET_CELL")
-def get_cell(vm: State, cpu: Registers) -> int:
-    variable = slot_b(vm, cpu)
-    if unlikely(variable.tag != CELL):
-        return _not_a_cell(vm, cpu)
-    copy(slot_a(vm, cpu), variable.cell.value)
-    return advance(cpu)
+def get_cell_handler(target: Accessor) -> Handler:
+    """Makes a handler that reads the captured local whose cell is in slot `b`."""
 
-
-@handles("SET_CELL")
-def set_cell(vm: State, cpu: Registers) -> int:
-    variable = slot_b(vm, cpu)
-    if unlikely(variable.tag != CELL):
-        return _not_a_cell(vm, cpu)
-    store(vm, variable.cell, variable.cell.value, slot_c(vm, cpu))
-    return advance(cpu)
-
-
-@handles("GET_UPVALUE")
-def get_upvalue(vm: State, cpu: Registers) -> int:
-    copy(slot_a(vm, cpu), upvalue_cell(vm, cpu).value)
-    return advance(cpu)
-
-
-@handles("SET_UPVALUE")
-def set_upvalue(vm: State, cpu: Registers) -> int:
-    cell = upvalue_cell(vm, cpu)
-    store(vm, cell, cell.value, slot_c(vm, cpu))
-    return advance(cpu)
-
-
-@handles("CLOSURE")
-def make_closure(vm: State, cpu: Registers) -> int:
-    function = shifted(cast(Function, cpu.pc), cpu.pc.child)
-    if not has_room(vm, closure_size(function.capture_count)):
-        return leave(vm, cpu, COLLECT)
-    closure, captures = (take_closure(vm, function, cpu.block), shifted(cast(HalfWords, function), function.captures))
-    for index in range(function.capture_count):
-        source, is_local = captures[index] >> 1, captures[index] & 1
-        if not is_local:
-            (closure.upvalues + index).cell = ((cpu.base - 1).closure.upvalues + source).cell
-        elif likely((cpu.base + source).tag == CELL):
-            (closure.upvalues + index).cell = (cpu.base + source).cell
-        else:
+    @inline
+    def get_cell(vm: State, cpu: Registers) -> int:
+        variable = slot_b(vm, cpu)
+        if unlikely(variable.tag != CELL):
             return _not_a_cell(vm, cpu)
-    target = slot_a(vm, cpu)
-    target.tag, target.closure = CLOSURE, closure
-    cpu.fuel -= OBJECT_FUEL + function.capture_count
-    return advance(cpu)
+        copy(target(vm, cpu), variable.cell.value)
+        return advance(cpu)
+
+    return get_cell
+
+
+def set_cell_handler(source: Accessor) -> Handler:
+    """Makes a handler that assigns to the captured local whose cell is in slot `b`."""
+
+    @inline
+    def set_cell(vm: State, cpu: Registers) -> int:
+        variable = slot_b(vm, cpu)
+        if unlikely(variable.tag != CELL):
+            return _not_a_cell(vm, cpu)
+        store(vm, variable.cell, variable.cell.value, source(vm, cpu))
+        return advance(cpu)
+
+    return set_cell
+
+
+def set_upvalue_handler(source: Accessor) -> Handler:
+    """Makes a handler that assigns to upvalue `b`."""
+
+    @inline
+    def set_upvalue(vm: State, cpu: Registers) -> int:
+        cell = upvalue_cell(vm, cpu)
+        store(vm, cell, cell.value, source(vm, cpu))
+        return advance(cpu)
+
+    return set_upvalue
+
+
+def closure_handler(target: Accessor) -> Handler:
+    """Makes a handler that allocates a closure, and gives it the cells that it captures."""
+
+    @inline
+    def make_closure(vm: State, cpu: Registers) -> int:
+        function = shifted(cast(Function, cpu.pc), cpu.pc.child)
+        if not has_room(vm, closure_size(function.capture_count)):
+            return leave(vm, cpu, COLLECT)
+        closure = take_closure(vm, function, cpu.block)
+        captures = shifted(cast(HalfWords, function), function.captures)
+        for index in range(function.capture_count):
+            # The low bit tells a slot of this frame from an upvalue of this closure, and the rest say which one.
+            source, is_local = captures[index] >> 1, captures[index] & 1
+            if not is_local:
+                (closure.upvalues + index).cell = ((cpu.base - 1).closure.upvalues + source).cell
+            elif likely((cpu.base + source).tag == CELL):
+                (closure.upvalues + index).cell = (cpu.base + source).cell
+            else:
+                return _not_a_cell(vm, cpu)
+        result = target(vm, cpu)
+        result.tag, result.closure = CLOSURE, closure
+        cpu.fuel -= OBJECT_FUEL + function.capture_count
+        return advance(cpu)
+
+    return make_closure
 
 
 @handles("MARK_CLOSE")
@@ -160,3 +195,13 @@ def close(vm: State, cpu: Registers) -> int:
         return advance(cpu)
     suspend(vm, cpu)
     return close_one(vm, slot_a(vm, cpu))
+
+
+HANDLERS["MOVE"] = move_handler(slot_a, slot_b)
+HANDLERS["LOAD"] = load_handler(slot_a)
+HANDLERS["LOAD_STRING"] = load_string_handler(slot_a)
+HANDLERS["GET_CELL"] = get_cell_handler(slot_a)
+HANDLERS["SET_CELL"] = set_cell_handler(slot_c)
+HANDLERS["GET_UPVALUE"] = move_handler(slot_a, FIRST["U"].read)
+HANDLERS["SET_UPVALUE"] = set_upvalue_handler(slot_c)
+HANDLERS["CLOSURE"] = closure_handler(slot_a)

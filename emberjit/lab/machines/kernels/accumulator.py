@@ -8,16 +8,27 @@ from functools import partial
 from typing import Any, Final
 
 from emberc.fusion.forms import ARITHMETIC, BITWISE
-from emberjit.abi.codes import GO, NIL
+from emberjit.abi.codes import GO, NIL, ON_LE, ON_LT
 from emberjit.abi.layout import State, Value
-from emberjit.kernels.interpreter.loop import make_loop
-from emberjit.kernels.interpreter.registers import HANDLERS, Handler, Registers, advance, jump_after, slot_b, slot_c
-from emberjit.kernels.operators import arithmetic, bitwise
+from emberjit.kernels.interpreter import arithmetic, branches, calls, constructors, fields, variables
+from emberjit.kernels.interpreter.loop import fetch_opcode, make_loop
+from emberjit.kernels.interpreter.registers import (
+    FIRST,
+    HANDLERS,
+    SECOND,
+    STORED_KEY,
+    Handler,
+    Operand,
+    Registers,
+    advance,
+    jump_after,
+    slot_a,
+    slot_b,
+    slot_c,
+)
 from emberjit.kernels.toolkit.functions import inline
-from emberjit.kernels.toolkit.machine import shifted
 from emberjit.kernels.values import copy
-from emberjit.lab.machines.kernels.forms import ACCUMULATOR_FORMS, CONVERSIONS, UNCONVERTED
-from emberjit.lab.machines.kernels.rebinding import rebind
+from emberjit.lab.machines.kernels.forms import ACCUMULATOR_FORMS, CONVERSIONS, UNCONVERTED, WITH_RESULTS
 
 _LONG_HANDLERS: Final = (
     "FOR_IN_CALL",
@@ -30,8 +41,6 @@ _LONG_HANDLERS: Final = (
     "LOAD_NILS",
 )
 
-SlowPath = Callable[[State, int, Value, Value], int]
-
 
 @inline
 def _accumulator(vm: State, cpu: Registers) -> Value:
@@ -39,14 +48,9 @@ def _accumulator(vm: State, cpu: Registers) -> Value:
 
 
 @inline
-def _sent_home(vm: State, cpu: Registers) -> Value:
+def _spill(vm: State, cpu: Registers) -> Value:
     copy(slot_c(vm, cpu), cpu.accumulator)
     return slot_c(vm, cpu)
-
-
-@inline
-def _fetch(vm: State, cpu: Registers) -> int:
-    return cpu.pc.opcode
 
 
 @inline
@@ -81,16 +85,6 @@ def _then_forget(handler: Handler) -> Handler:
     return run_and_forget
 
 
-def _from_home(slow_path: SlowPath) -> SlowPath:
-    @inline
-    def send_and_call(vm: State, event: int, x: Value, y: Value) -> int:
-        home = shifted(vm.base, vm.pc.c)
-        copy(home, x)
-        return slow_path(vm, event, home, home)
-
-    return send_and_call
-
-
 def _test_for_nil(sense: bool) -> Handler:
     @inline
     def test(vm: State, cpu: Registers) -> int:
@@ -99,49 +93,63 @@ def _test_for_nil(sense: bool) -> Handler:
     return test
 
 
-def _handlers() -> dict[str, Handler]:
-    result = {"slot_a": _accumulator}
-    left = {"left": _accumulator, "locate_left": _sent_home}
-    right = {"right": _accumulator, "locate_right": _sent_home}
-    key = {"read_key": _accumulator, "locate_key": _sent_home}
-    value = {"read_value": _accumulator, "locate_value": _sent_home}
-    unary = result | {"slot_b": _accumulator}
-    converted: dict[str, Handler] = {}
-    for forms, meanings in (
-        ("LOAD LOAD_STRING GET_CELL GET_UPVALUE GET_FIELD_R GET_FIELD_U LEN_R CLOSURE NEW_LIST NEW_RECORD", result),
-        ("SET_CELL SET_UPVALUE", {"slot_c": _accumulator}),
-        ("GET_INDEX_RR GET_INDEX_UR", result | key),
-        ("SET_FIELD_RR SET_FIELD_UR SET_INDEX_RRR SET_INDEX_URR", value),
-        (" ".join(f"{name}_RR" for name in ARITHMETIC + BITWISE) + " EQ NE LT LE", result | right),
-        (" ".join(f"{name}_RI" for name in ARITHMETIC + BITWISE), result | left),
-        ("NOT", unary),
-        ("NEG", unary | {"arithmetic": _from_home(arithmetic)}),
-        ("BNOT", unary | {"bitwise": _from_home(bitwise)}),
-        ("IF_TRUE UNLESS_TRUE", {"slot_b": _accumulator}),
-        ("RETURN_R", {"read": _accumulator}),
-    ):
-        converted |= {form: rebind(HANDLERS[form], **meanings) for form in forms.split()}
-    swapped = result | left | {"right": slot_b, "locate_right": slot_b}
-    converted |= {
-        "GT": rebind(HANDLERS["LT"], **swapped),
-        "GE": rebind(HANDLERS["LE"], **swapped),
+def _converted_handlers() -> dict[str, Handler]:
+    """Returns the handlers that use the accumulator, under the names of the register forms that they stand for."""
+    operand = Operand(_accumulator, _spill)
+    register = FIRST["R"]
+    store_truth = branches.store_truth(_accumulator)
+    handlers = {
+        "LOAD": variables.load_handler(_accumulator),
+        "LOAD_STRING": variables.load_string_handler(_accumulator),
+        "GET_CELL": variables.get_cell_handler(_accumulator),
+        "SET_CELL": variables.set_cell_handler(_accumulator),
+        "GET_UPVALUE": variables.move_handler(_accumulator, FIRST["U"].read),
+        "SET_UPVALUE": variables.set_upvalue_handler(_accumulator),
+        "CLOSURE": variables.closure_handler(_accumulator),
+        "NEW_LIST": constructors.list_handler(_accumulator),
+        "NEW_RECORD": constructors.record_handler(_accumulator),
+        "LEN_R": arithmetic.length_handler(_accumulator, slot_b),
+        "NEG": arithmetic.negation_handler(_accumulator, *operand),
+        "BNOT": arithmetic.complement_handler(_accumulator, *operand),
+        "NOT": arithmetic.not_handler(_accumulator, _accumulator),
+        "CONCAT": HANDLERS["CONCAT"],
+        "EQ": branches.equality_handler(operand, store_truth),
+        "NE": branches.equality_handler(operand, branches.store_truth(_accumulator, False)),
+        "LT": branches.order_handler(ON_LT, register, operand, store_truth),
+        "LE": branches.order_handler(ON_LE, register, operand, store_truth),
+        "GT": branches.order_handler(ON_LT, operand, register, store_truth),
+        "GE": branches.order_handler(ON_LE, operand, register, store_truth),
+        "IF_TRUE": branches.truth_test_handler(_accumulator, True),
+        "UNLESS_TRUE": branches.truth_test_handler(_accumulator, False),
         "IF_EQ_RT": _test_for_nil(True),
         "UNLESS_EQ_RT": _test_for_nil(False),
-        "CONCAT": HANDLERS["CONCAT"],
-        **{form: _then_load(HANDLERS[form]) for form in ("CALL", "CALL_OPEN", "VARARG", "NEW_LIST_OPEN")},
+        "RETURN_R": calls.return_handler(_accumulator),
+        **{form: _then_load(HANDLERS[form]) for form in (*WITH_RESULTS, "NEW_LIST_OPEN")},
     }
-    return {
+    for name in ARITHMETIC + BITWISE:
+        factory = arithmetic.arithmetic_handler if name in ARITHMETIC else arithmetic.bitwise_handler
+        handlers[f"{name}_RR"] = factory(name, _accumulator, register, operand)
+        handlers[f"{name}_RI"] = factory(name, _accumulator, operand, SECOND["I"])
+    for table in "RU":
+        read = FIRST[table].read
+        handlers[f"GET_FIELD_{table}"] = fields.get_field_handler(_accumulator, read)
+        handlers[f"SET_FIELD_{table}R"] = fields.set_field_handler(read, operand)
+        handlers[f"GET_INDEX_{table}R"] = fields.get_index_handler(_accumulator, read, operand)
+        handlers[f"SET_INDEX_{table}RR"] = fields.set_index_handler(read, STORED_KEY["R"], operand)
+    return handlers
+
+
+def accumulator_loop(style: Callable[..., Any]) -> Callable[[State], int]:
+    """Makes the accumulator machine's loop, in this style of dispatch."""
+    converted = _converted_handlers()
+    handlers = {
         **{form: HANDLERS[form] for form in UNCONVERTED},
         **{conversion.form: converted[form] for form, conversion in CONVERSIONS.items()},
         **{form: _then_load(HANDLERS[form]) for form in ("RETURN", "RETURN_NONE")},
         **{form: _then_forget(HANDLERS[form]) for form in _LONG_HANDLERS},
-        "LDAR": rebind(HANDLERS["MOVE"], slot_a=_accumulator),
-        "STAR": rebind(HANDLERS["MOVE"], slot_b=_accumulator),
+        "LDAR": variables.move_handler(_accumulator, slot_b),
+        "STAR": variables.move_handler(slot_a, _accumulator),
     }
-
-
-def accumulator_loop(style: Callable[..., Any]) -> Callable[[State], int]:
-    handlers = _handlers()
     # Without the hint, LLVM makes room for the accumulator by keeping `pc` in memory.
     hinted = partial(style, hot=[handlers["LDAR"], handlers["STAR"]])
-    return make_loop(_fetch, _fetch_on_entry, handlers, ACCUMULATOR_FORMS, hinted)
+    return make_loop(fetch_opcode, _fetch_on_entry, handlers, ACCUMULATOR_FORMS, hinted)
