@@ -37,11 +37,12 @@ def batch(
     parameters name. Without it, the chunk runs for each row, with the columns as globals. No row sees what another
     has changed. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
     """
+    from emberjit.batch.data import Table
     from emberjit.batch.options import Options
     from emberjit.batch.running import run_batch
 
     options = Options(function, on_error, inputs, limits, engine, modules, seed, path)
-    return run_batch(programs, data, options, threads, executor, stdout, progress)
+    return run_batch(programs, Table(data), options, threads, executor, stdout, progress)
 
 
 def score(
@@ -67,8 +68,9 @@ def score(
 ) -> Any:
     """Gives each program's mean loss over the rows of `data`: an array, or one float for one program.
 
-    `programs` may be a `Population`. `target` and `weights` are each a column's name, or an array. A program that
-    fails on any row, or gives NaN or no number, scores worst: infinity, or minus infinity for accuracy.
+    `programs` may be a `Population`. `target` and `weights` are each a column's name, or an array. No program can
+    read the target's column. One that fails on any row, or gives NaN or no number, scores worst: infinity, or minus
+    infinity for accuracy.
     `exact=False` lets `sin`, `cos`, `exp` and `log` differ in the last bit. The other options are those of `batch`.
     """
     from emberjit.batch.options import Options

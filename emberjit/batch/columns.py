@@ -76,6 +76,10 @@ def place_of(name: str, row: int | None = None) -> str:
     return f"column {name!r}" if row is None else f"column {name!r}, row {row}"
 
 
+def no_type(name: str, kind: object) -> ConversionError:
+    return ConversionError(f"Ember has no type for {kind}: convert it to numbers or strings", place_of(name))
+
+
 def text_column(strings: Strings, missing: np.ndarray | None) -> Column:
     """With one string for each row."""
     codes = np.arange(len(strings), dtype=np.min_scalar_type(len(strings)))
@@ -89,7 +93,7 @@ def from_array(name: str, array: np.ndarray, missing: np.ndarray | None = None) 
     if kind in "OUST":
         return from_list(name, np.ma.array(array, mask=np.ma.nomask if missing is None else missing).tolist())
     if kind not in "biuf" or size > np.dtype(np.int64).itemsize:
-        raise ConversionError(f"Ember has no type for {array.dtype}: convert it to numbers or strings", place_of(name))
+        raise no_type(name, array.dtype)
     array = np.asarray(array, np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("="))
     if array.dtype == np.uint64:
         array = array.view(np.int64)

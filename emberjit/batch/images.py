@@ -6,10 +6,12 @@ from threading import get_ident
 from typing import IO, Any, Final
 
 from emberc import Program
+from emberc.bytecode.opcodes import VARARG
 from emberjit.abi.codes import CLOSURE, NIL, TYPE_NAMES
 from emberjit.abi.layout import Userdata
 from emberjit.abi.rows import HELD_SLOTS
 from emberjit.batch.options import Options
+from emberjit.batch.scope import Scope, load_chunk
 from emberjit.batch.watch import Watch
 from emberjit.errors import ScriptError, StateError
 from emberjit.limits import Limits
@@ -17,7 +19,7 @@ from emberjit.machine.engine import Engine
 from emberjit.machine.guard import Guard
 from emberjit.machine.memory import Memory, OutOfMemory
 from emberjit.machine.output import Output
-from emberjit.values.kinds import Global
+from emberjit.values.kinds import Function, Global
 
 _CALL_SLOTS: Final = 2
 """A call from the host takes a slot for its marker, and one for the function."""
@@ -61,20 +63,29 @@ class Image:
     """Without a function, which of the globals' entries each column goes to."""
     entry_fuel: int
     """What `VM.run` or `VM.call` would pay before the first instruction, strings apart."""
+    reads_varargs: bool
+    """Whether the function reads `...`."""
+
+    def global_names(self) -> list[str]:
+        return self.memory.names_in(self.memory.state.globals)
 
 
-def set_up(program: Program, columns: Sequence[str], options: Options, watch: Watch, stdout: IO[Any] | None) -> Image:
+def set_up(
+    program: Program, columns: Sequence[str], scope: Scope, options: Options, watch: Watch, stdout: IO[Any] | None
+) -> Image:
     """With a function, its parameters take the place of `columns`."""
     vm = BatchVM(options.base.copy(), options, options.set_up_limits, stdout)
     memory, engine = vm.memory, vm.engine
+    reads_varargs = False
     try:
+        chunk = load_chunk(engine, program, columns, scope)
         if options.function is None:
-            entry_fuel = _hold_chunk(engine, program, columns)
+            entry_fuel = _hold_chunk(engine, program, chunk)
         else:
-            engine.enter(engine.code_of(program), ())
+            engine.enter(chunk, ())
             with watch.timing(engine.budget):
                 vm.finish_call()
-            columns, entry_fuel = _hold_function(engine, options.function)
+            columns, entry_fuel, reads_varargs = _hold_function(engine, options.function)
         engine.push([*columns, *[None] * _SPARE_SLOTS])
         state = memory.state
         state.top -= _SPARE_SLOTS
@@ -87,18 +98,26 @@ def set_up(program: Program, columns: Sequence[str], options: Options, watch: Wa
         raise engine.limit_error("memory")
     slots = range(HELD_SLOTS, HELD_SLOTS + len(columns)) if options.function is None else ()
     entries = tuple(memory.kernels.global_entry(memory.address, slot) for slot in slots)
-    return Image(memory.copy(), tuple(columns), entries, entry_fuel)
+    return Image(memory.copy(), tuple(columns), entries, entry_fuel, reads_varargs)
 
 
-def _hold_chunk(engine: Engine, program: Program, columns: Sequence[str]) -> int:
-    if columns:
-        engine.exchange.set_globals(dict.fromkeys(columns, False))
+def _hold_chunk(engine: Engine, program: Program, chunk: Any) -> int:
+    """Leaves the chunk on the stack, and its globals after it. Gives what loading it would cost a run."""
     before = engine.budget.spent
     engine.push([engine.code_of(program), None])
-    return engine.budget.spent - before
+    entry_fuel = engine.budget.spent - before
+    if isinstance(chunk, Function):  # The guard has loaded it already.
+        engine.memory.state.top -= _CALL_SLOTS
+        engine.push([chunk, None])
+    held = engine.memory.state.top - _CALL_SLOTS
+    environment = held.closure.upvalues.cell.value
+    (held + 1).tag = environment.tag
+    (held + 1).integer = environment.integer
+    return entry_fuel
 
 
-def _hold_function(engine: Engine, name: str) -> tuple[list[str], int]:
+def _hold_function(engine: Engine, name: str) -> tuple[list[str], int, bool]:
+    """Leaves it and its name on the stack. Gives its parameters, the price of a call, and whether it reads `...`."""
     before = engine.budget.spent
     engine.push([Global(name), name])
     entry_fuel, memory = engine.budget.spent - before, engine.memory
@@ -113,4 +132,5 @@ def _hold_function(engine: Engine, name: str) -> tuple[list[str], int]:
     function = code.function_at(callee.closure.function_address)
     named = {local.slot: local.name for local in reversed(function.locals)}
     parameters = [named.get(slot, "?") for slot in range(function.parameters)]
-    return parameters, entry_fuel + len(parameters)
+    opcodes = code.program.code[function.start : function.end] & 0xFF
+    return parameters, entry_fuel + len(parameters), VARARG in opcodes

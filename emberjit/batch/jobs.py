@@ -1,25 +1,21 @@
 """One program of a batch: compiling it, and matching its names with the columns."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
-from typing import IO, TYPE_CHECKING, Any, Final
+from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING, Any
 
 from emberc import EmberError, Program
-from emberc.bytecode.opcodes import GET_UPVALUE, SET_GLOBAL, SET_UPVALUE, decode
-from emberc.bytecode.parts import ENVIRONMENT
-from emberc.source import as_text
+from emberjit.batch.binding import Binder
+from emberjit.batch.data import Table
 from emberjit.batch.images import Image, set_up
 from emberjit.batch.options import Options
+from emberjit.batch.scope import Scope
 from emberjit.batch.watch import Watch
 from emberjit.errors import ColumnError
-from emberjit.machine.hints import closest
 from emberjit.programs import Source, as_program
 
 if TYPE_CHECKING:
     from emberjit.batch.columnar import ColumnProgram
-
-_WAYS_TO_ANY_GLOBAL: Final = frozenset({"_G", "load", "require", "package", "debug"})
-_MOST_NAMES_SHOWN: Final = 12
 
 
 @dataclasses.dataclass
@@ -29,74 +25,41 @@ class Job:
     program: Program | None = None
     error: EmberError | None = None
     columns: Sequence[str] = ()
+    scope: Scope = dataclasses.field(default_factory=Scope)
     plan: "ColumnProgram | None" = None
     image: Image | None = None
     stdout: IO[Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Job, (self.program, self.error, self.columns, self.plan)
+        return Job, (self.program, self.error, self.columns, self.scope, self.plan)
 
     def image_for(self, options: Options, watch: Watch) -> Image:
         assert self.program
-        return self.image or set_up(self.program, self.columns, options, watch, self.stdout)
+        return self.image or set_up(self.program, self.columns, self.scope, options, watch, self.stdout)
 
 
-def prepare(
-    code: Source | Program, names: Sequence[str] | None, options: Options, watch: Watch, stdout: IO[Any] | None
-) -> Job:
-    """`names` are those of the columns, if there is any data."""
+def prepare(code: Source | Program, table: Table, options: Options, watch: Watch, stdout: IO[Any] | None) -> Job:
+    """Compiles a program and checks its names. With a function, it also runs set-up."""
     try:
         if watch.is_over:
             raise watch.out_of_time()
         program = as_program(code)
-        if options.function is None:
-            columns = () if names is None else _globals_among(program, names, options)
-            return Job(program, columns=columns, stdout=stdout)
-        image = set_up(program, (), options, watch, stdout)
-        for name in image.columns:
-            if name not in (names or ()):
-                raise no_column(f"{program.name}: the parameter '{name}' of '{options.function}'", name, names or ())
-        _check_no_column_is_a_global(program, names or (), options)
-        return Job(program, columns=image.columns, image=image, stdout=stdout)
+        if options.function is not None:
+            return _prepare_function(program, table, options, watch, stdout)
+        if not table.is_given:
+            return Job(program, stdout=stdout)
+        program, columns, scope = Binder(program, table, options).bind_chunk()
+        return Job(program, columns=columns, scope=scope, stdout=stdout)
     except EmberError as error:
         return Job(error=error.with_traceback(None))
 
 
-def _assigned_globals(program: Program, columns: Sequence[str]) -> set[str] | None:
-    """Gives None if the program may work a name out as it runs."""
-    if not _WAYS_TO_ANY_GLOBAL.isdisjoint(program.reads.difference(columns)):
-        return None
-    assigned = set[str]()
-    for function in program.functions:
-        for opcode, a, b in map(decode, program.code[function.start : function.end].tolist()):
-            if opcode == SET_GLOBAL and isinstance(name := program.pool[b], bytes):
-                assigned.add(as_text(name))
-            elif opcode in (GET_UPVALUE, SET_UPVALUE) and function.captures[a].name == ENVIRONMENT:
-                return None
-    return assigned
-
-
-def _check_no_column_is_a_global(program: Program, names: Sequence[str], options: Options) -> None:
-    """A forgotten parameter would be nil on every row, which a rule with a default would hide."""
-    suspects = program.reads.intersection(names) - options.global_names
-    if suspects and (assigned := _assigned_globals(program, ())) is not None and suspects - assigned:
-        advice = f"make it a parameter of '{options.function}'"
-        raise ColumnError(f"{program.name}: the column '{min(suspects - assigned)}' is read as a global: {advice}")
-
-
-def _globals_among(program: Program, names: Sequence[str], options: Options) -> list[str]:
-    """The columns that a chunk can see. One that may work a name out as it runs gets them all."""
-    reads, assigned = program.reads, _assigned_globals(program, names)
-    if assigned is None:
-        return list(names)
-    if unknown := reads.difference(names, assigned) - options.global_names:
-        others = assigned | options.global_names
-        raise no_column(f"{program.name}: the global '{min(unknown)}'", min(unknown), names, others)
-    return [name for name in names if name in reads]
-
-
-def no_column(subject: str, name: str, names: Sequence[str], others: Collection[str] = ()) -> ColumnError:
-    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + (", ..." if len(names) > _MOST_NAMES_SHOWN else "")
-    meant = closest(name, list(names)) or closest(name, sorted(others))
-    advice = f"Did you mean '{meant}'?" if meant else f"The columns are {shown}" if names else "There are no columns"
-    return ColumnError(f"{subject} is not a column{' or an input' if others else ''}. {advice}")
+def _prepare_function(program: Program, table: Table, options: Options, watch: Watch, stdout: IO[Any] | None) -> Job:
+    binder = Binder(program, table, options)
+    scope = binder.function_scope() if table.is_given else Scope()
+    image = set_up(program, (), scope, options, watch, stdout)
+    if image.reads_varargs and table.is_given:
+        advice = "give it a parameter for each column, and pass those on"
+        raise ColumnError(f"{program.name}: '{options.function}' reads '...', which names no column: {advice}")
+    binder.check_function(image.columns, image.global_names)
+    return Job(program, columns=image.columns, scope=scope, image=image, stdout=stdout)

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from emberc import Program
 from emberc.caching import cached_property
+from emberjit.batch.data import plain_name
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.machine.memory import Memory
@@ -38,6 +39,7 @@ class Options:
         _check_choice("path", path, "auto", "rows")
         if function is not None and not isinstance(function, str):
             raise TypeError(f"function must be the name of a global function, not {type(function).__name__}")
+        function = function and plain_name(function)
         policy, self._machine = policy_for(engine), machine_for(engine)
         self.policy = policy and dataclasses.replace(policy, write_barrier=True)
         self.function, self.collects, self.forces_rows = function, on_error == "collect", path == "rows"

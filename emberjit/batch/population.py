@@ -19,6 +19,7 @@ from emberc.bytecode.opcodes import OPCODES, decode, encode
 from emberc.limits import MAX_OPERAND_B, MIN_INTEGER, MIN_OPERAND_B
 from emberjit.batch.columnar.formulas import Formulas, make_pool
 from emberjit.batch.columnar.rules import FUNCTIONS
+from emberjit.batch.data import plain_name
 
 Tokens = NDArray[np.int64]
 Entry = int | float | str
@@ -57,7 +58,7 @@ _ARITIES[[*_OPERATORS]] = [OPCODES[opcode].pops for opcode in _OPERATORS]
 
 def _entry(value: object) -> Entry:
     if isinstance(value, str):
-        return str(value)
+        return plain_name(value)
     if isinstance(value, float | np.float32 | np.float16):
         if math.isnan(value):
             raise ValueError("a constant cannot be NaN")
@@ -93,7 +94,7 @@ class Vocabulary:
         """It may also name an input."""
         if not isinstance(name, str):
             raise TypeError(f"a column's name must be a str, not {type(name).__name__}")
-        return encode(op.GET_GLOBAL, 0, self._index(str(name)))
+        return encode(op.GET_GLOBAL, 0, self._index(plain_name(name)))
 
     def constant(self, value: float) -> int:
         entry = _entry(value)

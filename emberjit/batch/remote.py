@@ -1,15 +1,17 @@
 """Running jobs on an executor. Each task carries its own programs, and only its slice of the columns they need."""
 
-import concurrent.futures
 import contextlib
 import sys
+import uuid
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import Final, NamedTuple, Protocol, Self, TypeVar
+from typing import Final, Generic, NamedTuple, Protocol, Self, TypeVar
 
+from emberc import EmberError
 from emberjit.abi.rows import FIRST_FAILURE
-from emberjit.batch.data import Data, read_data
+from emberjit.batch import cluster
+from emberjit.batch.data import Data
 from emberjit.batch.jobs import Job
 from emberjit.batch.local import LocalRun
 from emberjit.batch.options import Options
@@ -55,16 +57,45 @@ def _tasks(jobs: Sequence[Job], data: Data, options: Options, watch: Watch, thre
     shared, tasks = (options, threads, watch.seconds_left, KEPT_ERROR_BYTES // (len(firsts) * len(starts))), []
     for first in firsts:
         own = jobs[first : first + programs]
-        needed = read_data(data, (name for job in own for name in job.columns))
+        needed = data.only(name for job in own for name in job.columns)
         tasks += [Task(first, start, own, needed[start : start + rows], *shared) for start in starts]
     return tasks
 
 
-def _submit(executor: Executor, work: Callable[[Work], Result], task: Work) -> Future[Result]:
+class _Call(Generic[Work, Result]):
+    """One task as an executor sees it.
+
+    Dask takes equal tasks for one, and would answer with an earlier batch's result or cancellation, so no two are
+    equal. It also logs whatever a task raises, so an error of the batch's own comes back as a value.
+    """
+
+    def __init__(self, work: Callable[[Work], Result], task: Work) -> None:
+        self._work = work
+        self._task = task
+        self._identity = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._identity
+
+    def run(self) -> Result | EmberError:
+        try:
+            return self._work(self._task)
+        except EmberError as error:
+            return error.with_traceback(None)
+
+
+def run_emberjit_task(call: _Call[Work, Result]) -> Result | EmberError:
+    """Dask's dashboard shows this name."""
+    return call.run()
+
+
+def _submit(executor: Executor, work: Callable[[Work], Result], task: Work) -> Future[Result | EmberError]:
+    if cluster.is_dask(executor):
+        return cluster.submit(executor, run_emberjit_task, _Call(work, task))
     try:
-        return executor.submit(work, task)
+        return executor.submit(run_emberjit_task, _Call(work, task))
     except BrokenExecutor as failure:
-        future = Future[Result]()
+        future = Future[Result | EmberError]()
         future.set_exception(failure)
         return future
 
@@ -82,23 +113,32 @@ def results_of(
 
     A process pool breaks for good when it loses a worker. What it had left to do is then done here.
     """
-    futures, is_broken = list[Future[Result]](), False
+    futures, is_broken = list[Future[Result | EmberError]](), False
     try:
         futures += (_submit(executor, work, task) for task in tasks)
         for task, future in zip(tasks, futures, strict=True):
-            if not concurrent.futures.wait([future], watch.seconds_left).done:
+            if watch.is_over and not future.done():
                 continue
             try:
-                result = future.result()
+                result = future.result(None if future.done() else watch.seconds_left)
+            except TimeoutError:
+                if watch.is_over:
+                    continue
+                raise
             except BrokenExecutor as failure:
                 if not is_broken:
                     _unblock(executor)
                     warnings.warn(f"the batch goes on in this process: {failure}", RuntimeWarning, stacklevel=5)
                 result, is_broken = work(task._replace(seconds=watch.seconds_left)), True
+            if isinstance(result, EmberError):
+                raise result
             yield task, result
     finally:
-        for future in futures:
-            future.cancel()
+        if cluster.is_dask(executor):
+            cluster.cancel(executor, futures)
+        else:
+            for future in futures:
+                future.cancel()
 
 
 def run_on(

@@ -1,7 +1,7 @@
 """What a batch gives."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
@@ -48,6 +48,14 @@ def _numbers(tags: np.ndarray, payloads: np.ndarray, is_present: np.ndarray) -> 
     return truths if np.count_nonzero(truths | (tags == FALSE)) == count else None
 
 
+def _free_name(field: str, reserved: Container[str], fields: Container[str]) -> str:
+    """Gives the name of a field's column, so that a script cannot pass a field off as a reserved column."""
+    name = field
+    while name in reserved or (name != field and name in fields):
+        name += "_"
+    return name
+
+
 class BatchResult:
     """Its arrays have the shape (programs, rows), or (rows,) if the batch was given one program and not a list."""
 
@@ -59,7 +67,10 @@ class BatchResult:
         index: Any,
         is_single: bool,
         collects: bool,
+        is_mask: bool,
     ) -> None:
+        """`is_mask` says that no row has a result, and that `values` is to hold booleans."""
+        self._is_mask = is_mask
         self.paths = paths
         """For each program, which path it took, and why."""
         self.shape: tuple[int, ...] = outcomes.tags.shape[is_single:]
@@ -86,6 +97,8 @@ class BatchResult:
 
         A row that failed has False, 0, NaN or None.
         """
+        if self._is_mask:
+            return np.zeros(self.shape, bool)
         numbers = _numbers(self._tags, self._payloads, self.ok.reshape(-1))
         return (self._exact_values() if numbers is None else numbers).reshape(self.shape)
 
@@ -123,6 +136,7 @@ class BatchResult:
         """A column for each field of the records, and `value` for other results. Nil and failures are missing.
 
         With `on_error="collect"` it also has `status` and `fuel`. Several programs give an index of two levels.
+        A field that has the name of one of those columns gets `_` after it.
         """
         import pandas as pd
 
@@ -133,14 +147,14 @@ class BatchResult:
             # A record whose fields are all nil is an empty table.
             is_empty = np.array([type(each) in (list, dict) and not each for each in self._outcomes.objects])
             is_value[self._tags == OBJECT] = ~is_empty[self._payloads[self._tags == OBJECT]]
-        if not columns or is_value.any():
+        if self._is_mask:
+            is_missing = ~self.ok.reshape(-1)
+            others["value"] = pd.arrays.BooleanArray(~is_missing, is_missing) if is_missing.size else is_missing
+        elif not columns or is_value.any():
             others["value"] = self._pandas_array(np.where(is_value, self._tags, NIL), self._payloads)
         if self._collects:
             others |= {"status": pd.Categorical(self.status.reshape(-1)), "fuel": self.fuel.reshape(-1)}
-        for name, column in others.items():
-            while name in columns:
-                name += "_"
-            columns[name] = column
+        columns = {_free_name(name, others, columns): column for name, column in columns.items()} | others
         index = pd.RangeIndex(self.shape[-1]) if self._index is None else self._index
         if len(self.shape) > 1:
             levels = [range(self.shape[0]), index.to_flat_index()]

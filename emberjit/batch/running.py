@@ -1,7 +1,6 @@
 """A batch from start to end: check everything, run the rows, and raise or give the result."""
 
 import operator
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import IO, Any, Final
@@ -10,13 +9,15 @@ import numpy as np
 
 from emberc import EmberError, Program
 from emberjit.abi.rows import FIRST_FAILURE, PENDING
-from emberjit.batch.data import Data, read_data
+from emberjit.batch.data import Table
 from emberjit.batch.jobs import Job, prepare
 from emberjit.batch.local import LocalRun
 from emberjit.batch.options import Options
 from emberjit.batch.outcomes import ErrorStore, Outcomes
+from emberjit.batch.processors import usable_processors
 from emberjit.batch.replay import Replayer
 from emberjit.batch.result import BatchResult, Path
+from emberjit.batch.usage import Kind, usage_of
 from emberjit.batch.watch import Watch
 from emberjit.errors import ColumnError, ConversionError, ScriptError
 from emberjit.programs import Source
@@ -27,7 +28,7 @@ _KEPT_IMAGE_BYTES: Final = 256 << 20
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return usable_processors()
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return operator.index(threads)
@@ -52,7 +53,7 @@ def is_one_program(programs: object) -> bool:
 
 def run_batch(
     programs: Source | Program | Iterable[Source | Program],
-    table: Any,
+    table: Table,
     options: Options,
     threads: int | None,
     executor: Executor | None,
@@ -68,13 +69,12 @@ def run_batch(
         check_stream(stream)
     if len(streams) != len(codes):
         raise ValueError(f"stdout must be one stream, or one for each of the {len(codes)} programs")
-    names = None if table is None else read_data(table, ()).names
-    jobs = _prepare_all(codes, names, options, watch, streams, own_threads)
+    jobs = _prepare_all(codes, table, options, watch, streams, own_threads)
     for number, job in enumerate(jobs):
-        if job.error and (not options.collects or (is_single and isinstance(job.error, ColumnError))):
+        if job.error and (not options.collects or (is_single and isinstance(job.error, ColumnError | ConversionError))):
             raise _placed(job.error, None if is_single else number, None)
-    data = read_data(table, (name for job in jobs for name in job.columns))
-    paths = [_choose_path(job, None if table is None else data, options, watch) for job in jobs]
+    data = table.read(name for job in jobs for name in job.columns)
+    paths = [_choose_path(job, table, options, watch) for job in jobs]
     watch.total = len(jobs) * data.rows
     try:
         if executor is None:
@@ -88,16 +88,30 @@ def run_batch(
     replayer = None
     if outcomes.tags.size and outcomes.tags.max() >= FIRST_FAILURE:
         if not options.collects:
-            raise _first_failure(outcomes, watch, is_single, has_rows=table is not None)
+            raise _first_failure(outcomes, watch, is_single, has_rows=table.is_given)
         if (unreached := outcomes.tags == PENDING).any():
             outcomes.fail(unreached, watch.out_of_time())
         replayer = Replayer(outcomes, jobs, data, options)
-    return BatchResult(outcomes, paths, replayer, data.index, is_single, options.collects)
+    is_mask = not (outcomes.tags.size and outcomes.tags.min() < FIRST_FAILURE) and _is_mask(jobs, options, data.rows)
+    return BatchResult(outcomes, paths, replayer, table.index, is_single, options.collects, is_mask)
+
+
+def _is_mask(jobs: Sequence[Job], options: Options, rows: int) -> bool:
+    """Says whether the programs would give booleans, when no row has a result to show it.
+
+    With no rows it takes them to unless they are seen to give numbers, since only booleans filter a frame.
+    """
+    kinds = set[Kind]()
+    for program in (job.program for job in jobs if job.program):
+        results = usage_of(program).results
+        named = [own for each, own in zip(program.functions, results, strict=True) if each.name == options.function]
+        kinds.update(*(results[:1] if options.function is None else named))
+    return Kind.BOOLEAN in kinds if rows else Kind.BOOLEAN in kinds or Kind.NUMBER not in kinds
 
 
 def _prepare_all(
     codes: Sequence[Source | Program],
-    names: Sequence[str] | None,
+    table: Table,
     options: Options,
     watch: Watch,
     streams: Sequence[IO[Any] | None],
@@ -108,7 +122,7 @@ def _prepare_all(
     def work(numbers: Iterator[int]) -> None:
         nonlocal room
         for number in numbers:
-            jobs[number] = job = prepare(codes[number], names, options, watch, streams[number])
+            jobs[number] = job = prepare(codes[number], table, options, watch, streams[number])
             if job.image:
                 room -= len(job.image.memory.array)
                 job.image = job.image if room > 0 or number == 0 else None
@@ -118,16 +132,18 @@ def _prepare_all(
     return jobs
 
 
-def _choose_path(job: Job, data: Data | None, options: Options, watch: Watch) -> Path:
+def _choose_path(job: Job, table: Table, options: Options, watch: Watch) -> Path:
     if job.program is None:
         return Path("none", str(job.error).partition("\n")[0])
     if options.forces_rows:
         return Path("rows", "that path was asked for")
-    if data is None or watch.is_over:
-        return Path("rows", "there is no data" if data is None else "the time was up")
+    if not table.is_given or watch.is_over:
+        return Path("rows", "the time was up" if table.is_given else "there is no data")
+    if job.scope.guard:
+        return Path("rows", "it may reach any global")
     from emberjit.batch.columnar import plan
 
-    planned = plan(job.program, options.function, read_data(data, job.columns), options.inputs, options.limits)
+    planned = plan(job.program, options.function, table.read(job.columns), options.inputs, options.limits)
     if isinstance(planned, str):
         return Path("rows", planned)
     job.plan = planned

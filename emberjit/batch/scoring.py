@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from numbers import Integral
 from typing import IO, Any, Final, NamedTuple
 
 import numpy as np
@@ -19,9 +20,9 @@ from emberjit.abi.columns import FORMS, Operation
 from emberjit.batch.columnar.kernel import CHUNK_ROWS, ONE_PROGRAM, host_kernel
 from emberjit.batch.columnar.losses import Loss, make_loss
 from emberjit.batch.columnar.names import RESERVED_COLUMNS, Layout
-from emberjit.batch.columnar.waves import Bundle, Table, Wave, WavePlanner
-from emberjit.batch.data import Column, Data, read_column
-from emberjit.batch.jobs import Job, no_column
+from emberjit.batch.columnar.waves import Bundle, Wave, WavePlanner
+from emberjit.batch.data import Column, Data, Table, plain_name, read_column
+from emberjit.batch.jobs import Job
 from emberjit.batch.local import LocalRun
 from emberjit.batch.options import Options
 from emberjit.batch.outcomes import ErrorStore
@@ -29,7 +30,7 @@ from emberjit.batch.population import Population
 from emberjit.batch.remote import LEAST_TASKS, results_of
 from emberjit.batch.running import check_executor, check_stream, is_one_program, run_batch, thread_count
 from emberjit.batch.watch import Watch
-from emberjit.errors import ColumnError, ScriptError
+from emberjit.errors import ColumnError, ConversionError, ScriptError
 
 Floats = NDArray[np.float64]
 
@@ -138,7 +139,7 @@ class _Scorer:
     executor: Executor | None
 
     def totals(self, wave: Wave) -> Floats:
-        chunks, count = -(-self.table.data.rows // CHUNK_ROWS), len(wave.numbers)
+        chunks, count = -(-self.table.rows // CHUNK_ROWS), len(wave.numbers)
         totals, is_lost, step = np.zeros(count), np.zeros(count, bool), _MOST_TOTALS // max(count, 1)
         for first in range(0, chunks if count else 0, step):
             parts = self._round(wave, is_lost, first, min(first + step, chunks))
@@ -148,7 +149,7 @@ class _Scorer:
         return totals
 
     def _round(self, wave: Wave, is_lost: NDArray[np.bool_], first: int, last: int) -> Floats:
-        is_small = not wave.jobs and len(wave.bundle.code) * self.table.data.rows < _LEAST_SHARED_WORK
+        is_small = not wave.jobs and len(wave.bundle.code) * self.table.rows < _LEAST_SHARED_WORK
         wanted = (
             LEAST_TASKS if self.executor else 1 if self.threads == 1 or is_small else self.threads * _TASKS_PER_THREAD
         )
@@ -197,13 +198,13 @@ class _Scorer:
 
 
 def _column(role: str, given: Any, table: Table) -> Column:
-    if isinstance(given, str):
-        if given not in table.data.names:
-            raise no_column(f"the {role} {given!r}", given, table.data.names)
-        return table.read([given]).columns[given]
+    if (name := table.name_of(given)) is not None:
+        return table.column(name)
+    if isinstance(given, str | bytes | Integral):
+        raise table.no_column(f"the {role} {given!r}", plain_name(given))
     column = read_column(role, given)
-    if len(column.values) != table.data.rows:
-        raise ColumnError(f"the data has {table.data.rows:,} rows, and the {role} {len(column.values):,}")
+    if len(column.values) != table.rows:
+        raise ColumnError(f"the data has {table.rows:,} rows, and the {role} {len(column.values):,}")
     return column
 
 
@@ -212,8 +213,18 @@ def _read_loss(request: Request, table: Table) -> tuple[Loss, float]:
     weights = None if request.weights is None else _column("weights", request.weights, table)
     loss = make_loss(request.loss, _column("target", request.target, table), weights)
     if not 0 < (total_weight := loss.total_weight) < np.inf:
-        raise ValueError(f"the weights add up to {total_weight}" if table.data.rows else "there are no rows to score")
+        raise ValueError(f"the weights add up to {total_weight}" if table.rows else "there are no rows to score")
     return loss, total_weight
+
+
+def _without_target(table: Table, target: Any, values: np.ndarray) -> Table:
+    """Withholds the column that is the target: the one that it names, or that it is a series of."""
+    if (name := table.name_of(target)) is not None:
+        return table.without(name)
+    name = table.name_of(getattr(target, "name", None))
+    if name is not None and not table.refusal(name) and np.array_equal(table.column(name).values, values):
+        return table.without(name)
+    return table
 
 
 def _share_waves(programs: int, threads: int) -> tuple[int, int]:
@@ -239,9 +250,10 @@ def run_scoring(
     raises, options.collects = not options.collects, False  # One failing row settles a program's score.
     watch, table = Watch(options.limits.seconds, progress), Table(data)
     loss, total_weight = _read_loss(request, table)
+    table = _without_target(table, request.target, loss.target)
     planner = WavePlanner(table, options, watch, stdout)
     scorer = _Scorer(table, loss, options, request.exact, watch, thread_count(threads), executor)
-    totals, watch.total = np.full(len(codes), np.nan), len(codes) * table.data.rows
+    totals, watch.total = np.full(len(codes), np.nan), len(codes) * table.rows
     size, sharers = _share_waves(len(codes), 1 if executor else scorer.threads)
     if sharers > 1:
         scorer.threads = 1
@@ -250,7 +262,7 @@ def run_scoring(
         wave = planner.plan(codes, start, min(start + size, len(codes)))
         for error in wave.errors.values():
             # With one program, or one vocabulary, a wrong name is the caller's mistake.
-            if isinstance(error, ColumnError) and (is_single or is_population):
+            if isinstance(error, ColumnError | ConversionError) and (is_single or is_population):
                 raise error
         totals[wave.numbers] = scorer.totals(wave)
 
@@ -265,7 +277,7 @@ def run_scoring(
     for number in np.flatnonzero(~np.isfinite(totals)).tolist() if raises else ():
         options.limits = dataclasses.replace(options.limits, seconds=watch.seconds_left)
         try:
-            run_batch(codes[number], data, options, threads, executor, stdout, progress)
+            run_batch(codes[number], table, options, threads, executor, stdout, progress)
         except EmberError as error:
             vars(error).update(program=number)
             error.add_note(f"in program {number} of those scored")

@@ -22,7 +22,9 @@ _LONGEST_VALUE: Final = 10_000_000
 
 
 @click.command()
-@click.option("--threads", type=click.IntRange(1), help="How many scripts run at once.  [default: one for each core]")
+@click.option(
+    "--threads", type=click.IntRange(1), help="How many scripts run at once.  [default: one for each usable core]"
+)
 @click.option(
     "--engine", type=click.Choice(list(ENGINES)), default="auto", show_default=True, help="What runs the code."
 )

@@ -111,7 +111,6 @@ def test_a_slice_pickles_only_its_own_rows():
         ({"x": 5}, ej.ColumnError, "Constants go in inputs"),
         ({"x": "text"}, ej.ColumnError, "not str"),
         ({"x": {1, 2}}, ej.ColumnError, "not set"),
-        ({"x": [1], 2: [1]}, ej.ColumnError, "must be a str"),
         ({"x": [1, 1 << 63]}, ej.ConversionError, "column 'x', row 1: the integer does not fit"),
         ({"x": np.array([1, 1 << 63], "u8")}, ej.ConversionError, "column 'x', row 1: the integer does not fit"),
         ({"x": [1, [2]]}, ej.ConversionError, "row 1: a cell must be"),
@@ -122,6 +121,7 @@ def test_a_slice_pickles_only_its_own_rows():
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), ej.ColumnError, "(?s)different names.*'x'"),
         (pa.table([[1], [2]], names=["x", "x"]), ej.ColumnError, "(?s)different names.*'x'"),
         (pl.LazyFrame({"x": [1]}), TypeError, "LazyFrame"),
+        (pd.Series([1]), TypeError, "not Series"),
         ([1, 2], TypeError, "not list"),
     ],
 )

@@ -1,5 +1,7 @@
 """Other processes give the same results, even if one of them is killed on the way."""
 
+import contextlib
+import logging
 import multiprocessing
 import os
 import pickle
@@ -56,19 +58,73 @@ def test_a_process_pool(tmp_path):
     assert not visit.trigger.exists()
 
 
-def test_a_dask_cluster(tmp_path):
+@contextlib.contextmanager
+def dask_executor(folder, workers):
     distributed = pytest.importorskip("distributed")
-    visit = Visit(tmp_path / "armed")
-    visit.trigger.touch()
-    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
     # Even with no dashboard the scheduler serves HTTP, by default on a fixed port.
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as cluster,
+        distributed.LocalCluster(
+            n_workers=workers, threads_per_worker=1, scheduler_kwargs=scheduler, **local
+        ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        assert outcome(visit, client.get_executor()) == outcome(visit)
+        yield client.get_executor()
+
+
+def test_a_dask_cluster(tmp_path):
+    visit = Visit(tmp_path / "armed")
+    visit.trigger.touch()
+    with dask_executor(tmp_path, 2) as executor:
+        assert outcome(visit, executor) == outcome(visit)
     assert not visit.trigger.exists()
+
+
+class Reading:
+    """Pickles the same every time, whatever its file holds."""
+
+    def __init__(self, file):
+        self.file = file
+
+    def __call__(self):
+        return int(self.file.read_text())
+
+
+def test_dask_runs_every_batch_anew_and_quietly(tmp_path, caplog, capfd):
+    data, inputs = {"x": np.arange(8)}, {"read": Reading(tmp_path / "number")}
+    with dask_executor(tmp_path, 1) as executor:
+        for number in range(8):
+            (tmp_path / "number").write_text(str(number))
+            source = "assert(read() % 2 == 1) return read()"
+            if number % 2:
+                assert ej.batch(source, data, inputs=inputs, executor=executor).tolist() == [number] * 8
+            else:
+                with pytest.raises(ej.ScriptError, match="row 0"):
+                    ej.batch(source, data, inputs=inputs, executor=executor)
+            assert ej.score("return read()", data, [0] * 8, inputs=inputs, executor=executor, loss="mae") == number
+        with pytest.raises(ej.StateError, match="deferred"):
+            ej.batch("ask()", data, inputs={"ask": ej.deferred(abs)}, executor=executor)
+        with pytest.raises(ej.LimitExceeded, match="seconds"):
+            ej.batch("while x do end", data, limits=ej.Limits(fuel=None, seconds=0.2), executor=executor)
+        assert ej.batch("return x", data, executor=executor).tolist() == [*range(8)]
+        assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+        assert "ERROR" not in capfd.readouterr().err
+
+
+def test_no_two_tasks_are_equal():
+    tokenize, keys = pytest.importorskip("dask.base").tokenize, []
+
+    class Recording(ThreadPoolExecutor):
+        def submit(self, *task):
+            keys.append(tokenize(*task))
+            return super().submit(*task)
+
+    with Recording(1) as pool:
+        for _ in range(2):
+            ej.batch("return x", {"x": [1, 1]}, executor=pool)
+            ej.score("return x", {"x": [1]}, [1], executor=pool)
+    assert len(set(keys)) == len(keys) == 6
 
 
 def test_each_task_carries_only_its_slice():

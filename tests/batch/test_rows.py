@@ -116,11 +116,43 @@ def test_records_become_columns():
     }"""
     result = ej.batch(source, pd.DataFrame(X, index=list("abcd")), on_error="collect")
     frame = result.to_pandas()
-    assert list(frame) == ["id", "odd", "status", "more", "status_", "fuel"] and list(frame.index) == list("abcd")
+    assert list(frame) == ["id", "odd", "status_", "more", "status", "fuel"] and list(frame.index) == list("abcd")
     assert frame["id"].tolist() == [pd.NA, (1 << 63) - 7, (1 << 63) - 4, (1 << 63) - 3]
     assert frame["odd"].tolist() == [pd.NA, True, pd.NA, True] and frame["more"]["d"] == [3]
-    assert frame["status_"].tolist() == ["error", "ok", "ok", "ok"]
+    assert frame["status"].tolist() == ["error", "ok", "ok", "ok"]
     assert result.columns["id"].dtype == np.int64 and result.columns["status"].tolist() == [None, "n1", "n2", "n3"]
+
+
+def test_a_record_cannot_forge_the_reserved_columns():
+    source = "return x == 2 and 7 or {status = 'ok', status_ = 1, fuel = 0, value = 9, y = x + 1}"
+    result = ej.batch(source, {"x": [1, None, 2]}, on_error="collect")
+    frame = result.to_pandas()
+    assert list(frame) == ["status__", "status_", "fuel_", "value_", "y", "value", "status", "fuel"]
+    assert frame["status"].tolist() == ["ok", "error", "ok"] and frame["fuel"].tolist() == result.fuel.tolist()
+    assert frame.iloc[0].tolist()[:4] == ["ok", 1, 0, 9] and frame["value"][2] == 7
+
+
+@pytest.mark.parametrize("path", ["auto", "rows"])
+@pytest.mark.parametrize(
+    "source, function",
+    [
+        ("return price > 10", None),
+        ("return region:find('n') ~= nil and price > 1", None),
+        ("return flag", None),
+        ("local function twice(n) return 2 * n end function f(price) return twice(price) > 1 end", "f"),
+    ],
+)
+def test_a_predicate_over_no_rows_is_a_mask(source, function, path):
+    frame = pd.DataFrame({"price": [2.5], "region": ["north"], "flag": [True]}).iloc[:0]
+    result = ej.batch(source, frame, function=function, path=path)
+    assert result.values.dtype == bool and result.to_pandas()["value"].dtype == bool
+    assert list(frame[result.values]) == list(frame)
+
+
+def test_results_keep_their_kind_when_no_row_has_one():
+    assert ej.batch("return x > 1", {"x": [None, None]}, on_error="collect").values.tolist() == [False, False]
+    assert np.isnan(ej.batch("return x / 2", {"x": [None]}, on_error="collect").values).all()
+    assert ej.batch("return x / 2", {"x": []}).values.dtype == np.float64
 
 
 def test_strings_that_are_not_utf8_reach_pandas():

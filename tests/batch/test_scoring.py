@@ -55,17 +55,17 @@ def test_losses_equal_numpys_on_every_path(loss, target, weights):
 
 def test_executors_give_the_same_bits():
     programs = [*PROGRAMS, "return +", "return 1 // i"]
-    expected = ej.score(programs, DATA, "p", weights="x").tolist()
+    expected = ej.score(programs, DATA, LABELS, weights="x").tolist()
     for executor in (ThreadPoolExecutor(2), ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))):
         with executor:
-            assert ej.score(programs, DATA, "p", weights="x", executor=executor).tolist() == expected
+            assert ej.score(programs, DATA, LABELS, weights="x", executor=executor).tolist() == expected
 
 
 def test_a_loss_does_not_depend_on_the_other_programs():
-    data = {name: np.tile(column, 8) for name, column in DATA.items()}
-    programs, alone = [ej.compile(each) for each in PROGRAMS[:3]], [ej.score(each, data, "x") for each in PROGRAMS[:3]]
+    data = {name: np.tile(column, 8) for name, column in (DATA | {"y": WEIGHTS}).items()}
+    programs, alone = [ej.compile(each) for each in PROGRAMS[:3]], [ej.score(each, data, "y") for each in PROGRAMS[:3]]
     for threads in (1, 2):
-        assert ej.score(programs * 700, data, "x", threads=threads).tolist() == alone * 700
+        assert ej.score(programs * 700, data, "y", threads=threads).tolist() == alone * 700
 
 
 def test_random_programs_score_the_same_by_rows():
@@ -96,7 +96,7 @@ def test_what_fails_scores_worst(loss, worst):
 
 def test_a_raised_error_names_its_program_and_row():
     with pytest.raises(ej.ScriptError) as raised:
-        ej.score(["return x", "return 1 // x"], {"x": [1, 2, 0]}, "x", on_error="raise")
+        ej.score(["return x", "return 1 // x"], {"x": [1, 2, 0], "y": [1, 1, 1]}, "y", on_error="raise")
     assert (raised.value.program, raised.value.row) == (1, 2)
 
 
@@ -108,7 +108,7 @@ def test_stdout_must_be_a_stream():
 def test_limits():
     source = "return x + p * 2"
     fuel = int(ej.batch(source, DATA).fuel[0])
-    assert [np.isfinite(ej.score(source, DATA, "p", limits=ej.Limits(fuel=each))) for each in (fuel - 1, fuel)] == [
+    assert [np.isfinite(ej.score(source, DATA, LABELS, limits=ej.Limits(fuel=each))) for each in (fuel - 1, fuel)] == [
         0,
         1,
     ]
@@ -127,7 +127,7 @@ def test_functions_and_frames():
 
 
 def test_inexact_math_is_close():
-    exact, inexact = (ej.score(PROGRAMS[1], DATA, "p", exact=each) for each in (True, False))
+    exact, inexact = (ej.score(PROGRAMS[1], DATA, LABELS, exact=each) for each in (True, False))
     assert inexact == pytest.approx(exact, rel=1e-14)
 
 
@@ -156,7 +156,7 @@ def test_memory_does_not_grow_with_rows():
     def peak(rows):
         data = {"x": np.ones(rows)}
         tracemalloc.start()
-        ej.score(["return x + 1", "return tonumber(x)"], data, "x", threads=1, engine="interpreter")
+        ej.score(["return x + 1", "return tonumber(x)"], data, data["x"], threads=1, engine="interpreter")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak
@@ -221,7 +221,7 @@ def test_ways_to_build_a_population():
     assert [words.subtree(members[2], root) for root in (0, 3, -1)] == [slice(0, 1), slice(1, 4), slice(0, 5)]
     assert ej.score(ej.Population([], words), DATA, "x").shape == (0,)
     with pytest.raises(ej.ColumnError, match="'xx' is not a column"):
-        ej.score(ej.Population([words.tokens("x"), words.tokens("xx")], words), DATA, "x")
+        ej.score(ej.Population([words.tokens("x"), words.tokens("xx")], words), DATA, "p")
 
 
 def test_awkward_names_and_deep_members_have_source():

@@ -117,8 +117,7 @@ def translate(formulas: Formulas, meanings: Mapping[str, Meaning], layout: Layou
     """`meanings` has every global that is read. The columns among them are added to `layout`."""
     count, names = len(formulas.pool_starts), formulas.names
     variables = np.array([_variable(name, meanings.get(name), layout) for name in names], np.int64)
-    is_math_hidden = formulas.is_postfix and meanings["math"] != MATH
-    fields = np.array([_NO_TERM if is_math_hidden else _field(name) for name in names], np.int64)
+    fields = np.array([_field(name) for name in names], np.int64)
     stack = np.empty((columns.MOST_SLOTS, _TERM_WORDS), np.int64)
     output = np.empty((columns.MOST_INSTRUCTIONS_PER_TOKEN * len(formulas.code) + count, 2), np.int64)
     outcomes = np.zeros((count, len(columns.Translated.FIELDS)), np.int64)

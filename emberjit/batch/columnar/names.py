@@ -12,6 +12,7 @@ from emberjit.batch.columnar.tracing import MATH
 from emberjit.batch.columnar.values import BOOLEAN, Value, constant
 from emberjit.batch.columnar.words import match
 from emberjit.batch.data import Data
+from emberjit.batch.scope import alias_of
 
 RESERVED_COLUMNS: Final = 3
 """The first columns of a chunk are for results, or for what a loss needs."""
@@ -43,7 +44,11 @@ def global_meaning(name: str, data: Data | None, inputs: Mapping[str, Any], take
     if data is not None and name in data.columns:
         return column_meaning(name, data, takes_strings)
     if name not in inputs:
-        return MATH if name == "math" else f"it reads the global `{name}`, which is no column, input or `math`"
+        return (
+            MATH
+            if name in ("math", alias_of("math"))
+            else f"it reads the global `{name}`, which is no column, input or `math`"
+        )
     value = inputs[name]
     if isinstance(value, np.generic) and value.dtype.kind in _KINDS:
         value = value.item()

@@ -19,6 +19,7 @@ from emberjit.batch.columnar.nodes import ALL, Output, Unsupported
 from emberjit.batch.columnar.tracing import MOST_CALLS_DEEP, Tracer
 from emberjit.batch.columnar.values import BOOLEAN, Value, constant, only
 from emberjit.batch.data import Data
+from emberjit.batch.usage import usage_of
 from emberjit.limits import Limits
 
 _PAYLOADS, _TAGS, _FUEL = range(3)
@@ -109,7 +110,8 @@ def plan(
     if reason := tight_limit(limits):
         return reason
     visible = data if function is None else None
-    variables = tuple((name, global_meaning(name, visible, inputs or {}, not predicts)) for name in program.reads)
+    reads = usage_of(program).reads
+    variables = tuple((name, global_meaning(name, visible, inputs or {}, not predicts)) for name in reads)
     columns = (
         () if function is None else tuple((name, column_meaning(name, data, not predicts)) for name in data.columns)
     )

@@ -1,7 +1,5 @@
 """Plans a wave of programs together, so that one call of the kernel runs many of them."""
 
-import dataclasses
-import threading
 from collections.abc import Sequence
 from typing import IO, Any, Final, NamedTuple
 
@@ -12,9 +10,10 @@ from emberjit.abi.codes import OBJECT_FUEL
 from emberjit.abi.columns import FORMS, IMMEDIATE, REFUSED
 from emberjit.batch.columnar.formulas import Formulas, gather, translate
 from emberjit.batch.columnar.kernel import Words
-from emberjit.batch.columnar.names import RESERVED_COLUMNS, Layout, global_meaning
+from emberjit.batch.columnar.names import RESERVED_COLUMNS, Layout, Meaning, global_meaning
 from emberjit.batch.columnar.planning import ColumnProgram, fuel_limit, plan, tight_limit
-from emberjit.batch.data import Data, read_data
+from emberjit.batch.columnar.tracing import MATH
+from emberjit.batch.data import Table
 from emberjit.batch.jobs import Job, prepare
 from emberjit.batch.options import Options
 from emberjit.batch.population import Population
@@ -23,21 +22,6 @@ from emberjit.programs import Source, as_program
 
 _SPARE_FUEL: Final = 64
 """More than a row pays to start and to end, apart from the strings of its program."""
-
-
-class Table:
-    """The caller's data, of which each column is read once, when a program first needs it."""
-
-    def __init__(self, table: Any) -> None:
-        self._table, self.data, self._lock = table, read_data(table, ()), threading.Lock()
-        self.names = None if table is None else self.data.names
-
-    def read(self, names: Sequence[str]) -> Data:
-        with self._lock:
-            if new := set(names).intersection(self.data.names).difference(self.data.columns):
-                columns = self.data.columns | read_data(self._table, new).columns
-                self.data = dataclasses.replace(self.data, columns=columns)
-        return read_data(self.data, names)
 
 
 class Bundle(NamedTuple):
@@ -64,7 +48,10 @@ class Wave(NamedTuple):
 class WavePlanner:
     def __init__(self, table: Table, options: Options, watch: Watch, stdout: IO[Any] | None) -> None:
         self._table, self._options, self._watch, self._stdout = table, options, watch, stdout
-        self._uses_formulas = not (options.function or options.forces_rows or tight_limit(options.limits))
+        replaces_math = "math" in (options.inputs or ())
+        self._uses_formulas = not (
+            options.function or options.forces_rows or replaces_math or tight_limit(options.limits)
+        )
 
     def plan(self, codes: Sequence[Source | Program], start: int, stop: int) -> Wave:
         layout, errors, others = Layout(), dict[int, EmberError](), np.arange(start, stop)
@@ -80,7 +67,7 @@ class WavePlanner:
         jobs, size = dict[int, Job](), len(parts[0])
         for number in others.tolist():
             code = programs.get(number) or codes[number]
-            job = prepare(code, self._table.names, self._options, self._watch, self._stdout)
+            job = prepare(code, self._table, self._options, self._watch, self._stdout)
             self._watch.check()
             if job.error:
                 errors[number] = job.error
@@ -95,18 +82,25 @@ class WavePlanner:
         return Wave(bundle, [*jobs.values()], np.array([*numbers, *jobs], np.int64), errors)
 
     def _translate(self, formulas: Formulas, layout: Layout, longest_name: int) -> tuple[Words, Words, np.ndarray]:
-        names, inputs = [*formulas.reads(), "math"], self._options.inputs or {}
-        data = self._table.read(names)
-        translated = translate(formulas, {name: global_meaning(name, data, inputs) for name in names}, layout, True)
+        meanings = {name: self._meaning(name, formulas.is_postfix) for name in formulas.reads()}
+        translated = translate(formulas, meanings, layout, True)
         # Any program that might come near its limit is planned alone, with its exact fuel.
         to_start = _SPARE_FUEL + longest_name + sum(OBJECT_FUEL + len(name) for name in formulas.names)
         is_safe = translated.fuel + translated.varying_fuel + to_start <= fuel_limit(self._options.limits)
         return translated.code, translated.starts, (translated.starts != REFUSED) & is_safe
 
+    def _meaning(self, name: str, is_postfix: bool) -> Meaning:
+        """A program that has no use for this meaning is refused here, and then prepared alone."""
+        if name == "math" and not is_postfix:
+            return MATH
+        if name in self._table and (refusal := self._table.refusal(name)):
+            return str(refusal)
+        return global_meaning(name, self._table.read([name]), self._options.inputs or {})
+
     def _plan_one(self, job: Job) -> ColumnProgram | None:
         assert job.program
         options, data = self._options, self._table.read(job.columns)
-        if options.forces_rows:
+        if options.forces_rows or job.scope.guard:
             return None
         planned = plan(job.program, options.function, data, options.inputs, options.limits, predicts=True)
         return None if isinstance(planned, str) else planned

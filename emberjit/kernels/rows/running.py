@@ -19,7 +19,7 @@ from emberjit.abi.codes import (
     UNCAUGHT,
     WATCHED,
 )
-from emberjit.abi.layout import State
+from emberjit.abi.layout import State, Table
 from emberjit.abi.rows import HELD_SLOTS, NOT_KEPT, PENDING, ROW_ERROR, ROW_OUT_OF_FUEL, RowLoop, RowSource
 from emberjit.abi.structs import Bytes
 from emberjit.kernels.barrier import touch_roots
@@ -49,11 +49,18 @@ _OVERFLOW: Final = "{overflow}"
 _OVERFLOW_LENGTH: Final = len(_OVERFLOW)
 
 
+@inline
+def _chunk_globals(vm: State) -> Table:
+    """The table that takes the columns, when there is no function to take them."""
+    return (vm.thread.stack + (HELD_SLOTS - 1)).table
+
+
 @kernel
 def global_entry(vm: State, slot: int) -> int:
-    """Which of the globals' entries has the name that is in this slot of the stack."""
+    """Which entry of the chunk's globals has the name that is in this slot of the stack."""
     name = vm.thread.stack + slot
-    return span(vm.globals.entries, find_key(vm, vm.globals, name.tag, name.integer))
+    table = _chunk_globals(vm)
+    return span(table.entries, find_key(vm, table, name.tag, name.integer))
 
 
 @inline
@@ -72,9 +79,10 @@ def _refuel(vm: State, slice_end: int) -> None:
 def _move_to_globals(vm: State, loop: RowLoop) -> None:
     """Every row sets all of these, so the barrier need not know."""
     vm.top = vm.callee + 1
+    table = _chunk_globals(vm)
     for index in range(loop.source_count):
-        copy((vm.globals.entries + (pointer_to(RowSource, loop.sources) + index).entry).value, vm.top + index)
-    vm.epoch += vm.globals.flags & WATCHED
+        copy((table.entries + (pointer_to(RowSource, loop.sources) + index).entry).value, vm.top + index)
+    vm.epoch += table.flags & WATCHED
 
 
 @inline
