@@ -55,6 +55,7 @@ class Unit:
         job, began = plan.job, time.thread_time()
         emitted = emit(plan.graph, job, policy)
         self.code = compile_and_load(emitted.text, policy.llvm_level, kernels.symbols)
+        self._chance = emitted.chance  # The code holds its address.
         self.function, self.start, self.is_loop_entry = job.root.function, job.start, job.is_loop_entry
         self.place = job.profile.place_before(self.function, self.start)
         self.progress = self.start - job.program.functions[self.function].start

@@ -8,6 +8,8 @@ interpreter, not native code, raises every error, collects and pauses.
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
+import numpy as np
+
 from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import Origin, Scope
 from emberjit.abi.codes import LEFT_NATIVE, NATIVE_FUEL_MARGIN
@@ -72,6 +74,8 @@ class Emitter(ValueWriter):
     def __init__(self, job: Job, policy: TierPolicy, marks_lines: bool) -> None:
         super().__init__()
         self.job, self.failure_rate, self.has_barrier = job, policy.guard_failure_rate, policy.write_barrier
+        self.chance = np.ones(1, np.int64)
+        """The state of the generator that makes guards fail. It is outside the code, which cannot be written to."""
         self._marks_lines = marks_lines
         self.registers: dict[int, Held] = {}
         self.fuel, self.owed = "%fuel", 0
@@ -174,9 +178,9 @@ class Emitter(ValueWriter):
                 self.go_unless(self._by_chance(), self._way_to(self.checkpoint, "chance", True, status))
 
     def _by_chance(self) -> str:
-        self.declarations["chance"] = "@chance = internal global i64 1"
-        drawn = self.integer("add", self.integer("mul", self.load("@chance", "q", ("chance",)), _CHANCE_STEP), 1)
-        self.store("@chance", "q", drawn, ("chance",))
+        state = f"inttoptr (i64 {self.chance.ctypes.data} to ptr)"
+        drawn = self.integer("add", self.integer("mul", self.load(state, "q", ("chance",)), _CHANCE_STEP), 1)
+        self.store(state, "q", drawn, ("chance",))
         return self.compare("uge", self.integer("lshr", drawn, 32), int(self.failure_rate * 2**32))
 
     def expect(self, value: Held, types: int) -> Held:

@@ -29,6 +29,7 @@ class Emitted(NamedTuple):
     text: str
     exits: np.ndarray
     ways: list[Way]
+    chance: np.ndarray
 
 
 @emits("charge")
@@ -213,4 +214,4 @@ def emit(graph: Graph, job: Job, policy: TierPolicy, marks_lines: bool = False) 
     _FunctionEmitter(graph, emitter).emit()
     exits = emit_exits(emitter)
     emitter.end_function(f"define {OUTCOME} @unit(ptr %vm, ptr %base, ptr %frame, i64 %fuel) nounwind")
-    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.ways)
+    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.ways, emitter.chance)
