@@ -31,18 +31,26 @@ from emberjit.kernels.values import copy_values
 
 @kernel
 def leave_native(vm: State, base: Value, frame: Frame, fuel: int, taken: Exit, status: int) -> int:
+    """Takes a side exit: writes the tags and frames that native code kept to itself, and returns `status`."""
     departure = taken.departure
     taken.count += 1
-    frames, tags = departure.words, departure.words + 2 * departure.frame_count
+    frames = departure.words
+    tags = departure.words + 2 * departure.frame_count
     for index in range(departure.tag_count):
         (base + tags[2 * index]).tag = tags[2 * index + 1]
     for index in range(departure.frame_count):
-        waiting, its_base = frame + index, base + frames[2 * index + 1]
+        waiting = frame + index
+        its_base = base + frames[2 * index + 1]
         waiting.instruction = pointer_to(Instruction, frames[2 * index])
-        waiting.base, waiting.block = its_base, (its_base - 1).closure.block
+        waiting.base = its_base
+        waiting.block = (its_base - 1).closure.block
     if departure.progress >= 0:
-        vm.pc, vm.progress, vm.fuel, vm.action = departure.pc, departure.progress, fuel, EXECUTE
-        vm.base, vm.frame = base + departure.base, frame + departure.frame_count
+        vm.pc = departure.pc
+        vm.progress = departure.progress
+        vm.fuel = fuel
+        vm.action = EXECUTE
+        vm.base = base + departure.base
+        vm.frame = frame + departure.frame_count
         vm.block = (vm.base - 1).closure.block
     return status
 
@@ -72,18 +80,21 @@ def make_native_room(vm: State) -> int:
 
 @kernel
 def has_variables_to_close(vm: State, level: Value) -> int:
+    """Tells whether any to-be-closed variable is at or above `level`."""
     return must_close(vm, level)
 
 
 @inline
-def _hand_over(vm: State, callee: Value, count: int, frame: Frame) -> int:
-    vm.callee, vm.top, vm.frame = callee, callee + 1 + count, frame
+def _leave_to_interpreter(vm: State, callee: Value, count: int, frame: Frame) -> int:
+    """Sets up a call for the interpreter to make, and returns the status to leave with."""
+    vm.callee, vm.top = callee, callee + 1 + count
+    vm.frame = frame
     return INVOKE
 
 
 @kernel
 def take_results(vm: State, callee: Value, code: int, payload: int, fuel: int) -> int:
-    """Puts what native code returned at the callee's slot, and gives the count. A status is passed on."""
+    """Puts what native code returned at the callee's slot, and returns the count. A status is passed on."""
     if code < 0:
         return code
     vm.fuel = fuel
@@ -101,27 +112,30 @@ def deliver_later(vm: State, callee: Value, count: int, frame: Frame) -> int:
     """Leaves a call's results for the interpreter to deliver. A status is passed on."""
     if count < 0:
         return count
-    vm.callee, vm.top, vm.frame = callee, callee + count, frame
+    vm.callee, vm.top = callee, callee + count
+    vm.frame = frame
     return DELIVER
 
 
 @kernel
 def abandon_call(vm: State, callee: Value, frame: Frame, code: int, payload: int, fuel: int) -> int:
-    """Gives the status for leaving with whatever a native callee returned."""
+    """Leaves whatever a native callee returned for the interpreter to deliver, and returns the status."""
     return deliver_later(vm, callee, take_results(vm, callee, code, payload, fuel), frame)
 
 
 @kernel
 def postpone_call(vm: State, callee: Value, frame: Frame, count: int, fuel: int) -> int:
+    """Leaves a call that has not begun for the interpreter to make, and returns the status."""
     vm.fuel = fuel
-    return _hand_over(vm, callee, count, frame)
+    return _leave_to_interpreter(vm, callee, count, frame)
 
 
 @inline
 def _call_closure(vm: State, callee: Value, count: int, frame: Frame) -> int:
+    """Calls a closure's native code, if it has any and the stack has room."""
     function = callee.closure.function
     if function.native == 0 or not has_slots(vm, callee + 1 + count, slots_to_enter(function)):
-        return _hand_over(vm, callee, count, frame)
+        return _leave_to_interpreter(vm, callee, count, frame)
     outcome = local(Outcome, 1)
     call_native(function.native, vm, arrange_arguments(callee, count, function), frame, vm.fuel, outcome)
     return take_results(vm, callee, outcome.code, outcome.payload, outcome.fuel)
@@ -129,6 +143,7 @@ def _call_closure(vm: State, callee: Value, count: int, frame: Frame) -> int:
 
 @inline
 def _call_protected(vm: State, callee: Value, count: int, frame: Frame) -> int:
+    """Does `pcall` without leaving native code. An error is left to the interpreter, which finds the marker."""
     set_marker(vm, frame, FOR_PCALL, callee)
     result_count = call_from_native(vm, callee + 1, count - 1, frame + 1)
     if result_count < 0:
@@ -141,18 +156,19 @@ def _call_protected(vm: State, callee: Value, count: int, frame: Frame) -> int:
 def call_from_native(vm: State, callee: Value, count: int, frame: Frame) -> int:
     """Calls any value, with the fuel in `vm.fuel`. `frame` is the first above the one that waits.
 
-    Gives the count of results, which are at the callee's slot and not yet paid for, or the status to leave with.
+    Returns the count of results, which are at the callee's slot and not yet paid for, or the status to leave with.
     """
     thread = vm.thread
     while True:
         if unlikely(frame > vm.frame_limit or vm.fuel < 0 or not has_slots(vm, callee, count + 1)):
-            return _hand_over(vm, callee, count, frame)
+            return _leave_to_interpreter(vm, callee, count, frame)
         if callee.tag == CLOSURE:
             result_count = _call_closure(vm, callee, count, frame)
             break
         if unlikely(callee.tag != BUILTIN and callee.tag != BOUND):
-            return _hand_over(vm, callee, count, frame)
-        number, fuel = builtin_number(vm, callee), vm.fuel
+            return _leave_to_interpreter(vm, callee, count, frame)
+        number = builtin_number(vm, callee)
+        fuel = vm.fuel
         if unlikely(number == BUILTIN_PCALL) and count > 0 and byte_span(vm, local(Value, 1)) > vm.c_stack_limit:
             result_count = _call_protected(vm, callee, count, frame)
             break
@@ -163,7 +179,8 @@ def call_from_native(vm: State, callee: Value, count: int, frame: Frame) -> int:
         status = finish_builtin(vm, result_count, fuel)
         if status != INVOKE or vm.callee != callee or vm.frame != frame or vm.thread != thread:
             return status
-        vm.action, count = EXECUTE, span(callee + 1, vm.top)
-    if unlikely(vm.fuel - (result_count >> 2) < NATIVE_FUEL_MARGIN):
+        vm.action = EXECUTE
+        count = span(callee + 1, vm.top)
+    if unlikely(vm.fuel - (result_count >> 2) < NATIVE_FUEL_MARGIN):  # Four results cost one unit.
         return deliver_later(vm, callee, result_count, frame)
     return result_count

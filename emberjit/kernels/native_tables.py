@@ -1,4 +1,8 @@
-"""The table operations that native code calls for. A false pointer, or zero, sends it back to the interpreter."""
+"""The table operations that native code calls.
+
+None collects, fails or calls back. Each returns a false pointer or zero instead, and native code then leaves the
+instruction to the interpreter. A pointer to the VM itself is false, since its offset is zero.
+"""
 
 from typing import cast
 
@@ -36,12 +40,14 @@ from emberjit.kernels.values import pay
 
 @inline
 def _value(target: Value, tag: int, payload: int) -> Value:
+    """Fills in `target` with a tag and a payload, and returns it."""
     target.tag, target.integer = tag, payload
     return target
 
 
 @kernel
 def native_field(vm: State, tag: int, payload: int, site: Site) -> Value:
+    """Returns the address of `subject.name`, following `__index` through tables."""
     subject = _value(local(Value, 1), tag, payload)
     if tag == TABLE:
         entry = search_field(vm, subject.table, site)
@@ -52,7 +58,7 @@ def native_field(vm: State, tag: int, payload: int, site: Site) -> Value:
 
 @kernel
 def native_element(vm: State, table: Table, tag: int, payload: int) -> Value:
-    """For a key that is not in the array part."""
+    """Returns the address of `table[key]`, for a key that is not in the array part."""
     if likely(tag == STRING or tag == INTEGER or tag == TABLE):
         found = find_entry(vm, table, tag, payload).value
     elif tag == LONG_STRING:
@@ -64,7 +70,9 @@ def native_element(vm: State, table: Table, tag: int, payload: int) -> Value:
 
 @kernel
 def native_put_field(vm: State, table: Table, site: Site, tag: int, payload: int) -> int:
-    value, name = _value(vm.immediates, tag, payload), byte_span(vm, site.name)
+    """Does `table.name = value`, and tells whether it could. It may allocate."""
+    value = _value(vm.immediates, tag, payload)
+    name = byte_span(vm, site.name)
     if likely(store_in_hash(vm, table, search_field(vm, table, site), STRING, name, value)):
         return 1
     return surely_lacks(vm, table, ON_NEWINDEX) and set_key(vm, table, STRING, name, value)
@@ -72,6 +80,7 @@ def native_put_field(vm: State, table: Table, site: Site, tag: int, payload: int
 
 @kernel
 def native_put(vm: State, table: Table, key_tag: int, key: int, tag: int, payload: int) -> int:
+    """Does `table[key] = value`, and tells whether it could. It may allocate."""
     value = _value(vm.immediates + 1, tag, payload)
     if is_plain_hash_key(table, key_tag, key) and store_in_hash(
         vm, table, find_entry(vm, table, key_tag, key), key_tag, key, value
@@ -84,12 +93,16 @@ def native_put(vm: State, table: Table, key_tag: int, key: int, tag: int, payloa
 
 @kernel
 def native_length(vm: State, table: Table) -> int:
+    """Returns `#table`, without regard to `__len`."""
     return raw_length(vm, table)
 
 
 @kernel
 def native_next(vm: State, table: Table, tag: int, payload: int, slot: Value, pair: Value) -> int:
-    """`slot` is the control value's, and only its cursor is used. Gives `NEXT_PAIR`, `NO_MORE_PAIRS` or zero."""
+    """Puts the key and value that follow a key in `pair`, and returns `NEXT_PAIR`, `NO_MORE_PAIRS` or zero.
+
+    `slot` is the control value's, and only its cursor is used.
+    """
     control = _value(local(Value, 1), tag, payload)
     control.cursor = slot.cursor
     start = resume_position(vm, table, control)
@@ -102,11 +115,13 @@ def native_next(vm: State, table: Table, tag: int, payload: int, slot: Value, pa
 
 @kernel
 def native_set_metatable(vm: State, table: Table, metatable: Table) -> int:
+    """Sets a table's metatable, and tells whether it could."""
     return set_metatable(vm, table, metatable)
 
 
 @kernel
 def native_list(vm: State, values: Value, count: int) -> Table:
+    """Allocates a list of `count` values, and pays for it."""
     if not has_room(vm, table_size(count, 0)):
         return cast(Table, vm)
     table = take_table(vm, count, 0)

@@ -244,6 +244,29 @@ def test_a_full_heap_does_not_keep_a_loop_out_of_native_code():
     assert all(each.is_active for each in vm.tiering.compilations if each.is_loop)
 
 
+def test_a_stack_that_memory_cannot_hold_leaves_the_loop_to_the_interpreter():
+    source = f"""
+        local function wide(i) local {", ".join(f"v{n}" for n in range(180))} = i return v0 end
+        return function(count, is_wide)
+          local sum = 0
+          for i = 1, count do sum = sum + (is_wide and i % 2 == 0 and wide(i) or 1) end
+          return sum
+        end"""
+    vm = ej.VM(engine=EAGER)
+    vm.run(f"work = (function() {source} end)() work(20000, true)")
+
+    def leave_room_for_little():
+        state = vm._engine.memory.state
+        state.memory_limit = state.live + 1000
+        state.heap_limit = state.free + 1000
+
+    before = vm._engine.memory.state.collections
+    script = "local task = coroutine.wrap(work) collectgarbage() limit() return task(3000, false)"
+    assert vm.run(script, {"limit": leave_room_for_little}) == 3000
+    assert sum(each.times for each in vm.tiering.exits if each.reason == "stack") > 100
+    assert vm._engine.memory.state.collections - before < 5
+
+
 def test_deep_recursion_needs_only_a_small_stack():
     code = f"""if 1:
         import threading, emberjit as ej

@@ -1,4 +1,4 @@
-"""Handlers of the operators that give a value. One factory makes an operator's handler for each operand form."""
+"""Handlers of the operators that compute a value: arithmetic, bitwise, `not`, `#` and `..`."""
 
 import operator
 from collections.abc import Callable
@@ -35,11 +35,13 @@ FloatOperation = Callable[[float, float], float]
 @inline
 def _modulo(x: int, positive: int) -> int:
     rest = remainder(x, positive)
+    # Lua's remainder takes the divisor's sign, so a negative one, whose shift is all ones, gains the divisor.
     return rest + (positive & rest >> 63)
 
 
 @inline
 def _floor_division(x: int, positive: int) -> int:
+    # Division truncates. For a negative x, `~(~x / positive)` rounds down instead, and `^ sign` is that `~`.
     sign = x >> 63
     return quotient(x ^ sign, positive) ^ sign
 
@@ -191,6 +193,7 @@ def not_handler(target: Accessor, read: Accessor) -> Handler:
 
 @handles("CONCAT")
 def join(vm: State, cpu: Registers) -> int:
+    """Concatenates `count` values from slot `b` up. It may allocate, fail or call `__concat`."""
     suspend(vm, cpu)
     return concatenate(vm, slot_b(vm, cpu) + cpu.pc.count)
 

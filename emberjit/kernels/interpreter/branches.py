@@ -31,8 +31,10 @@ from emberjit.kernels.values import as_float, copy, is_number, is_true, set_bool
 
 _UNKNOWN: Final = 2
 _EXACT_FLOATS: Final = 1 << 53
+"""A float holds every integer up to this size exactly."""
 
 Ending = Callable[[State, Registers, bool], int]
+"""Finishes a comparison with its outcome, by jumping or by storing it."""
 
 
 @inline
@@ -58,6 +60,7 @@ def store_truth(target: Accessor, sense: bool = True) -> Ending:
 
 @inline
 def _is_exact_as_float(value: Value) -> bool:
+    """Tells whether a value is a number that converts to a float without rounding."""
     return value.tag == FLOAT or (value.tag == INTEGER and below(value.integer + _EXACT_FLOATS, 2 * _EXACT_FLOATS))
 
 
@@ -84,7 +87,7 @@ def order_handler(event: int, first: Operand, second: Operand, end: Ending) -> H
 
 @inline
 def _quick_equality(vm: State, x: Value, y: Value) -> int:
-    """Zero, one or `_UNKNOWN`."""
+    """Returns 1 if two values are equal, 0 if not, or `_UNKNOWN` if only the slow path can tell."""
     tag = x.tag
     if tag != y.tag:
         return _UNKNOWN if unlikely(is_number(x) and is_number(y)) else 0
@@ -122,6 +125,8 @@ def equality_handler(second: Operand, end: Ending) -> Handler:
 
 
 def _define_tests(sense: str, end: Ending) -> None:
+    """Registers the handlers that compare slot `b` with nil or a boolean (T), and with a short string (S)."""
+
     @handles(f"{sense}_EQ_RT")
     def test_tag(vm: State, cpu: Registers) -> int:
         return end(vm, cpu, slot_b(vm, cpu).tag == cpu.pc.c)

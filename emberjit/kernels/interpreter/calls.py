@@ -38,13 +38,17 @@ from emberjit.kernels.values import copy, copy_values, is_function
 
 @inline
 def _push_frame(vm: State, cpu: Registers) -> None:
+    """Records the current instruction as waiting for a call."""
     frame = cpu.frame
-    frame.instruction, frame.base, frame.block = cpu.pc, cpu.base, cpu.block
+    frame.instruction = cpu.pc
+    frame.base = cpu.base
+    frame.block = cpu.block
     cpu.frame = frame + 1
 
 
 @inline
 def _invoke_slowly(vm: State, cpu: Registers, callee: Value, count: int) -> int:
+    """Leaves the call to the `INVOKE` step, which can grow the stacks and call any value."""
     suspend(vm, cpu)
     vm.callee, vm.top = callee, callee + 1 + count
     return INVOKE
@@ -54,7 +58,9 @@ def _invoke_slowly(vm: State, cpu: Registers, callee: Value, count: int) -> int:
 def _enter(vm: State, cpu: Registers, callee: Value, count: int) -> int:
     """Starts a closure whose waiting frame is in place."""
     closure = callee.closure
-    function, block, base = closure.function, closure.block, callee + 1
+    function = closure.function
+    block = closure.block
+    base = callee + 1
     if likely(count == function.arity):
         if unlikely(shifted(base, function.frame_bytes) > vm.stack_limit):
             return _invoke_slowly(vm, cpu, callee, count)
@@ -63,19 +69,26 @@ def _enter(vm: State, cpu: Registers, callee: Value, count: int) -> int:
     else:
         return _invoke_slowly(vm, cpu, callee, count)
     cpu.fuel -= cpu.pc.progress
-    cpu.pc, cpu.base, cpu.block = function.code, base, block
+    cpu.pc = function.code
+    cpu.base = base
+    cpu.block = block
     return go_if_fuel(vm, cpu, 0)
 
 
 @inline
 def _call_builtin(vm: State, cpu: Registers, callee: Value, count: int) -> int:
-    """The frame is pushed, since the built-in may fail or call back. If it simply returns, so does this."""
+    """Calls a built-in, and stays in the loop if it simply returns.
+
+    The caller's frame must be pushed, since the built-in may fail or call back.
+    """
     waiting = cpu.pc
-    vm.frame, vm.fuel = cpu.frame, cpu.fuel - waiting.progress
+    vm.frame = cpu.frame
+    vm.fuel = cpu.fuel - waiting.progress
     outcome = call_builtin(vm, callee, count)
     if unlikely(outcome < 0):
         return finish_builtin(vm, outcome, cpu.fuel - waiting.progress)
-    cpu.frame, cpu.fuel = cpu.frame - 1, vm.fuel + waiting.progress - (outcome >> 2)
+    cpu.frame = cpu.frame - 1
+    cpu.fuel = vm.fuel + waiting.progress - (outcome >> 2)  # Four results cost one unit.
     if likely(outcome == 1 and waiting.results == 1):
         copy(slot_a(vm, cpu), callee)
     else:
@@ -86,6 +99,7 @@ def _call_builtin(vm: State, cpu: Registers, callee: Value, count: int) -> int:
 
 @inline
 def call_value(vm: State, cpu: Registers, callee: Value, count: int) -> int:
+    """Calls the value at `callee` with the `count` arguments above it."""
     has_frame = cpu.frame < vm.frame_limit
     _push_frame(vm, cpu)
     if likely(has_frame):
@@ -98,6 +112,7 @@ def call_value(vm: State, cpu: Registers, callee: Value, count: int) -> int:
 
 @inline
 def _open_count(vm: State, cpu: Registers) -> int:
+    """Counts the arguments of a call whose last one gave any number of values."""
     return span(slot_b(vm, cpu) + 1, vm.top)
 
 
@@ -116,13 +131,18 @@ def _call_open(vm: State, cpu: Registers) -> int:
 
 @kernel
 def tail_call_other(vm: State) -> int:
-    """A built-in is called from this frame, so that its errors can name the line. A closure behind `__call` is not."""
+    """Prepares the tail call of anything but a closure, and returns `INVOKE`.
+
+    A built-in is called from this frame, so that its errors can name the line. A closure behind `__call` replaces the
+    frame.
+    """
     callee = vm.callee
     handler = metamethod(vm, callee, ON_CALL)
     if is_function(callee) or (handler.tag != CLOSURE and metamethod(vm, handler, ON_CALL).tag == NIL):
         push_frame(vm, callee)
         return INVOKE
-    count, vm.callee = span(callee, vm.top), original_callee(vm, vm.base)
+    count = span(callee, vm.top)
+    vm.callee = original_callee(vm, vm.base)
     copy_values(vm.callee, callee, count)
     vm.top = vm.callee + count
     return INVOKE
@@ -130,6 +150,7 @@ def tail_call_other(vm: State) -> int:
 
 @inline
 def _tail_call(vm: State, cpu: Registers, count: int) -> int:
+    """Moves the callee and its arguments down over the running function, and enters it."""
     callee = slot_b(vm, cpu)
     if unlikely(callee.tag != CLOSURE):
         _invoke_slowly(vm, cpu, callee, count)
@@ -149,13 +170,9 @@ def _tail_call_open(vm: State, cpu: Registers) -> int:
     return _tail_call(vm, cpu, _open_count(vm, cpu))
 
 
-def _define_calls(name: str, call: Handler) -> None:
-    HANDLERS[name] = call
-    for suffix, source in CALLEE.items():
-        _define_fetching_call(f"{name}_{suffix}", source, call)
-
-
 def _define_fetching_call(form: str, source: Accessor, call: Handler) -> None:
+    """Registers a form that copies the function to slot `b`, and then calls it."""
+
     @handles(form)
     def fetch_and_call(vm: State, cpu: Registers) -> int:
         copy(slot_b(vm, cpu), source(vm, cpu))
@@ -163,25 +180,32 @@ def _define_fetching_call(form: str, source: Accessor, call: Handler) -> None:
 
 
 for _name, _handler in zip(CALLS, (_call, _call_open, _tail_call_fixed, _tail_call_open), strict=True):
-    _define_calls(_name, _handler)
+    HANDLERS[_name] = _handler
+    for _suffix, _source in CALLEE.items():
+        _define_fetching_call(f"{_name}_{_suffix}", _source, _handler)
 
 
 @inline
 def _resume_caller(vm: State, cpu: Registers, frame: Frame) -> int:
+    """Pops the frame, and goes on after the instruction that waited in it."""
     waiting = frame.instruction
     cpu.fuel += waiting.progress - cpu.pc.progress
-    cpu.pc, cpu.base, cpu.block, cpu.frame = waiting + 1, frame.base, frame.block, frame
+    cpu.pc = waiting + 1
+    cpu.base = frame.base
+    cpu.block = frame.block
+    cpu.frame = frame
     return go_if_fuel(vm, cpu, waiting.progress)
 
 
 @inline
 def return_values(vm: State, cpu: Registers, first: Value, count: int) -> int:
+    """Returns `count` values, from `first` up, to the caller."""
     frame = cpu.frame - 1
-    if unlikely(frame.instruction.results < KEEP_ALL):
+    if unlikely(frame.instruction.results < KEEP_ALL):  # A marker waits, or an instruction that called a metamethod.
         suspend(vm, cpu)
         vm.callee, vm.top = first, first + count
         return DELIVER
-    cpu.fuel -= count >> 2
+    cpu.fuel -= count >> 2  # Four values cost one unit.
     place_results(vm, frame.instruction, frame.base, first, count)
     return _resume_caller(vm, cpu, frame)
 
@@ -191,7 +215,8 @@ def return_handler(read: Accessor) -> Handler:
 
     @inline
     def return_one(vm: State, cpu: Registers) -> int:
-        frame, result = cpu.frame - 1, read(vm, cpu)
+        frame = cpu.frame - 1
+        result = read(vm, cpu)
         if likely(frame.instruction.results == 1):
             copy(shifted(frame.base, frame.instruction.a), result)
             return _resume_caller(vm, cpu, frame)
@@ -212,7 +237,10 @@ def return_none(vm: State, cpu: Registers) -> int:
 
 @handles("RETURN")
 def close_and_return(vm: State, cpu: Registers) -> int:
-    """Returns the values from slot `b` up. A function with to-be-closed variables uses no other form."""
+    """Closes any to-be-closed variables, and returns the values from slot `b` up.
+
+    A function that has such variables uses no other form.
+    """
     if unlikely(must_close(vm, cpu.base)):
         suspend(vm, cpu)
         return close_one(vm, cpu.base)
@@ -222,11 +250,12 @@ def close_and_return(vm: State, cpu: Registers) -> int:
 
 @handles("VARARG")
 def vararg(vm: State, cpu: Registers) -> int:
+    """Copies the values of `...` to slot `a`. It may grow the stack."""
     count = extra_count(cpu.base)
     if cpu.pc.results == KEEP_ALL:
         if unlikely(not has_slots(vm, slot_a(vm, cpu), count)):
             suspend(vm, cpu)
             return grow_stack(vm, EXECUTE, count)
-        cpu.fuel -= count >> 2
+        cpu.fuel -= count >> 2  # Four values cost one unit.
     place_results(vm, cpu.pc, cpu.base, extra_arguments(cpu.base), count)
     return advance(cpu)

@@ -55,6 +55,7 @@ def list_handler(target: Accessor, is_open: bool = False) -> Handler:
 
 @kernel
 def make_record(vm: State, values: Value, count: int, sites: Site) -> Table:
+    """Allocates a table of `count` values, named by as many sites. Returns a false pointer if the heap is full."""
     table = new_table(vm, 0, count)
     if table:
         for index in range(count):
@@ -64,6 +65,7 @@ def make_record(vm: State, values: Value, count: int, sites: Site) -> Table:
 
 @inline
 def _new_large_record(vm: State) -> int:
+    """Does `NEW_RECORD` for a table with so many fields that it needs hash buckets."""
     table = make_record(vm, shifted(vm.base, vm.pc.b), vm.pc.count, shifted(vm.block.sites, vm.pc.site))
     if not table:
         return COLLECT
@@ -105,10 +107,14 @@ def record_handler(target: Accessor) -> Handler:
 
 @kernel
 def extend_list(vm: State, values: Value, first_key: int) -> int:
-    """Nils count towards the length, as they do at the start of a constructor."""
+    """Stores the values from `values` up in the table beneath them, from `first_key` on.
+
+    It may allocate or fail. Nils count towards the length, as they do at the start of a constructor.
+    """
     if (values - 1).tag != TABLE:
         return fault(vm, "attempt to extend a slot that holds no table")
-    table, count = (values - 1).table, span(values, live_top(vm))
+    table = (values - 1).table
+    count = span(values, live_top(vm))
     last_key = first_key + count - 1
     if first_key <= table.length + 1:
         if last_key > table.length and not lengthen_array(vm, table, last_key):
@@ -126,6 +132,7 @@ def extend_list(vm: State, values: Value, first_key: int) -> int:
 
 @handles("EXTEND")
 def extend(vm: State, cpu: Registers) -> int:
+    """Adds a further batch of a constructor's list items to its table."""
     suspend(vm, cpu)
     return extend_list(vm, slot_b(vm, cpu), cpu.pc.integer)
 

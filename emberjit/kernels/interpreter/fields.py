@@ -39,7 +39,8 @@ from emberjit.kernels.values import copy, is_string, store
 
 
 @inline
-def _is_where_it_was(vm: State, table: Table, site: Site) -> bool:
+def _is_at_hint(vm: State, table: Table, site: Site) -> bool:
+    """Tells whether the site's name is in the entry at which the site last found it."""
     return likely(site.hint < table.named) and likely((table.entries + site.hint).key == byte_span(vm, site.name))
 
 
@@ -67,7 +68,7 @@ def _field_reader(target: Accessor) -> Callable[[State, Registers, Value], int]:
         site = site_of(cpu)
         if likely(subject.tag == TABLE):
             table = subject.table
-            if _is_where_it_was(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
+            if _is_at_hint(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
                 copy(target(vm, cpu), (table.entries + site.hint).value)
                 return advance(cpu)
             entry = search_field(vm, table, site)
@@ -87,6 +88,7 @@ _read_field = _field_reader(slot_a)
 
 @handles("GET_METHOD")
 def get_method(vm: State, cpu: Registers) -> int:
+    """Prepares `subject:name(...)`, with the method in slot `a` and the subject above it."""
     subject = slot_a(vm, cpu) + 1
     copy(subject, slot_b(vm, cpu))
     if subject.tag == TABLE:
@@ -122,7 +124,7 @@ def set_field_handler(read_subject: Accessor, source: Operand) -> Handler:
         site = site_of(cpu)
         if likely(subject.tag == TABLE):
             table = subject.table
-            if _is_where_it_was(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
+            if _is_at_hint(vm, table, site) and likely((table.entries + site.hint).tag != NIL):
                 store(vm, table, (table.entries + site.hint).value, value)
                 return advance(cpu)
             if store_in_hash(vm, table, search_field(vm, table, site), STRING, byte_span(vm, site.name), value):

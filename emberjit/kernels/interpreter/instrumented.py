@@ -1,6 +1,6 @@
-"""The dispatch loop again, taking notes: how often each instruction runs, and what types it meets.
+"""A second dispatch loop, which counts how often each instruction runs and notes the types that it meets.
 
-It serves statistics, on unfused code, and for short spells it gathers the native tier's feedback. So the usual
+It serves statistics, on unfused code, and gathers the native tier's feedback during a profiling window. So the usual
 loop counts nothing. It never enters native code. If the VM has a recording, it also reports to `recording.py`.
 """
 
@@ -43,6 +43,7 @@ from emberjit.kernels.interpreter.registers import (
     Registers,
     site_of,
     slot_b,
+    slot_c,
     suspend,
 )
 from emberjit.kernels.lookup import find_name
@@ -58,6 +59,7 @@ def _feedback_of(vm: State, instruction: Instruction, base: Value) -> Feedback:
 
 @inline
 def _add_callee(feedback: Feedback, callee: int) -> None:
+    """Adds a callee to those that a call has had, or notes that there are too many."""
     for index in range(CALLEE_SLOTS):
         if feedback.callees[index] == 0 or feedback.callees[index] == callee & 0xFFFFFFFF:
             feedback.callees[index] = callee
@@ -67,7 +69,9 @@ def _add_callee(feedback: Feedback, callee: int) -> None:
 
 @inline
 def _note_results(vm: State, instruction: Instruction, base: Value) -> None:
-    feedback, first = _feedback_of(vm, instruction, base), shifted(base, instruction.a)
+    """Notes the tags of the first two results of an instruction that has just finished."""
+    feedback = _feedback_of(vm, instruction, base)
+    first = shifted(base, instruction.a)
     if instruction.results == KEEP_ALL and vm.top != first + 1:
         feedback.facts |= NOT_ONE_RESULT
     feedback.results |= 1 << first.tag
@@ -77,21 +81,28 @@ def _note_results(vm: State, instruction: Instruction, base: Value) -> None:
 
 @inline
 def _note_tags(vm: State, pc: Instruction, base: Value) -> None:
-    """Four bits for each slot: zero, or the one tag that it has had plus one, or `MIXED_TAGS`."""
+    """Notes the tags of the live slots, where a function or a loop starts.
+
+    Each slot has four bits, two slots to a byte: zero, or the one tag that it has had plus one, or `MIXED_TAGS`.
+    """
     nibbles = shifted(cast(Bytes, pc), TAGS_PLANE * function_at(vm, base).plane_size)
     for slot in range(min(pc.live // Value.SIZE, min(TAGGED_SLOTS, function_at(vm, base).frame_bytes // Value.SIZE))):
-        shift, seen = 4 * (slot & 1), (base + slot).tag + 1
-        if nibbles[slot >> 1] >> shift & MIXED_TAGS != seen:
-            nibbles[slot >> 1] |= (seen if nibbles[slot >> 1] >> shift & MIXED_TAGS == 0 else MIXED_TAGS) << shift
+        shift = 4 * (slot & 1)
+        seen = (base + slot).tag + 1
+        known = nibbles[slot >> 1] >> shift & MIXED_TAGS
+        if known != seen:
+            nibbles[slot >> 1] |= (seen if known == 0 else MIXED_TAGS) << shift
 
 
 @kernel
 def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: int) -> None:
-    """Works out from the last instruction whether a call, a jump or a result has led here."""
+    """Counts the instruction at `pc`, and notes the call, jump or result that has led to it."""
     if vm.recording != 0:
         record_step(vm, pc, base, frame, fuel)
-    function, last = function_at(vm, base), vm.last_pc
-    feedback, handle = _feedback_of(vm, pc, base), (base - 1).closure.block.owner.handle
+    function = function_at(vm, base)
+    last = vm.last_pc
+    feedback = _feedback_of(vm, pc, base)
+    handle = (base - 1).closure.block.owner.handle
     feedback.count += 1
     is_same_frame = vm.last_frame == byte_span(vm, frame)
     is_first = vm.last_handle == 0
@@ -110,12 +121,10 @@ def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: in
         _note_results(vm, pc - 1, base)
     elif last > pc:
         _note_tags(vm, pc, base)
-    vm.last_pc, vm.last_frame, vm.last_handle, vm.last_plane_size = (
-        pc,
-        byte_span(vm, frame),
-        handle,
-        function.plane_size,
-    )
+    vm.last_pc = pc
+    vm.last_frame = byte_span(vm, frame)
+    vm.last_handle = handle
+    vm.last_plane_size = function.plane_size
 
 
 @inline
@@ -125,7 +134,8 @@ def _count_and_fetch(vm: State, cpu: Registers) -> int:
 
 
 @inline
-def _fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
+def _fetch_on_entry(vm: State, cpu: Registers, skips_native: bool) -> int:
+    """Returns the first opcode, without counting again an instruction that was interrupted."""
     if vm.progress == cpu.pc.progress:
         _feedback_of(vm, cpu.pc, cpu.base).count -= 1  # It starts again, and has been counted.
         if vm.recording != 0:
@@ -135,6 +145,7 @@ def _fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
 
 @kernel
 def note_field(vm: State, feedback: Feedback, subject: Value, site: Site) -> None:
+    """Notes the subject's tag, and whether a field is its own, inherited or absent."""
     feedback.others |= 1 << subject.tag
     if subject.tag == TABLE:
         entry = find_name(vm, subject.table, site.name)
@@ -144,11 +155,13 @@ def note_field(vm: State, feedback: Feedback, subject: Value, site: Site) -> Non
         place = span(subject.table.entries, entry)
         if (feedback.facts & OWN and feedback.place != place) or place >= min(subject.table.named, 0xFFFF):
             feedback.facts |= MOVES_ABOUT
-        feedback.facts, feedback.place = feedback.facts | OWN, place
+        feedback.facts |= OWN
+        feedback.place = place
 
 
 @kernel
 def note_index(vm: State, feedback: Feedback, subject: Value, key_tag: int, key: int) -> None:
+    """Notes the tags of a subject and its key, and whether the key is in the array part."""
     feedback.others |= 1 << subject.tag
     feedback.place |= 1 << key_tag
     if subject.tag == TABLE:
@@ -160,7 +173,9 @@ def note_index(vm: State, feedback: Feedback, subject: Value, key_tag: int, key:
 
 @kernel
 def note_builtin(vm: State, feedback: Feedback, callee: Value) -> None:
+    """Notes the callee if it is a built-in. A closure is noted when it starts."""
     if callee.tag == BUILTIN or callee.tag == BOUND:
+        # The distance to a function is even, so an odd number is a built-in. The next bit says that it is bound.
         _add_callee(feedback, 4 * builtin_number(vm, callee) + (1 if callee.tag == BUILTIN else 3))
 
 
@@ -203,10 +218,12 @@ def _watch_call(handler: Handler, callee: Accessor) -> Handler:
 
 
 def _watch_iteration(handler: Handler) -> Handler:
+    """Wraps the handler of `FOR_IN_CALL`, and counts the `FOR_IN_LOOP` if the handler does that too."""
+
     @inline
     def watch(vm: State, cpu: Registers) -> int:
-        """The handler may do the next instruction too, unseen."""
-        instruction, frame = cpu.pc, cpu.frame
+        instruction = cpu.pc
+        frame = cpu.frame
         note_builtin(vm, _feedback_of(vm, instruction, cpu.base), slot_b(vm, cpu))
         if vm.recording != 0 and slot_b(vm, cpu).tag == BOUND:
             record_call(vm, instruction, cpu.base, slot_b(vm, cpu), 0)
@@ -224,7 +241,9 @@ def _watch_iteration(handler: Handler) -> Handler:
 
 
 def _watched(form: str) -> Handler:
-    handler, (name, _, operands) = HANDLERS[form], form.rpartition("_")
+    """Returns a form's handler, wrapped to note what the native tier wants to know of its operands."""
+    handler = HANDLERS[form]
+    name, _, operands = form.rpartition("_")
     if form == "FOR_IN_CALL":
         return _watch_iteration(handler)
     if form in CALLS or name in CALLS:
@@ -236,19 +255,17 @@ def _watched(form: str) -> Handler:
             handler, FIRST[operands[0]].read, (KEY if name == "GET_INDEX" else STORED_KEY)[operands[1]].read
         )
     if form in ("EQ", "NE", "LT", "LE"):
-        return _watch_operands(handler, FIRST["R"].read, SECOND["R"].read)
+        return _watch_operands(handler, slot_b, slot_c)
     if form in ("NEG", "BNOT") or name == "LEN":
         return _watch_operands(handler, *[FIRST[operands if name else "R"].read] * 2)
-    if (name in ARITHMETIC + BITWISE or name.startswith(SENSES)) and operands[-1] in SECOND:
-        return (
-            _watch_operands(handler, FIRST[operands[0]].read, SECOND[operands[1]].read)
-            if len(operands) == 2
-            else handler
-        )
+    if (name in ARITHMETIC + BITWISE or name.startswith(SENSES)) and len(operands) == 2 and operands[1] in SECOND:
+        return _watch_operands(handler, FIRST[operands[0]].read, SECOND[operands[1]].read)
     return handler
 
 
 def _record_call(handler: Handler) -> Handler:
+    """Wraps a call's handler, to report to the recording."""
+
     @inline
     def record(vm: State, cpu: Registers) -> int:
         if vm.recording != 0:
@@ -267,6 +284,8 @@ def _record_call(handler: Handler) -> Handler:
 
 
 def _record_return(handler: Handler, fixed_count: int) -> Handler:
+    """Wraps a return's handler, to report to the recording. The form adds `fixed_count` results to its `count`."""
+
     @inline
     def record(vm: State, cpu: Registers) -> int:
         if vm.recording != 0 and not must_close(vm, cpu.base):
@@ -289,5 +308,6 @@ _run = make_loop(_count_and_fetch, _fetch_on_entry, _handlers)
 
 @kernel
 def interpret_and_count(vm: State) -> int:
+    """Runs like `interpret`, while it gathers counts and feedback."""
     vm.last_handle = 0
     return _run(vm)

@@ -15,6 +15,7 @@ from emberjit.kernels.toolkit.goto import computed_goto
 from emberjit.kernels.toolkit.machine import local
 
 HANDLER_MODULES = (arithmetic, branches, calls, constructors, fields, loops, native, variables)
+"""Importing them fills `HANDLERS`."""
 
 Dispatch = Callable[[int, State, Registers], int]
 
@@ -26,15 +27,22 @@ def make_loop(
     forms: Sequence[str] = FORMS,
     style: Callable[[Handler, Sequence[Handler]], Callable[[Dispatch], Dispatch]] = computed_goto,
 ) -> Callable[[State], int]:
+    """Makes a dispatch loop, which runs until it has a status for the host.
+
+    `fetch` returns the next opcode after each handler, and `fetch_first` does whenever the registers have been loaded.
+    An opcode is an index into `forms`.
+    """
+
     @style(fetch, [handlers[form] for form in forms])
     def dispatch(opcode: int, vm: State, cpu: Registers) -> int: ...
 
     @inline
     def run(vm: State) -> int:
-        cpu, status = local(Registers, 1), RETRY
+        cpu = local(Registers, 1)
+        status = RETRY
         while True:
-            # Native code might use up the room that a collection has made, and then come back for more.
-            is_plain = status == LEFT_NATIVE or status == COLLECT
+            # After a collection too, since native code might use up the new room and then come back for more.
+            skips_native = status == LEFT_NATIVE or status == COLLECT
             if status == NEXT:
                 vm.pc += 1
             elif status == LEFT_NATIVE:
@@ -45,19 +53,21 @@ def make_loop(
                 if status != EXECUTE:
                     return status
             load_registers(vm, cpu)
-            status = dispatch(fetch_first(vm, cpu, is_plain), vm, cpu)
+            status = dispatch(fetch_first(vm, cpu, skips_native), vm, cpu)
 
     return run
 
 
 @inline
 def fetch_opcode(vm: State, cpu: Registers) -> int:
+    """Returns the opcode at `pc`, which is that of `ENTER` if native code starts there."""
     return cpu.pc.opcode
 
 
 @inline
-def fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
-    return cpu.pc.plain_opcode if is_plain else cpu.pc.opcode
+def fetch_on_entry(vm: State, cpu: Registers, skips_native: bool) -> int:
+    """Returns the opcode at `pc`, or with `skips_native` the one that `ENTER` may have replaced."""
+    return cpu.pc.plain_opcode if skips_native else cpu.pc.opcode
 
 
 _run = make_loop(fetch_opcode, fetch_on_entry, HANDLERS)

@@ -29,12 +29,16 @@ from emberjit.kernels.values import (
 
 @inline
 def _coerce(vm: State, value: Value) -> bool:
+    """Converts a numeric string in place, and tells whether the value is now a number."""
     return is_number(value) or (is_string(value) and parse_number(vm, value.string, value))
 
 
 @inline
 def _prepare_integers(loop: Value) -> bool:
-    start, limit, step = loop.integer, loop + 1, (loop + 2).integer
+    """Replaces the limit with the counter's last value, and tells whether the loop runs at all."""
+    start = loop.integer
+    limit = loop + 1
+    step = (loop + 2).integer
     last = limit.integer
     if limit.tag == FLOAT:
         bound = floor(limit.number) if step > 0 else ceil(limit.number)
@@ -44,6 +48,7 @@ def _prepare_integers(loop: Value) -> bool:
             last = MAX_INTEGER if step > 0 else MIN_INTEGER
         else:
             return False
+    # The distance may not fit a signed integer, but it always fits an unsigned one.
     if step > 0:
         set_integer(limit, last - unsigned_remainder(last - start, step))
         return start <= last
@@ -53,14 +58,17 @@ def _prepare_integers(loop: Value) -> bool:
 
 @inline
 def _prepare_floats(loop: Value) -> bool:
+    """Converts the three control values to floats, and tells whether the loop runs at all."""
     for index in range(3):
         set_float(loop + index, as_float(loop + index))
-    start, limit = loop.number, (loop + 1).number
+    start = loop.number
+    limit = (loop + 1).number
     return not (limit < start if (loop + 2).number > 0.0 else start < limit)
 
 
 @kernel
 def prepare_loop(vm: State, loop: Value) -> int:
+    """Checks and converts a numeric loop's control values, and enters or skips the loop. It may fail."""
     counts_in_integers = loop.tag == INTEGER and (loop + 2).tag == INTEGER
     if counts_in_integers and (loop + 2).integer == 0:
         return fault(vm, "'for' step is zero")
@@ -79,8 +87,10 @@ def prepare_loop(vm: State, loop: Value) -> int:
 
 @handles("FOR_PREPARE")
 def for_prepare(vm: State, cpu: Registers) -> int:
+    """Starts a numeric loop. The fast path is for integers with a step of one."""
     loop = slot_a(vm, cpu)
-    limit, step = loop + 1, loop + 2
+    limit = loop + 1
+    step = loop + 2
     if likely(loop.tag == INTEGER and limit.tag == INTEGER and step.tag == INTEGER and step.integer == 1):
         set_integer(loop + 3, loop.integer)
         return advance(cpu) if likely(loop.integer <= limit.integer) else jump(vm, cpu)
@@ -90,9 +100,13 @@ def for_prepare(vm: State, cpu: Registers) -> int:
 
 @handles("FOR_LOOP")
 def for_loop(vm: State, cpu: Registers) -> int:
-    """Hand-written code may not have prepared the slots. Unless they hold numbers of one kind, the loop ends."""
+    """Steps a numeric loop, and jumps back unless it is done.
+
+    Assembly may not have prepared the slots, so the loop also ends unless they hold numbers of one kind.
+    """
     loop = slot_a(vm, cpu)
-    limit, step = loop + 1, loop + 2
+    limit = loop + 1
+    step = loop + 2
     if likely(loop.tag == INTEGER and limit.tag == INTEGER and step.tag == INTEGER):
         counter = loop.integer
         if likely(counter != limit.integer):
@@ -114,6 +128,7 @@ def for_loop(vm: State, cpu: Registers) -> int:
 
 @handles("FOR_IN_LOOP")
 def for_in_loop(vm: State, cpu: Registers) -> int:
+    """Ends a generic loop if its first variable is nil. Otherwise makes that the control value, and jumps back."""
     first = slot_a(vm, cpu)
     if first.tag == NIL:
         return advance(cpu)
@@ -122,13 +137,13 @@ def for_in_loop(vm: State, cpu: Registers) -> int:
 
 
 @inline
-def call_iterator(vm: State, cpu: Registers) -> int:
+def _call_iterator(vm: State, cpu: Registers) -> int:
     copy_values(slot_a(vm, cpu), slot_b(vm, cpu), 3)
     return call_value(vm, cpu, slot_a(vm, cpu), 2)
 
 
 @inline
-def _take_pass(vm: State, cpu: Registers, control: Value, first: Value) -> int:
+def _enter_body(vm: State, cpu: Registers, control: Value, first: Value) -> int:
     """Does the work of the `FOR_IN_LOOP` that follows."""
     copy(control, first)
     cpu.pc += 1
@@ -137,6 +152,7 @@ def _take_pass(vm: State, cpu: Registers, control: Value, first: Value) -> int:
 
 @inline
 def _leave_loop(cpu: Registers, first: Value) -> int:
+    """Ends a generic loop, skipping the `FOR_IN_LOOP` that follows."""
     first.tag = (first + 1).tag = NIL
     cpu.pc += 2
     return GO
@@ -144,9 +160,14 @@ def _leave_loop(cpu: Registers, first: Value) -> int:
 
 @handles("FOR_IN_CALL")
 def for_in_call(vm: State, cpu: Registers) -> int:
-    """Steps through `pairs` and `ipairs` without calling them. The frame has room for two variables anyway."""
-    iterator, first = slot_b(vm, cpu), slot_a(vm, cpu)
-    state, control = iterator + 1, iterator + 2
+    """Calls a generic loop's iterator, or does the step itself for `pairs` and `ipairs`.
+
+    It writes two variables even if the loop has one, since the frame has room for them.
+    """
+    iterator = slot_b(vm, cpu)
+    first = slot_a(vm, cpu)
+    state = iterator + 1
+    control = iterator + 2
     if iterator.tag == BUILTIN and state.tag == TABLE and cpu.pc.results <= 2:
         table = state.table
         if iterator.integer == BUILTIN_IPAIRS_STEP and control.tag == INTEGER:
@@ -154,7 +175,7 @@ def for_in_call(vm: State, cpu: Registers) -> int:
             if likely(element.tag != NIL):
                 set_integer(first, control.integer + 1)
                 copy(first + 1, element)
-                return _take_pass(vm, cpu, control, first)
+                return _enter_body(vm, cpu, control, first)
             if not table.metatable:
                 return _leave_loop(cpu, first)
         elif iterator.integer == BUILTIN_NEXT:
@@ -163,6 +184,6 @@ def for_in_call(vm: State, cpu: Registers) -> int:
                 control.cursor = position = next_pair(vm, table, start, first)
                 cpu.fuel -= skipping_fuel(table, start, position)
                 if likely(position != END):
-                    return _take_pass(vm, cpu, control, first)
+                    return _enter_body(vm, cpu, control, first)
                 return _leave_loop(cpu, first)
-    return call_iterator(vm, cpu)
+    return _call_iterator(vm, cpu)

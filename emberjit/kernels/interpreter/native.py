@@ -16,16 +16,20 @@ _C_STACK_BYTES: Final = 48 << 10
 
 @handles("ENTER")
 def enter_native(vm: State, cpu: Registers) -> int:
+    """Runs the native code for `pc` until the function returns or takes a side exit. Asks for it if there is none."""
     entry = shifted(cast(NativeEntry, cpu.pc), ENTRY_PLANE * function_at(vm, cpu.base).plane_size)
     if unlikely(entry.address == 0):
         save_registers(vm, cpu, entry.progress)
         return WANTS_NATIVE
-    outcome, fuel = local(Outcome, 1), cpu.fuel - entry.progress
-    vm.in_native, vm.c_stack_limit = True, byte_span(vm, local(Outcome, 1)) - _C_STACK_BYTES
+    outcome = local(Outcome, 1)
+    fuel = cpu.fuel - entry.progress
+    vm.in_native = True
+    vm.c_stack_limit = byte_span(vm, local(Outcome, 1)) - _C_STACK_BYTES
     call_native(entry.address, vm, cpu.base, cpu.frame, fuel, outcome)
     vm.in_native = False
     if outcome.code < 0:
-        vm.native_fuel, vm.native_exits = vm.native_fuel + fuel - vm.fuel, vm.native_exits + 1
+        vm.native_fuel += fuel - vm.fuel
+        vm.native_exits += 1
         return outcome.code
     vm.native_fuel += fuel - outcome.fuel
     cpu.fuel = outcome.fuel + cpu.pc.progress

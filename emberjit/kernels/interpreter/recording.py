@@ -28,12 +28,14 @@ from emberjit.kernels.toolkit.functions import inline, kernel
 from emberjit.kernels.toolkit.machine import byte_span, pointer_to, shift_right, shifted, span
 
 _MIXER: Final = 0x2545F4914F6CDD1D
+"""An odd multiplier, which mixes every bit of a key into the top bits of the product."""
 _LIBRARY_FRAMES: Final = 64
 """How far beneath a function of the library to look for the line that called it."""
 
 
 @inline
 def recording_of(vm: State) -> Recording:
+    """Returns the VM's recording, which lies outside its array."""
     return pointer_to(Recording, vm.recording)
 
 
@@ -52,12 +54,19 @@ def _function_address(vm: State, base: Value) -> int:
 
 @inline
 def _add_event(vm: State, kind: int, instruction: Instruction, depth: int, first: Value, count: int) -> RingEvent:
-    """Without a history, the ring is one event that nothing reads."""
+    """Adds an event to the history, with the first of its `count` values.
+
+    If no history is kept, the ring is one event that nothing reads.
+    """
     recording = recording_of(vm)
     event = recording.ring + recording.event_count % recording.ring_size
     recording.event_count += 1
-    event.kind, event.address, event.builtin = kind, _address_of(instruction), NO_BUILTIN
-    event.depth, event.fuel, event.count = depth, recording.spent - vm.run_start, count
+    event.kind = kind
+    event.address = _address_of(instruction)
+    event.builtin = NO_BUILTIN
+    event.depth = depth
+    event.fuel = recording.spent - vm.run_start
+    event.count = count
     event.tag, event.payload = first.tag if count > 0 else NIL, first.integer if count > 0 else 0
     return event
 
@@ -67,7 +76,10 @@ def _add_event(vm: State, kind: int, instruction: Instruction, depth: int, first
 
 @kernel
 def find_call_node(recording: Recording, parent: int, address: int, builtin: int) -> int:
-    """Makes it if need be. Gives `OVERFLOW` if there is no room at all."""
+    """Returns the number of the call tree's node for a callee of `parent`, adding it if it is new.
+
+    In a crowded tree new nodes go under `OVERFLOW`, and in a full one that node itself is returned.
+    """
     bucket = shift_right((address + (parent << 32) + builtin) * _MIXER, 64 - BUCKET_BITS)
     number = recording.buckets[bucket]
     while number != ROOT:
@@ -79,16 +91,22 @@ def find_call_node(recording: Recording, parent: int, address: int, builtin: int
         return find_call_node(recording, OVERFLOW, address, builtin)
     if recording.node_count == MOST_NODES:
         return OVERFLOW
-    number, node = recording.node_count, recording.nodes + recording.node_count
-    node.address, node.parent, node.builtin, node.next = address, parent, builtin, recording.buckets[bucket]
-    recording.buckets[bucket], recording.node_count = number, number + 1
+    number = recording.node_count
+    node = recording.nodes + number
+    node.address = address
+    node.parent = parent
+    node.builtin = builtin
+    node.next = recording.buckets[bucket]
+    recording.buckets[bucket] = number
+    recording.node_count = number + 1
     return number
 
 
 @inline
 def _list_callers(vm: State, end: Frame) -> None:
-    """Through the threads that are resuming this one, outermost first. A marker is zero."""
-    callers, thread = recording_of(vm).callers, vm.thread
+    """Lists the callers' functions in `callers`, outermost first and across coroutines. A marker is zero."""
+    callers = recording_of(vm).callers
+    thread = vm.thread
     while True:
         for index in range(1, min(span(thread.frames, end), DEEPEST_PATH + 1 - thread.depth_beneath)):
             frame = thread.frames + index
@@ -101,10 +119,13 @@ def _list_callers(vm: State, end: Frame) -> None:
 
 @inline
 def _find_path(vm: State, base: Value, frame: Frame, depth: int) -> int:
-    recording, number = recording_of(vm), ROOT
+    """Returns the call tree's node for the running function, reusing what still holds of the last path."""
+    recording = recording_of(vm)
+    number = ROOT
     _list_callers(vm, frame)
     for level in range(min(depth - 1, DEEPEST_PATH)):
-        address, known = recording.callers[level], recording.nodes + recording.path[level]
+        address = recording.callers[level]
+        known = recording.nodes + recording.path[level]
         if address != 0:
             if known.address != address or known.parent != number:
                 recording.path[level] = find_call_node(recording, number, address, NO_BUILTIN)
@@ -114,12 +135,15 @@ def _find_path(vm: State, base: Value, frame: Frame, depth: int) -> int:
 
 @inline
 def _fuel_counter(vm: State, instruction: Instruction, base: Value) -> Words:
+    """Returns the counter of the fuel that an instruction has spent."""
     return shifted(cast(Words, instruction), FUEL_PLANE * function_at(vm, base).plane_size)
 
 
 @inline
 def _counter_beneath(vm: State, frame: Frame) -> Words:
-    thread, unplaced = vm.thread, recording_of(vm).unplaced_fuel
+    """Returns the fuel counter of the script's instruction that called into the library."""
+    thread = vm.thread
+    unplaced = recording_of(vm).unplaced_fuel
     for _ in range(_LIBRARY_FRAMES):
         frame -= 1
         if frame == thread.frames:
@@ -134,7 +158,10 @@ def _counter_beneath(vm: State, frame: Frame) -> Words:
 
 @kernel
 def charge_step(vm: State, spent: int) -> int:
-    """The latest step gets all the fuel spent since it began. A built-in gets all but the call's own unit."""
+    """Charges the latest step with all the fuel spent since it began.
+
+    If it called a built-in, that gets all but the call's own unit.
+    """
     recording = recording_of(vm)
     if recording.node_count > 0:
         fuel = spent - recording.spent
@@ -142,7 +169,8 @@ def charge_step(vm: State, spent: int) -> int:
         recording.line_fuel[0] += fuel
         (recording.nodes + recording.node).fuel += fuel - passed_on
         (recording.nodes + recording.builtin_node).fuel += passed_on
-    recording.spent, recording.builtin_node = spent, ROOT
+    recording.spent = spent
+    recording.builtin_node = ROOT
     return GO
 
 
@@ -151,15 +179,19 @@ def charge_step(vm: State, spent: int) -> int:
 
 @kernel
 def record_step(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: int) -> None:
-    """`fuel` is the loop's register. A step is repeated after a collection, or if it takes two fused instructions."""
-    recording, function = recording_of(vm), function_at(vm, base)
+    """Adds the instruction at `pc` to the profile and the history.
+
+    `fuel` is the loop's register. A step is repeated after a collection, or if it takes two fused instructions.
+    """
+    recording = recording_of(vm)
+    function = function_at(vm, base)
     depth = vm.thread.depth_beneath + span(vm.thread.frames, frame)
-    is_level, is_repeated = depth == recording.depth, recording.will_repeat
-    is_repeated = is_repeated or (pc != function.code and (pc - 1).progress == pc.progress)
-    is_entered = pc == function.code and not is_repeated and not (is_level and recording.jumps_back)
+    is_same_depth = depth == recording.depth
+    is_repeated = recording.will_repeat or (pc != function.code and (pc - 1).progress == pc.progress)
+    is_entered = pc == function.code and not is_repeated and not (is_same_depth and recording.jumps_back)
     charge_step(vm, vm.fuel_granted - fuel + pc.progress - (0 if is_repeated else 1))
     if recording.node_count > 0:
-        if is_entered or not is_level or recording.function != _function_address(vm, base):
+        if is_entered or not is_same_depth or recording.function != _function_address(vm, base):
             recording.node = _find_path(vm, base, frame, depth)
             (recording.nodes + recording.node).calls += is_entered
             if function.is_library:
@@ -169,18 +201,27 @@ def record_step(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: int
     if not function.is_library and not is_repeated:
         if is_entered:
             _add_event(
-                vm, TAIL_CALL if is_level and recording.is_tail_call else CALL, pc, depth, base, function.parameters
+                vm,
+                TAIL_CALL if is_same_depth and recording.is_tail_call else CALL,
+                pc,
+                depth,
+                base,
+                function.parameters,
             )
         _add_event(vm, STEP, pc, depth, base, 0)
-    recording.depth, recording.function = depth, _function_address(vm, base)
-    recording.jumps_back, recording.is_tail_call = pc.refund < 0, pc.results == RETURN_THEM and not function.is_library
-    recording.is_repeated, recording.will_repeat = is_repeated, False
+    recording.depth = depth
+    recording.function = _function_address(vm, base)
+    recording.jumps_back = pc.refund < 0
+    recording.is_tail_call = pc.results == RETURN_THEM and not function.is_library
+    recording.is_repeated = is_repeated
+    recording.will_repeat = False
 
 
 @kernel
 def record_call(vm: State, pc: Instruction, base: Value, callee: Value, count: int) -> None:
     """Notes a script's call of the library, whose own steps are not shown."""
-    recording, is_builtin = recording_of(vm), callee.tag == BUILTIN or callee.tag == BOUND
+    recording = recording_of(vm)
+    is_builtin = callee.tag == BUILTIN or callee.tag == BOUND
     if recording.is_repeated or function_at(vm, base).is_library:
         return
     if is_builtin or (callee.tag == CLOSURE and callee.closure.function.is_library):
@@ -195,11 +236,12 @@ def record_call(vm: State, pc: Instruction, base: Value, callee: Value, count: i
 
 @kernel
 def record_return(vm: State, pc: Instruction, base: Value, frame: Frame, first: Value, count: int) -> None:
-    """Callers that a tail call did not replace return too."""
+    """Adds a return to the history, and one for each caller whose frame was kept through a tail call."""
     depth = recording_of(vm).depth
     while not function_at(vm, base).is_library:
         _add_event(vm, RETURN, pc, depth, first, count)
-        frame, depth = frame - 1, depth - 1
+        frame -= 1
+        depth -= 1
         if frame.instruction.results != RETURN_THEM:
             return
         pc, base = frame.instruction, frame.base

@@ -50,7 +50,7 @@ def move_handler(target: Accessor, source: Accessor) -> Handler:
 
 @handles("MOVE_TWO")
 def move_two(vm: State, cpu: Registers) -> int:
-    """Slot `b` goes to `a`, and then slot `c` to `count`."""
+    """Copies slot `b` to `a`, and then slot `c` to slot `count`."""
     copy(slot_a(vm, cpu), slot_b(vm, cpu))
     copy(shifted(cpu.base, cpu.pc.count), slot_c(vm, cpu))
     return advance(cpu)
@@ -70,8 +70,9 @@ def load_handler(target: Accessor) -> Handler:
 
 @handles("LOAD_NILS")
 def load_nils(vm: State, cpu: Registers) -> int:
+    """Sets `count` slots to nil, from slot `a` up."""
     fill_with_nil(slot_a(vm, cpu), cpu.pc.count)
-    cpu.fuel -= cpu.pc.count >> 4
+    cpu.fuel -= cpu.pc.count >> 4  # Sixteen nils cost one unit.
     return advance(cpu)
 
 
@@ -89,13 +90,14 @@ def load_string_handler(target: Accessor) -> Handler:
 
 @inline
 def _not_a_cell(vm: State, cpu: Registers) -> int:
-    """Only assembly gets here. The verifier does not follow what a slot holds."""
+    """Fails for a slot that should hold a cell. Only assembly gets here: the verifier does not track types."""
     suspend(vm, cpu)
     return fault(vm, "attempt to use a slot that holds no cell")
 
 
 @handles("MAKE_CELL")
 def make_cell(vm: State, cpu: Registers) -> int:
+    """Moves the local in slot `a` into a new cell, so that closures can share it."""
     if not has_room(vm, Cell.SIZE):
         return leave(vm, cpu, COLLECT)
     variable = slot_a(vm, cpu)
@@ -172,6 +174,7 @@ def closure_handler(target: Accessor) -> Handler:
 
 @handles("MARK_CLOSE")
 def mark_close(vm: State, cpu: Registers) -> int:
+    """Registers slot `a` as a to-be-closed variable, unless it is nil or false. It may allocate or fail."""
     if likely(not is_true(slot_a(vm, cpu))):
         return advance(cpu)
     suspend(vm, cpu)
@@ -180,7 +183,7 @@ def mark_close(vm: State, cpu: Registers) -> int:
 
 @kernel
 def close_one(vm: State, level: Value) -> int:
-    """Calls the next `__close`, after which the instruction starts again."""
+    """Calls the next `__close` at or above `level`, after which the instruction starts again."""
     vm.top = live_top(vm)
     variable = take_to_close(vm, level)
     if not variable:
@@ -191,6 +194,7 @@ def close_one(vm: State, level: Value) -> int:
 
 @handles("CLOSE")
 def close(vm: State, cpu: Registers) -> int:
+    """Closes the to-be-closed variables from slot `a` up."""
     if likely(not must_close(vm, slot_a(vm, cpu))):
         return advance(cpu)
     suspend(vm, cpu)

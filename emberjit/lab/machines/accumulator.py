@@ -18,11 +18,15 @@ from emberjit.lab.machines.register import RegisterTranslator
 
 _PUSHES: Final = (op.LOAD_NIL, op.LOAD_FALSE, op.LOAD_TRUE, op.LOAD_INT, op.LOAD_CONST, op.GET_UPVALUE)
 _NIL: Final = "T", NIL_TAG
+"""How the fuser notes a nil that it has yet to load: T is a constant that is all tag."""
 _TESTS: Final = {op.AND: "UNLESS_TRUE", op.OR: "IF_TRUE"}
 
 
 def _load_at_once(translator: Fuser, a: int, b: int, top: int) -> None:
-    """A constant passes through the accumulator, so it cannot wait until a later operand is in there."""
+    """Translates a push, and loads its constant now unless the next instruction can name it.
+
+    A constant passes through the accumulator, so it cannot wait until a later operand is in there.
+    """
     opcode = translator.opcodes[translator.at]
     Fuser.rules[opcode](translator, a, b, top)
     if top in translator.notes:
@@ -34,14 +38,20 @@ def _load_at_once(translator: Fuser, a: int, b: int, top: int) -> None:
 
 
 class AccumulatorTranslator(RegisterTranslator):
+    """Makes three-address code, and then rewrites each function for the accumulator."""
+
     rules: ClassVar[dict[int, Rule]] = Fuser.rules | dict.fromkeys(_PUSHES, _load_at_once)
 
     def _next_is(self, *opcodes: int) -> bool:
-        """A comparison leaves its outcome in the accumulator. Only a test for nil is also a jump."""
+        """Tells whether the next instruction is one of these and may be fused.
+
+        A comparison leaves its outcome in the accumulator, so only a test for nil takes in its jump.
+        """
         is_test_for_nil = self.opcodes[self.at] in (op.EQ, op.NE) and self.notes.get(self.last_slot) == _NIL
         return super()._next_is(*opcodes) and (op.JUMP_IF_TRUE not in opcodes or is_test_for_nil)
 
     def translate(self, function: Function, constant_upvalues: list[bool], address: int, trace: Trace | None) -> bytes:
+        """Returns a function's accumulator code, and moves the labels of `trace` to match."""
         own_trace = trace and Trace(trace.notes, {})
         operations = decode(super().translate(function, constant_upvalues, address, own_trace), FORMS)
         rewriter = _Rewriter(self.program, function, operations)
@@ -53,35 +63,41 @@ class AccumulatorTranslator(RegisterTranslator):
 
 
 class _Rewriter:
+    """Rewrites one function's three-address code, tracking what the accumulator holds."""
+
     def __init__(self, program: Program, function: Function, operations: list[Operation]) -> None:
-        self.program, self.function, self.operations = program, function, operations
+        self.program = program
+        self.function = function
+        self.operations = operations
         self.output: list[Operation] = []
         self.starts: list[int] = []
         """Where the code of each three-address instruction begins."""
-        self.store: Operation | None = None
+        self.pending_store: Operation | None = None
         """The `STAR` that is due, unless the next instruction uses up the value."""
-        self.twin: int | None = None
+        self.copy: int | None = None
         """A register that holds what the accumulator does."""
 
         self.arrivals: dict[int, list[Operation]] = {}
+        """The jumps to each instruction."""
         for index, operation in enumerate(operations):
             if operation.jumps:
                 self.arrivals.setdefault(index + operation.jump, []).append(operation)
         self.joins = {index for index, jumps in self.arrivals.items() if self._is_join(jumps)}
 
-    def _base(self, operation: Operation) -> tuple[int, int]:
-        """The opcode that it comes from, and the first slot which that pops."""
+    def _origin(self, operation: Operation) -> tuple[int, int]:
+        """Returns the base opcode that an operation comes from, and the first slot which that pops."""
         at = self.function.start + operation.progress - 1
         instruction = op.decode(int(self.program.code[at]))
         return instruction[0], (self.program.depths[at] - stack_effect(*instruction)[0]) * SLOT_BYTES
 
     def _is_join(self, jumps: list[Operation]) -> bool:
-        """Whether they all bring the value of one `and` or `or`, which can then stay in the accumulator."""
-        bases = [self._base(jump) for jump in jumps]
+        """Tells whether these jumps all bring the value of one `and` or `or`, which can stay in the accumulator."""
+        bases = [self._origin(jump) for jump in jumps]
         is_forward = all(jump.amount >= 0 for jump in jumps)
         return is_forward and all(opcode in _TESTS and slot == bases[0][1] for opcode, slot in bases)
 
     def rewrite(self) -> list[Operation]:
+        """Returns the accumulator code, with its jumps and its offsets to child functions corrected."""
         origins = {}
         for index, operation in enumerate(self.operations):
             if index in self.arrivals:
@@ -98,38 +114,45 @@ class _Rewriter:
         return self.output
 
     def _end_block(self, index: int) -> None:
+        """Leaves the accumulator as the jumps to this label do."""
         if index in self.joins:
             jump = self.arrivals[index][0]
-            (_, slot), position = self._base(jump), jump.progress + jump.amount
+            _, slot = self._origin(jump)
+            position = jump.progress + jump.amount
             last = self.output[-1]
-            if last.form == "MOVE" and last.a == slot and self.store is None:
+            if last.form == "MOVE" and last.a == slot and self.pending_store is None:
                 self.output[-1] = last._replace(form="LDAR", a=0)
             else:
                 self._load(slot, Operation("LDAR", progress=position, live=slot + SLOT_BYTES), is_last_use=True)
-            self._owe(slot, position + 1, slot + SLOT_BYTES)
+            self._defer_store(slot, position + 1, slot + SLOT_BYTES)
         else:
-            self._save()
-        self.twin = None
+            self._flush_store()
+        self.copy = None
 
-    def _owe(self, slot: int, progress: int, live: int) -> None:
-        self.store = Operation("STAR", slot, 0, slot, progress, FILLS, live)
+    def _defer_store(self, slot: int, progress: int, live: int) -> None:
+        """Notes that the accumulator is due to be stored in `slot`."""
+        self.pending_store = Operation("STAR", slot, 0, slot, progress, FILLS, live)
 
-    def _save(self) -> None:
-        if self.store:
-            self.output.append(self.store)
-            self.twin, self.store = self.store.a, None
+    def _flush_store(self) -> None:
+        """Emits the store that is due, if any."""
+        if self.pending_store:
+            self.output.append(self.pending_store)
+            self.copy = self.pending_store.a
+            self.pending_store = None
 
     def _load(self, slot: int, user: Operation, is_last_use: bool) -> None:
-        if is_last_use and self.store and self.store.a == slot:
-            self.twin = self.store = None
+        """Gets a slot's value into the accumulator, unless it is there already."""
+        if is_last_use and self.pending_store and self.pending_store.a == slot:
+            self.copy = self.pending_store = None
             return
-        self._save()
-        if self.twin != slot:
+        self._flush_store()
+        if self.copy != slot:
             self.output.append(Operation("LDAR", 0, slot, 0, user.progress, FILLS, user.live))
-            self.twin = slot
+            self.copy = slot
 
     def _convert(self, operation: Operation, index: int) -> None:
-        opcode, popped = self._base(operation)
+        """Emits the accumulator code for one three-address operation."""
+        opcode, popped = self._origin(operation)
         if operation.form == "MOVE":
             self._move(operation, is_last_use=opcode == op.SET_LOCAL and operation.b == popped)
         elif opcode in _TESTS and operation.jumps:
@@ -139,26 +162,29 @@ class _Rewriter:
         elif operation.form in CONVERSIONS and (operation.form not in WITH_RESULTS or operation.results == 1):
             self._operate(operation, popped)
         else:
-            self._save()
+            self._flush_store()
             self.output.append(operation)
-            self.twin = None
+            self.copy = None
 
     def _move(self, move: Operation, is_last_use: bool) -> None:
-        if is_last_use and self.store and self.store.a == move.b:
-            self.store = move._replace(form="STAR", b=0, c=move.b)
-            self._save()
+        """Emits a move, or stores the accumulator straight to the move's target."""
+        if is_last_use and self.pending_store and self.pending_store.a == move.b:
+            self.pending_store = move._replace(form="STAR", b=0, c=move.b)
+            self._flush_store()
             return
-        self._save()
-        self.twin = None if self.twin == move.a else self.twin
-        self.output.append(move._replace(c=self.twin or 0))
+        self._flush_store()
+        self.copy = None if self.copy == move.a else self.copy
+        self.output.append(move._replace(c=self.copy or 0))
 
     def _short_circuit(self, test: Operation, kept: int, reaches_join: bool) -> None:
+        """Emits the test of an `and` or `or`, whose value belongs in slot `kept` if it jumps."""
         self._load(test.b, test, is_last_use=reaches_join and test.b == kept)
         if not reaches_join and test.b != kept:
             self.output.append(Operation("STAR", kept, 0, test.b, test.progress, FILLS, test.live))
         self.output.append(test._replace(form=CONVERSIONS[test.form].form, c=test.b))
 
     def _operate(self, operation: Operation, popped: int) -> None:
+        """Emits an operation that uses the accumulator. Slots from `popped` up are temporaries that it consumes."""
         form, takes, gives = CONVERSIONS[operation.form]
         if takes:
             slot = getattr(operation, takes)
@@ -166,13 +192,13 @@ class _Rewriter:
             self._load(slot, operation, is_last_use=slot >= popped and uses == 1)
             operation = operation._replace(c=slot)
         else:
-            self._save()
+            self._flush_store()
         self.output.append(operation._replace(form=form))
         if not operation.jumps:
-            self.twin = None
+            self.copy = None
         if gives:
             # The store may be where the VM pauses, and then the collector must see the result.
             is_load = operation.results in (FILLS, 0)
             after = self.function.start + operation.progress
             live = operation.live if is_load else self.program.depths[after] * SLOT_BYTES
-            self._owe(operation.a, operation.progress, live)
+            self._defer_store(operation.a, operation.progress, live)

@@ -6,6 +6,7 @@ base code gives the counts of all engines, and no timed loop has to count anythi
 
 import dataclasses
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
@@ -30,6 +31,8 @@ _VERIFICATIONS: Final = 3
 
 
 class _Entry(NamedTuple):
+    """One instruction of an engine's code, and how many times it ran."""
+
     name: str
     compact_bytes: int
     only_moves: bool
@@ -41,6 +44,8 @@ class _Entry(NamedTuple):
 
 @dataclasses.dataclass
 class Census:
+    """The sizes and instruction counts of one engine, summed over programs."""
+
     engine: str
     by_opcode: Counter[str] = dataclasses.field(default_factory=Counter)
     pairs: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
@@ -51,7 +56,7 @@ class Census:
     verification_seconds: float = 0.0
 
     def add(self, program: Program, counts: Sequence[int]) -> None:
-        """`counts` says how often each base instruction ran."""
+        """Adds a program to the totals. `counts` says how often each base instruction ran."""
         image = fuse(program) if self.engine == FUSED else translate(self.engine, program)
         functions = operations_of(self.engine, image)
         self.bytes_as_run += INSTRUCTION.size * sum(map(len, functions))
@@ -61,7 +66,8 @@ class Census:
         else:
             self.verification_seconds += _best_time(lambda: verify(program, functions))
         previous = None
-        for entry in _base(program, counts) if self.engine == "stack" else _translated(program, counts, functions):
+        is_base = self.engine == "stack"
+        for entry in _base_entries(program, counts) if is_base else _translated_entries(program, counts, functions):
             self.compact_bytes += entry.compact_bytes
             if entry.times:
                 self.by_opcode[entry.name] += entry.times
@@ -72,20 +78,16 @@ class Census:
 
 
 def _best_time(job: Callable[[], object]) -> float:
-    def once() -> float:
-        started = time.process_time()
-        job()
-        return time.process_time() - started
-
-    return min(once() for _ in range(_VERIFICATIONS))
+    return min(timeit.repeat(job, "gc.enable()", timer=time.process_time, repeat=_VERIFICATIONS, number=1))
 
 
 def _targets(program: Program) -> set[int]:
+    """Returns the offsets of the base instructions that are jumped to."""
     instructions = enumerate(map(op.decode, program.code.tolist()))
     return {at + 1 + b for at, (opcode, _, b) in instructions if OPCODES[opcode].b is Operand.TARGET}
 
 
-def _base(program: Program, counts: Sequence[int]) -> Iterator[_Entry]:
+def _base_entries(program: Program, counts: Sequence[int]) -> Iterator[_Entry]:
     targets = _targets(program)
     for at, (opcode, a, _) in enumerate(map(op.decode, program.code.tolist())):
         row = OPCODES[opcode]
@@ -95,10 +97,11 @@ def _base(program: Program, counts: Sequence[int]) -> Iterator[_Entry]:
         yield _Entry(row.name, size, row.only_moves, at in targets, goes_on, counts[at])
 
 
-def _translated(program: Program, counts: Sequence[int], functions: list[list[Operation]]) -> Iterator[_Entry]:
+def _translated_entries(program: Program, counts: Sequence[int], functions: list[list[Operation]]) -> Iterator[_Entry]:
     targets = _targets(program)
     for function, operations in zip(program.functions, functions, strict=True):
-        labels, worked_at = {index + each.jump for index, each in enumerate(operations) if each.jumps}, None
+        labels = {index + each.jump for index, each in enumerate(operations) if each.jumps}
+        worked_at = None
         for index, each in enumerate(operations):
             at = function.start + each.progress - 1
             if each.results != FILLS:

@@ -26,11 +26,12 @@ from emberjit.lab.machines.kernels.forms import CONVERSIONS, Conversion
 JUMP_BYTES: Final = 2
 
 _LINES: Final = 5
+"""The field of a function's header that locates its line numbers, which follow its last instruction."""
 _WIDEST_STRING: Final = 48
 
 
 class Operation(NamedTuple):
-    """The fields are those of `emberc.fusion.forms.INSTRUCTION`, but for a jump, which counts instructions."""
+    """A decoded instruction. Its fields are those of `INSTRUCTION`, but a jump counts instructions, not bytes."""
 
     form: str
     a: int = 0
@@ -41,47 +42,57 @@ class Operation(NamedTuple):
     live: int = 0
     integer: int = 0
     jump: int = 0
-    """Or the site."""
+    """The distance to jump, or the site."""
     amount: int = 0
     """The refund, or the count."""
 
     @property
     def operands(self) -> tuple[str, ...]:
+        """The operands, in the notation of `OPERANDS`."""
         return OPERANDS[self.form]
 
     @property
     def written_operands(self) -> list[str]:
-        """The accumulator goes without saying."""
+        """The operands that a listing shows, which are all but the accumulator."""
         return [operand for operand in self.operands if not operand.endswith("acc")]
 
     @property
     def jumps(self) -> bool:
+        """Whether the instruction can jump."""
         return "jump" in self.operands
 
     @property
     def compact_bytes(self) -> int:
-        """A byte for the opcode and for each operand, and two for a jump. Nil, false and true are opcodes."""
+        """The size in a compact encoding: a byte for the opcode and for each operand, and two for a jump.
+
+        Nil, false and true are opcodes.
+        """
         is_opcode = self.form in ("LOAD", "LDA_CONSTANT") and self.c <= TRUE_TAG
         return 1 + sum(JUMP_BYTES if operand == "jump" else 1 for operand in self.written_operands) - is_opcode
 
 
 def decode(data: bytes, forms: Sequence[str]) -> list[Operation]:
+    """Unpacks instructions whose opcodes are indices into `forms`."""
+    # The opcode field holds the form's number in each of its two bytes.
     operations = [Operation(forms[opcode & 0xFF], *fields) for opcode, *fields in INSTRUCTION.iter_unpack(data)]
     return [each._replace(jump=each.jump // INSTRUCTION.size) if each.jumps else each for each in operations]
 
 
 def encode(operations: Sequence[Operation], forms: Sequence[str]) -> bytes:
+    """Packs instructions, as the reverse of `decode`."""
     opcodes = {form: number << 8 | number for number, form in enumerate(forms)}
     in_bytes = (each._replace(jump=each.jump * INSTRUCTION.size) if each.jumps else each for each in operations)
     return b"".join(INSTRUCTION.pack(opcodes[each.form], *each[1:]) for each in in_bytes)
 
 
 def functions_of(image: Image, forms: Sequence[str]) -> list[list[Operation]]:
+    """Decodes the instructions of each function in an image."""
     ends = [entry + FUNCTION.unpack_from(image.data, entry)[_LINES] for entry in image.entries]
     return [decode(image.data[at + FUNCTION.size : end], forms) for at, end in zip(image.entries, ends, strict=True)]
 
 
-# An operand is a field that names a register (written, after a `>`), or one of the words in `_describe`.
+# An operand is a field that names a register, or one of the words in `_describe`. `>a` is a register that is written,
+# `b..` is the first of several, `#c` is a field that holds a plain number, and `acc` is the accumulator.
 
 _FIRST: Final = {"R": "b", "U": "upvalue", "I": "integer", "F": "float"}
 _SECOND: Final = {"R": "c", "I": "integer", "F": "float", "V": "constant", "S": "string", "T": "tag"}
@@ -120,10 +131,12 @@ _IRREGULAR: Final = {
 
 
 def _operands_of(form: str) -> str:
+    """Returns a fused form's operands, separated by spaces."""
     if form in _IRREGULAR:
         return _IRREGULAR[form]
     name, _, suffix = form.rpartition("_")
-    first, last = _FIRST[suffix[0]], suffix[-1]
+    first = _FIRST[suffix[0]]
+    last = suffix[-1]
     if name in CALLS:
         return f"{_IRREGULAR[name]} callee"
     if name in ARITHMETIC + BITWISE:
@@ -140,6 +153,7 @@ def _operands_of(form: str) -> str:
 
 
 def _converted(form: str, conversion: Conversion) -> tuple[str, ...]:
+    """Returns the operands of a form's counterpart on the accumulator machine."""
     changes = {conversion.takes: "acc", ">a": ">acc"}
     return tuple(changes.get(operand, operand) for operand in _operands_of(form).split() if operand != "tag")
 
@@ -159,6 +173,7 @@ def _constant_text(tag: int, payload: int) -> str:
 
 
 def _describe(operation: Operation, operand: str, index: int, image: Image) -> str:
+    """Returns one operand as a listing shows it."""
     match operand.strip(">."):
         case "a" | "b" | "c" | "amount" as field:
             return f"r{getattr(operation, field) // SLOT_BYTES}" + ".." * operand.endswith(".")
@@ -182,6 +197,6 @@ def _describe(operation: Operation, operand: str, index: int, image: Image) -> s
 
 
 def text_of(operation: Operation, index: int, image: Image) -> str:
-    """`index` is the instruction's place in its function."""
+    """Returns an instruction as a listing shows it. `index` is its place in its function."""
     operands = ", ".join(_describe(operation, operand, index, image) for operand in operation.written_operands)
     return f"{operation.form} {operands}".rstrip()

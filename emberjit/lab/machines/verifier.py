@@ -23,24 +23,28 @@ _ORIGINALS: Final = {conversion.form: form for form, conversion in CONVERSIONS.i
 
 
 class _Effect(NamedTuple):
+    """The sets of registers that an instruction reads, leaves undefined and assigns."""
+
     reads: int
-    spoils: int
+    clobbers: int
     writes: int
     writes_if_jumping: int
 
 
 def _registers(first: int, count: int = 1) -> int:
-    """`first` is in bytes."""
-    return (1 << count) - 1 << first // SLOT_BYTES + 1
+    """Returns the set of `count` registers that starts at the byte offset `first`."""
+    return ((1 << count) - 1) << (first // SLOT_BYTES + 1)
 
 
-def _from(first: int) -> int:
-    return -_registers(first)
+def _registers_from(first: int) -> int:
+    """Returns the set of all registers from the byte offset `first` up."""
+    return -_registers(first)  # Negating a single bit sets all the bits above it too.
 
 
 def _named(operation: Operation, mark: str) -> int:
-    """The registers that it reads by name, or with the mark `>` those that it writes."""
-    operands, found = operation.operands, 0
+    """Returns the registers that an operation reads by name, or with the mark `>` those that it writes."""
+    operands = operation.operands
+    found = 0
     for field in "abc":
         if mark + field in operands:
             found |= _registers(getattr(operation, field))
@@ -48,9 +52,12 @@ def _named(operation: Operation, mark: str) -> int:
 
 
 def _effect(operation: Operation) -> _Effect:
-    a, b, results = operation.a, operation.b, operation.results
-    reads, writes = _named(operation, ""), _named(operation, ">")
-    spoils = 0 if operation.form in _KEEP_ACCUMULATOR else _ACCUMULATOR
+    a = operation.a
+    b = operation.b
+    results = operation.results
+    reads = _named(operation, "")
+    writes = _named(operation, ">")
+    clobbers = 0 if operation.form in _KEEP_ACCUMULATOR else _ACCUMULATOR
     # An open list counts as one register, as it counts as one slot.
     match _ORIGINALS.get(operation.form, operation.form):
         case "LOAD_NILS":
@@ -60,32 +67,41 @@ def _effect(operation: Operation) -> _Effect:
         case "NEW_LIST" | "NEW_LIST_OPEN" | "NEW_RECORD" | "RETURN":
             reads = _registers(b, operation.amount)
         case "CONCAT":
-            reads, spoils = _registers(b, operation.amount), spoils | _from(b)
+            reads = _registers(b, operation.amount)
+            clobbers |= _registers_from(b)
         case "EXTEND":
             count = 1 if operation.live == LIVE_OPEN else (operation.live - b) // SLOT_BYTES
             reads = _registers(b - SLOT_BYTES, 1 + count)
         case "AND" | "OR":
-            return _Effect(reads, spoils, 0, writes)
+            return _Effect(reads, clobbers, 0, writes)
         case "FOR_PREPARE":
-            reads, writes = _registers(a, 3), _registers(a, 4)
+            reads = _registers(a, 3)
+            writes = _registers(a, 4)
         case "FOR_LOOP":
             reads = _registers(a, 4)
         case "FOR_IN_CALL":
-            reads, spoils, writes = _registers(b, 3), spoils | _from(a), _registers(a, results)
+            reads = _registers(b, 3)
+            clobbers |= _registers_from(a)
+            writes = _registers(a, results)
         case "CALL" | "CALL_OPEN" | "TAIL_CALL" | "TAIL_CALL_OPEN":
-            reads, spoils = _registers(b, 1 + operation.c), spoils | _from(b)
+            reads = _registers(b, 1 + operation.c)
+            clobbers |= _registers_from(b)
     if "#results" in operation.operands and ">a" in operation.operands:
         writes = _registers(a, 1 if results == KEEP_ALL else results)
-    return _Effect(reads, spoils, writes, writes)
+    return _Effect(reads, clobbers, writes, writes)
 
 
 def _name(registers: int) -> str:
-    """Of the lowest."""
+    """Names the lowest register of a set."""
+    # `x & -x` keeps only the lowest bit, and r0 is the second bit.
     return "the accumulator" if registers & _ACCUMULATOR else f"r{(registers & -registers).bit_length() - 2}"
 
 
 def verify_function(operations: Sequence[Operation], parameters: int, size: int, captured: dict[int, int]) -> None:
-    """`size` is the number of registers. `captured` has those that each `CLOSURE` reads, by its index."""
+    """Raises `VerifyError` unless a function reads only assigned registers, and stays in its frame and code.
+
+    `size` is the number of registers. `captured` has those that each `CLOSURE` reads, by its index.
+    """
 
     def refuse(index: int, reason: str) -> NoReturn:
         raise VerifyError(f"instruction {index}, {operations[index].form}, {reason}")
@@ -98,7 +114,8 @@ def verify_function(operations: Sequence[Operation], parameters: int, size: int,
             assigned[target] = registers if known is None else known & registers
             heapq.heappush(pending, target)
 
-    effects, outside = [_effect(operation) for operation in operations], _from(size * SLOT_BYTES)
+    effects = [_effect(operation) for operation in operations]
+    outside = _registers_from(size * SLOT_BYTES)
     assigned: list[int | None] = [None] * len(operations)
     pending: list[int] = []
     arrive(0, 0, _registers(0, parameters))
@@ -106,15 +123,17 @@ def verify_function(operations: Sequence[Operation], parameters: int, size: int,
         index = heapq.heappop(pending)
         if pending and pending[0] == index:
             continue
-        operation, effect, registers = operations[index], effects[index], assigned[index] or 0
+        operation = operations[index]
+        effect = effects[index]
+        registers = assigned[index] or 0
         if operation.live != LIVE_OPEN:
-            registers &= ~_from(operation.live)  # The collector clears all above the watermark.
+            registers &= ~_registers_from(operation.live)  # The collector clears the slots that are not live.
         reads = effect.reads | captured.get(index, 0)
         if beyond := (reads | effect.writes | effect.writes_if_jumping) & outside:
             refuse(index, f"uses {_name(beyond)} in a frame of {size} registers")
         if unassigned := reads & ~registers:
             refuse(index, f"reads {_name(unassigned)}, which is not assigned on every path")
-        registers &= ~effect.spoils
+        registers &= ~effect.clobbers
         if operation.jumps:
             arrive(index, index + operation.jump, registers | effect.writes_if_jumping)
         if operation.form not in _ENDINGS:
@@ -122,13 +141,14 @@ def verify_function(operations: Sequence[Operation], parameters: int, size: int,
 
 
 def verify(program: Program, functions: Sequence[Sequence[Operation]]) -> None:
-    """`functions` are the program's, translated."""
+    """Verifies the translated `functions` of a program."""
     captures = [
         sum({_registers(capture.index * SLOT_BYTES) for capture in function.captures if capture.is_local})
         for function in program.functions
     ]
     for index, (function, operations) in enumerate(zip(program.functions, functions, strict=True)):
         captured = {
+            # The high half of a base instruction is its operand `b`: here, the function.
             place: captures[program.code[function.start + operation.progress - 1] >> 32]
             for place, operation in enumerate(operations)
             if "function" in operation.operands

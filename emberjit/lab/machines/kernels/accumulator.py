@@ -49,19 +49,23 @@ def _accumulator(vm: State, cpu: Registers) -> Value:
 
 @inline
 def _spill(vm: State, cpu: Registers) -> Value:
+    """Copies the accumulator to its home, the slot that it stands for, where a slow path can reach it."""
     copy(slot_c(vm, cpu), cpu.accumulator)
     return slot_c(vm, cpu)
 
 
 @inline
 def _fetch_on_entry(vm: State, cpu: Registers, is_plain: bool) -> int:
-    """If the accumulator is not needed, this loads something from the frame that nothing will look at."""
+    """Reloads the accumulator from its home, and returns the opcode.
+
+    If the accumulator is not needed, this loads something from the frame that nothing will look at.
+    """
     copy(cpu.accumulator, slot_c(vm, cpu))
     return cpu.pc.opcode
 
 
 def _then_load(handler: Handler) -> Handler:
-    """For those that can leave a single result in its home, and go on without leaving the loop."""
+    """Wraps a handler that leaves a single result in the frame, to load that into the accumulator."""
 
     @inline
     def run_and_load(vm: State, cpu: Registers) -> int:
@@ -74,7 +78,7 @@ def _then_load(handler: Handler) -> Handler:
 
 
 def _then_forget(handler: Handler) -> Handler:
-    """Were the accumulator kept across this handler's long work, LLVM would run short of registers."""
+    """Wraps a long handler to clear the accumulator, since keeping it would leave LLVM short of registers."""
 
     @inline
     def run_and_forget(vm: State, cpu: Registers) -> int:
@@ -86,6 +90,8 @@ def _then_forget(handler: Handler) -> Handler:
 
 
 def _test_for_nil(sense: bool) -> Handler:
+    """Makes a handler that jumps if the accumulator is nil, or with a false `sense` if it is not."""
+
     @inline
     def test(vm: State, cpu: Registers) -> int:
         return jump_after(vm, cpu, 1) if (cpu.accumulator.tag == NIL) == sense else advance(cpu)

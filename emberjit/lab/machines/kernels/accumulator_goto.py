@@ -10,4 +10,5 @@ _run = accumulator_loop(computed_goto)
 
 @kernel
 def run_accumulator_goto(vm: State) -> int:
+    """Runs the VM until the host is needed."""
     return _run(vm)

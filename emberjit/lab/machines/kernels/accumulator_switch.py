@@ -10,4 +10,5 @@ _run = accumulator_loop(one_switch)
 
 @kernel
 def run_accumulator_switch(vm: State) -> int:
+    """Runs the VM until the host is needed."""
     return _run(vm)

@@ -11,5 +11,6 @@ from emberjit.lab.machines.kernels.forms import REGISTER_FORMS
 
 
 def register_loop(style: Callable[..., Any]) -> Callable[[State], int]:
+    """Makes the register machine's loop, in this style of dispatch."""
     handlers = {form: HANDLERS[form if form in REGISTER_FORMS else "NOTHING"] for form in FORMS}
     return make_loop(fetch_opcode, fetch_on_entry, handlers, FORMS, style)

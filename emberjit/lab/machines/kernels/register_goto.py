@@ -10,4 +10,5 @@ _run = register_loop(computed_goto)
 
 @kernel
 def run_register_goto(vm: State) -> int:
+    """Runs the VM until the host is needed."""
     return _run(vm)

@@ -10,4 +10,5 @@ _run = register_loop(one_switch)
 
 @kernel
 def run_register_switch(vm: State) -> int:
+    """Runs the VM until the host is needed."""
     return _run(vm)
