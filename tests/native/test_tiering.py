@@ -244,27 +244,39 @@ def test_a_full_heap_does_not_keep_a_loop_out_of_native_code():
     assert all(each.is_active for each in vm.tiering.compilations if each.is_loop)
 
 
-def test_a_stack_that_memory_cannot_hold_leaves_the_loop_to_the_interpreter():
-    source = f"""
+@pytest.mark.parametrize(("spare", "exits"), [(20_000, range(1, 10)), (1000, range(100, 4000))])
+def test_native_code_gets_a_larger_stack_only_within_the_memory_limit(spare, exits):
+    vm = ej.VM(engine=EAGER)
+    vm.run(f"""
         local function wide(i) local {", ".join(f"v{n}" for n in range(180))} = i return v0 end
-        return function(count, is_wide)
+        function work(count, is_wide)
           local sum = 0
           for i = 1, count do sum = sum + (is_wide and i % 2 == 0 and wide(i) or 1) end
           return sum
-        end"""
-    vm = ej.VM(engine=EAGER)
-    vm.run(f"work = (function() {source} end)() work(20000, true)")
+        end
+        work(20000, true) -- VMs share native code by source, so each case has its own: {spare}""")
 
-    def leave_room_for_little():
+    def tighten():
         state = vm._engine.memory.state
-        state.memory_limit = state.live + 1000
+        state.memory_limit = state.live + spare
         state.heap_limit = state.free + 1000
 
-    before = vm._engine.memory.state.collections
-    script = "local task = coroutine.wrap(work) collectgarbage() limit() return task(3000, false)"
-    assert vm.run(script, {"limit": leave_room_for_little}) == 3000
-    assert sum(each.times for each in vm.tiering.exits if each.reason == "stack") > 100
-    assert vm._engine.memory.state.collections - before < 5
+    def stack_exits():
+        return sum(each.times for each in vm.tiering.exits if each.reason == "stack")
+
+    earlier_exits = stack_exits()
+    earlier_collections = vm._engine.memory.state.collections
+    source = """
+        return coroutine.wrap(function()
+          collectgarbage() collectgarbage()
+          for _ = 1, 1000 do local garbage = {} end
+          tighten()
+          return (work(3000, false))
+        end)()"""
+    vm.globals["tighten"] = tighten
+    assert vm.run(source) == 3000
+    assert stack_exits() - earlier_exits in exits
+    assert vm._engine.memory.state.collections - earlier_collections < 10
 
 
 def test_deep_recursion_needs_only_a_small_stack():
