@@ -19,6 +19,29 @@ from emberjit.machine.compiling import COMPILER
 # A shell ignores SIGINT for a job in the background, and the tests of Ctrl-C would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would skip, as for a missing tool")
+
+
+def _refuse_skip(report, config):
+    if config.getoption("no_skips") and report.skipped and not hasattr(report, "wasxfail"):
+        path, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{path}:{line}: --no-skips allows no skip. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refuse_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refuse_skip((yield), collector.config)
+
+
 LIMITS = ej.Limits(fuel=50_000_000, depth=1000)
 """Shallow, since the modes that keep collecting copy the whole stack each time."""
 
@@ -97,8 +120,8 @@ class Mode(NamedTuple):
 
 
 WARM_UP_FUEL = 40_000
-BLIND = ej.TierPolicy(at_first_call=True, background=False, check_ir=True, llvm_level=0)
-EAGER = ej.TierPolicy(threshold=0, sample_fuel=5000, profile_fuel=2000, background=False, check_ir=True, llvm_level=0)
+BLIND = ej.TierPolicy(at_first_call=True, background=False, check_ir=True)
+EAGER = ej.TierPolicy(threshold=0, sample_fuel=5000, profile_fuel=2000, background=False, check_ir=True)
 
 INTERPRETED_MODES = {
     "normal": Mode(_normal),

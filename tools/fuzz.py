@@ -13,6 +13,7 @@ import re
 import struct
 import sys
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hypothesis import HealthCheck, given, seed, settings
@@ -34,7 +35,7 @@ ODD_COUNTS = [struct.pack("<I", count) for count in (0, 1, 2, 200, 255, 256, 1 <
 
 
 @st.composite
-def edited(draw, originals, replacements):
+def edited(draw: st.DrawFn, originals: Sequence[list[bytes]], replacements: st.SearchStrategy[bytes]) -> bytes:
     """One of the lists of pieces, with a few pieces replaced, added, dropped or repeated."""
     generator = draw(st.randoms(use_true_random=True))  # Hypothesis would favour the start of a list.
     pieces = list(generator.choice(originals))
@@ -46,7 +47,7 @@ def edited(draw, originals, replacements):
 
 
 @st.composite
-def overwritten(draw, bodies):
+def overwritten(draw: st.DrawFn, bodies: Sequence[bytes]) -> bytes:
     """One of the bodies at its old length, since a change of length is all but certain to be refused."""
     generator = draw(st.randoms(use_true_random=True))
     body = bytearray(generator.choice(bodies))
@@ -58,26 +59,27 @@ def overwritten(draw, bodies):
     return bytes(body)
 
 
-def sources():
+def sources() -> st.SearchStrategy[bytes]:
     texts = [re.sub(rb"--.*", b"", path.read_bytes()) for path in SCRIPTS]
     tokens = [re.findall(rb'(?:\w+|"[^"\n]*"|\S)\s*', text) for text in texts]
     return edited(tokens, st.sampled_from(ODD_TOKENS) | st.binary(max_size=3))
 
 
-def stored_programs():
+def stored_programs() -> st.SearchStrategy[bytes]:
     files = [ej.compile(path.read_bytes()).to_bytes() for path in SCRIPTS]
     magic, version, _, _ = HEADER.unpack_from(files[0])
     bodies = overwritten([file[HEADER.size :] for file in files])
     return bodies.map(lambda body: HEADER.pack(magic, version, zlib.crc32(body), len(body)) + body)
 
 
-TARGETS = {
+Reader = Callable[[bytes], ej.Program]
+TARGETS: dict[str, tuple[Callable[[], st.SearchStrategy[bytes]], Reader, type[Exception]]] = {
     "source": (sources, ej.compile, ej.CompileError),
     "stored": (stored_programs, emberc.from_bytes, ej.VerifyError),
 }
 
 
-def ending_of(data, read, refusal):
+def ending_of(data: bytes, read: Reader, refusal: type[Exception]) -> str:
     try:
         program = read(data)
     except refusal as error:
@@ -92,14 +94,14 @@ def ending_of(data, read, refusal):
     return "finished"
 
 
-def main(target, examples, chosen_seed=0):
+def main(target: str, examples: str, chosen_seed: str = "0") -> None:
     inputs, read, refusal = TARGETS[target]
-    endings = collections.Counter()
+    endings = collections.Counter[str]()
 
     @seed(int(chosen_seed))
     @settings(max_examples=int(examples), deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(inputs())
-    def fuzz(data):
+    def fuzz(data: bytes) -> None:
         endings[ending_of(data, read, refusal)] += 1
 
     faulthandler.enable()

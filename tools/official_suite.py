@@ -70,10 +70,13 @@ def blank(path: Path, skips: list[Skip]) -> None:
 
 
 def failure_of(path: Path, engine: str) -> str | None:
+    """Runs a file, and gives what went wrong. Each prints OK once it has reached its end."""
     options = "--engine", engine, "--seconds", str(_SECONDS), "-e", _SETTINGS
     command = [sys.executable, "-m", "emberjit", "run", *options, str(path)]
     process = subprocess.run(command, capture_output=True, text=True, errors="backslashreplace")
-    return f"exit status {process.returncode}\n{process.stderr}" if process.returncode else None
+    if process.returncode:
+        return f"exit status {process.returncode}\n{process.stderr}"
+    return None if process.stdout.upper().split()[-1:] == ["OK"] else "no OK at the end of its output"
 
 
 @click.command(help=__doc__)

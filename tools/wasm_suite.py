@@ -145,14 +145,17 @@ def _run_file(path: Path, engines: tuple[str, ...], passed: collections.Counter[
 @click.option(
     "--engine", "engines", type=click.Choice(list(_POLICIES)), multiple=True, default=("interpreter", "native")
 )
+@click.option("--at-least", default=1, show_default=True, help="Fail if fewer commands than this pass.")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-def main(engines: tuple[str, ...], paths: tuple[Path, ...]) -> None:
+def main(engines: tuple[str, ...], at_least: int, paths: tuple[Path, ...]) -> None:
     """Run each command on binary modules in these folders or files. The engines must also agree on fuel."""
     files = [file for path in paths for file in (sorted(path.glob("*.wast")) if path.is_dir() else [path])]
     files = [file for file in files if not file.name.startswith("simd_")]
     passed = collections.Counter[str]()
     failures = sum(_run_file(file, engines, passed) for file in files)
     click.echo(f"{len(files)} files, {failures} failures. Passed: {dict(passed)}")
+    if passed.total() < at_least:
+        raise click.ClickException(f"only {passed.total():,} commands passed, and at least {at_least:,} must")
     raise SystemExit(bool(failures))
 
 
