@@ -137,7 +137,8 @@ def test_each_task_carries_only_its_slice():
 
     with Weighing(1) as pool:
         assert ej.batch("return name", TABLE, executor=pool).tolist() == TABLE["name"].tolist()
-    assert len(sizes) > 8 and sum(sizes) < 1.5 * len(pickle.dumps(TABLE["name"]))
+    column_size = sum(map(len, TABLE["name"])) + 8 * ROWS  # The text and its offsets.
+    assert len(sizes) > 8 and sum(sizes) < 1.5 * column_size
 
 
 def test_seconds_bound_an_executor():
