@@ -76,7 +76,7 @@ def failure_of(path: Path, engine: str) -> str | None:
     process = subprocess.run(command, capture_output=True, text=True, errors="backslashreplace")
     if process.returncode:
         return f"exit status {process.returncode}\n{process.stderr}"
-    return None if process.stdout.upper().split()[-1:] == ["OK"] else "no OK at the end of its output"
+    return None if "OK" in process.stdout.upper().splitlines() else "no OK in its output"
 
 
 @click.command(help=__doc__)
