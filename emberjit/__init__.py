@@ -17,12 +17,13 @@ from emberjit.errors import (
     StateError,
 )
 from emberjit.limits import Limits, Usage
+from emberjit.machine.backend import Backend
 from emberjit.policy import Machine, TierPolicy
 from emberjit.programs import compile
-from emberjit.statistics import InstructionCounts, count_instructions
+from emberjit.statistics import InstructionCounts
 from emberjit.values.arrays import writable
 from emberjit.values.kinds import deferred
-from emberjit.vm import VM, restore, run
+from emberjit.vm import BACKENDS, VM, count_instructions, restore, run
 
 if TYPE_CHECKING:
     from emberjit import wasm
@@ -65,8 +66,18 @@ __all__ = [
 ]
 
 
+def _machine_backend(machine: Machine) -> Backend:
+    """Brings in the lab for an engine that is one of its machines. No layer below this package imports the lab."""
+    from emberjit.lab.machines.designs import MachineBackend
+
+    return MachineBackend(machine)
+
+
+BACKENDS[Machine] = _machine_backend
+
+
 def __getattr__(name: str) -> object:
-    """These bring in much code, so they wait until they are asked for."""
+    """Imports the names that bring in much code, when they are first asked for."""
     if name == "wasm":
         with delaying_forks():
             return importlib.import_module("emberjit.wasm")

@@ -1,14 +1,10 @@
 """The errors of running code. The compiler's own are in `emberc.errors`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from emberc.errors import EmberError, excerpt
 from emberc.source import clip, printable
-from emberjit.values.flattening import flatten, unflatten
-
-if TYPE_CHECKING:
-    from emberjit.lab.history import History
 
 _LONGEST_SHOWN: Final = 10_000
 
@@ -45,8 +41,8 @@ class ConversionError(EmberError):
 class ScriptError(EmberError):
     """A script failed. `value` is what it raised, and `frames` are its calls, innermost first."""
 
-    history: "History | None" = None
-    """What led up to it, if the VM keeps a history."""
+    history: Any = None
+    """The `History` that led up to it, if the VM keeps one."""
 
     def __init__(
         self, message: str, value: Any = None, frames: Sequence[StackFrame] = (), hint: str | None = None
@@ -101,3 +97,38 @@ class BuildError(EmberError):
 
 class HostError(Exception):
     """For a host function to raise. The script sees its text, which it does not of any other exception."""
+
+
+Node = tuple[type | None, Any]
+"""`list` or `dict` with the numbers of the nodes that it holds, or None with a plain value."""
+
+
+def flatten(value: Any) -> list[Node]:
+    """Turns a value into a flat list, which pickles however deep the value is. Of a function, it keeps the `repr`."""
+    queue, numbers, nodes = [value], {id(value): 0}, list[Node]()
+
+    def number_of(item: Any) -> int:
+        if id(item) not in numbers:
+            numbers[id(item)] = len(queue)
+            queue.append(item)
+        return numbers[id(item)]
+
+    for item in queue:
+        if type(item) is list:
+            nodes.append((list, [*map(number_of, item)]))
+        elif type(item) is dict:
+            nodes.append((dict, [(number_of(key), number_of(each)) for key, each in item.items()]))
+        else:
+            nodes.append((None, repr(item) if callable(item) else item))
+    return nodes
+
+
+def unflatten(nodes: list[Node]) -> Any:
+    """Rebuilds the value that `flatten` was given."""
+    made = [kind() if kind else content for kind, content in nodes]
+    for container, (kind, content) in zip(made, nodes, strict=True):
+        if kind is list:
+            container += [made[number] for number in content]
+        elif kind is dict:
+            container.update((made[key], made[item]) for key, item in content)
+    return made[0]

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Final, NamedTuple
 
-from emberjit.abi.codes import SLICE_FUEL
+from emberjit.limits import SLICE_FUEL
 
 PASSES: Final = ("prune", "inline", "builtins", "calls", "tables", "allocation", "numbers")
 DESIGNS: Final = ("stack", "register", "accumulator")
@@ -28,7 +28,7 @@ class TierPolicy:
     threshold: int = 16_000_000
     """How much fuel a program spends in the interpreter before it is profiled."""
     profile_fuel: int = 300_000
-    """How long one spell of profiling lasts."""
+    """How long one profiling window lasts: a stretch in which the interpreter notes types and counts."""
     sample_fuel: int = SLICE_FUEL
     """How often the VM looks at what is running."""
     at_first_call: bool = False

@@ -1,6 +1,6 @@
 """The VM of `emberjit run`: a script of one's own gets `arg`, the standard streams, and the files beside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +14,29 @@ from emberjit.vm import VM
 
 
 class StandaloneVM(VM):
-    """It keeps the functions that `standalone.ember` returns."""
+    """A VM with what `standalone.ember` adds to the library."""
 
-    main_runner: Callable[..., None]
-    close_state: Callable[[], None]
+    def __init__(self, script: str | None, arguments: Sequence[str], folder: Path, **options: Any) -> None:
+        """`script` becomes `arg[0]`, and `folder` is where it may read. The options are those of `VM`."""
+        limits = options.pop("limits", None)
+        super().__init__(**options)
+        command = ["emberjit", script, *arguments] if script else [None, "emberjit", *arguments]
+        self.globals["arg"] = dict(enumerate(command, -1))
+        code = library_code(self._engine.memory, "standalone")
+        self._run_main, self._close = self._call_value(code, Anchored(PRIVATE_TABLE), system_services(folder))
+        # Setting up is not the script's work, so its limits start here.
+        self.limits = limits or self.limits
 
+    def run_main(self, program: Program, arguments: Sequence[Any]) -> None:
+        """Runs a chunk with the arguments as `...`, and drops its results. A `Program` is passed as a function."""
+        values = (self._engine.code_of(each) if isinstance(each, Program) else each for each in (program, *arguments))
+        try:
+            self._run_main(*values)
+        except ScriptError as error:
+            if error.frames and error.frames[-1].file is None:
+                del error.frames[-1]  # The runner's own.
+            raise
 
-def standalone_vm(script: str | None, arguments: Sequence[str], folder: Path, **vm_options: Any) -> StandaloneVM:
-    """`script` becomes `arg[0]`, and `folder` is where it may read. The options are those of `VM`."""
-    limits = vm_options.pop("limits", None)
-    vm = StandaloneVM(**vm_options)
-    vm.globals["arg"] = dict(
-        enumerate(["emberjit", script, *arguments] if script else [None, "emberjit", *arguments], -1)
-    )
-    code = library_code(vm._engine.memory, "standalone", vm._engine.sampler.policy)
-    functions = vm._call_value(code, Anchored(PRIVATE_TABLE), system_services(folder))
-    vm.main_runner, vm.close_state = functions
-    # Setting up is not the script's work, so its limits start here.
-    vm.limits = limits or vm.limits
-    return vm
-
-
-def run_main(vm: StandaloneVM, program: Program, arguments: Sequence[Any]) -> None:
-    """Runs a chunk with the arguments as `...`, and drops its results."""
-    try:
-        vm.main_runner(vm._engine.code_of(program), *arguments)
-    except ScriptError as error:
-        if error.frames and error.frames[-1].file is None:
-            del error.frames[-1]  # The runner's own.
-        raise
-
-
-def close_vm(vm: StandaloneVM) -> None:
-    """Runs every finalizer that remains, as closing a Lua state does."""
-    vm.close_state()
+    def close(self) -> None:
+        """Runs every finalizer that remains, as closing a Lua state does."""
+        self._close()

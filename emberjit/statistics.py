@@ -1,17 +1,15 @@
 """Counting the base instructions that a script executes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from emberc import Program
 from emberc.bytecode.opcodes import OPCODES, decode
+from emberjit.limits import UNLIMITED
+from emberjit.machine.backend import Observer
 from emberjit.machine.code import Code
-from emberjit.policy import machine_for
-from emberjit.programs import Source
-from emberjit.vm import VM
+from emberjit.machine.memory import Memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,29 +35,31 @@ class InstructionCounts:
         return "\n".join([f"{self.total:,} base instructions executed", *lines])
 
 
-def counting(vm: VM) -> Callable[[], InstructionCounts]:
-    """Counts all the code that `vm` is given from now on. The result gives the counts so far."""
-    assert vm._engine.memory.machine is None, "only the interpreter counts"
-    loaded: list[Code] = []
-    vm._engine.counted = loaded
+class InstructionCounter(Observer):
+    """Runs every program that it is given unfused and on the instrumented loop, which counts each instruction."""
 
-    def counts() -> InstructionCounts:
+    is_instrumenting = True
+    unfuses = True
+    prune_at = UNLIMITED
+    """How many programs it may hold before it lets some go. Only a recorder that counts nothing does."""
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        self.codes: list[Code] = []
+        """The programs so far, in the order of loading."""
+
+    def adopt(self, code: Code) -> None:
+        self.codes.append(code)
+
+    def for_fork(self, memory: Memory) -> Observer:
+        """A fork adds to the same counts."""
+        counter = InstructionCounter(memory)
+        counter.codes = self.codes
+        return counter
+
+    def counts(self) -> InstructionCounts:
         totals = np.zeros(len(OPCODES), np.int64)
-        for code in loaded:
+        for code in self.codes:
             np.add.at(totals, [decode(instruction)[0] for instruction in code.program.code.tolist()], code.counts())
         ranking = np.argsort(-totals, kind="stable")
         return InstructionCounts({OPCODES[opcode].name: int(totals[opcode]) for opcode in ranking if totals[opcode]})
-
-    return counts
-
-
-def count_instructions(
-    code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any
-) -> InstructionCounts:
-    """Runs a chunk as `run` does, but unfused and more slowly, and gives what it executed."""
-    if machine_for(options.get("engine", "auto")):
-        options["engine"] = "interpreter"  # Base code is the same on every engine.
-    vm = VM(inputs, **options)
-    counts = counting(vm)
-    vm.run(code)
-    return counts()

@@ -2,18 +2,19 @@
 
 import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from threading import get_ident
-from typing import IO, TYPE_CHECKING, Any, Final
+from typing import IO, TYPE_CHECKING, Any, Final, TypeVar
 
+import emberjit.library  # noqa: F401 - importing it defines the services
 from emberc import Program
 from emberjit.abi.codes import DECLINED, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.layout import HEAP_START
-from emberjit.errors import LimitExceeded, StateError
+from emberjit.errors import LimitExceeded
 from emberjit.globals import Globals
-from emberjit.limits import Limits, Usage
-from emberjit.machine.code import Code
+from emberjit.limits import UNLIMITED, Limits, Usage
+from emberjit.machine.backend import Backend
 from emberjit.machine.engine import Engine
 from emberjit.machine.guard import Guard
 from emberjit.machine.host_calls import Pending
@@ -21,15 +22,28 @@ from emberjit.machine.memory import Memory
 from emberjit.machine.output import Output
 from emberjit.machine.quick import RESULT_WORD, SIGNATURES
 from emberjit.machine.template import new_memory
+from emberjit.native.report import TierReport, report
+from emberjit.native.sampling import TieredBackend
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
 from emberjit.programs import Source, as_program
-from emberjit.tiering import TierReport, report
+from emberjit.statistics import InstructionCounter, InstructionCounts
 from emberjit.values.kinds import Function, Global
 
 if TYPE_CHECKING:
     from emberjit.lab.history import History
 
+Counter = TypeVar("Counter", bound=InstructionCounter)
+
 _DEFAULT_LIMITS: Final = Limits()
+
+BACKENDS: Final[dict[type, Callable[[Any], Backend]]] = {type(None): lambda _: Backend(), TierPolicy: TieredBackend}
+"""How to make the back end for each kind of engine. The package adds the lab's machines."""
+
+
+def backend_for(engine: str | TierPolicy | Machine) -> Backend:
+    """Returns the back end that a value of the `engine` option stands for."""
+    choice = policy_for(engine) or machine_for(engine)
+    return next(make for kind, make in BACKENDS.items() if isinstance(choice, kind))(choice)
 
 
 def _unpack(results: list[Any] | None) -> Any:
@@ -59,10 +73,10 @@ class VM:
         history: int | None = None,
         tail_calls: bool = True,
     ) -> None:
-        policy, machine = policy_for(engine), machine_for(engine)
+        backend = backend_for(engine)
         _check_type("history", history, Integral, "a number of events")
         if is_recorded := bool(history) or not tail_calls:
-            policy = machine = None
+            backend = Backend()
         _check_type("inputs", inputs, Mapping, "a mapping of global names to values")
         _check_type("modules", modules, Mapping, "a mapping of names to code")
         _check_type("limits", limits, Limits, "a Limits")
@@ -70,31 +84,21 @@ class VM:
             raise TypeError(f"stdout must be a stream, not {type(stdout).__name__}")
         if not -(1 << 63) <= (seed := operator.index(seed)) < 1 << 63:
             raise ValueError("seed must fit in a signed 64-bit integer")
-        memory = new_memory(policy, machine)
+        memory = new_memory(backend)
         if limits and limits.memory is not None and limits.memory < memory.raw.live:
             message = f"memory limit of {limits.memory:,} bytes exceeded: a new VM holds {memory.raw.live:,}"
             raise LimitExceeded(message, "memory", [])
         memory.raw.seed = seed
         memory.kernels.seed_random(memory.address, seed, 0)
-        self._adopt(memory, limits or _DEFAULT_LIMITS, stdout, {} if modules is None else modules, policy)
+        self._engine = Engine(memory, self._call_value, limits or _DEFAULT_LIMITS, Output(stdout))
+        self._engine.modules = {} if modules is None else modules
+        self._guard = Guard(self._engine)
         if is_recorded:
             from emberjit.lab.recorder import Recorder
 
-            self._engine.record(Recorder(memory, history or 0, tail_calls))
+            self._engine.set_observer(Recorder(memory, history or 0, tail_calls))
         if inputs:
             self.globals.update(inputs)
-
-    def _adopt(
-        self,
-        memory: Memory,
-        limits: Limits,
-        stdout: IO[Any] | None,
-        modules: Mapping[str, Source | Program],
-        policy: TierPolicy | None,
-    ) -> None:
-        self._engine = Engine(memory, self._call_value, limits, Output(stdout), policy)
-        self._engine.modules = modules
-        self._guard = Guard(self._engine)
 
     # Running to the end
 
@@ -112,7 +116,7 @@ class VM:
         # This is `guard.hold` written out, which saves a third of the time of the whole call.
         try:
             claims.append(claim)
-            if signature and claims[0] is claim and engine.counted is None and engine.memory.machine is None:
+            if signature and claims[0] is claim and engine.has_short_cut:
                 memory = engine.memory
                 if engine.budget.limits.seconds is not None and not engine.is_paused:
                     engine.budget.begin()
@@ -201,20 +205,9 @@ class VM:
 
     def fork(self) -> "VM":
         """An independent copy, paused or idle. Host functions, read-only arrays and `stdout` are shared."""
-        return self._guard.hold(self._fork)
-
-    def _fork(self) -> "VM":
-        engine, child = self._engine, VM.__new__(VM)
-        engine.check_at_rest("fork")
-        if engine.memory.handles.writable_array():
-            engine.memory.collect()
-            if array := engine.memory.handles.writable_array():
-                raise StateError(f"cannot fork a VM that can write to an array: {array.trail}")
-        engine.memory.shrink()  # Or every fork would copy the garbage.
-        child._adopt(
-            engine.memory.copy(), engine.budget.limits, engine.output.stream, engine.modules, engine.sampler.policy
-        )
-        child._engine.continue_from(engine)
+        child = VM.__new__(VM)
+        child._engine = self._guard.hold(self._engine.fork, child._call_value)
+        child._guard = Guard(child._engine)
         child.result = self.result
         return child
 
@@ -243,14 +236,13 @@ class VM:
     @property
     def tiering(self) -> TierReport:
         """What has been compiled, and every exit from it. Reading it waits for the compiler."""
-        held = *self._engine.memory.handles.objects, *self._engine.sampler.recent.values()
-        return report(each for each in held if isinstance(each, Code))
+        return report(self._engine.observer)
 
     @property
     def history(self) -> "History | None":
         """The latest events, if the VM was made with `history`."""
-        recorder = self._engine.recorder
-        return self._guard.hold(recorder.history) if recorder else None
+        observer = self._engine.observer
+        return self._guard.hold(observer.history) if observer.unfuses else None
 
     @property
     def usage(self) -> Usage:
@@ -275,6 +267,33 @@ def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **optio
     except BaseException:
         vm._engine.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
         raise
+
+
+def memory_with(inputs: Mapping[str, Any] | None, **options: Any) -> Memory:
+    """Returns the array of a new VM that holds these inputs, for a batch to copy. The options are those of `VM`."""
+    return VM(inputs, **options)._engine.memory
+
+
+def start_counting(vm: VM, kind: type[Counter]) -> Counter:
+    """Gives a VM an observer that counts all the code that it is given from now on, unless it has one already."""
+    engine = vm._engine
+    observer = engine.observer
+    if not isinstance(observer, kind):
+        engine.set_observer(observer := kind(engine.memory))
+    observer.prune_at = UNLIMITED
+    return observer
+
+
+def count_instructions(
+    code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any
+) -> InstructionCounts:
+    """Runs a chunk as `run` does, but unfused and more slowly, and gives what it executed."""
+    if machine_for(options.get("engine", "auto")):
+        options["engine"] = "interpreter"  # Base code is the same on every engine.
+    vm = VM(inputs, **options)
+    counter = start_counting(vm, InstructionCounter)
+    vm.run(code)
+    return counter.counts()
 
 
 def restore(snapshot: bytes, inputs: Mapping[str, Any] | None = None, **options: Any) -> VM:

@@ -13,8 +13,10 @@ import pytest
 from lupa import lua54
 
 import emberjit as ej
-from emberjit.machine.code import Code, Spell
 from emberjit.machine.compiling import COMPILER
+from emberjit.native.sampling import open_window
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import start_counting
 
 # A shell ignores SIGINT for a job in the background, and the tests of Ctrl-C would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -79,7 +81,7 @@ def _stress(vm, program):
 
 
 def _unfused(vm, program):
-    vm._engine.counted = []
+    start_counting(vm, InstructionCounter)
     vm.run(program)
 
 
@@ -95,7 +97,7 @@ def _sliced(vm, program):
 def _natively(vm, program):
     """Stops the sampler, whose slices may be too short for native code, and which resets the count of its work."""
     engine = vm._engine
-    engine.memory.raw.sample_at, engine.sampler.adopt, engine.sampler.spell = 1 << 62, lambda code: None, None
+    engine.memory.raw.sample_at, engine.observer.adopt = 1 << 62, lambda code: None
     try:
         vm.run(program)
     finally:
@@ -106,7 +108,7 @@ def _natively(vm, program):
 
 def _warm_up(program, policy, limits):
     """Runs the start of a program twice. The first is profiled at once, or a short one might never be sampled."""
-    Code.of(program, policy).prepared.spell = Spell(WARM_UP_FUEL // 2, runs=1)
+    open_window(program, policy, WARM_UP_FUEL // 2)
     for _ in range(2):
         vm = ej.VM(stdout=io.BytesIO(), limits=dataclasses.replace(limits, fuel=WARM_UP_FUEL), engine=policy)
         with contextlib.suppress(ej.ScriptError):

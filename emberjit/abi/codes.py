@@ -125,9 +125,6 @@ LIBRARY_FUEL: Final = 8
 NEXT_PAIR, NO_MORE_PAIRS = 1, 2
 """How `next` went, for native code."""
 
-SLICE_FUEL: Final = 2_000_000
-"""The kernel returns this often, about every millisecond, so that Ctrl-C and the clock are noticed."""
-
 REQUEST_FUEL: Final = 400
 """What a trip to Python and back costs, in the time of base instructions."""
 

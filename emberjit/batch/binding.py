@@ -14,6 +14,7 @@ from emberjit.batch.options import Options
 from emberjit.batch.scope import Guard, Scope, alias_of
 from emberjit.batch.usage import Read, Use, usage_of
 from emberjit.errors import ColumnError
+from emberjit.machine.backend import Backend
 from emberjit.machine.template import new_memory
 
 _LIBRARY_USES: Final = {TABLE: Use.INDEXED, **dict.fromkeys((BUILTIN, BOUND, CLOSURE), Use.CALLED)}
@@ -29,7 +30,7 @@ class Binding(NamedTuple):
 @functools.cache
 def _library() -> dict[str, Use]:
     """For each table and function of the library, the use that shows it to be meant."""
-    memory = new_memory(None)
+    memory = new_memory(Backend())
     table = memory.state.globals
     tags = [tag for _, (tag, _) in memory.pairs_in(table)]
     return {

@@ -14,10 +14,10 @@ from emberjit.batch.options import Options
 from emberjit.batch.scope import Scope, load_chunk
 from emberjit.batch.watch import Watch
 from emberjit.errors import ScriptError, StateError
-from emberjit.limits import Limits
+from emberjit.limits import LimitReached, Limits
 from emberjit.machine.engine import Engine
 from emberjit.machine.guard import Guard
-from emberjit.machine.memory import Memory, OutOfMemory
+from emberjit.machine.memory import Memory
 from emberjit.machine.output import Output
 from emberjit.values.kinds import Function, Global
 
@@ -30,7 +30,7 @@ class BatchVM:
     """A VM that is never lent: a function of its own can be called only by a host function that it is running."""
 
     def __init__(self, memory: Memory, options: Options, limits: Limits, stdout: IO[Any] | None) -> None:
-        self.memory, self.engine = memory, Engine(memory, self._call_back, limits, Output(stdout), options.policy)
+        self.memory, self.engine = memory, Engine(memory, self._call_back, limits, Output(stdout))
         self.engine.modules = options.modules or {}
         self._guard = Guard(self.engine)
         self._guard.claims.append(object())
@@ -92,8 +92,8 @@ def set_up(
         state.output = Userdata(memory.view, 0)
         engine.anchors.release_all()
         memory.collect()
-    except OutOfMemory:
-        raise engine.limit_error("memory") from None
+    except LimitReached as limit:
+        raise engine.limit_error(limit.kind) from None
     if memory.raw.live > memory.raw.memory_limit:
         raise engine.limit_error("memory")
     slots = range(HELD_SLOTS, HELD_SLOTS + len(columns)) if options.function is None else ()

@@ -12,7 +12,7 @@ from emberjit.limits import Limits
 from emberjit.machine.memory import Memory
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
 from emberjit.programs import Source
-from emberjit.vm import VM
+from emberjit.vm import memory_with
 
 ROW_LIMITS: Final = Limits(fuel=1_000_000)
 _LEAST_SET_UP_FUEL: Final = 100_000_000
@@ -55,7 +55,7 @@ class Options:
     def base(self) -> Memory:
         """A VM that holds the inputs, and that every program starts from a copy of."""
         engine = self.policy or self._machine or "interpreter"
-        return VM(self.inputs, limits=self.limits, engine=engine, modules=self.modules, seed=self.seed)._engine.memory
+        return memory_with(self.inputs, limits=self.limits, engine=engine, modules=self.modules, seed=self.seed)
 
     @cached_property
     def global_names(self) -> frozenset[str]:

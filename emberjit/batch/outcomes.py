@@ -9,8 +9,7 @@ from emberc import CompileError, EmberError, VerifyError
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.items import Item, bits_of
 from emberjit.abi.rows import FIRST_FAILURE, NOT_KEPT, OBJECT, PENDING, RECORD, STATUSES, RowField
-from emberjit.errors import LimitExceeded, ScriptError
-from emberjit.values.flattening import flatten, unflatten
+from emberjit.errors import LimitExceeded, ScriptError, flatten, unflatten
 
 FIELD: Final = np.dtype([(name, np.int64) for name in RowField.FIELDS])
 KEPT_ERROR_BYTES: Final = 32 << 20

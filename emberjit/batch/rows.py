@@ -8,7 +8,7 @@ from typing import IO, Any, Final, cast
 import numpy as np
 
 from emberjit.abi import rows
-from emberjit.abi.codes import GO, GROW, OUT_OF_FUEL, OUT_OF_MEMORY, WANTS_NATIVE
+from emberjit.abi.codes import GO, OUT_OF_FUEL, OUT_OF_MEMORY
 from emberjit.abi.layout import CARD_SHIFT, NO_CARD
 from emberjit.abi.rows import KNOWN_STRINGS, STAGED_ROWS, KnownString, RowLoop, RowSource, StagedValue
 from emberjit.abi.structs import WORD, plain_fields
@@ -18,9 +18,8 @@ from emberjit.batch.options import Options
 from emberjit.batch.outcomes import FIELD, ErrorStore, Outcomes
 from emberjit.batch.watch import Watch
 from emberjit.errors import ConversionError, ScriptError
-from emberjit.machine.budget import Tripped
+from emberjit.limits import LimitReached
 from emberjit.machine.code import Code
-from emberjit.machine.memory import OutOfMemory
 from emberjit.values.kinds import Function
 
 _LEAST_ROOM: Final = 256 << 10
@@ -91,8 +90,8 @@ class RowRunner:
         loop.sets_globals = options.function is None
         self._loop = loop
         for code in memory.handles.objects:
-            if type(code) is Code and code.prepared.spell:
-                self._vm.engine.sampler.adopt(code)
+            if type(code) is Code:
+                self._vm.engine.observer.adopt(code)
 
     def run(
         self, data: Data, first_row: int, part: Outcomes, errors: ErrorStore | None, is_wanted: Callable[[], bool]
@@ -106,7 +105,7 @@ class RowRunner:
             while loop.row < loop.stop and not self._watch.is_over and is_wanted():
                 row, loop.first_object = loop.row, len(part.objects)
                 loop.interpret = ctypes.cast(cast(Any, engine.dispatch_loop()), ctypes.c_void_p).value
-                status = self._answer(memory.kernels.run_rows(memory.address, ctypes.addressof(loop)))
+                status = self._serve(memory.kernels.run_rows(memory.address, ctypes.addressof(loop)))
                 self._drain(part)
                 if status != GO and not self._finish_row(status, part, errors) and errors is None:
                     break
@@ -114,8 +113,8 @@ class RowRunner:
         if loop.is_running:
             engine.abandon()
             loop.is_running, loop.collections = False, -1
-        elif engine.sampler.spell:
-            engine.sampler.end_run()
+        else:
+            engine.observer.end_run()
 
     def _aim(self, data: Data, first_row: int, part: Outcomes) -> None:
         loop = self._loop
@@ -132,25 +131,15 @@ class RowRunner:
             self._text_ends[0] = 0
             loop.fields, loop.text, loop.text_ends = map(_address, (self._fields, self._text, self._text_ends))
 
-    def _answer(self, status: int) -> int:
-        """Gives `GO` if the kernel can go on by itself."""
-        engine, raw = self._vm.engine, self._vm.memory.raw
+    def _serve(self, status: int) -> int:
+        """Returns `GO` if the kernel can go on by itself, or else the status that the row must be finished from."""
+        engine = self._vm.engine
         try:
             if status == OUT_OF_FUEL:
                 engine.budget.check()
-                if raw.fuel_granted - raw.fuel >= raw.sample_at:
-                    engine.sampler.sample()
-            elif status == WANTS_NATIVE:
-                engine.sampler.compile_first_call()
-            elif status == GROW:
-                engine.memory.grow()
-            else:
-                return status
-        except Tripped:
-            return OUT_OF_FUEL
-        except OutOfMemory:
-            return OUT_OF_MEMORY
-        return GO
+            return GO if engine.serve_routine(status) else status
+        except LimitReached as limit:
+            return OUT_OF_MEMORY if limit.kind == "memory" else OUT_OF_FUEL
 
     def _drain(self, part: Outcomes) -> None:
         loop = self._loop

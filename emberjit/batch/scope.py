@@ -7,9 +7,9 @@ from typing import Any, Final, NamedTuple
 
 import emberc
 from emberc import Program
+from emberjit.machine.backend import Backend
 from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
-from emberjit.policy import Machine, TierPolicy
 from emberjit.values.anchors import PRIVATE_TABLE
 from emberjit.values.kinds import Anchored, Builtin, Global
 
@@ -48,10 +48,10 @@ def alias_of(name: str) -> str:
 
 
 @functools.lru_cache(_CACHED_GUARDS)
-def _guard_code(policy: TierPolicy | None, machine: Machine | None) -> Code:
+def _guard_code(backend: Backend) -> Code:
     """It counts as part of the library, so errors point to the script's own line."""
     program = emberc.compile(resources.files(__package__).joinpath(_GUARD_FILE).read_bytes(), "scope")
-    code = Code.of(program, policy, is_library=True, machine=machine)
+    code = Code.unshared(program, backend.translate, is_library=True)
     code.weight = 0
     return code
 
@@ -66,7 +66,7 @@ def load_chunk(engine: Engine, program: Program, columns: Sequence[str], scope: 
             engine.exchange.set_globals(library | dict.fromkeys(columns, False))
         return code
     builtins = {name: Builtin(engine.memory.kernels.bundle.builtins.index(name)) for name in _GUARD_BUILTINS}
-    guard = _guard_code(engine.sampler.policy, engine.memory.machine)
+    guard = _guard_code(engine.memory.backend)
     results = engine.call(guard, [code, scope.guard._asdict(), aliases, builtins, Anchored(PRIVATE_TABLE)])
     assert results
     return results[0]

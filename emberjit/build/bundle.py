@@ -62,7 +62,7 @@ def file_name(name: str = CORE) -> str:
     roots = [(PACKAGE / part, ".py") for part in ("abi", "build", "kernels")]
     if name != CORE:
         roots.append((_folder_around(name), ".py"))
-    sources: list[str] = []
+    sources = [str(PACKAGE / "limits.py")]
     for root, suffix in (*roots, (_COMPILER, ".py"), (PACKAGE / "library", ".ember")):
         paths = [os.path.join(folder, each) for folder, _, files in os.walk(root) for each in files]
         sources += sorted(path for path in paths if path.endswith(suffix))

@@ -12,7 +12,7 @@ from emberc.source import as_text, printable
 from emberjit import CompileError, Program, VerifyError
 from emberjit.cli.failures import FAILED
 from emberjit.cli.parameters import SCRIPT, is_module, read_program
-from emberjit.standalone import standalone_vm
+from emberjit.standalone import StandaloneVM
 
 _MOST_SUGGESTIONS: Final = 50
 """Each one compares a name with every other, so a generated file must not ask for thousands."""
@@ -28,7 +28,7 @@ def check(context: click.Context, given: tuple[str, ...], strict: bool, scripts:
 
     It also warns of each global that a script reads, and that neither the script nor the library defines.
     """
-    provided, failed = {*standalone_vm(None, (), Path()).globals, *given}, False
+    provided, failed = {*StandaloneVM(None, (), Path()).globals, *given}, False
     for script in scripts:
         try:
             if is_module(script):

@@ -10,7 +10,7 @@ from emberjit import Limits, Machine
 from emberjit.cli.parameters import SCRIPT, count, read_program, seconds, size
 from emberjit.cli.run import OWN_LIMITS
 from emberjit.policy import DISPATCH_STYLES
-from emberjit.standalone import StandaloneVM, run_main, standalone_vm
+from emberjit.standalone import StandaloneVM
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -45,11 +45,11 @@ def compare(
 
         def new_vm(engine: str | Machine) -> StandaloneVM:
             options = {"limits": own_limits, "engine": engine, "seed": seed, "stdout": nowhere}
-            return standalone_vm(script, arguments, Path(script).parent, **options)
+            return StandaloneVM(script, arguments, Path(script).parent, **options)
 
         def run(vm: StandaloneVM) -> None:
             try:
-                run_main(vm, program, arguments)
+                vm.run_main(program, arguments)
             except SystemExit as ending:
                 if ending.code:
                     raise

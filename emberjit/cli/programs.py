@@ -10,7 +10,7 @@ from emberc.fusion.listing import listing as fused_listing
 from emberjit import Program
 from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, command_line_program, is_module, read_program
 from emberjit.cli.run import OWN_LIMITS, random_seed, run_all
-from emberjit.standalone import standalone_vm
+from emberjit.standalone import StandaloneVM
 
 _MACHINE_STAGES: Final = ("register", "accumulator")
 _NATIVE_STAGES: Final = ("ir", "llvm", "asm")
@@ -69,7 +69,7 @@ def dis(chunk: str | None, text: bool, stage: str, runs_first: bool, script: str
 def _profile(program: Program, script: str | None) -> None:
     from emberjit.native.listing import profiling
 
-    vm = standalone_vm(
+    vm = StandaloneVM(
         script, (), Path(script or "").parent, limits=OWN_LIMITS, engine=profiling(program), seed=random_seed()
     )
     run_all(vm, [(program, ())])

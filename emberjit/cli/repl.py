@@ -13,7 +13,7 @@ import platformdirs
 import emberc
 from emberjit import VM, CompileError, EmberError, Program, ScriptError
 from emberjit.cli.run import OWN_LIMITS, random_seed
-from emberjit.standalone import close_vm, run_main, standalone_vm
+from emberjit.standalone import StandaloneVM
 
 _CHUNK_NAME: Final = "stdin"
 # Values are printed inside the VM, so that they look as they do to a script.
@@ -28,21 +28,21 @@ ReadLine = Callable[[str], bytes]
 
 
 def interact() -> None:
-    vm = standalone_vm(None, (), Path(), limits=OWN_LIMITS, seed=random_seed())
+    vm = StandaloneVM(None, (), Path(), limits=OWN_LIMITS, seed=random_seed())
     printer, select = emberc.compile(_PRINTER, "(repl)"), vm.globals["select"]
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     read_line = _terminal(vm) if at_terminal else _read_piped_line
     with contextlib.suppress(EOFError):
         while True:
             try:
-                run_main(vm, printer, (vm._engine.code_of(_read_chunk(read_line)), select))
+                vm.run_main(printer, (_read_chunk(read_line), select))
             except EmberError as error:
                 if isinstance(error, ScriptError):
                     error.frames = [frame for frame in error.frames if frame.file != printer.name]
                 click.echo(error, err=True)
             except KeyboardInterrupt:
                 click.echo("interrupted", err=True)
-    close_vm(vm)
+    vm.close()
 
 
 def _read_chunk(read_line: ReadLine) -> Program:

@@ -12,8 +12,9 @@ from emberjit.abi.recording import LONGEST_HISTORY
 from emberjit.cli.failures import FAILED, report
 from emberjit.cli.parameters import SCRIPT, command_line_program, count, is_module, read_program, seconds, size
 from emberjit.policy import ENGINES
-from emberjit.standalone import StandaloneVM, close_vm, run_main, standalone_vm
-from emberjit.statistics import counting
+from emberjit.standalone import StandaloneVM
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import start_counting
 
 OWN_LIMITS: Final = Limits(fuel=None, memory=2 << 30, output=None)
 """For code that the user wrote: they only keep a mistake from taking the machine's memory."""
@@ -82,7 +83,7 @@ def run(
     if script is not None:
         jobs.append((read_program(script), arguments))
     seed = random_seed() if seed is None else seed
-    vm = standalone_vm(
+    vm = StandaloneVM(
         script,
         arguments,
         Path(script or "").parent,
@@ -92,7 +93,7 @@ def run(
         history=history,
         tail_calls=not no_tail_calls,
     )
-    counts = counting(vm) if stats else None
+    counts = start_counting(vm, InstructionCounter).counts if stats else None
     try:
         run_all(vm, jobs)
     finally:
@@ -106,11 +107,11 @@ def run_all(vm: StandaloneVM, jobs: Sequence[tuple[Program, Sequence[str]]]) -> 
     """Finalizers run at the end, even after an error, but not after a limit."""
     try:
         for program, arguments in jobs:
-            run_main(vm, program, arguments)
+            vm.run_main(program, arguments)
     except LimitExceeded:
         raise
     except ScriptError as error:
         report(error)
-        close_vm(vm)
+        vm.close()
         raise SystemExit(FAILED) from None
-    close_vm(vm)
+    vm.close()

@@ -16,7 +16,7 @@ from emberjit.cli.failures import FAILED, INTERRUPTED, LIMIT_REACHED, report
 from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, count, is_module, read_program, seconds, size
 from emberjit.cli.run import OWN_LIMITS
 from emberjit.policy import ENGINES
-from emberjit.standalone import StandaloneVM, close_vm, run_main, standalone_vm
+from emberjit.standalone import StandaloneVM
 
 _OUTPUT: Final = click.Path(dir_okay=False, writable=True)
 
@@ -38,11 +38,11 @@ class _Script:
 
     def new_vm(self, **options: Any) -> StandaloneVM:
         folder = Path(self.path).parent
-        return standalone_vm(self.path, self.arguments, folder, limits=self.limits, seed=self.seed or 0, **options)
+        return StandaloneVM(self.path, self.arguments, folder, limits=self.limits, seed=self.seed or 0, **options)
 
     def run(self, vm: StandaloneVM, program: Program) -> None:
         try:
-            run_main(vm, program, self.arguments)
+            vm.run_main(program, self.arguments)
         except ScriptError as error:
             self.status = LIMIT_REACHED if isinstance(error, LimitExceeded) else FAILED
             raise
@@ -56,7 +56,7 @@ class _Script:
             report(error)
         if self.status == FAILED if error else self.status == 0:
             with contextlib.suppress(SystemExit):
-                close_vm(vm)
+                vm.close()
 
 
 def _watching(fuel: str) -> Callable[[_Command], _Command]:

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING, SLICE_FUEL
+from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING
 from emberjit.abi.layout import State, Thread
 from emberjit.abi.structs import Bytes, Words
 from emberjit.kernels.interpreter.loop import interpret
@@ -12,6 +12,7 @@ from emberjit.kernels.strings import new_string
 from emberjit.kernels.toolkit.functions import inline, kernel
 from emberjit.kernels.toolkit.machine import span
 from emberjit.kernels.values import copy, pay, set_object
+from emberjit.limits import SLICE_FUEL
 
 
 @kernel

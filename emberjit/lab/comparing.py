@@ -15,7 +15,8 @@ from emberjit.lab.machines.census import FUSED, Census
 from emberjit.machine.code import Code
 from emberjit.policy import DESIGNS, Machine
 from emberjit.programs import Source, as_program
-from emberjit.vm import VM
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import VM, backend_for, start_counting
 
 _PAIRS_SHOWN: Final = 5
 
@@ -165,25 +166,24 @@ def compare_runs(
     if "goto" in styles:
         engines[FUSED, "goto"] = FUSED
 
-    loaded: list[Code] = []
     vm = new_vm(FUSED)
-    vm._engine.counted = loaded
+    counter = start_counting(vm, InstructionCounter)
     run(vm)
     counts: dict[Program, np.ndarray] = {}
-    for each in loaded:
+    for each in counter.codes:
         counts[each.program] = counts.get(each.program, 0) + each.counts()
     censuses = [Census(engine) for engine in (*DESIGNS, FUSED)]
     for census in censuses:
         for program, times in counts.items():
             census.add(program, times.tolist())
 
-    # The engines take turns, so that a slow spell of the computer falls on all of them.
+    # The engines take turns, so that a slow period of the computer falls on all of them.
     best: dict[str, dict[str, float]] = {census.engine: {} for census in censuses}
     for _ in range(rounds):
         for (name, style), engine in engines.items():
             vm = new_vm(engine)
             for program in counts:
-                vm._engine.code_of(program)  # Translation is cached, and is no part of the time.
+                Code.of(program, backend_for(engine))  # Translation is cached, and is no part of the time.
             started = time.process_time()
             run(vm)
             seconds = time.process_time() - started

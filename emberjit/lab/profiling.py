@@ -22,8 +22,8 @@ from emberjit.errors import ConversionError, ScriptError
 from emberjit.lab.recorder import Names, Recorder
 from emberjit.machine.code import Code
 from emberjit.programs import Source, as_program
-from emberjit.statistics import InstructionCounts, counting
-from emberjit.vm import VM
+from emberjit.statistics import InstructionCounts
+from emberjit.vm import VM, start_counting
 
 _WIDEST_TEXT: Final = 70
 _SPEEDSCOPE_SCHEMA: Final = "https://www.speedscope.app/file-format-schema.json"
@@ -152,14 +152,11 @@ class Profiler:
     """For a VM whose engine is the interpreter, and which holds none of a script's code yet."""
 
     def __init__(self, vm: VM) -> None:
-        engine = vm._engine
-        self._memory, self._counts = engine.memory, counting(vm)
-        assert engine.counted is not None
-        self.codes = engine.counted
+        self._recorder = start_counting(vm, Recorder)
+        self._memory = self._recorder.memory
+        self.codes = self._recorder.codes
         """All that the run has loaded, the program first."""
-        self.builtins = engine.memory.kernels.bundle.builtins
-        self._recorder = engine.recorder or Recorder(engine.memory)
-        engine.record(self._recorder)
+        self.builtins = self._memory.kernels.bundle.builtins
 
     def profile(self, program: Program, run: Callable[[Program], object]) -> Profile:
         """`run` runs the program in the VM."""
@@ -172,7 +169,7 @@ class Profiler:
         nodes, unplaced_fuel = self._recorder.end_profile()
         tree, lines = self._tree(nodes), [*_line_costs(self.codes), LineCost(None, 0, unplaced_fuel, "")]
         lines = sorted((cost for cost in lines if cost.fuel), key=lambda cost: -cost.fuel)
-        return Profile(program.name, tree.total, _function_costs(tree), lines, tree, self._counts(), error)
+        return Profile(program.name, tree.total, _function_costs(tree), lines, tree, self._recorder.counts(), error)
 
     def _tree(self, nodes: np.ndarray) -> Call:
         """The library's inner workings are folded into the function that the script called."""

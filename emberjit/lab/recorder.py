@@ -24,6 +24,7 @@ from emberjit.abi.structs import Struct
 from emberjit.lab.history import History, Place
 from emberjit.machine.code import Code
 from emberjit.machine.memory import Memory
+from emberjit.statistics import InstructionCounter
 
 _FEWEST_CODES_PRUNED: Final = 64
 _BUILTIN_RANGE: Final = 1 << 10
@@ -37,31 +38,31 @@ def _records(layout: type[Struct], count: int) -> np.ndarray:
     return np.zeros(count, np.dtype(shape))
 
 
-class Recorder:
-    """A VM that has one runs all of its code unfused, on the instrumented loop."""
+class Recorder(InstructionCounter):
+    """Keeps a VM's history and its profile."""
+
+    prune_at = _FEWEST_CODES_PRUNED
 
     def __init__(self, memory: Memory, history: int = 0, tail_calls: bool = True) -> None:
         if not 0 <= (history := operator.index(history)) <= LONGEST_HISTORY:
             raise ValueError(f"history must be from 0 to {LONGEST_HISTORY:,} events, not {history:,}")
-        self._memory, self._history_length = memory, history
+        super().__init__(memory)
+        self._history_length = history
         self._record, self._ring = _records(Recording, 1), _records(RingEvent, max(history, 1))
         self._fields = self._record[0]
         self._fields["ring_size"], self._fields["keeps_callers"] = len(self._ring), not tail_calls
-        self._codes: list[Code] = []
-        """All that an event may refer to, even if the VM has let go of it."""
-        self._prune_at = _FEWEST_CODES_PRUNED
         self._attach()
 
     def _attach(self) -> None:
-        self._fields["ring"], self._memory.raw.recording = self._ring.ctypes.data, self._record.ctypes.data
+        self._fields["ring"], self.memory.raw.recording = self._ring.ctypes.data, self._record.ctypes.data
 
-    def copy_for(self, memory: Memory) -> "Recorder":
-        twin = Recorder(memory, self._history_length)
-        twin._record[:], twin._codes = self._record, self._codes.copy()
-        twin._ring[: self._event_count] = self._ring[: self._event_count]
-        twin._fields["node_count"] = 0
-        twin._attach()
-        return twin
+    def for_fork(self, memory: Memory) -> "Recorder":
+        clone = Recorder(memory, self._history_length)
+        clone._record[:], clone.codes = self._record, self.codes.copy()
+        clone._ring[: self._event_count] = self._ring[: self._event_count]
+        clone._fields["node_count"] = 0
+        clone._attach()
+        return clone
 
     @property
     def _event_count(self) -> int:
@@ -72,30 +73,30 @@ class Recorder:
         count = self._event_count
         return np.roll(self._ring[:count], -(count % len(self._ring)))
 
-    def keep(self, code: Code) -> None:
-        if len(self._codes) >= self._prune_at:
+    def adopt(self, code: Code) -> None:
+        if len(self.codes) >= self.prune_at:
             self._prune()
-        self._codes.append(code)
+        self.codes.append(code)
 
     def _prune(self) -> None:
         """Lets go of the code that no event refers to, unless something else holds it and may yet run it."""
         addresses = np.unique(self.events()["address"]).tolist()
-        references = [weakref.ref(code) for code in self._codes]
-        self._codes = [*set(map(Names(self._memory, self._codes).code_at, addresses))]
-        self._codes = [code for reference in references if (code := reference())]
-        self._prune_at = 2 * len(self._codes) + _FEWEST_CODES_PRUNED
+        references = [weakref.ref(code) for code in self.codes]
+        self.codes = [*set(map(Names(self.memory, self.codes).code_at, addresses))]
+        self.codes = [code for reference in references if (code := reference())]
+        self.prune_at = 2 * len(self.codes) + _FEWEST_CODES_PRUNED
 
     def history(self) -> History | None:
         if not self._history_length:
             return None
-        events, names = self.events(), Names(self._memory, self._codes)
+        events, names = self.events(), Names(self.memory, self.codes)
         sites, numbers = np.unique(events["address"] * _BUILTIN_RANGE + (events["builtin"] + 1), return_inverse=True)
         places = [names.place(site // _BUILTIN_RANGE, site % _BUILTIN_RANGE - 1) for site in sites.tolist()]
         return History(events, places, numbers, self._event_count)
 
     @property
     def _spent(self) -> int:
-        return int(self._memory.raw.fuel_granted - self._memory.raw.fuel)
+        return int(self.memory.raw.fuel_granted - self.memory.raw.fuel)
 
     def start_profile(self) -> None:
         self._nodes, self._buckets = _records(CallNode, MOST_NODES), np.zeros(1 << BUCKET_BITS, np.uint32)
@@ -105,7 +106,7 @@ class Recorder:
 
     def end_profile(self) -> tuple[np.ndarray, int]:
         """Gives the tree's nodes, and the fuel that belongs to no line."""
-        self._memory.kernels.charge_step(self._memory.address, self._spent)
+        self.memory.kernels.charge_step(self.memory.address, self._spent)
         nodes, self._fields["node_count"] = self._nodes[: self._fields["node_count"]], 0
         return nodes, int(self._fields["unplaced_fuel"])
 

@@ -4,13 +4,12 @@ The price depends on the source alone, so it is the same whether or not the cach
 """
 
 import string
-import time
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from emberc import Program
 from emberc.watching import checkpoint, watched_by
-from emberjit.machine.budget import Tripped
+from emberjit.limits import LimitReached
 from emberjit.machine.code import Code
 from emberjit.machine.requests import Request
 
@@ -43,21 +42,21 @@ def _most_tokens(source: bytes) -> int:
 
 class _Bill:
     def __init__(self, request: Request) -> None:
-        self._request, self._budget = request, request.engine.budget
+        self._request = request
         self._memory = self._upvalues = 0
 
     def charge(self, price: Price, count: int) -> None:
         self._request.pay(price.fuel * count)
         self._memory += price.memory * count
         if self._memory > self._request.memory.raw.memory_limit:
-            raise Tripped("memory")
+            raise LimitReached("memory")
 
     def watch(self, upvalues: int) -> None:
         if upvalues > self._upvalues:
             self.charge(_UPVALUE, upvalues - self._upvalues)
             self._upvalues = upvalues
-        elif self._budget.deadline is not None and time.monotonic() > self._budget.deadline:
-            raise Tripped("seconds")
+        else:
+            self._request.engine.budget.check_clock()
 
 
 def compile_metered(request: Request, source: bytes, compile: Callable[[], Program]) -> Code:

@@ -14,8 +14,7 @@ from emberjit.abi.codes import NIL
 from emberjit.library.clock import Zone
 from emberjit.library.debug import source_of
 from emberjit.library.loading import load_chunk
-from emberjit.machine.budget import Tripped
-from emberjit.machine.memory import OutOfMemory
+from emberjit.limits import LimitReached
 from emberjit.machine.output import Output
 from emberjit.machine.requests import Refusal, Request, Serve
 from emberjit.values.kinds import Service
@@ -114,7 +113,7 @@ def _load_from(request: Request, file: IO[bytes], name: bytes) -> Sequence[Any]:
     while chunk := file.read(_CHUNK_BYTES):
         source += chunk
         if len(source) > request.memory.state.memory_limit:
-            raise OutOfMemory
+            raise LimitReached("memory")
     return load_chunk(request, bytes(source), name, request.string(1, b"bt"), from_file=True)
 
 
@@ -129,7 +128,7 @@ def _write_errors(request: Request) -> Sequence[Any]:
     _flush(request)
     Output(sys.stderr).write(text[: state.output_allowed], final=True)
     if len(text) > state.output_allowed:
-        raise Tripped("output")
+        raise LimitReached("output")
     state.output_allowed -= len(text)
     return ()
 

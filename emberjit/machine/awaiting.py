@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable
 from typing import Any, Final
 
-from emberjit.abi.codes import SLICE_FUEL
+from emberjit.limits import SLICE_FUEL
 from emberjit.machine.engine import Engine
 
 _LONGEST_TURN: Final = 0.002

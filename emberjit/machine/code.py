@@ -1,12 +1,10 @@
 """A program in the form that the kernel runs. It lies outside every VM, and any number of them share it."""
 
 import bisect
-import dataclasses
-import functools
 import operator
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -15,34 +13,25 @@ from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN, decode
 from emberc.bytecode.program import Function
 from emberc.bytecode.verifier import stack_effect
 from emberc.caching import cached_property
-from emberc.fusion.forms import FORM, FUNCTION, INSTRUCTION, SITE_BYTES
+from emberc.fusion.forms import INSTRUCTION, SITE_BYTES
 from emberc.fusion.image import Image, fuse
 from emberc.fusion.positions import Notes, Places
 from emberjit.abi import layout
 from emberjit.abi.codes import STRING
 from emberjit.abi.feedback import FEEDBACK_PLANE, PLANE_COUNT
 from emberjit.abi.structs import WORD
-from emberjit.policy import Machine, TierPolicy
 
 if TYPE_CHECKING:
-    from emberjit.native.units import Tier
+    from emberjit.machine.backend import Backend
 
 _HOST_BYTES_PER_INSTRUCTION: Final = 24
 _HOST_BYTES_PER_PROGRAM: Final = 4096
 
 
-@dataclasses.dataclass
-class Spell:
-    """What is left of a spell of profiling, which may take several runs."""
-
-    fuel: int
-    runs: int
-
-
 class Prepared:
     """The fused image at a fixed address, and the part of a tape that loads its strings.
 
-    The native tier writes to it, so each policy has its own.
+    The native tier writes to it, so each back end has its own.
     """
 
     def __init__(self, image: Image, translate: Callable[..., Image] = fuse) -> None:
@@ -58,12 +47,8 @@ class Prepared:
         self.stored: bytes | None = None
         self.notes: Notes | None = None
         self.places: dict[int, Places] = {}
-        # The native tier's.
-        self.heat, self.patience = 0, 1.0
-        self.spell: Spell | None = None
-        self.tier: Tier | None = None
-        self.refusals: dict[tuple[int, int], str] = {}
-        """Why code was not compiled, by its function and the offset where native code would have taken over."""
+        self.tier: Any = None
+        """Where the native tier keeps what it knows about this code."""
         self._strings = image.strings
 
     def plane(self, number: int) -> np.ndarray:
@@ -74,27 +59,8 @@ class Prepared:
         """For each string, where in the block one of its sites is."""
         return {self._strings[string]: index * SITE_BYTES for index, string in enumerate(self.sites)}
 
-    def stop_at_first_calls(self) -> None:
-        for entry in self.entries:
-            layout.Instruction(self.data.data, entry + FUNCTION.size).opcode = FORM["ENTER"] & 0xFF
 
-    def pass_first_call(self, function: int) -> None:
-        """Lets the interpreter have the function, unless another thread has had it compiled meanwhile."""
-        if not layout.Function(self.data.data, self.entries[function]).native:
-            first = self.entries[function] + FUNCTION.size
-            self.data[first] = layout.Instruction(self.data.data, first).plain_opcode
-
-
-_PREPARED: weakref.WeakKeyDictionary[Program, dict[TierPolicy | Machine | None, Prepared]] = weakref.WeakKeyDictionary()
-
-
-def translator_for(machine: Machine | None) -> Callable[..., Image]:
-    """It takes the arguments of `fuse`."""
-    if machine is None:
-        return fuse
-    from emberjit.lab.machines.designs import translate
-
-    return functools.partial(translate, machine.design)
+_PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakref.WeakKeyDictionary()
 
 
 class Code:
@@ -109,24 +75,19 @@ class Code:
         """The chunk name, as `debug.getinfo` reports it."""
 
     @classmethod
-    def of(
-        cls,
-        program: Program,
-        policy: TierPolicy | None,
-        counting: bool = False,
-        is_library: bool = False,
-        machine: Machine | None = None,
-    ) -> "Code":
-        """Code for counting is never shared, since its counters are inside it."""
-        prepared: Prepared | None
-        translate = functools.partial(fuse, fusing=False) if counting else translator_for(machine)
-        if counting or is_library:
-            prepared = Prepared(translate(program, is_library=is_library), translate)
-        elif not (prepared := (by_policy := _PREPARED.setdefault(program, {})).get(machine or policy)):
-            prepared = Prepared(translate(program), translate)
-            if policy and policy.at_first_call:
-                prepared.stop_at_first_calls()
-            prepared = by_policy.setdefault(machine or policy, prepared)
+    def of(cls, program: Program, backend: "Backend") -> "Code":
+        """Returns a script's code. What the back end prepared for it is shared, and lasts as long as the program."""
+        by_backend = _PREPARED.setdefault(program, {})
+        prepared = by_backend.get(backend) or by_backend.setdefault(backend, backend.prepare(program))
+        return cls._weighed(prepared, program, is_library=False)
+
+    @classmethod
+    def unshared(cls, program: Program, translate: Callable[..., Image], is_library: bool = False) -> "Code":
+        """Returns code that no other VM has, for the library's sake or to keep counts in."""
+        return cls._weighed(Prepared(translate(program, is_library=is_library), translate), program, is_library)
+
+    @classmethod
+    def _weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
         held = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.code) * _HOST_BYTES_PER_INSTRUCTION
         weight = held + prepared.size + 2 * len(prepared.text)
         return cls(prepared, program.name, lambda: program, weight, is_library)
@@ -135,10 +96,6 @@ class Code:
     def program(self) -> Program:
         """The library's is read only when an error or a snapshot needs it."""
         return self._program()
-
-    def refuse(self, function: int, reason: str) -> None:
-        """Notes for the report why a function was not compiled."""
-        self.prepared.refusals[function, self.program.functions[function].start] = reason
 
     @property
     def stored(self) -> bytes:

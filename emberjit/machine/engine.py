@@ -1,30 +1,28 @@
 """Drives the kernel through a call, and answers whatever it returns with."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from emberc import Program
+from emberc.fusion.image import fuse
 from emberjit.abi import codes
 from emberjit.abi.codes import DEAD, FAILED, FINISHED, HOST_CALL, INVOKE, NIL, OUT_OF_FUEL, RUNNING, UNWIND
 from emberjit.abi.layout import SPARE_SLOTS, Table, Thread
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
-from emberjit.limits import Limits
-from emberjit.machine.budget import UNLIMITED, Budget, Tripped
+from emberjit.limits import UNLIMITED, LimitReached, Limits
+from emberjit.machine.backend import Observer
+from emberjit.machine.budget import Budget
 from emberjit.machine.code import Code
 from emberjit.machine.exchange import Exchange, Namer, argument_name, result_name
 from emberjit.machine.failures import Failures
 from emberjit.machine.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
-from emberjit.machine.memory import Memory, OutOfMemory
+from emberjit.machine.memory import Memory
 from emberjit.machine.output import Output
-from emberjit.machine.sampling import Sampler
-from emberjit.policy import TierPolicy
 from emberjit.programs import Source
 from emberjit.values.anchors import Anchors
 from emberjit.values.kinds import Anchored, Builtin, Global
-
-if TYPE_CHECKING:
-    from emberjit.lab.recorder import Recorder
 
 MOST_NESTED_CALLS: Final = 100
 _SHRINKS_AFTER_CALLS: Final = 8
@@ -32,58 +30,66 @@ _SHRINKS_AFTER_CALLS: Final = 8
 
 
 class Engine:
-    recorder: "Recorder | None" = None
+    """The host's side of one VM: it starts calls, runs the kernel, and serves each status that the kernel returns."""
+
+    is_paused = False
+    may_await = False
+    """Whether an event loop is running the VM, so that a host function may be async."""
+    pending: Pending | None = None
+    host_depth = 0
+    """How many host functions are running."""
+    stopped: BaseException | None = None
+    """What ended a call beneath a host function. It stays in force whether or not that catches it."""
+    _shrinks_left = _SHRINKS_AFTER_CALLS
 
     def __init__(
-        self, memory: Memory, call: Callable[..., Any], limits: Limits, output: Output, policy: TierPolicy | None
+        self, memory: Memory, call: Callable[..., Any], limits: Limits, output: Output, observer: Observer | None = None
     ) -> None:
-        """`call` is the bound method that runs an Ember function for Python."""
-        self.memory, self.output, self.budget = memory, output, Budget(memory, limits)
-        self.sampler = Sampler(memory, policy, self.budget.check)
-        self._interpret = memory.kernels.interpret
-        if memory.machine:
-            from emberjit.lab.machines.designs import loop_of
-
-            self._interpret = loop_of(memory.machine, memory.kernels)
+        """`call` is the method that runs an Ember function for Python. The default observer is the back end's."""
+        self.memory = memory
+        self.output = output
+        self.budget = Budget(memory, limits)
         self.anchors = Anchors(memory, call)
         self.exchange = Exchange(memory, self.anchors, self.budget.pay)
         self.failures = Failures(self.exchange)
-        self.push, self.pay = self.exchange.push, self.budget.pay
+        self.push = self.exchange.push
         self.modules: Mapping[str, Source | Program] = {}
-        self.counted: list[Code] | None = None
-        """When instructions are being counted: all code loaded so far."""
-        self._shrinks_left = _SHRINKS_AFTER_CALLS
-        self.is_paused = self.may_await = False
-        self.pending: Pending | None = None
-        self.host_depth = 0
-        """How many host functions are running."""
-        self.stopped: BaseException | None = None
-        """What ended a call beneath a host function. It stays in force whether or not that catches it."""
+        self._loop = memory.backend.loop(memory.kernels)
+        self.set_observer(observer or memory.backend.observer(memory, self.budget))
+
+    def set_observer(self, observer: Observer) -> None:
+        """Replaces the observer, before any of the code that it should see is loaded."""
+        self.observer = observer
+        self.failures.recall = observer.history
+        self.has_short_cut = self._loop is self.memory.kernels.interpret and not observer.unfuses
+        """Whether `call_with_numbers` may be used, which knows only the fused interpreter."""
 
     def code_of(self, program: Program) -> Code:
-        counting = self.counted is not None or bool(self.recorder)
-        code = Code.of(program, self.sampler.policy, counting, machine=self.memory.machine)
-        if self.recorder:
-            self.recorder.keep(code)
-        if self.counted is not None:
-            self.counted.append(code)
-        elif code.prepared.spell or code.prepared.tier:
-            self.sampler.adopt(code)
+        """Returns a program in the form that this VM runs."""
+        if self.observer.unfuses:
+            code = Code.unshared(program, functools.partial(fuse, fusing=False))
+        else:
+            code = Code.of(program, self.memory.backend)
+        self.observer.adopt(code)
         return code
 
-    def record(self, recorder: "Recorder") -> None:
-        """Before any of a script's code is loaded."""
-        self.recorder, self.failures.recall = recorder, recorder.history
-
-    def continue_from(self, parent: "Engine") -> None:
-        """For a fork, whose array is a copy of the parent's."""
-        self.is_paused, self.counted = parent.is_paused, parent.counted
-        if parent.recorder:
-            self.record(parent.recorder.copy_for(self.memory))
-        self.budget.take_clock_of(parent.budget)
-        self.anchors.disown(parent.anchors)
-        self.output.undecoded = parent.output.undecoded
-        self.pending = parent.pending and waiting_call(self)
+    def fork(self, call: Callable[..., Any]) -> "Engine":
+        """Returns an independent copy, paused or idle."""
+        self.check_at_rest("fork")
+        if self.memory.handles.writable_array():
+            self.memory.collect()
+            if array := self.memory.handles.writable_array():
+                raise StateError(f"cannot fork a VM that can write to an array: {array.trail}")
+        self.memory.shrink()  # Or every fork would copy the garbage.
+        memory = self.memory.copy()
+        child = Engine(memory, call, self.budget.limits, Output(self.output.stream), self.observer.for_fork(memory))
+        child.modules = self.modules
+        child.is_paused = self.is_paused
+        child.budget.seconds_at_stop = self.budget.seconds_at_stop
+        child.anchors.disown(self.anchors)
+        child.output.undecoded = self.output.undecoded
+        child.pending = self.pending and waiting_call(child)
+        return child
 
     def check_at_rest(self, verb: str) -> None:
         if self.host_depth:
@@ -159,8 +165,8 @@ class Engine:
                 answer(self, self.pending.name, result)
             else:
                 answer_or_throw(self, self.pending.name, result)
-        except OutOfMemory:
-            raise self._stop(self.limit_error("memory")) from None
+        except LimitReached as limit:
+            raise self._stop(self.limit_error(limit.kind)) from None
         self.pending = None
 
     def cancel(self) -> None:
@@ -183,8 +189,8 @@ class Engine:
         self.anchors.tidy()
         try:
             self.push((None, function, *arguments), lambda index: name_of(index - 2))
-        except OutOfMemory:
-            raise self._stop(self.limit_error("memory")) from None
+        except LimitReached as limit:
+            raise self._stop(self.limit_error(limit.kind)) from None
         if isinstance(function, Global) and (memory.state.top - len(arguments) - 1).tag == NIL:
             memory.state.top -= len(arguments) + 2
             raise self.failures.no_such_function(function.name)
@@ -202,9 +208,9 @@ class Engine:
             outcome = self._take_outcome(status)
             self.budget.check()
             self.memory.kernels.end_call(self.memory.address)
-        except (Tripped, OutOfMemory) as limit:
+        except LimitReached as limit:
             limit.__traceback__ = limit.__context__ = None  # Their frames hold views of the array.
-            raise self._stop(self.limit_error(getattr(limit, "kind", "memory"))) from None
+            raise self._stop(self.limit_error(limit.kind)) from None
         except BaseException as reason:
             self._stop(reason)
             raise
@@ -234,35 +240,43 @@ class Engine:
                     return OUT_OF_FUEL
             elif status == FINISHED or status == FAILED:
                 return status
-            elif status != OUT_OF_FUEL:
-                self._answer(status)
             else:
-                if memory.raw.fuel_granted - memory.raw.fuel >= memory.raw.sample_at:
-                    self.sampler.sample()
-                if not budget.refuel(may_pause):
+                if not self.serve_routine(status):
+                    self._serve_failure(status)
+                if status == OUT_OF_FUEL and not budget.refuel(may_pause):
                     return status
             if budget.deadline is not None:
                 budget.check()
             status = self.dispatch_loop()(memory.address)
 
     def dispatch_loop(self) -> Callable[..., int]:
-        is_plain = self.counted is None and self.sampler.spell is None and self.recorder is None
-        return self._interpret if is_plain else self.memory.kernels.interpret_and_count
+        """Returns the kernel that runs the next slice."""
+        return self.memory.kernels.interpret_and_count if self.observer.is_instrumenting else self._loop
 
-    def _answer(self, status: int) -> None:
-        if status == codes.FAULT:
-            self.failures.throw_fault()
+    def serve_routine(self, status: int) -> bool:
+        """Serves a status that the script never notices, or returns False. A batch's row loop goes on after these."""
+        if status == OUT_OF_FUEL:
+            raw = self.memory.raw
+            if raw.fuel_granted - raw.fuel >= raw.sample_at:
+                self.observer.sample()
         elif status == codes.GROW:
             self.memory.grow()
         elif status == codes.WANTS_NATIVE:
-            self.sampler.compile_first_call()
+            self.observer.enter_function()
+        else:
+            return False
+        return True
+
+    def _serve_failure(self, status: int) -> None:
+        if status == codes.FAULT:
+            self.failures.throw_fault()
         elif status == codes.UNCAUGHT:
             self.failures.note_uncaught(is_nested=self.host_depth > 0)
             self.memory.raw.action = UNWIND
         elif status == codes.OUT_OF_MEMORY:
-            raise OutOfMemory
+            raise LimitReached("memory")
         elif status == codes.OUT_OF_OUTPUT:
-            raise Tripped("output")
+            raise LimitReached("output")
 
     def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
         if status == FAILED:
@@ -325,7 +339,6 @@ class Engine:
     def _become_idle(self) -> None:
         self.stopped, self.pending, self.is_paused = None, None, False
         self.failures.forget()
-        if self.sampler.spell:
-            self.sampler.end_run()
+        self.observer.end_run()
         self.memory.sweep_handles()
         self.output.finish()

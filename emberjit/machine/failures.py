@@ -1,21 +1,18 @@
 """Raising errors in a script, and turning the ones that escape into Python's exceptions."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from emberc.source import as_text
 from emberjit.abi.codes import LONG_STRING, STRING, THROW
 from emberjit.errors import ConversionError, HostError, LimitExceeded, ScriptConversionError, ScriptError, StackFrame
-from emberjit.limits import Limits, why_stopped
+from emberjit.limits import Limits
 from emberjit.machine import stack
 from emberjit.machine.exchange import Exchange
 from emberjit.machine.hints import closest, names_near
 from emberjit.machine.tracebacks import frames_of
 from emberjit.machine.wording import Fault, float_text, type_name
 from emberjit.values.kinds import Anchored
-
-if TYPE_CHECKING:
-    from emberjit.lab.history import History
 
 _FAULT_FUEL: Final = 800
 _FUEL_PER_FRAME: Final = 800
@@ -24,8 +21,11 @@ _MOST_FRAMES: Final = 200
 
 
 class Failures:
-    recall: "Callable[[], History | None] | None" = None
-    _history: "History | None" = None
+    """Raises errors in one VM's script, and remembers what lay behind them until they are caught or escape."""
+
+    recall: Callable[[], Any]
+    """Gives the VM's history, if it keeps one."""
+    _history: Any = None
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange, self._memory = exchange, exchange.memory
@@ -105,7 +105,7 @@ class Failures:
         """Reads what it needs from the frames, while they stand. Beneath a host function it can recur, and costs."""
         behind, names = self._behind_error(), None
         self._frames, self._hint = self.traceback(), None
-        self._history = self.recall() if self.recall else None
+        self._history = self.recall()
         fuel = _FUEL_PER_FRAME * len(self._frames)
         if self._escaped and behind is self._escaped[0]:
             escaped = self._escaped[0]
@@ -165,6 +165,6 @@ class Failures:
 
     def limit_error(self, kind: str, limits: Limits, frames: list[StackFrame]) -> LimitExceeded:
         place = next((f"{frame.file}:{frame.line}: " for frame in frames if frame.line), "")
-        error = LimitExceeded(place + why_stopped(kind, limits), kind, frames)
-        error.history = self.recall() if self.recall else None
+        error = limits.exceeded(kind, frames, place)
+        error.history = self.recall()
         return error

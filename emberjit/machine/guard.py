@@ -10,8 +10,8 @@ from threading import get_ident
 from typing import Any, Final, TypeVar
 
 from emberjit.errors import StateError
+from emberjit.limits import LimitReached
 from emberjit.machine.engine import Engine
-from emberjit.machine.memory import OutOfMemory
 
 Result = TypeVar("Result")
 
@@ -41,8 +41,8 @@ class Guard:
             is_admitted = True
             try:
                 return work(*arguments)
-            except OutOfMemory:
-                raise self.engine.limit_error("memory") from None
+            except LimitReached as limit:
+                raise self.engine.limit_error(limit.kind) from None
         except BaseException as error:
             if is_admitted:
                 self.engine.recover(error)

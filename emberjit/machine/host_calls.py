@@ -8,7 +8,6 @@ from emberjit.abi.layout import Value
 from emberjit.abi.structs import WORD
 from emberjit.errors import ConversionError, StateError
 from emberjit.machine.exchange import Namer, argument_name, on_the_house, result_name
-from emberjit.machine.memory import OutOfMemory
 from emberjit.machine.requests import Refusal, Request
 from emberjit.values.kinds import HostFunction, Service, deferred
 
@@ -82,8 +81,6 @@ def answer_or_throw(engine: "Engine", name: str, result: Any) -> None:
     """Delivers a host function's result, or raises an error at the call if it cannot cross."""
     try:
         answer(engine, name, result)
-    except OutOfMemory:
-        raise
     except ConversionError as error:
         engine.failures.throw_text(f"bad result from host function '{name}': {error}", error)
     except Exception as error:  # From the host's own code, such as a mapping's.

@@ -3,7 +3,7 @@
 import ctypes
 import time
 from collections.abc import Callable
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from emberjit.abi.codes import COLLECT, FAULT, GO, GROW, INTEGER, LONG_STRING, N
 from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import HEAP_START, State, String, Table
 from emberjit.abi.structs import WORD, plain_fields
+from emberjit.limits import LimitReached
 from emberjit.machine.handles import Handles
 from emberjit.machine.kernels import Kernels
-from emberjit.policy import Machine
+
+if TYPE_CHECKING:
+    from emberjit.machine.backend import Backend
 
 LARGEST_HEAP: Final = 20 << 30
 """What `memory=None` means. The string table keeps offsets in 35 bits."""
@@ -32,19 +35,18 @@ _PlainState: Final = plain_fields(State)
 _PlainTable: Final = plain_fields(Table)
 
 
-class OutOfMemory(Exception):
-    """Live data would pass the memory limit, or the system has no more to give."""
-
-
 class Memory:
     """Views of the array go stale whenever something is allocated, since the heap moves and the array grows.
 
     `state` and `raw` show the same fields. `raw` is quicker, and gives references as bare offsets.
     """
 
-    def __init__(self, kernels: Kernels, capacity: int, handles: Handles, machine: Machine | None) -> None:
-        """With a machine, all code that the array refers to is that machine's, the library's included."""
-        self.kernels, self.handles, self.machine, self._swept_at = kernels, handles, machine, 0
+    def __init__(self, kernels: Kernels, capacity: int, handles: Handles, backend: "Backend") -> None:
+        self.kernels = kernels
+        self.handles = handles
+        self.backend = backend
+        """Whose code the array refers to, the library's included."""
+        self._swept_at = 0
         self._use(np.empty(capacity, np.uint8))
 
     def _use(self, data: np.ndarray) -> None:
@@ -57,7 +59,7 @@ class Memory:
 
     def copy(self, room: int = _FIRST_ROOM) -> "Memory":
         used = self.raw.free
-        twin = Memory(self.kernels, used + room, self.handles.copy(), self.machine)
+        twin = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
         twin.view[:used] = self.view[:used]
         state, twin._swept_at = twin.raw, self._swept_at
         state.capacity = state.heap_limit = used + room
@@ -73,7 +75,7 @@ class Memory:
             larger = np.empty(max(wanted, min(roomy, most) & -WORD), np.uint8)
         except MemoryError:
             state.heap_limit = state.free
-            raise OutOfMemory from None
+            raise LimitReached("memory") from None
         larger[: state.free] = self.array[: state.free]
         self._use(larger)
         self.state.capacity = len(larger)
@@ -120,7 +122,7 @@ class Memory:
         if status == GROW:
             self.grow()
         elif status == OUT_OF_MEMORY:
-            raise OutOfMemory
+            raise LimitReached("memory")
 
     def attempt(self, kernel: Callable[..., int], *arguments: object) -> int:
         """Calls a kernel until it has the room that it needs. Gives `GO` or `FAULT`."""

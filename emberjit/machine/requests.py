@@ -43,7 +43,7 @@ class Request:
 
     def pay(self, fuel: int) -> None:
         """Before the work: if the fuel is not there, the run ends here."""
-        self.engine.pay(fuel)
+        self.engine.budget.pay(fuel)
 
     def keep(self, tag: int, payload: int) -> Anchored:
         """Lets a value of the VM's be among the results. It may collect, so it is the last thing to do."""

@@ -6,12 +6,13 @@ from typing import Final
 
 from emberc import Program
 from emberc.bytecode.listing import heading
-from emberjit.abi.codes import SLICE_FUEL
-from emberjit.machine.code import Code, Spell
-from emberjit.machine.template import new_memory
+from emberjit.limits import SLICE_FUEL
+from emberjit.machine.code import Code
+from emberjit.machine.template import shared_kernels
 from emberjit.native.emission.function import emit
 from emberjit.native.feedback import Profile
 from emberjit.native.job import Job, Unsupported
+from emberjit.native.sampling import TieredBackend, open_window
 from emberjit.native.units import Plan
 from emberjit.policy import Candidate, TierPolicy
 
@@ -29,7 +30,7 @@ _PROFILING: Final = _OnlyProfiling(threshold=0, sample_fuel=1, profile_fuel=SLIC
 
 def profiling(program: Program) -> TierPolicy:
     """An engine that gathers feedback over the whole of the program's next run, and compiles nothing."""
-    Code.of(program, _PROFILING).prepared.spell = Spell(SLICE_FUEL, runs=1)
+    open_window(program, _PROFILING, SLICE_FUEL)
     return _PROFILING
 
 
@@ -40,8 +41,8 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
     """
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
-    policy, profile = policy or TierPolicy(), Profile(Code.of(program, _PROFILING))
-    builtins = new_memory(None).kernels.bundle.builtins
+    policy, profile = policy or TierPolicy(), Profile(Code.of(program, TieredBackend(_PROFILING)))
+    builtins = shared_kernels().bundle.builtins
     for index, function in enumerate(program.functions):
         job = Job(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)
         try:

@@ -1,4 +1,4 @@
-"""Decides, from a spell of feedback, what to compile, what to compile again, and what to give up."""
+"""Decides, from the feedback of a profiling window, what to compile, what to compile again, and what to give up."""
 
 import contextlib
 import traceback
@@ -15,10 +15,11 @@ from emberjit.errors import BuildError
 from emberjit.machine.code import Code
 from emberjit.machine.compiling import COMPILER, NO_MEMORY
 from emberjit.machine.kernels import Kernels
-from emberjit.machine.sampling import Allowance, Review
 from emberjit.native.feedback import Profile
 from emberjit.native.job import Job, Unsupported
-from emberjit.native.units import Entry, Plan, Unit, tier_of
+from emberjit.native.sampling import Allowance, Review
+from emberjit.native.tier import Entry, tier_of
+from emberjit.native.units import Plan, Unit
 from emberjit.policy import Candidate, TierPolicy
 
 _LEAST_SHARE: Final = 0.003
@@ -45,6 +46,7 @@ class _Planner:
     def __init__(self, code: Code, kernels: Kernels, policy: TierPolicy, allowance: Allowance) -> None:
         self.allowance = allowance
         self.code, self.kernels, self.policy, self.tier = code, kernels, policy, tier_of(code.prepared)
+        self.tier.is_reviewed = True
         self.profile, self.functions = Profile(code), code.program.functions
         self.heat = self.profile.counts - self.tier.reviewed_counts
         self.plans: dict[Entry, Plan] = {}
@@ -263,7 +265,8 @@ def run_review(review: Review, kernels: Kernels, policy: TierPolicy, allowance: 
     # What led to nothing is looked at less and less often, and what led to something again soon.
     for code, _ in review.samples[:1]:
         is_fruitful = any(planner.plans for planner in planners)
-        code.prepared.patience = 0.25 if is_fruitful else min(2 * code.prepared.patience, _MOST_PATIENCE)
+        tier = tier_of(code.prepared)
+        tier.patience = 0.25 if is_fruitful else min(2 * tier.patience, _MOST_PATIENCE)
     for planner in sorted(planners, key=lambda each: each.code.is_library):
         planner.compile()
 

@@ -30,9 +30,9 @@ def code_from(engine: Engine, stored: bytes, is_library: bool) -> Code:
     memory = engine.memory
     for name, (current, _) in memory.kernels.bundle.library.items():
         if is_library and current == stored:
-            return library_code(memory, name, engine.sampler.policy)
+            return library_code(memory, name)
     program = (_cached_program if len(stored) <= _LARGEST_CACHED_PROGRAM else emberc.from_bytes)(stored)
-    return Code.of(program, None, is_library=True, machine=memory.machine) if is_library else engine.code_of(program)
+    return Code.unshared(program, memory.backend.translate, is_library=True) if is_library else engine.code_of(program)
 
 
 def qualified_name(function: Callable[..., Any]) -> str:

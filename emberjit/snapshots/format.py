@@ -12,7 +12,7 @@ import numpy as np
 
 from emberc import VerifyError
 from emberjit.abi.structs import WORD
-from emberjit.machine.memory import OutOfMemory
+from emberjit.limits import LimitReached
 from emberjit.snapshots.records import Record, refusal, require
 
 MAGIC: Final = b"\x1bEmberVM"
@@ -49,7 +49,7 @@ def unseal(data: bytes, most_bytes: int) -> bytes:
     packed = memoryview(data)[_HEADER.size :]
     require(hashlib.sha256(packed).digest() == digest, "it is cut short or altered, since its checksum does not match")
     if size > most_bytes:
-        raise OutOfMemory
+        raise LimitReached("memory")
     try:
         body = zlib.decompressobj().decompress(packed, size + 1)
     except zlib.error as error:

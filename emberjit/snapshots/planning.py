@@ -5,7 +5,6 @@ Tables, cells and strings can number millions, so they are handled a column at a
 
 import copy
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
@@ -17,10 +16,9 @@ from emberjit.abi import layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Value
 from emberjit.abi.structs import WORD, HalfWords
-from emberjit.machine.budget import Tripped
+from emberjit.limits import LimitReached
 from emberjit.machine.code import Code
 from emberjit.machine.engine import Engine
-from emberjit.machine.memory import OutOfMemory
 from emberjit.machine.requests import SERVICES
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
@@ -63,6 +61,7 @@ class Plan:
 
     def __init__(self, engine: Engine, records: Records, bindings: Bindings) -> None:
         self.engine, self.records, self._bindings = engine, records, bindings
+        self.check_time = engine.budget.check_clock
         self._room_left = engine.memory.raw.memory_limit + LIBRARY_BYTES
         self._builtins = {name: number for number, name in enumerate(engine.memory.kernels.bundle.builtins)}
         self._check_shapes()
@@ -90,14 +89,10 @@ class Plan:
             self.check_time()
             yield number, self.records[number]
 
-    def check_time(self) -> None:
-        if (deadline := self.engine.budget.deadline) is not None and time.monotonic() > deadline:
-            raise Tripped("seconds")
-
     def _count(self, size: float) -> None:
         self._room_left -= size
         if self._room_left < 0:
-            raise OutOfMemory
+            raise LimitReached("memory")
 
     # Following references
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from emberjit.abi.codes import BOUND, BUILTIN_HOST_CALL, INVOKE
-from emberjit.machine.budget import Tripped
+from emberjit.limits import LimitReached
 from emberjit.machine.engine import Engine
 from emberjit.machine.host_calls import waiting_call
-from emberjit.machine.memory import OutOfMemory
 from emberjit.snapshots.bindings import Bindings
 from emberjit.snapshots.format import Records, unseal
 from emberjit.snapshots.planning import LIBRARY_BYTES, Plan
@@ -28,8 +27,8 @@ def load(engine: Engine, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
     engine.budget.start_clock()
     try:
         _load(engine, bytes(snapshot), Bindings(inputs))
-    except (OutOfMemory, Tripped) as limit:
-        raise engine.failures.limit_error(getattr(limit, "kind", "memory"), engine.budget.limits, []) from None
+    except LimitReached as limit:
+        raise engine.failures.limit_error(limit.kind, engine.budget.limits, []) from None
 
 
 def _load(engine: Engine, snapshot: bytes, bindings: Bindings) -> None:
@@ -39,7 +38,7 @@ def _load(engine: Engine, snapshot: bytes, bindings: Bindings) -> None:
     set_roots(Heap(plan, room_for_roots(plan)))
     memory.collect()
     if memory.raw.live > memory.raw.memory_limit:
-        raise OutOfMemory
+        raise LimitReached("memory")
     memory.shrink()
     require(records.text_sizes[0] <= _LONGEST_UNDECODED, "the output ends in more than one character")
     engine.is_paused, engine.output.undecoded = bool(plan.state.is_paused), records[0].text

@@ -11,12 +11,11 @@ from emberc.ir.graph import Block
 from emberc.wasm.lowering import Lowered, lower
 from emberc.wasm.structure import Signature, Structure
 from emberc.wasm.validator import stack_code
-from emberjit.abi.codes import SLICE_FUEL
 from emberjit.abi.structs import plain_fields
 from emberjit.build.forks import SetUpLock
 from emberjit.build.loader import MachineCode, compile_and_load
 from emberjit.errors import BuildError
-from emberjit.machine.budget import UNLIMITED
+from emberjit.limits import SLICE_FUEL, UNLIMITED
 from emberjit.machine.compiling import COMPILER, Refuse
 from emberjit.machine.kernels import Kernels
 from emberjit.machine.template import shared_kernels

@@ -8,11 +8,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from emberjit.abi.codes import SLICE_FUEL
 from emberjit.abi.structs import WORD, plain_fields
 from emberjit.errors import LimitExceeded, ScriptError, StackFrame
-from emberjit.limits import Limits, why_stopped
-from emberjit.machine.budget import TIMED_SLICE_FUEL, UNLIMITED, Tripped
+from emberjit.limits import SLICE_FUEL, TIMED_SLICE_FUEL, UNLIMITED, LimitReached, Limits
 from emberjit.wasm.callees import CALLEES, Callee
 from emberjit.wasm.code import wasm_kernels
 from emberjit.wasm.encoding import read_request
@@ -83,7 +81,7 @@ class Allowed:
 
 
 def limit_error(kind: str, limits: Limits, frames: Sequence[StackFrame] = ()) -> LimitExceeded:
-    return LimitExceeded("call stack exhausted" if kind == "depth" else why_stopped(kind, limits), kind, frames)
+    return LimitExceeded("call stack exhausted", kind, frames) if kind == "depth" else limits.exceeded(kind, frames)
 
 
 class Run:
@@ -114,9 +112,9 @@ class Run:
 
     def check(self) -> None:
         if self.spent > self._fuel_limit:
-            raise Tripped("fuel")
+            raise LimitReached("fuel")
         if time.monotonic() > self.deadline:
-            raise Tripped("seconds")
+            raise LimitReached("seconds")
 
     def pay(self, fuel: int) -> None:
         self._granted += fuel
@@ -133,8 +131,8 @@ class Run:
             while status != layout.FINISHED:
                 self._serve(status, CALLEES[self._record.function])
                 status = fiber.resume(fiber.address)
-        except Tripped as tripped:
-            raise limit_error(tripped.kind, self._limits_behind(tripped.kind), self._frames()) from None
+        except LimitReached as limit:
+            raise limit_error(limit.kind, self._limits_behind(limit.kind), self._frames()) from None
         except Trap as trap:
             message = layout.TRAPS[trap.status - layout.FIRST_TRAP]
             raise ScriptError(message, message, self._frames()) from None
@@ -180,4 +178,4 @@ class Run:
         elif status == layout.AT_COMPILED_LOOP:
             record.detail = code.loop_entries[record.detail]
         else:
-            raise Tripped("depth") if status == layout.TOO_DEEP else Trap(status)
+            raise LimitReached("depth") if status == layout.TOO_DEEP else Trap(status)

@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Final
 
 from emberc.wasm.structure import Import, Signature
-from emberjit.limits import Limits
-from emberjit.machine.budget import Tripped
+from emberjit.limits import LimitReached, Limits
 from emberjit.machine.output import Output
 from emberjit.policy import TierPolicy
 from emberjit.wasm.code import Code
@@ -302,7 +301,7 @@ class Wasi:
             output.write(bytes(piece[: run.output_left]), check_limits=run.check)
             run.output_left -= len(piece)
             if run.output_left < 0:
-                raise Tripped("output")
+                raise LimitReached("output")
 
     # Polling
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import emberjit as ej
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import start_counting
 
 SAMPLES = Path(__file__).parent / "samples"
 SOURCE = (SAMPLES / "everywhere.ember").read_text()
@@ -34,7 +36,8 @@ def finish(vm):
 
 def started(program, output, unfused=False):
     vm = ej.VM(INPUTS, stdout=output, limits=LIMITS)
-    vm._engine.counted = [] if unfused else None
+    if unfused:
+        start_counting(vm, InstructionCounter)
     vm.start(program)
     return vm
 
@@ -43,7 +46,8 @@ def restored(snapshot, output, unfused=False):
     from emberjit.snapshots.restoring import load
 
     vm = ej.VM(stdout=output, limits=LIMITS)
-    vm._engine.counted = [] if unfused else None
+    if unfused:
+        start_counting(vm, InstructionCounter)
     load(vm._engine, snapshot, INPUTS)
     return vm
 

@@ -14,7 +14,7 @@ from fuzz_snapshots import records_of
 import emberjit as ej
 from emberjit.snapshots.format import encode, seal
 from emberjit.snapshots.records import REFERENCE, WITHHELD, Kind, Record
-from emberjit.standalone import standalone_vm
+from emberjit.standalone import StandaloneVM
 
 LIBRARY = Path(ej.__file__).parent / "library"
 
@@ -222,7 +222,7 @@ def test_whatever_only_the_command_line_uses_is_withheld():
 
 def test_the_command_lines_vm_cannot_be_carried_over(tmp_path):
     with pytest.raises(ej.VerifyError):
-        ej.restore(standalone_vm(None, [], tmp_path).snapshot())
+        ej.restore(StandaloneVM(None, [], tmp_path).snapshot())
 
 
 def test_altered_snapshots_are_refused_or_run_safely():

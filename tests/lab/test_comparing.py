@@ -12,6 +12,8 @@ from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.cli import commands
 from emberjit.lab.machines.designs import operations_of, translate
 from emberjit.machine.code import Code, Prepared
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import start_counting
 
 SUM = "local sum = 0 for i = 1, n do if i > 0 then sum = sum + i end end return sum"
 
@@ -54,7 +56,8 @@ def test_counts_agree_with_a_loop_that_really_counts():
           pcall(function() return start + {} end)
         end""")
     image, vm = translate("register", program), ej.VM(engine="interpreter")
-    prepared, vm._engine.counted = Prepared(image), []
+    prepared = Prepared(image)
+    start_counting(vm, InstructionCounter)
     vm._call_value(Code(prepared, "test", lambda: program, 1, False))
     counters, measured = prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // 8], Counter()
     for entry, operations in zip(image.entries, operations_of("register", image), strict=True):

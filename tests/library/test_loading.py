@@ -80,9 +80,9 @@ def test_a_module_that_cannot_be_loaded(name, message, tmp_path):
 
 
 def test_an_embedded_vm_has_nothing_that_reaches_outside(tmp_path):
-    from emberjit.standalone import standalone_vm
+    from emberjit.standalone import StandaloneVM
 
-    standalone_vm(None, [], tmp_path)
+    StandaloneVM(None, [], tmp_path)
     vm = ej.VM()
     assert {name: sorted(vm.globals[name]) for name in ("io", "os", "debug")} == {
         "io": ["write"],

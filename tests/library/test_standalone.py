@@ -7,7 +7,7 @@ import lupa.lua54
 import pytest
 
 import emberjit as ej
-from emberjit.standalone import close_vm, run_main, standalone_vm
+from emberjit.standalone import StandaloneVM
 
 
 @pytest.fixture
@@ -24,9 +24,9 @@ def folder(tmp_path):
 @pytest.fixture
 def run(folder):
     def run(source, *arguments, **options):
-        vm = standalone_vm("main.lua", arguments, folder, **options)
+        vm = StandaloneVM("main.lua", arguments, folder, **options)
         result = vm._call_value(vm._engine.code_of(ej.compile(source, "main.lua")), *arguments)
-        close_vm(vm)
+        vm.close()
         return result
 
     return run
@@ -139,7 +139,7 @@ def test_closing_runs_finalizers_in_reverse_and_warns(run, capsys):
 def test_an_error_object_gives_its_own_message(folder):
     program = ej.compile("error(setmetatable({}, { __tostring = function() return 'described' end }))")
     with pytest.raises(ej.ScriptError) as caught:
-        run_main(standalone_vm("main.lua", (), folder), program, ())
+        StandaloneVM("main.lua", (), folder).run_main(program, ())
     assert (caught.value.message, caught.value.frames[-1].function) == ("described", "main chunk")
 
 
@@ -218,9 +218,9 @@ def test_what_files_return_and_raise(run):
 
 
 def test_the_results_of_a_main_chunk_are_not_converted(folder):
-    vm = standalone_vm("main.lua", (), folder)
-    run_main(vm, ej.compile("list = {} for i = 1, 100000 do list[i] = i end"), ())
-    run_main(vm, ej.compile("return list, coroutine.running()"), ())
+    vm = StandaloneVM("main.lua", (), folder)
+    vm.run_main(ej.compile("list = {} for i = 1, 100000 do list[i] = i end"), ())
+    vm.run_main(ej.compile("return list, coroutine.running()"), ())
     assert vm.usage.fuel < 1000
 
 

@@ -10,7 +10,7 @@ import hot_programs
 from observing import BLIND, EAGER, difference, observe
 
 import emberjit as ej
-from emberjit.machine.code import Code, Spell
+from emberjit.native.sampling import open_window
 
 sys.path.append(str(Path(__file__).parents[1] / "vm"))
 from mutants import SCRIPTS, mutate
@@ -30,7 +30,8 @@ def main(first_seed, last_seed):
     for seed in range(first_seed, last_seed):
         print("seed", seed, end=" ", flush=True)
         program, policy = mutant(seed), BLIND if seed % 3 == 0 else EAGER
-        Code.of(program, policy).prepared.spell = Spell(20_000, runs=1) if policy is EAGER else None
+        if policy is EAGER:
+            open_window(program, policy, 20_000)
         with contextlib.suppress(ej.ConversionError):
             expected, *actual = (observe(program, engine, LIMITS)[0] for engine in ("interpreter", policy, policy))
             print(difference(expected, actual[0]) or difference(expected, actual[1]) or "same")

@@ -1,7 +1,8 @@
 import pytest
 
 import emberjit as ej
-from emberjit.statistics import counting
+from emberjit.statistics import InstructionCounter
+from emberjit.vm import start_counting
 
 SUM = "local sum = 0 for i = 1, n do sum = sum + i end return sum"
 
@@ -96,6 +97,6 @@ def test_loaded_code_and_callbacks_are_counted():
 
 def test_counting_changes_neither_result_nor_fuel():
     plain, counted = ej.VM({"n": 500}), ej.VM({"n": 500})
-    counts = counting(counted)
+    counts = start_counting(counted, InstructionCounter).counts
     assert (counted.run(SUM), counted.usage.fuel) == (plain.run(SUM), plain.usage.fuel)
     assert counts().by_opcode["ADD"] == 500

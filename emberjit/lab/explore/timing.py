@@ -17,26 +17,22 @@ _MOST_POINTS: Final = 400
 
 def timeline(vm: VM, program: Program, run: Callable[[Program], object], engine: str) -> Timeline:
     """Native code belongs to its program, so this runs a copy, which has none yet."""
-    program, memory, has_ended = from_bytes(program.to_bytes()), vm._engine.memory, threading.Event()
-    spent_before = memory.raw.fuel_granted - memory.raw.fuel
+    program = from_bytes(program.to_bytes())
+    has_ended = threading.Event()
     progress, started = [(0.0, 0)], time.time()
 
     def watch() -> None:
-        """While a slice runs, its fuel is in a register. When the next is granted, all of it has been spent."""
-        granted = None
+        """Notes the count as it grows. While a slice runs, its fuel is in a register, so it grows by slices."""
         while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
-            raw = memory.raw
-            if raw.fuel_granted != granted:
-                granted = raw.fuel_granted
-                if (spent := granted - raw.fuel - spent_before) > progress[-1][1]:
-                    progress.append((time.time() - started, spent))
+            if (spent := vm.usage.fuel) > progress[-1][1]:
+                progress.append((time.time() - started, spent))
 
     watcher = threading.Thread(target=watch, name="emberjit timeline")
     watcher.start()
     try:
         with contextlib.suppress(ScriptError):
             run(program)
-        end = time.time() - started, memory.raw.fuel_granted - memory.raw.fuel - spent_before
+        end = time.time() - started, vm.usage.fuel
     finally:
         has_ended.set()
         watcher.join()

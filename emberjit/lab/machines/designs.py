@@ -1,6 +1,6 @@
 """Each machine's translator and dispatch loop."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
@@ -15,6 +15,7 @@ from emberjit.lab.machines.kernels.forms import ACCUMULATOR_FORMS
 from emberjit.lab.machines.operations import Operation, functions_of, text_of
 from emberjit.lab.machines.register import RegisterTranslator
 from emberjit.lab.machines.verifier import verify
+from emberjit.machine.backend import Backend
 from emberjit.machine.kernels import Kernels
 from emberjit.policy import Machine
 
@@ -67,10 +68,21 @@ def listing(design: str, program: Program) -> str:
     return "\n".join(lines)
 
 
-@functools.cache
-def loop_of(machine: Machine, kernels: Kernels) -> Callable[[int], int]:
-    """It is built on first use. Unfused code needs no form that the core's loop or the register machine's lacks."""
-    if machine == Machine("stack"):
-        return kernels.interpret
-    name = f"{'accumulator' if machine.design == 'accumulator' else 'register'}_{machine.dispatch}"
-    return kernels.extension(f"emberjit.lab.machines.kernels.{name}").entry(f"run_{name}")
+@dataclasses.dataclass(frozen=True)
+class MachineBackend(Backend):
+    """Runs all code, the library's included, on one of the three machines."""
+
+    machine: Machine
+
+    def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
+        return translate(self.machine.design, program, is_library, trace)
+
+    def library_image(self, program: Callable[[], Program], fused: Image) -> Image:
+        return self.translate(program(), is_library=True)
+
+    def loop(self, kernels: Kernels) -> Callable[[int], int]:
+        """Builds the loop on first use. Unfused code needs no form that the core's loop or the register one lacks."""
+        if self.machine == Machine("stack"):
+            return kernels.interpret
+        name = f"{'accumulator' if self.machine.design == 'accumulator' else 'register'}_{self.machine.dispatch}"
+        return kernels.extension(f"emberjit.lab.machines.kernels.{name}").entry(f"run_{name}")

@@ -1,11 +1,12 @@
 """What the native tier has done for the programs in a VM."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
+from emberjit.machine.backend import Observer
 from emberjit.machine.code import Code
 from emberjit.machine.compiling import COMPILER
+from emberjit.native.sampling import Sampler
 
 
 class Compilation(NamedTuple):
@@ -72,15 +73,15 @@ def _title(code: Code, index: int) -> str:
     return function.name or (f"<{code.name}:{function.line}>" if index else "main chunk")
 
 
-def report(codes: Iterable[Code]) -> TierReport:
-    """Waits for any compilation that is under way."""
+def report(observer: Observer) -> TierReport:
+    """Reports on the programs of the VM that this observer watches, once no compilation is under way."""
     COMPILER.wait()
+    recent = observer.recent.values() if isinstance(observer, Sampler) else ()
+    codes = [each for each in (*observer.memory.handles.objects, *recent) if isinstance(each, Code)]
     compilations, exits, refusals = [], Counter[tuple[str, int, str]](), []
-    for prepared, code in {code.prepared: code for code in codes}.items():
-        for (function, start), reason in prepared.refusals.copy().items():
+    for tier, code in {code.prepared.tier: code for code in codes if code.prepared.tier}.items():
+        for (function, start), reason in tier.refusals.copy().items():
             refusals.append(Refusal(code.name, _title(code, function), int(code.program.lines[start]), reason))
-        if not (tier := prepared.tier):
-            continue
         for unit in tier.units:
             place = code.name, _title(code, unit.function), int(code.program.lines[unit.start]), unit.is_loop_entry
             cost = unit.started, unit.seconds, unit.size, unit.code.size

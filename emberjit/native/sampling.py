@@ -1,0 +1,198 @@
+"""Finds out what is hot, at no cost to the dispatch loop.
+
+Every so much fuel, the VM notes which program is running, and how much of that fuel the interpreter spent. Once a
+program has had enough, the VM runs on the instrumented loop for a short *profiling window*, and then asks the
+planner for a review.
+"""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from emberc import Program
+from emberjit.limits import SLICE_FUEL, Meter
+from emberjit.machine import stack
+from emberjit.machine.backend import Backend, Observer
+from emberjit.machine.code import Code, Prepared
+from emberjit.machine.compiling import COMPILER
+from emberjit.machine.memory import Memory
+from emberjit.native.tier import ProfilingWindow, refuse, tier_of
+from emberjit.policy import TierPolicy
+
+_FUEL_PER_EXIT: Final = 80
+"""What it costs to leave native code and come back, in the time of base instructions."""
+_FRAMES_SAMPLED: Final = 4
+_RUNS_PER_WINDOW: Final = 16
+_MOST_RECENT: Final = 8
+_NEGLIGIBLE: Final = 0.03
+_GOLDEN_STEP: Final = 0.6180339887
+
+_RELUCTANCE: Final = 8 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 1
+"""On a single core, the compiler takes its time from the script."""
+
+_phases = itertools.count(1)
+
+
+class Sample(NamedTuple):
+    code: Code
+    address: int
+
+
+@dataclasses.dataclass
+class Allowance:
+    """How many more IR operations one run may have compiled, however many chunks it loads."""
+
+    run: int
+    operations: int
+
+
+class Review(NamedTuple):
+    """A request to compile whatever the feedback now shows to be worth it."""
+
+    codes: list[Code]
+    samples: list[Sample]
+    """Where the interpreter was, innermost first."""
+    exits_dominate: bool
+
+
+class Sampler(Observer):
+    """Watches one VM for the native tier."""
+
+    window: ProfilingWindow | None = None
+    _exits_dominate = False
+
+    def __init__(self, memory: Memory, policy: TierPolicy, meter: Meter) -> None:
+        super().__init__(memory)
+        self.policy = policy
+        self._check_limits = meter.check
+        self._allowance = Allowance(-1, 0)
+        self.recent: dict[Prepared, Code] = {}
+        """The programs last found hot, for the report: the VM itself may have let go of them."""
+        self._samples: list[Sample] = []
+        # Each VM starts at another phase, so that many short runs are sampled like one long one.
+        self._schedule(int(next(_phases) * _GOLDEN_STEP % 1 * policy.sample_fuel))
+
+    def _schedule(self, fuel: int) -> None:
+        raw = self.memory.raw
+        self._started = raw.fuel_granted - raw.fuel
+        raw.sample_at, raw.native_fuel, raw.native_exits = self._started + fuel, 0, 0
+        raw.is_profiling = self.is_instrumenting = self.window is not None
+
+    def _allowance_of_run(self) -> Allowance:
+        if self._allowance.run != self.memory.raw.runs:
+            self._allowance = Allowance(self.memory.raw.runs, self.policy.budget)
+        return self._allowance
+
+    def _where(self) -> list[Sample]:
+        memory, thread = self.memory, self.memory.state.thread
+        depth = stack.depth_of(memory, thread)
+        frames = (thread.frames + index for index in range(depth - 1, max(depth - 1 - _FRAMES_SAMPLED, 0), -1))
+        return [Sample(stack.code_of(memory, frame), frame.address) for frame in frames if frame.block]
+
+    def sample(self) -> None:
+        """Adds to the running program's heat, and opens or closes a profiling window when one is due."""
+        policy, raw = self.policy, self.memory.raw
+        if self.window:
+            self._close_window(self._check_limits)
+        elif not COMPILER.is_busy:
+            elapsed = max(raw.fuel_granted - raw.fuel - self._started, 1)
+            native, lost = 0 if policy.at_first_call else raw.native_fuel, raw.native_exits * _FUEL_PER_EXIT
+            if (cold := min((elapsed - native + lost) / elapsed, 1.0)) > _NEGLIGIBLE and (samples := self._where()):
+                tier = tier_of(samples[0].code.prepared)
+                tier.heat += int(cold * policy.sample_fuel)
+                if tier.heat >= policy.threshold * tier.patience * _RELUCTANCE:
+                    tier.heat = 0
+                    self._samples = samples
+                    self._exits_dominate = lost > raw.native_fuel
+                    self._remember(samples[0].code)
+                    # A second look is longer, since the first has evidently missed something.
+                    fuel = min(policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
+                    self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
+        self._schedule(self.window.fuel if self.window else policy.sample_fuel)
+
+    def _remember(self, code: Code) -> None:
+        self.recent[code.prepared] = code
+        if len(self.recent) > _MOST_RECENT:
+            del self.recent[next(iter(self.recent))]
+
+    def adopt(self, code: Code) -> None:
+        """Remembers a program that has been hot before, and goes on with a window that another run left open."""
+        tier = code.prepared.tier
+        if tier and (tier.window or tier.is_reviewed):
+            self._remember(code)
+            if self.window is None and tier.window and tier.window.runs > 0:
+                self.window = tier.window
+                self._schedule(tier.window.fuel)
+
+    def end_run(self) -> None:
+        if self.window is None:
+            return
+        raw = self.memory.raw
+        self.window.fuel = raw.sample_at - (raw.fuel_granted - raw.fuel)
+        self.window.runs -= 1
+        if self.window.runs <= 0 or self.window.fuel <= 0:
+            self._close_window(lambda: None)
+
+    def _close_window(self, check_limits: Callable[[], object]) -> None:
+        """Goes back to the plain loop, and has the planner review what the window saw."""
+        assert self.window
+        self.window.runs = 0
+        self.window = None
+        codes = {code.prepared: code for code in self.memory.handles.objects if type(code) is Code}
+        review, self._samples = Review(list(codes.values()), self._samples, self._exits_dominate), []
+        kernels, policy, allowance = self.memory.kernels, self.policy, self._allowance_of_run()
+        self._schedule(policy.sample_fuel)
+
+        def run_review() -> None:
+            from emberjit.native.planner import run_review
+
+            run_review(review, kernels, policy, allowance)
+
+        def refuse_hottest(reason: str) -> None:
+            for code, address in review.samples[:1]:
+                refuse(code, code.index_at(address), reason)
+
+        if policy.background:
+            COMPILER.submit(run_review, refuse_hottest)
+        else:
+            COMPILER.run(run_review, refuse_hottest, check_limits)
+
+    def enter_function(self) -> None:
+        """Compiles the function before its first call goes on."""
+        policy, kernels, (code, address) = self.policy, self.memory.kernels, self._where()[0]
+        function, allowance = code.index_at(address), self._allowance_of_run()
+
+        def compile_blind() -> None:
+            from emberjit.native.planner import compile_blind
+
+            compile_blind(code, function, kernels, policy, allowance)
+
+        # Only installing it turns this back on, so a function that is not compiled never asks again.
+        tier_of(code.prepared).pass_first_call(function)
+        if allowance.operations > 0:
+            self._remember(code)
+            COMPILER.run(compile_blind, functools.partial(refuse, code, function), self._check_limits)
+
+
+@dataclasses.dataclass(frozen=True)
+class TieredBackend(Backend):
+    """The fused interpreter, with a sampler that has hot code compiled."""
+
+    policy: TierPolicy
+
+    def prepare(self, program: Program) -> Prepared:
+        prepared = super().prepare(program)
+        if self.policy.at_first_call:
+            tier_of(prepared).stop_at_first_calls()
+        return prepared
+
+    def observer(self, memory: Memory, meter: Meter) -> Observer:
+        return Sampler(memory, self.policy, meter)
+
+
+def open_window(program: Program, policy: TierPolicy, fuel: int) -> None:
+    """Makes the program's next run under this policy start with a profiling window."""
+    tier_of(Code.of(program, TieredBackend(policy)).prepared).window = ProfilingWindow(fuel, runs=1)

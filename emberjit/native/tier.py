@@ -1,0 +1,107 @@
+"""What the native tier knows about one program, and how it puts native code in the interpreter's way."""
+
+import dataclasses
+from collections import Counter
+from typing import TYPE_CHECKING, Final
+
+import numpy as np
+
+from emberc.fusion.forms import FORM, FUNCTION
+from emberjit.abi.feedback import ENTRY_PLANE, NativeEntry
+from emberjit.abi.layout import Function, Instruction
+from emberjit.abi.structs import WORD, Struct
+from emberjit.machine.code import Code, Prepared
+
+if TYPE_CHECKING:
+    from emberjit.native.units import Unit
+
+_OPCODE: Final = Instruction.FIELDS["opcode"].offset
+_PLAIN_OPCODE: Final = Instruction.FIELDS["plain_opcode"].offset
+
+Entry = tuple[int, int]
+"""A function, and the offset where native code takes it over."""
+
+
+@dataclasses.dataclass
+class ProfilingWindow:
+    """What is left of a stretch on the instrumented loop, which may take several runs."""
+
+    fuel: int
+    runs: int
+
+
+class Tier:
+    """The native tier's state for one prepared program, which all the VMs that run it share."""
+
+    heat = 0
+    """How much fuel the interpreter has spent on it since its last profiling window."""
+    patience = 1.0
+    """How many times the policy's threshold the heat must reach."""
+    window: ProfilingWindow | None = None
+    is_reviewed = False
+    spent = 0
+    """How many IR operations of the policy's budget it has had."""
+    reviewed_counts: np.ndarray | int = 0
+    """How often each instruction had run at the last review."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self._image = prepared.data
+        self._entries = prepared.entries
+        self._entry_plane = prepared.plane(ENTRY_PLANE)
+        self.units: list[Unit] = []
+        self.active: dict[Entry, Unit] = {}
+        self.compilations = Counter[Entry]()
+        self.failures = Counter[int]()
+        self.leaky_calls = Counter[int]()
+        self.given_up: set[Entry] = set()
+        self.refusals: dict[Entry, str] = {}
+        """Why code was left to the interpreter."""
+
+    def stop_at_first_calls(self) -> None:
+        """Makes the kernel return `WANTS_NATIVE` when any function is first called."""
+        for entry in self._entries:
+            self._divert(entry + FUNCTION.size)
+
+    def pass_first_call(self, function: int) -> None:
+        """Lets the interpreter have the function, unless another thread has had it compiled meanwhile."""
+        if not Function(self._image.data, self._entries[function]).native:
+            self._restore(self._entries[function] + FUNCTION.size)
+
+    def _divert(self, place: int) -> None:
+        self._image[place + _OPCODE] = FORM["ENTER"] & 0xFF
+
+    def _restore(self, place: int) -> None:
+        self._image[place + _OPCODE] = self._image[place + _PLAIN_OPCODE]
+
+    def _set_word(self, plane: np.ndarray, place: int, layout: type[Struct], field: str, word: int) -> None:
+        """Sets a field in one store. A struct's own view would clear it first, under the threads that run the code."""
+        plane.view(np.int64)[(place + layout.FIELDS[field].offset) // WORD] = word
+
+    def install(self, unit: "Unit") -> None:
+        """Makes the interpreter enter a unit. Other threads may be running the image, so the opcode changes last."""
+        self.units.append(unit)
+        self.active[unit.function, unit.start] = unit
+        self._set_word(self._entry_plane, unit.place, NativeEntry, "progress", unit.progress)
+        self._set_word(self._entry_plane, unit.place, NativeEntry, "address", unit.code.address)
+        if not unit.is_loop_entry:
+            self._set_word(self._image, self._entries[unit.function], Function, "native", unit.code.address)
+        self._divert(unit.place)
+
+    def give_up(self, entry: Entry, place: int) -> None:
+        """Leaves an entry to the interpreter for good."""
+        self.given_up.add(entry)
+        unit = self.active.pop(entry, None)
+        if unit and not unit.is_loop_entry:
+            self._set_word(self._image, self._entries[unit.function], Function, "native", 0)
+        self._restore(place)
+
+
+def tier_of(prepared: Prepared) -> Tier:
+    tier: Tier = prepared.tier or Tier(prepared)
+    prepared.tier = tier
+    return tier
+
+
+def refuse(code: Code, function: int, reason: str) -> None:
+    """Notes for the report why a function was not compiled."""
+    tier_of(code.prepared).refusals[function, code.program.functions[function].start] = reason
