@@ -5,7 +5,7 @@ from typing import Final
 
 import emberc
 import emberjit as ej
-from emberc.fusion.image import fuse
+from emberjit.fusion.image import fuse
 
 _HERE: Final = Path(__file__).parent
 _COPIES_COMPILED: Final = 10

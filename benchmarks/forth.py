@@ -7,8 +7,8 @@ from typing import Final
 
 import click
 
-from emberjit.build.loader import compile_and_load
 from emberjit.lab import forth
+from emberkit.loading.loader import compile_and_load
 
 from .compare import best_times, print_heading, print_row
 

@@ -60,12 +60,12 @@ def print_styles(comparisons: Collection[Comparison]) -> None:
 
 def print_jumps() -> None:
     """Compiles each loop to assembly, to show that LLVM has kept its dispatch style."""
-    from emberjit.build.llvm import baseline_machine
-    from emberjit.kernels.toolkit.objects import optimised_module
+    from emberkit.llvm import baseline_machine
+    from emberkit.toolkit.objects import optimised_module
 
     print_heading("loop", "indirect jumps")
     for name in _LOOPS:
-        loop = getattr(importlib.import_module(f"emberjit.lab.machines.kernels.{name}"), f"run_{name}")
+        loop = getattr(importlib.import_module(f"emberjit.lab.machines.loops.{name}"), f"run_{name}")
         print_row(name, str(len(_INDIRECT_JUMP.findall(baseline_machine().emit_assembly(optimised_module([loop]))))))
 
 

@@ -15,7 +15,7 @@ import click
 import wasmtime
 
 from emberjit import Limits, wasm
-from emberjit.machine.compiling import COMPILER
+from emberkit.worker import COMPILER
 
 from .compare import best_times, milliseconds, print_heading, print_row
 

@@ -4,30 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
-from emberjit.batch import batch, score
-from emberjit.build.forks import delaying_forks
-from emberjit.errors import (
-    BuildError,
-    ColumnError,
-    ConversionError,
-    HostError,
-    LimitExceeded,
-    ScriptError,
-    StackFrame,
-    StateError,
-)
+from emberjit.batches import batch, score
+from emberjit.errors import ColumnError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame, StateError
 from emberjit.limits import Limits, Usage
-from emberjit.machine.backend import Backend
 from emberjit.policy import Machine, TierPolicy
-from emberjit.programs import compile
-from emberjit.statistics import InstructionCounts
-from emberjit.values.arrays import writable
-from emberjit.values.kinds import deferred
+from emberjit.runtime.backend import Backend
+from emberjit.runtime.diagnostics.counting import InstructionCounts
+from emberjit.runtime.sources import compile
+from emberjit.runtime.values.arrays import writable
+from emberjit.runtime.values.kinds import deferred
 from emberjit.vm import BACKENDS, VM, count_instructions, restore, run
+from emberkit.errors import BuildError
+from emberkit.forks import delaying_forks
 
 if TYPE_CHECKING:
     from emberjit import wasm
-    from emberjit.batch.population import Population, Vocabulary
+    from emberjit.batches.scoring.population import Population, Vocabulary
 
 __version__ = "0.1.0"
 
@@ -83,6 +75,6 @@ def __getattr__(name: str) -> object:
             return importlib.import_module("emberjit.wasm")
     if name not in ("Population", "Vocabulary"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from emberjit.batch import population
+    from emberjit.batches.scoring import population
 
     return getattr(population, name)

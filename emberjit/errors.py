@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
-from emberc.errors import EmberError, excerpt
+from emberc.errors import excerpt
 from emberc.source import clip, printable
+from emberkit.errors import EmberError
 
 _LONGEST_SHOWN: Final = 10_000
 
@@ -89,10 +90,6 @@ class StateError(EmberError, RuntimeError):
 
 class ColumnError(EmberError, ValueError):
     """A batch's data has a column of the wrong length or shape, or lacks one that a program needs."""
-
-
-class BuildError(EmberError):
-    """Machine code could not be built or loaded. The message names the cause."""
 
 
 class HostError(Exception):

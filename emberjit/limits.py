@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from emberc.caching import cached_property
 from emberjit.errors import LimitExceeded, StackFrame
+from emberkit.properties import cached_property
 
 UNLIMITED: Final = 1 << 60
 """Stands for a limit of `None` where a kernel needs an integer."""

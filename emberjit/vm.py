@@ -7,30 +7,30 @@ from numbers import Integral
 from threading import get_ident
 from typing import IO, TYPE_CHECKING, Any, Final, TypeVar
 
-import emberjit.library  # noqa: F401 - importing it defines the services
+import emberjit.stdlib  # noqa: F401 - importing it defines the services
 from emberc import Program
 from emberjit.abi.codes import DECLINED, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.layout import HEAP_START
 from emberjit.errors import LimitExceeded
-from emberjit.globals import Globals
 from emberjit.limits import UNLIMITED, Limits, Usage
-from emberjit.machine.backend import Backend
-from emberjit.machine.engine import Engine
-from emberjit.machine.guard import Guard
-from emberjit.machine.host_calls import Pending
-from emberjit.machine.memory import Memory
-from emberjit.machine.output import Output
-from emberjit.machine.quick import RESULT_WORD, SIGNATURES
-from emberjit.machine.template import new_memory
 from emberjit.native.report import TierReport, report
 from emberjit.native.sampling import TieredBackend
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
-from emberjit.programs import Source, as_program
-from emberjit.statistics import InstructionCounter, InstructionCounts
-from emberjit.values.kinds import Function, Global
+from emberjit.runtime.backend import Backend
+from emberjit.runtime.diagnostics.counting import InstructionCounter, InstructionCounts
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.guard import Guard
+from emberjit.runtime.host_calls import Pending
+from emberjit.runtime.memory import Memory
+from emberjit.runtime.output import Output
+from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.template import new_memory
+from emberjit.runtime.values.globals import Globals
+from emberjit.runtime.values.kinds import Function, Global
+from emberjit.runtime.values.signatures import RESULT_WORD, SIGNATURES
 
 if TYPE_CHECKING:
-    from emberjit.lab.history import History
+    from emberjit.runtime.diagnostics.history import History
 
 Counter = TypeVar("Counter", bound=InstructionCounter)
 
@@ -90,36 +90,36 @@ class VM:
             raise LimitExceeded(message, "memory", [])
         memory.raw.seed = seed
         memory.kernels.seed_random(memory.address, seed, 0)
-        self._engine = Engine(memory, self._call_value, limits or _DEFAULT_LIMITS, Output(stdout))
-        self._engine.modules = {} if modules is None else modules
-        self._guard = Guard(self._engine)
+        self._driver = Driver(memory, self._call_value, limits or _DEFAULT_LIMITS, Output(stdout))
+        self._driver.modules = {} if modules is None else modules
+        self._guard = Guard(self._driver)
         if is_recorded:
-            from emberjit.lab.recorder import Recorder
+            from emberjit.runtime.diagnostics.recorder import Recorder
 
-            self._engine.set_observer(Recorder(memory, history or 0, tail_calls))
+            self._driver.set_observer(Recorder(memory, history or 0, tail_calls))
         if inputs:
             self.globals.update(inputs)
 
     # Running to the end
 
     def _call_value(self, function: Any, *arguments: Any) -> Any:
-        return _unpack(self._guard.hold(self._engine.call, function, arguments))
+        return _unpack(self._guard.hold(self._driver.call, function, arguments))
 
     def run(self, code: Source | Program) -> Any:
         """Runs a chunk. Gives None if it returns no value, and a tuple if it returns several."""
-        return _unpack(self._guard.hold(self._engine.run, as_program(code)))
+        return _unpack(self._guard.hold(self._driver.run, as_program(code)))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Calls the global function of this name."""
-        signature, engine, guard = SIGNATURES[name, *map(type, arguments)], self._engine, self._guard
+        signature, driver, guard = SIGNATURES[name, *map(type, arguments)], self._driver, self._guard
         claim, claims = object(), guard.claims
         # This is `guard.hold` written out, which saves a third of the time of the whole call.
         try:
             claims.append(claim)
-            if signature and claims[0] is claim and engine.has_short_cut:
-                memory = engine.memory
-                if engine.budget.limits.seconds is not None and not engine.is_paused:
-                    engine.budget.begin()
+            if signature and claims[0] is claim and driver.has_short_cut:
+                memory = driver.memory
+                if driver.budget.limits.seconds is not None and not driver.is_paused:
+                    driver.budget.begin()
                 try:
                     payloads = signature[1](*arguments)
                 except struct.error:
@@ -131,50 +131,50 @@ class VM:
                     return numbers[RESULT_WORD] if numbers else None if status == NIL else status == TRUE
                 if status != DECLINED:
                     guard.thread = get_ident()
-                    results = engine.finish(status)
-                    engine.rest_after_call()
+                    results = driver.finish(status)
+                    driver.rest_after_call()
                     return _unpack(results)
         except BaseException as error:
             if claims[0] is claim:
-                engine.recover(error)
+                driver.recover(error)
             raise
         finally:
             claims.remove(claim)
-        return _unpack(guard.hold(engine.call_global, name, arguments))
+        return _unpack(guard.hold(driver.call_global, name, arguments))
 
     # Running in slices
 
     def start(self, code: Source | Program | Function, *arguments: Any) -> None:
         """Readies a chunk, or a call of an Ember function, for `resume`. It runs nothing yet."""
-        callee = code if isinstance(code, Function) else self._engine.code_of(as_program(code))
-        self._guard.hold(self._engine.start, callee, arguments)
+        callee = code if isinstance(code, Function) else self._driver.code_of(as_program(code))
+        self._guard.hold(self._driver.start, callee, arguments)
         self.result = None
 
     def resume(self, fuel: int | None = None) -> bool:
         """Runs on for about this much fuel, or to the end. Gives True when finished, with `result` set."""
         if fuel is not None and (fuel := operator.index(fuel)) < 0:
             raise ValueError(f"fuel cannot be {fuel}")
-        results = self._guard.hold(self._engine.resume, fuel)
+        results = self._guard.hold(self._driver.resume, fuel)
         self.result = _unpack(results)
         return results is not None
 
     def cancel(self) -> None:
         """Drops a paused run. The globals stay as it left them."""
-        self._guard.hold(self._engine.cancel)
+        self._guard.hold(self._driver.cancel)
 
     @property
     def paused(self) -> bool:
         """Whether there is a run for `resume` to go on with."""
-        return self._engine.is_paused
+        return self._driver.is_paused
 
     @property
     def pending(self) -> Pending | None:
         """The call of a `deferred` function that the VM is waiting on."""
-        return self._engine.pending
+        return self._driver.pending
 
     def reply(self, value: Any = None) -> None:
         """Answers the `pending` call, after which `resume` goes on. An exception counts as raised by the function."""
-        self._guard.hold(self._engine.reply, value, value if isinstance(value, Exception) else None)
+        self._guard.hold(self._driver.reply, value, value if isinstance(value, Exception) else None)
 
     # Running in an event loop
 
@@ -185,19 +185,19 @@ class VM:
 
     async def call_async(self, name: str, *arguments: Any) -> Any:
         """Like `call`, in the manner of `run_async`."""
-        self._guard.hold(self._engine.start, Global(name), arguments)
+        self._guard.hold(self._driver.start, Global(name), arguments)
         return await self._finish_async()
 
     async def _finish_async(self) -> Any:
         if not await self.resume_async():
-            raise self._guard.hold(self._engine.refuse_pause)
+            raise self._guard.hold(self._driver.refuse_pause)
         return self.result
 
     async def resume_async(self) -> bool:
         """Runs on to the end, or to a `deferred` call. Gives True when finished, with `result` set."""
-        from emberjit.machine.awaiting import run_to_end
+        from emberjit.runtime.awaiting import run_to_end
 
-        results = await self._guard.hold_async(run_to_end, self._engine)
+        results = await self._guard.hold_async(run_to_end, self._driver)
         self.result = _unpack(results)
         return results is not None
 
@@ -206,8 +206,8 @@ class VM:
     def fork(self) -> "VM":
         """An independent copy, paused or idle. Host functions, read-only arrays and `stdout` are shared."""
         child = VM.__new__(VM)
-        child._engine = self._guard.hold(self._engine.fork, child._call_value)
-        child._guard = Guard(child._engine)
+        child._driver = self._guard.hold(self._driver.fork, child._call_value)
+        child._guard = Guard(child._driver)
         child.result = self.result
         return child
 
@@ -215,7 +215,7 @@ class VM:
         """All of the VM's state, for `restore`."""
         from emberjit.snapshots.saving import save
 
-        return self._guard.hold(save, self._engine)
+        return self._guard.hold(save, self._driver)
 
     # Looking in
 
@@ -226,27 +226,27 @@ class VM:
     @property
     def limits(self) -> Limits:
         """They may be replaced between runs, or during a pause."""
-        return self._engine.budget.limits
+        return self._driver.budget.limits
 
     @limits.setter
     def limits(self, limits: Limits) -> None:
         _check_type("limits", limits, Limits, "a Limits")
-        self._guard.hold(self._engine.set_limits, limits or _DEFAULT_LIMITS)
+        self._guard.hold(self._driver.set_limits, limits or _DEFAULT_LIMITS)
 
     @property
     def tiering(self) -> TierReport:
         """What has been compiled, and every exit from it. Reading it waits for the compiler."""
-        return report(self._engine.observer)
+        return report(self._driver.observer)
 
     @property
     def history(self) -> "History | None":
         """The latest events, if the VM was made with `history`."""
-        observer = self._engine.observer
+        observer = self._driver.observer
         return self._guard.hold(observer.history) if observer.unfuses else None
 
     @property
     def usage(self) -> Usage:
-        memory, raw = self._engine.memory, self._engine.memory.raw
+        memory, raw = self._driver.memory, self._driver.memory.raw
         run, at_most = raw.runs, max(raw.peak, min(raw.free - HEAP_START + raw.weight, raw.memory_limit))
 
         def measure_memory() -> int:
@@ -256,30 +256,30 @@ class VM:
             memory.shrink()
             return memory.state.peak
 
-        return Usage(self._engine.budget.spent, lambda: self._guard.hold(measure_memory))
+        return Usage(self._driver.budget.spent, lambda: self._guard.hold(measure_memory))
 
 
 def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Any:
     """Runs a chunk in a new VM, with `inputs` as globals. The options are those of `VM`."""
     vm = VM(inputs, **options)
     try:
-        return vm._call_value(vm._engine.code_of(as_program(code)))
+        return vm._call_value(vm._driver.code_of(as_program(code)))
     except BaseException:
-        vm._engine.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
+        vm._driver.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
         raise
 
 
 def memory_with(inputs: Mapping[str, Any] | None, **options: Any) -> Memory:
     """Returns the array of a new VM that holds these inputs, for a batch to copy. The options are those of `VM`."""
-    return VM(inputs, **options)._engine.memory
+    return VM(inputs, **options)._driver.memory
 
 
 def start_counting(vm: VM, kind: type[Counter]) -> Counter:
     """Gives a VM an observer that counts all the code that it is given from now on, unless it has one already."""
-    engine = vm._engine
-    observer = engine.observer
+    driver = vm._driver
+    observer = driver.observer
     if not isinstance(observer, kind):
-        engine.set_observer(observer := kind(engine.memory))
+        driver.set_observer(observer := kind(driver.memory))
     observer.prune_at = UNLIMITED
     return observer
 
@@ -305,5 +305,5 @@ def restore(snapshot: bytes, inputs: Mapping[str, Any] | None = None, **options:
 
     _check_type("inputs", inputs, Mapping, "a mapping of global names to values")
     vm = VM(**options)
-    load(vm._engine, snapshot, inputs or {})
+    load(vm._driver, snapshot, inputs or {})
     return vm

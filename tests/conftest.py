@@ -13,10 +13,10 @@ import pytest
 from lupa import lua54
 
 import emberjit as ej
-from emberjit.machine.compiling import COMPILER
 from emberjit.native.sampling import open_window
-from emberjit.statistics import InstructionCounter
+from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.vm import start_counting
+from emberkit.worker import COMPILER
 
 # A shell ignores SIGINT for a job in the background, and the tests of Ctrl-C would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -75,7 +75,7 @@ def _normal(vm, program):
 
 def _stress(vm, program):
     """Collects at every allocation, so that every step which allocates is started twice."""
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = True, state.free
     vm.run(program)
 
@@ -91,12 +91,12 @@ def _sliced(vm, program):
     for pauses in itertools.count():
         if vm.resume(fuel=pauses // 2000):
             break
-        vm._engine.memory.collect()
+        vm._driver.memory.collect()
 
 
 def _natively(vm, program):
     """Stops the sampler, whose slices may be too short for native code, and which resets the count of its work."""
-    engine = vm._engine
+    engine = vm._driver
     engine.memory.raw.sample_at, engine.observer.adopt = 1 << 62, lambda code: None
     try:
         vm.run(program)

@@ -4,9 +4,10 @@ import os
 
 from emberc.bytecode.program import MAGIC, Program
 from emberc.codegen.statements import generate
-from emberc.errors import CompileError, EmberError, VerifyError
+from emberc.errors import CompileError, VerifyError
 from emberc.recursion import on_fresh_stack
 from emberc.syntax.parser import parse
+from emberkit.errors import EmberError
 
 __all__ = ["MAGIC", "CompileError", "EmberError", "Program", "VerifyError", "assemble", "compile", "from_bytes", "load"]
 

@@ -3,14 +3,11 @@
 import unicodedata
 
 from emberc.source import clip, printable
+from emberkit.errors import EmberError
 
 _SHOWN_BEFORE_CARET = 70
 _SHOWN_WIDTH = 100
 _LONGEST_MESSAGE = 200
-
-
-class EmberError(Exception):
-    """The base of every error that Ember raises."""
 
 
 class CompileError(EmberError):

@@ -129,7 +129,7 @@ REQUEST_FUEL: Final = 400
 """What a trip to Python and back costs, in the time of base instructions."""
 
 # Markers: frames that wait for results on behalf of the runtime. They continue the numbering of what an
-# instruction does with results, in `emberc.fusion.forms`.
+# instruction does with results, in `emberjit.fusion.forms`.
 FOR_HOST: Final = -10
 FOR_COROUTINE: Final = -11
 FOR_PCALL: Final = -12

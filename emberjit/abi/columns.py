@@ -1,4 +1,4 @@
-"""Column code, and the records through which the host and `kernels/formulas.py` make it.
+"""Column code, and the records through which the host and `kernels/batches/formulas.py` make it.
 
 The column machine has one accumulator, which holds a 64-bit word for each row of a block. An instruction is two
 words: `operation * FORMS + form`, and an operand. That is a constant's bits, or else a place in memory: a column
@@ -10,7 +10,7 @@ from __future__ import annotations
 from enum import IntEnum, auto
 from typing import Final
 
-from emberjit.abi.structs import Struct, Words
+from emberkit.structs import Struct, Words
 
 IMMEDIATE: Final = 1
 """A bit of the form: the operand is a constant."""

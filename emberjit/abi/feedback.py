@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.layout import Instruction
-from emberjit.abi.structs import U16, HalfWords, Struct, Words, inline
+from emberkit.structs import U16, HalfWords, Struct, Words, inline
 
 FEEDBACK_PLANE, TAGS_PLANE, ENTRY_PLANE, PLANE_COUNT = 1, 2, 3, 4
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.codes import TAG_COUNT, WORDS
-from emberjit.abi.structs import I16, I32, U8, U16, U32, Bytes, HalfWords, Struct, Words, inline, overlay
+from emberkit.structs import I16, I32, U8, U16, U32, Bytes, HalfWords, Struct, Words, inline, overlay
 
 METHOD_CACHE_LINES: Final = 256
 BYTE_VALUES: Final = 256
@@ -23,7 +23,7 @@ NO_CARD: Final = 1
 
 
 class Instruction(Struct):
-    """A fused instruction. `emberc.fusion.forms` says what each one keeps in these fields."""
+    """A fused instruction. `emberjit.fusion.forms` says what each one keeps in these fields."""
 
     OUTSIDE = READ_ONLY = True
 
@@ -45,7 +45,7 @@ class Instruction(Struct):
     count: I32 = overlay("refund")
 
 
-class Function(Struct):
+class FunctionHeader(Struct):
     """What a call needs to know. The function's instructions follow it."""
 
     OUTSIDE = READ_ONLY = True
@@ -162,7 +162,7 @@ class Upvalue(Struct):
 
 
 class Closure(Object):
-    function: Function
+    function: FunctionHeader
     function_address: int = overlay("function")
     block: Block
     upvalues: Upvalue = inline(0)
@@ -345,7 +345,7 @@ class State(Struct):
 
     # Batches.
     boundary: int
-    """Changes below this offset are noted: see `emberjit.kernels.barrier`."""
+    """Changes below this offset are noted: see `emberjit.kernels.heap.barrier`."""
     card_links: int
     """The address of a half word for each card: zero, or the card that was changed before it."""
     last_card: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.feedback import ENTRY_PLANE
-from emberjit.abi.structs import I16, I32, U8, HalfWords, Struct, Words, inline
+from emberkit.structs import I16, I32, U8, HalfWords, Struct, Words, inline
 
 STEP, CALL, TAIL_CALL, RETURN = range(4)
 NO_BUILTIN: Final = -1

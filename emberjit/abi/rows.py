@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.codes import STRING, TABLE
-from emberjit.abi.structs import U8, U32, Struct
+from emberkit.structs import U8, U32, Struct
 
 # A row's outcome is a tag and a payload. Nil, booleans and numbers are as in a value.
 OBJECT: Final = STRING

@@ -15,7 +15,7 @@ from emberjit.cli.programs import compile_command, dis
 from emberjit.cli.repl import interact
 from emberjit.cli.run import run
 from emberjit.cli.watching import explore, profile
-from emberjit.machine.compiling import COMPILER
+from emberkit.worker import COMPILER
 
 
 @click.group(

@@ -12,7 +12,7 @@ from emberc.source import as_text, printable
 from emberjit import CompileError, Program, VerifyError
 from emberjit.cli.failures import FAILED
 from emberjit.cli.parameters import SCRIPT, is_module, read_program
-from emberjit.standalone import StandaloneVM
+from emberjit.cli.standalone import StandaloneVM
 
 _MOST_SUGGESTIONS: Final = 50
 """Each one compares a name with every other, so a generated file must not ask for thousands."""

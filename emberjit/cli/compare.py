@@ -9,8 +9,8 @@ import click
 from emberjit import Limits, Machine
 from emberjit.cli.parameters import SCRIPT, count, read_program, seconds, size
 from emberjit.cli.run import OWN_LIMITS
+from emberjit.cli.standalone import StandaloneVM
 from emberjit.policy import DISPATCH_STYLES
-from emberjit.standalone import StandaloneVM
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -12,7 +12,7 @@ from emberjit import LimitExceeded, Limits, ScriptError
 from emberjit.cli.failures import FAILED, LIMIT_REACHED, report
 from emberjit.wasm import Module
 from emberjit.wasm.counting import counted_code, instruction_counts
-from emberjit.wasm.listing import listing
+from emberjit.wasm.tiers.stages import listing
 from emberjit.wasm.wasi import Wasi
 
 

@@ -12,7 +12,7 @@ import click
 
 import emberc
 from emberjit import Program, VerifyError
-from emberjit.programs import as_program
+from emberjit.runtime.sources import as_program
 
 STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)

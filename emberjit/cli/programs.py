@@ -5,12 +5,12 @@ from typing import Final
 
 import click
 
-from emberc.bytecode.listing import listing as base_listing
-from emberc.fusion.listing import listing as fused_listing
+from emberc.bytecode.display import listing as base_listing
 from emberjit import Program
 from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, command_line_program, is_module, read_program
 from emberjit.cli.run import OWN_LIMITS, random_seed, run_all
-from emberjit.standalone import StandaloneVM
+from emberjit.cli.standalone import StandaloneVM
+from emberjit.fusion.printer import listing as fused_listing
 
 _MACHINE_STAGES: Final = ("register", "accumulator")
 _NATIVE_STAGES: Final = ("ir", "llvm", "asm")

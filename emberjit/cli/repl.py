@@ -13,7 +13,7 @@ import platformdirs
 import emberc
 from emberjit import VM, CompileError, EmberError, Program, ScriptError
 from emberjit.cli.run import OWN_LIMITS, random_seed
-from emberjit.standalone import StandaloneVM
+from emberjit.cli.standalone import StandaloneVM
 
 _CHUNK_NAME: Final = "stdin"
 # Values are printed inside the VM, so that they look as they do to a script.

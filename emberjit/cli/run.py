@@ -11,9 +11,9 @@ from emberjit import LimitExceeded, Limits, Program, ScriptError
 from emberjit.abi.recording import LONGEST_HISTORY
 from emberjit.cli.failures import FAILED, report
 from emberjit.cli.parameters import SCRIPT, command_line_program, count, is_module, read_program, seconds, size
+from emberjit.cli.standalone import StandaloneVM
 from emberjit.policy import ENGINES
-from emberjit.standalone import StandaloneVM
-from emberjit.statistics import InstructionCounter
+from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.vm import start_counting
 
 OWN_LIMITS: Final = Limits(fuel=None, memory=2 << 30, output=None)

@@ -15,8 +15,8 @@ from emberjit import LimitExceeded, Limits, Program, ScriptError
 from emberjit.cli.failures import FAILED, INTERRUPTED, LIMIT_REACHED, report
 from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, count, is_module, read_program, seconds, size
 from emberjit.cli.run import OWN_LIMITS
+from emberjit.cli.standalone import StandaloneVM
 from emberjit.policy import ENGINES
-from emberjit.standalone import StandaloneVM
 
 _OUTPUT: Final = click.Path(dir_okay=False, writable=True)
 

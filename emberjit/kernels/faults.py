@@ -16,8 +16,8 @@ from typing import Final
 
 from emberjit.abi.codes import FAULT
 from emberjit.abi.layout import State, Value
-from emberjit.kernels.toolkit.functions import kernel
-from emberjit.kernels.values import copy
+from emberjit.kernels.heap.tagged import copy
+from emberkit.toolkit.functions import kernel
 
 NO_OPERAND: Final = -1
 

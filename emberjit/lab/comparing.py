@@ -12,10 +12,10 @@ import numpy as np
 from emberc import Program
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.lab.machines.census import FUSED, Census
-from emberjit.machine.code import Code
 from emberjit.policy import DESIGNS, Machine
-from emberjit.programs import Source, as_program
-from emberjit.statistics import InstructionCounter
+from emberjit.runtime.code import Code
+from emberjit.runtime.diagnostics.counting import InstructionCounter
+from emberjit.runtime.sources import Source, as_program
 from emberjit.vm import VM, backend_for, start_counting
 
 _PAIRS_SHOWN: Final = 5

@@ -12,24 +12,24 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from emberc import Program
-from emberc.fusion.forms import INSTRUCTION
 from emberc.source import clip, printable
 from emberjit.abi.codes import CLOSURE
 from emberjit.abi.layout import Closure
 from emberjit.abi.recording import FUEL_PLANE, NO_BUILTIN, OVERFLOW, ROOT
-from emberjit.abi.structs import WORD
 from emberjit.errors import ConversionError, ScriptError
-from emberjit.lab.recorder import Names, Recorder
-from emberjit.machine.code import Code
-from emberjit.programs import Source, as_program
-from emberjit.statistics import InstructionCounts
+from emberjit.fusion.forms import INSTRUCTION
+from emberjit.runtime.code import Code
+from emberjit.runtime.diagnostics.counting import InstructionCounts
+from emberjit.runtime.diagnostics.recorder import Names, Recorder
+from emberjit.runtime.sources import Source, as_program
 from emberjit.vm import VM, start_counting
+from emberkit.structs import WORD
 
 _WIDEST_TEXT: Final = 70
 _SPEEDSCOPE_SCHEMA: Final = "https://www.speedscope.app/file-format-schema.json"
 
 
-class Function(NamedTuple):
+class Subroutine(NamedTuple):
     """The library's functions, and the host's, have no file."""
 
     name: str
@@ -41,14 +41,14 @@ class Function(NamedTuple):
         return f"{_shown(self.name)}  {_shown(place)}" if place and self.name != f"<{place}>" else _shown(self.name)
 
 
-OUTSIDE: Final = Function("(outside the script)")
+OUTSIDE: Final = Subroutine("(outside the script)")
 """Loading the chunk, and passing it its arguments."""
-OTHER_PATHS: Final = Function("(other paths)")
+OTHER_PATHS: Final = Subroutine("(other paths)")
 """Stands for the callers, once a run has had too many different stacks."""
 
 
 class FunctionCost(NamedTuple):
-    function: Function
+    function: Subroutine
     fuel: int
     total: int
     """With all that it called."""
@@ -68,11 +68,11 @@ class LineCost(NamedTuple):
 class Call:
     """A function, as reached by one path."""
 
-    function: Function
+    function: Subroutine
     fuel: int = 0
     calls: int = 0
     total: int = 0
-    callees: dict[Function, "Call"] = dataclasses.field(default_factory=dict, repr=False)
+    callees: dict[Subroutine, "Call"] = dataclasses.field(default_factory=dict, repr=False)
 
     def walk(self) -> Iterator[tuple["Call", bool]]:
         """Gives each call with True, then its callees from the costliest down, and then itself again with False."""
@@ -128,7 +128,7 @@ class Profile:
 
     def to_speedscope(self) -> dict[str, Any]:
         """The tree as one span for each path, in fuel. The order of the spans is not that of the run."""
-        numbers: dict[Function, int] = {}
+        numbers: dict[Subroutine, int] = {}
         events, spent = [], 0
         for call, opens in self.tree.walk():
             spent += 0 if opens else call.fuel
@@ -186,15 +186,15 @@ class Profiler:
         for address, builtin, parent, _, count, fuel in nodes[OVERFLOW + 1 :].tolist():
             call, code = calls[parent], names.code_at(address)
             if builtin != NO_BUILTIN:
-                function = Function(names.builtin_called_at(address, builtin))
+                function = Subroutine(names.builtin_called_at(address, builtin))
             elif not code.is_library:
-                function = Function(names.function_at(address), code.name, code.function_at(address).line)
+                function = Subroutine(names.function_at(address), code.name, code.function_at(address).line)
             elif call.function.file is None and parent != OVERFLOW:
                 function, count = call.function, 0
             elif twin := twins.get(address):
-                function, count = Function(twin), 0  # The built-in's call has been counted.
+                function, count = Subroutine(twin), 0  # The built-in's call has been counted.
             else:
-                function = Function(names.function_at(address))
+                function = Subroutine(names.function_at(address))
             if function is not call.function:
                 call = call.callees.setdefault(function, Call(function))
             call.fuel, call.calls = call.fuel + fuel, call.calls + count
@@ -207,7 +207,7 @@ class Profiler:
 
 
 def _function_costs(tree: Call) -> list[FunctionCost]:
-    own, totals, calls, running = (Counter[Function]() for _ in range(4))
+    own, totals, calls, running = (Counter[Subroutine]() for _ in range(4))
     for call, opens in tree.walk():
         function = call.function
         running[function] += 1 if opens else -1

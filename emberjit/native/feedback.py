@@ -5,10 +5,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from emberc.fusion.forms import FUNCTION, INSTRUCTION
 from emberjit.abi.feedback import CALLEE_SLOTS, FEEDBACK_PLANE, FOREIGN_CALLEE, MANY_CALLEES, MIXED_TAGS, TAGS_PLANE
-from emberjit.machine.code import Code
+from emberjit.fusion.forms import FUNCTION, INSTRUCTION
 from emberjit.native.types import ANY
+from emberjit.runtime.code import Code
 
 _RECORD: Final = struct.Struct(f"<q4H{CALLEE_SLOTS}i")
 _BOUND_BIT: Final = 2

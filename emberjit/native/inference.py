@@ -8,7 +8,7 @@ from typing import Final
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
 from emberc.ir.lowering import ALL, BITWISE, FLAG, Origin
 from emberjit.native.job import Access
-from emberjit.native.passes.intrinsics import C_FUNCTIONS
+from emberjit.native.passes.builtins import C_FUNCTIONS
 from emberjit.native.types import (
     ANY,
     BOOLEAN,

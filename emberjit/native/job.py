@@ -26,10 +26,6 @@ ONE: Final = "one"
 """The detail of a `call` whose open list is expected to hold exactly one value."""
 
 
-class Unsupported(Exception):
-    """The code is left to the interpreter. The message says why."""
-
-
 class Job:
     """The compilation of one function, from its start or from one of its loops."""
 

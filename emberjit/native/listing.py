@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from typing import Final
 
 from emberc import Program
-from emberc.bytecode.listing import heading
+from emberc.bytecode.display import heading
 from emberjit.limits import SLICE_FUEL
-from emberjit.machine.code import Code
-from emberjit.machine.template import shared_kernels
 from emberjit.native.emission.function import emit
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job, Unsupported
+from emberjit.native.job import Job
 from emberjit.native.sampling import TieredBackend, open_window
 from emberjit.native.units import Plan
 from emberjit.policy import Candidate, TierPolicy
+from emberjit.runtime.code import Code
+from emberjit.runtime.template import shared_kernels
+from emberkit.errors import Unsupported
 
 _LLVM_FORMS: Final = {"llvm": "llvm", "asm": "assembly"}
 STAGES: Final = ("ir", *_LLVM_FORMS)
@@ -54,7 +55,7 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
 def _text(plan: Plan, stage: str, policy: TierPolicy) -> str:
     if stage == "ir":
         return str(plan.graph)
-    from emberjit.build import llvm
+    from emberkit import llvm
 
     module = emit(plan.graph, plan.job, policy).text
     return str(llvm.translate(module, policy.llvm_level, _LLVM_FORMS[stage])).strip("\n")

@@ -9,18 +9,18 @@ import numpy as np
 
 from emberc.bytecode.opcodes import OPCODES, Operand, decode
 from emberc.bytecode.origins import function_at
-from emberc.fusion.forms import INSTRUCTION
 from emberjit.abi.feedback import FEEDBACK_PLANE
-from emberjit.errors import BuildError
-from emberjit.machine.code import Code
-from emberjit.machine.compiling import COMPILER, NO_MEMORY
-from emberjit.machine.kernels import Kernels
+from emberjit.fusion.forms import INSTRUCTION
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job, Unsupported
+from emberjit.native.job import Job
 from emberjit.native.sampling import Allowance, Review
 from emberjit.native.tier import Entry, tier_of
 from emberjit.native.units import Plan, Unit
 from emberjit.policy import Candidate, TierPolicy
+from emberjit.runtime.code import Code
+from emberjit.runtime.entry_points import Kernels
+from emberkit.errors import BuildError, Unsupported
+from emberkit.worker import COMPILER, NO_MEMORY
 
 _LEAST_SHARE: Final = 0.003
 _FAILURES_THAT_COUNT: Final = 64

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from emberjit.machine.backend import Observer
-from emberjit.machine.code import Code
-from emberjit.machine.compiling import COMPILER
 from emberjit.native.sampling import Sampler
+from emberjit.runtime.backend import Observer
+from emberjit.runtime.code import Code
+from emberkit.worker import COMPILER
 
 
 class Compilation(NamedTuple):

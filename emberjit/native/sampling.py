@@ -14,13 +14,13 @@ from typing import Final, NamedTuple
 
 from emberc import Program
 from emberjit.limits import SLICE_FUEL, Meter
-from emberjit.machine import stack
-from emberjit.machine.backend import Backend, Observer
-from emberjit.machine.code import Code, Prepared
-from emberjit.machine.compiling import COMPILER
-from emberjit.machine.memory import Memory
 from emberjit.native.tier import ProfilingWindow, refuse, tier_of
 from emberjit.policy import TierPolicy
+from emberjit.runtime.backend import Backend, Observer
+from emberjit.runtime.code import Code, Prepared
+from emberjit.runtime.diagnostics import stack
+from emberjit.runtime.memory import Memory
+from emberkit.worker import COMPILER
 
 _FUEL_PER_EXIT: Final = 80
 """What it costs to leave native code and come back, in the time of base instructions."""

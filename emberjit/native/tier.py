@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
-from emberc.fusion.forms import FORM, FUNCTION
 from emberjit.abi.feedback import ENTRY_PLANE, NativeEntry
-from emberjit.abi.layout import Function, Instruction
-from emberjit.abi.structs import WORD, Struct
-from emberjit.machine.code import Code, Prepared
+from emberjit.abi.layout import FunctionHeader, Instruction
+from emberjit.fusion.forms import FORM, FUNCTION
+from emberjit.runtime.code import Code, Prepared
+from emberkit.structs import WORD, Struct
 
 if TYPE_CHECKING:
     from emberjit.native.units import Unit
@@ -64,7 +64,7 @@ class Tier:
 
     def pass_first_call(self, function: int) -> None:
         """Lets the interpreter have the function, unless another thread has had it compiled meanwhile."""
-        if not Function(self._image.data, self._entries[function]).native:
+        if not FunctionHeader(self._image.data, self._entries[function]).native:
             self._restore(self._entries[function] + FUNCTION.size)
 
     def _divert(self, place: int) -> None:
@@ -84,7 +84,7 @@ class Tier:
         self._set_word(self._entry_plane, unit.place, NativeEntry, "progress", unit.progress)
         self._set_word(self._entry_plane, unit.place, NativeEntry, "address", unit.code.address)
         if not unit.is_loop_entry:
-            self._set_word(self._image, self._entries[unit.function], Function, "native", unit.code.address)
+            self._set_word(self._image, self._entries[unit.function], FunctionHeader, "native", unit.code.address)
         self._divert(unit.place)
 
     def give_up(self, entry: Entry, place: int) -> None:
@@ -92,7 +92,7 @@ class Tier:
         self.given_up.add(entry)
         unit = self.active.pop(entry, None)
         if unit and not unit.is_loop_entry:
-            self._set_word(self._image, self._entries[unit.function], Function, "native", 0)
+            self._set_word(self._image, self._entries[unit.function], FunctionHeader, "native", 0)
         self._restore(place)
 
 

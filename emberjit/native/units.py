@@ -8,13 +8,14 @@ import numpy as np
 from emberc.ir.checker import check
 from emberc.ir.graph import Graph
 from emberjit.abi.feedback import Exit
-from emberjit.abi.structs import WORD
-from emberjit.build.loader import compile_and_load
-from emberjit.machine.kernels import Kernels
 from emberjit.native.emission.function import emit
-from emberjit.native.job import DIALECT, Job, Unsupported
+from emberjit.native.job import DIALECT, Job
 from emberjit.native.passes import specialise
 from emberjit.policy import TierPolicy
+from emberjit.runtime.entry_points import Kernels
+from emberkit.errors import Unsupported
+from emberkit.loading.loader import compile_and_load
+from emberkit.structs import WORD
 
 _SLOTS_PER_INSTRUCTION: Final = 64
 """Each instruction may have to deal with every slot, so a function with more than this counts as longer."""

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import emberc
-from emberc.caching import cached_property
 from emberjit.errors import ConversionError
-from emberjit.machine.code import Code
-from emberjit.machine.engine import Engine
-from emberjit.machine.template import library_code
-from emberjit.values.arrays import HostArray, writable
-from emberjit.values.kinds import HostFunction, deferred
-from emberjit.values.paths import Trail, full_path, is_global_path
+from emberjit.runtime.code import Code
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.template import library_code
+from emberjit.runtime.values.arrays import HostArray, writable
+from emberjit.runtime.values.kinds import HostFunction, deferred
+from emberjit.runtime.values.paths import Trail, full_path, is_global_path
+from emberkit.properties import cached_property
 
 _CACHED_PROGRAMS = 32
 _LARGEST_CACHED_PROGRAM = 1 << 18
@@ -25,14 +25,14 @@ _LARGEST_CACHED_PROGRAM = 1 << 18
 _cached_program = functools.lru_cache(_CACHED_PROGRAMS)(emberc.from_bytes)
 
 
-def code_from(engine: Engine, stored: bytes, is_library: bool) -> Code:
+def code_from(driver: Driver, stored: bytes, is_library: bool) -> Code:
     """Another release's library is loaded like any program, and this one's is recognised."""
-    memory = engine.memory
+    memory = driver.memory
     for name, (current, _) in memory.kernels.bundle.library.items():
         if is_library and current == stored:
             return library_code(memory, name)
     program = (_cached_program if len(stored) <= _LARGEST_CACHED_PROGRAM else emberc.from_bytes)(stored)
-    return Code.unshared(program, memory.backend.translate, is_library=True) if is_library else engine.code_of(program)
+    return Code.unshared(program, memory.backend.translate, is_library=True) if is_library else driver.code_of(program)
 
 
 def qualified_name(function: Callable[..., Any]) -> str:

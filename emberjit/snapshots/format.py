@@ -11,9 +11,9 @@ from typing import Final
 import numpy as np
 
 from emberc import VerifyError
-from emberjit.abi.structs import WORD
 from emberjit.limits import LimitReached
 from emberjit.snapshots.records import Record, refusal, require
+from emberkit.structs import WORD
 
 MAGIC: Final = b"\x1bEmberVM"
 VERSION: Final = 2

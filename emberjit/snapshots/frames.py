@@ -13,7 +13,7 @@ from emberc.bytecode import opcodes as op
 from emberjit.abi import codes
 from emberjit.abi.codes import FALSE, INTEGER
 from emberjit.abi.items import Item
-from emberjit.machine.code import Code
+from emberjit.runtime.code import Code
 from emberjit.snapshots.records import MARKERS, require
 
 FRAME_NUMBERS: Final = 3

@@ -15,17 +15,17 @@ from emberc.source import as_text
 from emberjit.abi import layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Value
-from emberjit.abi.structs import WORD, HalfWords
 from emberjit.limits import LimitReached
-from emberjit.machine.code import Code
-from emberjit.machine.engine import Engine
-from emberjit.machine.requests import SERVICES
+from emberjit.runtime.code import Code
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.services import SERVICES
+from emberjit.runtime.values.arrays import HostArray
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.frames import Callee
 from emberjit.snapshots.records import ACTIONS, REFERENCE, WITHHELD, Kind, Record, Roots, StateNumbers, refusal, require
 from emberjit.snapshots.threads import PlannedThread, plan_thread
-from emberjit.values.arrays import HostArray
+from emberkit.structs import WORD, HalfWords
 
 LIBRARY_BYTES: Final = 1 << 20
 """Allowed beyond the memory limit, for the library's code, which does not count as live."""
@@ -59,11 +59,11 @@ _WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN)
 class Plan:
     """Nothing in a snapshot is trusted, and the work stops as soon as it passes the caller's memory or time."""
 
-    def __init__(self, engine: Engine, records: Records, bindings: Bindings) -> None:
-        self.engine, self.records, self._bindings = engine, records, bindings
-        self.check_time = engine.budget.check_clock
-        self._room_left = engine.memory.raw.memory_limit + LIBRARY_BYTES
-        self._builtins = {name: number for number, name in enumerate(engine.memory.kernels.bundle.builtins)}
+    def __init__(self, driver: Driver, records: Records, bindings: Bindings) -> None:
+        self.driver, self.records, self._bindings = driver, records, bindings
+        self.check_time = driver.budget.check_clock
+        self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
+        self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.bundle.builtins)}
         self._check_shapes()
         self._count((records.value_counts.item(0) - 2 * len(self._builtins)) * layout.Finalizer.SIZE)
         self.state, self.state_items = StateNumbers(*records[0].numbers), records[0].items
@@ -173,7 +173,7 @@ class Plan:
 
     def _program(self, number: int, record: Record) -> int:
         self._count(len(record.text))
-        code = self.made[number] = code_from(self.engine, record.text, is_library=bool(record.numbers[0]))
+        code = self.made[number] = code_from(self.driver, record.text, is_library=bool(record.numbers[0]))
         code.name, code.origin = map(self._name, record.items)
         self._count(max(code.weight - len(record.text), 0))
         return 0

@@ -5,51 +5,51 @@ from typing import Any, Final
 
 from emberjit.abi.codes import BOUND, BUILTIN_HOST_CALL, INVOKE
 from emberjit.limits import LimitReached
-from emberjit.machine.engine import Engine
-from emberjit.machine.host_calls import waiting_call
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.host_calls import waiting_call
+from emberjit.runtime.values.kinds import HostFunction
 from emberjit.snapshots.bindings import Bindings
 from emberjit.snapshots.format import Records, unseal
 from emberjit.snapshots.planning import LIBRARY_BYTES, Plan
 from emberjit.snapshots.records import require
 from emberjit.snapshots.roots import room_for_roots, set_roots
 from emberjit.snapshots.writing import Heap
-from emberjit.values.kinds import HostFunction
 
 _STORED_BYTES_PER_LIVE_BYTE: Final = 2.5
 """A cell has the highest ratio: 56 bytes for 24."""
 _LONGEST_UNDECODED: Final = 3
 
 
-def load(engine: Engine, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
+def load(driver: Driver, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
     """Into a VM that has run nothing. If it fails, that VM must not be used."""
     if not isinstance(snapshot, bytes | bytearray | memoryview):
         raise TypeError(f"a snapshot is bytes, not {type(snapshot).__name__}")
-    engine.budget.start_clock()
+    driver.budget.start_clock()
     try:
-        _load(engine, bytes(snapshot), Bindings(inputs))
+        _load(driver, bytes(snapshot), Bindings(inputs))
     except LimitReached as limit:
-        raise engine.failures.limit_error(limit.kind, engine.budget.limits, []) from None
+        raise driver.failures.limit_error(limit.kind, driver.budget.limits, []) from None
 
 
-def _load(engine: Engine, snapshot: bytes, bindings: Bindings) -> None:
-    memory = engine.memory
+def _load(driver: Driver, snapshot: bytes, bindings: Bindings) -> None:
+    memory = driver.memory
     records = Records(unseal(snapshot, LIBRARY_BYTES + int(_STORED_BYTES_PER_LIVE_BYTE * memory.raw.memory_limit)))
-    plan = Plan(engine, records, bindings)
+    plan = Plan(driver, records, bindings)
     set_roots(Heap(plan, room_for_roots(plan)))
     memory.collect()
     if memory.raw.live > memory.raw.memory_limit:
         raise LimitReached("memory")
     memory.shrink()
     require(records.text_sizes[0] <= _LONGEST_UNDECODED, "the output ends in more than one character")
-    engine.is_paused, engine.output.undecoded = bool(plan.state.is_paused), records[0].text
+    driver.is_paused, driver.output.undecoded = bool(plan.state.is_paused), records[0].text
     if plan.state.is_pending:
-        _restore_pending(engine)
+        _restore_pending(driver)
 
 
-def _restore_pending(engine: Engine) -> None:
-    state = engine.memory.state
-    require(engine.is_paused and state.action == INVOKE, "no call is pending")
+def _restore_pending(driver: Driver) -> None:
+    state = driver.memory.state
+    require(driver.is_paused and state.action == INVOKE, "no call is pending")
     is_host = state.callee.tag == BOUND and state.callee.bound.builtin == BUILTIN_HOST_CALL
-    host = engine.memory.handles.objects[state.callee.bound.values.userdata.handle] if is_host else None
+    host = driver.memory.handles.objects[state.callee.bound.values.userdata.handle] if is_host else None
     require(isinstance(host, HostFunction), "the pending call is not of a host function")
-    engine.pending = waiting_call(engine)
+    driver.pending = waiting_call(driver)

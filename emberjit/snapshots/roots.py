@@ -5,18 +5,18 @@ import itertools
 from emberjit.abi import codes, layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import SPARE_SLOTS, Entry, Finalizer, Table, Thread
+from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.snapshots.planning import Plan
 from emberjit.snapshots.records import ACTIONS, Kind, require
 from emberjit.snapshots.threads import ACTIVE, PlannedThread
 from emberjit.snapshots.writing import Heap
-from emberjit.values.anchors import loaded_modules
 
 _ENTRIES_PER_TWIN = 16
 """More than all that the table of twins can take while it grows."""
 
 
 def room_for_roots(plan: Plan) -> int:
-    builtins = plan.engine.memory.kernels.bundle.builtins
+    builtins = plan.driver.memory.kernels.bundle.builtins
     return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_TWIN * len(builtins) * Entry.SIZE
 
 

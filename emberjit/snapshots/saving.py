@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from emberc.fusion.forms import FILLS, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
-from emberc.fusion.operands import tag_and_payload
 from emberjit.abi import codes, layout
 from emberjit.abi.codes import BUILTIN, CELL, FALSE, FLOAT, NIL, STRING, TABLE, THREAD, TRUE
 from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import Entry, Finalizer, Frame, Object, Value
 from emberjit.errors import ConversionError
-from emberjit.machine import stack
-from emberjit.machine.code import Code
-from emberjit.machine.engine import Engine
+from emberjit.fusion.forms import FILLS, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
+from emberjit.fusion.operands import tag_and_payload
+from emberjit.runtime.code import Code
+from emberjit.runtime.diagnostics import stack
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.values.anchors import loaded_modules
+from emberjit.runtime.values.arrays import HostArray
+from emberjit.runtime.values.kinds import HostFunction, Service
+from emberjit.runtime.values.paths import full_path, is_global_path
 from emberjit.snapshots.bindings import qualified_name
 from emberjit.snapshots.format import encode
 from emberjit.snapshots.records import (
@@ -26,10 +30,6 @@ from emberjit.snapshots.records import (
     Roots,
     StateNumbers,
 )
-from emberjit.values.anchors import loaded_modules
-from emberjit.values.arrays import HostArray
-from emberjit.values.kinds import HostFunction, Service
-from emberjit.values.paths import full_path, is_global_path
 
 
 def _utf8(text: str) -> bytes:
@@ -37,8 +37,8 @@ def _utf8(text: str) -> bytes:
 
 
 class _Saver:
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.memory, self.view, self.state = engine, engine.memory, engine.memory.view, engine.memory.state
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.memory, self.view, self.state = driver, driver.memory, driver.memory.view, driver.memory.state
         self.records = [Record(Kind.STATE, [], [])]
         self.numbers: dict[int | bytes, int] = {}
         """Each record's number, by the object's offset, by a built-in's number negated, or by a text."""
@@ -78,14 +78,14 @@ class _Saver:
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
         self._name_host_functions()
-        state, engine = self.state, self.engine
+        state, driver = self.state, self.driver
         numbers = StateNumbers(
-            engine.is_paused,
-            engine.pending is not None,
+            driver.is_paused,
+            driver.pending is not None,
             ACTIONS.index(state.action),
-            0 if state.action in (codes.CONTINUE, codes.THROW) else engine.exchange.slot_of(state.callee),
+            0 if state.action in (codes.CONTINUE, codes.THROW) else driver.exchange.slot_of(state.callee),
             self.unpaid,
-            engine.budget.spent,
+            driver.budget.spent,
             state.output_limit - state.output_allowed,
             state.seed,
             state.identities,
@@ -94,7 +94,7 @@ class _Saver:
             finalizer_count,
             *(state.random[index] for index in range(4)),
         )
-        self.records[0] = Record(Kind.STATE, numbers, values, engine.output.undecoded)
+        self.records[0] = Record(Kind.STATE, numbers, values, driver.output.undecoded)
         return self.records
 
     def _roots(self) -> tuple[list[int], int, int]:
@@ -270,6 +270,6 @@ _DESCRIBERS: Final[dict[int, tuple[type[Object], Callable[[_Saver, Any], Record]
 }
 
 
-def save(engine: Engine) -> bytes:
-    engine.check_at_rest("take a snapshot")
-    return encode(_Saver(engine).save())
+def save(driver: Driver) -> bytes:
+    driver.check_at_rest("take a snapshot")
+    return encode(_Saver(driver).save())

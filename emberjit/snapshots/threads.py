@@ -5,10 +5,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from emberc.fusion.forms import SCRATCH_SLOTS
 from emberjit.abi import codes
 from emberjit.abi.items import Item
 from emberjit.abi.layout import SPARE_FRAMES, SPARE_SLOTS, Frame, Table, Thread, Value
+from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.snapshots.frames import FRAME_NUMBERS, Callee, FrameChecker
 from emberjit.snapshots.records import ACTIONS, STATUSES, Record, StateNumbers, require
 

@@ -12,11 +12,11 @@ from emberjit.abi import codes, layout
 from emberjit.abi.codes import FLOAT, GO, INTEGER, NIL, TABLE, TRUE
 from emberjit.abi.items import Item
 from emberjit.abi.layout import Frame, Value
-from emberjit.abi.structs import WORD
-from emberjit.machine import stack
+from emberjit.runtime.diagnostics import stack
 from emberjit.snapshots.planning import Plan
 from emberjit.snapshots.records import REFERENCE, Kind, require
 from emberjit.snapshots.threads import PlannedThread
+from emberkit.structs import WORD
 
 _TAGS: Final = {
     Kind.TABLE: TABLE,
@@ -37,7 +37,7 @@ _TEMPLATE_BYTES: Final = 128 << 10
 class Heap:
     def __init__(self, plan: Plan, spare: int) -> None:
         """`spare` bytes are left for `take`."""
-        self.plan, self.records, self.memory = plan, plan.records, plan.engine.memory
+        self.plan, self.records, self.memory = plan, plan.records, plan.driver.memory
         self.places = np.zeros((len(plan.records), 2), np.int64)
         """The tag and payload that each record has in the new VM."""
         self._make_by_tape(int(plan.sizes.sum()) + spare)
@@ -95,7 +95,7 @@ class Heap:
         limit = memory.raw.memory_limit
         memory.raw.memory_limit += _TEMPLATE_BYTES + _TAPE_BYTES_PER_OBJECT * (len(strings) + len(made))
         self._push_strings(strings)
-        self.plan.engine.push([list(made.values())])
+        self.plan.driver.push([list(made.values())])
         memory.raw.need = room
         while memory.raw.heap_limit - memory.raw.free < room:
             memory.make_room()

@@ -5,11 +5,11 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
-from emberjit.abi.structs import plain_fields
+from emberjit.abi.wasm.layout import WasmFunction
 from emberjit.errors import ConversionError
-from emberjit.wasm.code import Body, wasm_kernels
-from emberjit.wasm.machine.layout import WasmFunction
-from emberjit.wasm.values import from_word, to_word
+from emberjit.wasm.conversion import from_word, to_word
+from emberjit.wasm.tiers.code import Body, wasm_kernels
+from emberkit.structs import plain_fields
 
 if TYPE_CHECKING:
     from emberjit.wasm.store import Store

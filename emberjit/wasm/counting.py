@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Final
 
 from emberc.wasm.validator import Instruction
-from emberjit.statistics import InstructionCounts
-from emberjit.wasm.code import Code
+from emberjit.runtime.diagnostics.counting import InstructionCounts
 from emberjit.wasm.module import Module
+from emberjit.wasm.tiers.code import Code
 
 _ONLY_MOVE: Final = ("local.", "drop")
 

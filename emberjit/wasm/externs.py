@@ -11,10 +11,10 @@ import numpy as np
 
 from emberc.wasm.decoder import MOST_ELEMENTS
 from emberc.wasm.structure import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
-from emberjit.abi.structs import WORD, plain_fields
+from emberjit.abi.wasm.layout import Extent
 from emberjit.limits import Limits
-from emberjit.wasm.machine.layout import Extent
-from emberjit.wasm.values import KINDS, Holder, from_word, to_word
+from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
+from emberkit.structs import WORD, plain_fields
 
 PlainExtent: Final[Any] = plain_fields(Extent)
 

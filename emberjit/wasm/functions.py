@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 from emberc.wasm.structure import Signature, Types
+from emberjit.abi.wasm import layout
 from emberjit.errors import ConversionError
 from emberjit.wasm.callees import CALLEES, Callee
-from emberjit.wasm.machine import layout
+from emberjit.wasm.conversion import NUMBER_FORMATS, Referent, from_word, to_word
 from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, HostFiber, Run
-from emberjit.wasm.values import NUMBER_FORMATS, Referent, from_word, to_word
 
 _BITS: Final = {"f32": "i32", "f64": "i64"}
 _VALUES_AT: Final = layout.Fiber.FIELDS["values"].offset

@@ -10,9 +10,9 @@ from emberc.wasm.reader import ModuleError
 from emberc.wasm.structure import Import
 from emberjit.limits import Limits
 from emberjit.policy import TierPolicy, policy_for
-from emberjit.wasm.code import Code
 from emberjit.wasm.instance import Instance
 from emberjit.wasm.store import Imports, Store
+from emberjit.wasm.tiers.code import Code
 
 
 class Module:

@@ -5,8 +5,8 @@ from typing import Final
 
 import numpy as np
 
+from emberjit.abi.wasm.layout import BYTES_PER_FUEL_SHIFT, OUTSIDE_MEMORY, OUTSIDE_TABLE
 from emberjit.wasm.externs import Memory, Table
-from emberjit.wasm.machine.layout import BYTES_PER_FUEL_SHIFT, OUTSIDE_MEMORY, OUTSIDE_TABLE
 
 _I32_SPAN: Final = 1 << 32
 

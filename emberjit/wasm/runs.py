@@ -8,15 +8,15 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from emberjit.abi.structs import WORD, plain_fields
+from emberjit.abi.wasm import layout
 from emberjit.errors import LimitExceeded, ScriptError, StackFrame
 from emberjit.limits import SLICE_FUEL, TIMED_SLICE_FUEL, UNLIMITED, LimitReached, Limits
 from emberjit.wasm.callees import CALLEES, Callee
-from emberjit.wasm.code import wasm_kernels
-from emberjit.wasm.encoding import read_request
 from emberjit.wasm.externs import reserve
-from emberjit.wasm.machine import layout
 from emberjit.wasm.requests import Trap
+from emberjit.wasm.tiers.code import wasm_kernels
+from emberjit.wasm.tiers.encoding import read_request
+from emberkit.structs import WORD, plain_fields
 
 if TYPE_CHECKING:
     from emberjit.wasm.store import Store

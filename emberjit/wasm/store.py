@@ -7,19 +7,19 @@ from typing import Any, Final
 
 import numpy as np
 
-from emberc.errors import EmberError
 from emberc.wasm.structure import REFERENCES, Bounds, GlobalType, Import, Initializer, Signature
-from emberjit.abi.structs import plain_fields
+from emberjit.abi.wasm.layout import FIRST_TRAP, TRAPS, WasmInstance
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.limits import Limits
 from emberjit.wasm.callees import Callee
-from emberjit.wasm.code import Code
+from emberjit.wasm.conversion import Holder
 from emberjit.wasm.externs import Allowance, Global, Memory, Table
 from emberjit.wasm.functions import Function
-from emberjit.wasm.machine.layout import FIRST_TRAP, TRAPS, WasmInstance
 from emberjit.wasm.requests import Storage, Trap
 from emberjit.wasm.runs import Allowed, limit_error
-from emberjit.wasm.values import Holder
+from emberjit.wasm.tiers.code import Code
+from emberkit.errors import EmberError
+from emberkit.structs import plain_fields
 
 Imports = Mapping[str, Mapping[str, Any]]
 

@@ -14,13 +14,13 @@ from typing import IO, Any, Final
 
 from emberc.wasm.structure import Import, Signature
 from emberjit.limits import LimitReached, Limits
-from emberjit.machine.output import Output
 from emberjit.policy import TierPolicy
-from emberjit.wasm.code import Code
+from emberjit.runtime.output import Output
 from emberjit.wasm.instance import Instance
 from emberjit.wasm.module import Module
 from emberjit.wasm.runs import current_run
 from emberjit.wasm.store import Imports, LinkError, Store
+from emberjit.wasm.tiers.code import Code
 
 NAMESPACE: Final = "wasi_snapshot_preview1"
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import emberjit as ej
-from emberjit.batch.data import read_data
+from emberjit.batches.data.table import read_data
 
 TEXT = ["a", "a", None, "", "longer than twelve bytes", "é", None, None, "a", "b", "b"]
 NUMBERS = [3, 3, None, 0, 100, 7, None, None, 3, 1, 1]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import emberjit as ej
-from emberjit.batch.columnar import kernel, plan
-from emberjit.batch.columnar.units import host_unit
-from emberjit.batch.data import read_data
+from emberjit.batches.columns import kernel, plan
+from emberjit.batches.columns.units import host_unit
+from emberjit.batches.data.table import read_data
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 2.0, 10.0, 0.5, -2.5, 3.0, 1e308, 5e-324, 1e-200, 2.0**53, 2.0**63, -(2.0**63), 64.0]
 FLOATS += [math.inf, -math.inf, math.nan]

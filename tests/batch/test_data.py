@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import emberjit as ej
-from emberjit.batch.data import read_data
+from emberjit.batches.data.table import read_data
 
 LARGEST = (1 << 63) - 1
 INTEGERS, FLOATS, TRUTHS = [LARGEST, None, -LARGEST - 1], [0.5, None, float("inf")], [True, None, False]

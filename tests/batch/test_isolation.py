@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import emberjit as ej
-from emberjit.machine.code import _PREPARED
+from emberjit.runtime.code import _PREPARED
 
 SET_UP = """
 count, list, queue, map, big = 0, {5, 3, 9, 1, 7}, {}, {a = 1, b = 2, [10] = 3}, {}

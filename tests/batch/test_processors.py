@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import emberjit as ej
-from emberjit.batch import processors
+from emberjit.batches import processors
 from emberjit.cli import commands
 
 

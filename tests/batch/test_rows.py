@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 import emberjit as ej
-from emberjit.batch.outcomes import KEPT_ERROR_BYTES
+from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES
 from emberjit.cli import commands
 
 ROOT = Path(__file__).parents[2]
@@ -274,7 +274,7 @@ def test_interruption_stops_every_thread(threads):
 
 
 def test_progress_shows_only_on_a_terminal(capsys, monkeypatch):
-    monkeypatch.setattr(sys.modules["emberjit.batch.watch"], "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.modules["emberjit.batches.watch"], "_QUIET_SECONDS", 0)
     ej.batch("return x", X)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
@@ -301,8 +301,8 @@ def test_wrong_options(options):
 
 def test_importing_is_light_and_batch_stays_a_function():
     code = (
-        "import sys, emberjit as ej; print([name for name in sys.modules if name.startswith('emberjit.batch.')]);"
-        "from emberjit.batch.data import Data; print(ej.batch('return x', {'x': [1]}).tolist());"
+        "import sys, emberjit as ej; print([name for name in sys.modules if name.startswith('emberjit.batches.')]);"
+        "from emberjit.batches.data.table import Data; print(ej.batch('return x', {'x': [1]}).tolist());"
         "print({'narwhals', 'tqdm', 'pandas'} & set(sys.modules))"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT).stdout

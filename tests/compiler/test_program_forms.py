@@ -15,7 +15,7 @@ import pytest
 
 import emberc
 import emberjit
-from emberc.bytecode.listing import listing
+from emberc.bytecode.display import listing
 from emberc.bytecode.origins import describe_operand
 from emberc.bytecode.program import Capture, Local
 from emberc.bytecode.reference import refresh

@@ -102,7 +102,7 @@ def try_out(chooser, snapshot):
     except (ej.VerifyError, ej.ConversionError, ej.LimitExceeded):
         return "refused"
     with contextlib.suppress(ej.EmberError):
-        vm._engine.memory.state.stress = chooser.random() < 0.1
+        vm._driver.memory.state.stress = chooser.random() < 0.1
         if vm.paused and not step(vm, chooser.randrange(50)) and chooser.random() < 0.1:
             vm = ej.restore(vm.fork().snapshot(), INPUTS, limits=LIMITS, stdout=io.BytesIO())
         while vm.paused:

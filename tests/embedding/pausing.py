@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import emberjit as ej
-from emberjit.statistics import InstructionCounter
+from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.vm import start_counting
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -48,7 +48,7 @@ def restored(snapshot, output, unfused=False):
     vm = ej.VM(stdout=output, limits=LIMITS)
     if unfused:
         start_counting(vm, InstructionCounter)
-    load(vm._engine, snapshot, INPUTS)
+    load(vm._driver, snapshot, INPUTS)
     return vm
 
 

@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import emberjit as ej
-from emberjit.machine.memory import Memory
+from emberjit.runtime.memory import Memory
 
 
 def failure(source, inputs=None, **options):

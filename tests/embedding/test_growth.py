@@ -36,7 +36,7 @@ def test_calls_that_pass_functions_both_ways():
     vm.run("function wrap(f) pcall(back, error) return function() return f() end end")
     for index in range(5000):
         assert vm.call("wrap", lambda index=index: index)() == index
-    assert len(vm._engine.memory.handles.objects) < 2000 and vm.usage.memory < 100_000
+    assert len(vm._driver.memory.handles.objects) < 2000 and vm.usage.memory < 100_000
 
 
 def test_errors_one_after_another():
@@ -64,7 +64,7 @@ def test_arrays_that_were_passed_are_let_go():
 def test_a_vm_goes_without_the_cycle_collector():
     vm = ej.VM({"f": lambda function: function()})
     vm.run("f(function() end) return function() end")
-    array = weakref.ref(vm._engine.memory.array)
+    array = weakref.ref(vm._driver.memory.array)
     del vm
     assert array() is None
 
@@ -73,7 +73,7 @@ def test_a_vm_is_small_after_its_first_calls():
     vm = ej.VM()
     vm.run("function litter(n) for i = 1, n do last = {i} end end")
     vm.call("litter", 100_000)
-    assert len(vm._engine.memory.array) < 90_000
+    assert len(vm._driver.memory.array) < 90_000
 
 
 @pytest.mark.parametrize("ending", ["", "error('x')", "wait()"])
@@ -82,5 +82,5 @@ def test_a_vm_at_rest_is_small(ending):
     with contextlib.suppress(ej.ScriptError):
         vm.start(f"for i = 1, 1e5 do last = {{i}} end {ending}")
         vm.resume()
-    assert len(vm._engine.memory.array) < 90_000
-    assert vm.usage.memory < len(vm._engine.memory.array) < 90_000
+    assert len(vm._driver.memory.array) < 90_000
+    assert vm.usage.memory < len(vm._driver.memory.array) < 90_000

@@ -167,7 +167,7 @@ def test_a_full_vm_can_be_emptied(limit, times):
     vm = ej.VM(limits=ej.Limits(memory=limit))
     for _ in range(times):
         assert exceeded(vm.run, "while true do hoard = {hoard} end") == "memory"
-        assert len(vm._engine.memory.array) <= 3 * limit + (3 << 20)
+        assert len(vm._driver.memory.array) <= 3 * limit + (3 << 20)
     if times < 10:
         vm.run("hoard = nil")
     else:

@@ -12,11 +12,11 @@ import pytest
 from fuzz_snapshots import records_of
 
 import emberjit as ej
+from emberjit.cli.standalone import StandaloneVM
 from emberjit.snapshots.format import encode, seal
 from emberjit.snapshots.records import REFERENCE, WITHHELD, Kind, Record
-from emberjit.standalone import StandaloneVM
 
-LIBRARY = Path(ej.__file__).parent / "library"
+LIBRARY = Path(ej.__file__).parent / "stdlib"
 
 
 def snapshot_after(source, inputs=None):
@@ -217,7 +217,7 @@ def test_forged_records(extra, complaint):
 def test_whatever_only_the_command_line_uses_is_withheld():
     uses = {path.stem: set(re.findall(r"private\.(\w+)", path.read_text())) for path in LIBRARY.glob("*.ember")}
     names = {f"_{name}" for name in uses.pop("standalone").difference(*uses.values())}
-    assert names & set(ej.VM()._engine.memory.kernels.bundle.builtins) == WITHHELD - {"_host_call"}
+    assert names & set(ej.VM()._driver.memory.kernels.bundle.builtins) == WITHHELD - {"_host_call"}
 
 
 def test_the_command_lines_vm_cannot_be_carried_over(tmp_path):

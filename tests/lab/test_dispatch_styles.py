@@ -7,12 +7,12 @@ import sys
 COUNT_JUMPS = r"""
 import re
 from emberjit.abi.layout import State
-from emberjit.build.llvm import baseline_machine
+from emberkit.llvm import baseline_machine
 from emberjit.kernels.interpreter.loop import fetch_on_entry, fetch_opcode, make_loop
 from emberjit.kernels.interpreter.registers import HANDLERS
-from emberjit.kernels.toolkit.functions import Kernel
-from emberjit.kernels.toolkit.goto import computed_goto, one_switch
-from emberjit.kernels.toolkit.objects import optimised_module
+from emberkit.toolkit.functions import Kernel
+from emberkit.toolkit.goto import computed_goto, one_switch
+from emberkit.toolkit.objects import optimised_module
 
 FORMS = "MOVE MOVE_TWO LOAD LOAD_NILS LOAD_STRING GET_CELL SET_CELL GET_UPVALUE SET_UPVALUE MAKE_CELL".split()
 FORMS += "NEG BNOT NOT JUMP IF_TRUE UNLESS_TRUE AND OR FOR_LOOP FOR_IN_LOOP".split()

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import emberjit as ej
 from emberjit.cli import commands
-from emberjit.machine.code import Code
+from emberjit.runtime.code import Code
 
 TAX = """\
 local function rate(kind)
@@ -138,7 +138,7 @@ def test_steps_are_the_base_instructions_and_calls_pair_with_returns():
 
 def test_collections_and_pauses_leave_no_mark():
     vm = ej.VM(history=10_000)
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = True, state.free
     vm.start(STEPPED)
     while not vm.resume(fuel=3):

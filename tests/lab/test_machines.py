@@ -10,7 +10,7 @@ import pytest
 
 import emberjit as ej
 from emberjit.lab.machines.designs import instructions_of, operations_of, translate
-from emberjit.lab.machines.kernels.forms import REGISTER_FORMS
+from emberjit.lab.machines.loops.forms import REGISTER_FORMS
 from emberjit.policy import DESIGNS
 
 TESTS = Path(__file__).parent.parent
@@ -67,7 +67,7 @@ def outcome(program, engine, drive=ej.VM.run, limits=LIMITS):
 
 
 def always_collecting(vm, program):
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = True, state.free
     vm.run(program)
 
@@ -77,7 +77,7 @@ def always_pausing(vm, program):
     for pauses in itertools.count():
         if vm.resume(fuel=pauses // 2000):
             break
-        vm._engine.memory.collect()
+        vm._driver.memory.collect()
 
 
 def always_forking(vm, program):
@@ -110,7 +110,7 @@ def test_a_snapshot_moves_between_any_two_engines():
     def always_moving(vm, program):
         vm.start(program)
         while not vm.resume(fuel=0):
-            vm = ej.restore(vm.snapshot(), engine=next(route), stdout=vm._engine.output.stream, limits=LIMITS)
+            vm = ej.restore(vm.snapshot(), engine=next(route), stdout=vm._driver.output.stream, limits=LIMITS)
         return vm
 
     assert outcome(BUSY, "accumulator", always_moving) == outcome(BUSY, "interpreter")

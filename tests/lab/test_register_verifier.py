@@ -1,7 +1,7 @@
 import pytest
 
 import emberjit as ej
-from emberc.fusion.forms import FILLS, SLOT_BYTES
+from emberjit.fusion.forms import FILLS, SLOT_BYTES
 from emberjit.lab.machines.designs import operations_of, translate
 from emberjit.lab.machines.operations import Operation
 from emberjit.lab.machines.verifier import verify, verify_function

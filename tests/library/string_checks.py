@@ -63,7 +63,7 @@ def assert_like_puc(expressions):
 def stressed_vm():
     """A VM that collects at every allocation."""
     vm = ej.VM()
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = True, state.free
     return vm
 

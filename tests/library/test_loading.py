@@ -80,7 +80,7 @@ def test_a_module_that_cannot_be_loaded(name, message, tmp_path):
 
 
 def test_an_embedded_vm_has_nothing_that_reaches_outside(tmp_path):
-    from emberjit.standalone import StandaloneVM
+    from emberjit.cli.standalone import StandaloneVM
 
     StandaloneVM(None, [], tmp_path)
     vm = ej.VM()

@@ -7,7 +7,7 @@ import lupa.lua54
 import pytest
 
 import emberjit as ej
-from emberjit.standalone import StandaloneVM
+from emberjit.cli.standalone import StandaloneVM
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def folder(tmp_path):
 def run(folder):
     def run(source, *arguments, **options):
         vm = StandaloneVM("main.lua", arguments, folder, **options)
-        result = vm._call_value(vm._engine.code_of(ej.compile(source, "main.lua")), *arguments)
+        result = vm._call_value(vm._driver.code_of(ej.compile(source, "main.lua")), *arguments)
         vm.close()
         return result
 

@@ -51,9 +51,9 @@ def test_collections_change_neither_result_nor_fuel(source):
     expected = uncut(source)
     for fuel in (None, 11):
         vm = stressed_vm()
-        before = vm._engine.memory.state.collections
+        before = vm._driver.memory.state.collections
         assert run_in_slices(vm, source, fuel)[:2] == expected
-        assert vm._engine.memory.state.collections > before + 1
+        assert vm._driver.memory.state.collections > before + 1
 
 
 def test_a_fork_finishes_a_paused_substitution_on_its_own():
@@ -70,14 +70,14 @@ def test_a_damaged_paused_search_is_refused_or_harmless(function):
     paused = ej.VM(limits=ej.Limits(fuel=200_000))
     paused.start(f"local pattern = '(a*)([ab]-)a*c' return ('a'):rep(14):rep(2, 'dc'):{function}")
     paused.resume(fuel=300)
-    state = paused._engine.memory.state
+    state = paused._driver.memory.state
     assert state.callee.tag == BUILTIN
     assert state.callee.integer in (BUILTIN_RESUME_SEARCH, BUILTIN_RESUME_SUBSTITUTION)
     saved, refusals = (state.top - 1).string, 0
     for offset in range(saved.text.offset, saved.text.offset + saved.length, 8):
         for number in (-(2**63), -2, -1, 0, 3, 25, 2**31, 2**63 - 1):
             vm = paused.fork()
-            struct.pack_into("q", vm._engine.memory.view, offset, number)
+            struct.pack_into("q", vm._driver.memory.view, offset, number)
             try:
                 vm.resume()
             except ej.ScriptError as error:

@@ -45,7 +45,7 @@ def measure(runaway, engine):
         "ns_per_fuel": round(seconds * 1e9 / min(vm.usage.fuel, LIMITS.fuel), 1),
         "title": runaway.title,
         "ending": ending,
-        "array": len(vm._engine.memory.array),
+        "array": len(vm._driver.memory.array),
     }
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from emberjit.build.bundle import is_checked
+from emberjit.abi.bundle import is_checked
 
 pytestmark = pytest.mark.skipif(not is_checked(), reason="needs EMBERJIT_CHECKED=1")
 
@@ -16,7 +16,7 @@ from emberjit.abi.layout import String, Table
 vm = ej.VM(engine="interpreter")
 vm.start("local list, text = {1, 2}, ('x'):rep(99) a = list b = text for _ = 1, 1e4 do end return %s")
 vm.resume(fuel=1000)
-memory = vm._engine.memory
+memory = vm._driver.memory
 *_, (_, (_, table)), (_, (_, string)) = memory.pairs_in(memory.state.globals)
 table, string = Table(memory.view, table), String(memory.view, string)
 %s

@@ -7,8 +7,8 @@ import pytest
 
 import emberc
 import emberjit as ej
-from emberc.fusion.image import fuse
 from emberc.watching import watched_by
+from emberjit.fusion.image import fuse
 
 MEBIBYTE = 1 << 20
 NAMES = ",".join(f"v{index}" for index in range(150))

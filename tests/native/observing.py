@@ -44,7 +44,7 @@ def observe(program, engine, limits=LIMITS, is_stressed=False, **pausing):
     """Gives what was seen, and the report."""
     vm = ej.VM(stdout=(output := io.BytesIO()), limits=limits, engine=engine)
     if is_stressed:
-        state = vm._engine.memory.state
+        state = vm._driver.memory.state
         state.stress, state.heap_limit = True, state.free
     vm.start(program)
     seen, report = finish(vm, output, **pausing), vm.tiering

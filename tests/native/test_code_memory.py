@@ -15,8 +15,8 @@ import wasmtime
 from observing import BLIND
 
 import emberjit as ej
-from emberjit.build import arenas, loader, processor
-from emberjit.machine.kernels import load_kernels
+from emberjit.runtime.entry_points import load_kernels
+from emberkit.loading import arenas, loader, processor
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="other platforms use LLVM's linker"
@@ -103,7 +103,7 @@ def test_threads_run_code_while_its_neighbours_come_and_go():
 def test_a_child_has_its_own_pages():
     code = f"""if 1:
         import ctypes, os
-        from emberjit.build.arenas import ARENAS
+        from emberkit.loading.arenas import ARENAS
         start = ARENAS.place(6, lambda _: {returning(1)})
         if not (child := os.fork()):
             ARENAS.release(start)
@@ -169,7 +169,7 @@ def test_short_of_memory_code_is_interpreted(spare, is_warm):
 def test_llvms_linker_serves_every_kind_of_code():
     code = f"""if 1:
         import gc, emberjit as ej
-        from emberjit.build import loader
+        from emberkit import loader
         loader.can_link = lambda objects: False
         print(ej.run(ej.compile("return math.floor(42.5)"), engine="native"))
         function = ej.wasm.Module({ANSWER}).instantiate(engine="native").exports["f"]

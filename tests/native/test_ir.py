@@ -6,11 +6,11 @@ import re
 import pytest
 
 import emberjit as ej
-from emberc.fusion import listing as fused
-from emberc.fusion.forms import FORMS
 from emberc.ir.checker import IRError, check
 from emberc.ir.graph import Block, Constant, Graph, Op, loops
 from emberc.ir.lowering import DIALECT, Scope, lower
+from emberjit.fusion import printer as fused
+from emberjit.fusion.forms import FORMS
 from emberjit.native.listing import function_listings, profiling
 from emberjit.policy import PASSES
 

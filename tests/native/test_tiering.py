@@ -14,10 +14,11 @@ import pytest
 from observing import BLIND, EAGER, assert_same, eager
 
 import emberjit as ej
-from emberjit.build import llvm, loader
-from emberjit.machine import template
-from emberjit.machine.compiling import COMPILER
 from emberjit.native import passes
+from emberjit.runtime import template
+from emberkit import llvm
+from emberkit.loading import loader
+from emberkit.worker import COMPILER
 
 SUM = "local sum = 0\nfor i = 1, count do\n  sum = sum + i % 7\nend\nreturn sum"
 
@@ -82,9 +83,9 @@ def test_native_code_serves_another_vm():
     for _ in range(2):
         _, report = run(program, EAGER, count=50_000)
     vm = ej.VM({"count": 100}, engine=eager())
-    vm._engine.memory.raw.sample_at = 1 << 62
+    vm._driver.memory.raw.sample_at = 1 << 62
     assert vm.run(program) == sum_to(100)
-    assert vm._engine.memory.raw.native_fuel > 500
+    assert vm._driver.memory.raw.native_fuel > 500
     assert vm.tiering.compilations == report.compilations
 
 
@@ -236,7 +237,7 @@ def test_a_full_heap_does_not_keep_a_loop_out_of_native_code():
     run(program, EAGER, warming=True)
     vm = ej.VM(engine=EAGER)
     vm.start(program)
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = True, state.free
     assert vm.resume()
     assert vm.result == 200_000
@@ -257,7 +258,7 @@ def test_native_code_gets_a_larger_stack_only_within_the_memory_limit(spare, exi
         work(20000, true) -- VMs share native code by source, so each case has its own: {spare}""")
 
     def tighten():
-        state = vm._engine.memory.state
+        state = vm._driver.memory.state
         state.memory_limit = state.live + spare
         state.heap_limit = state.free + 1000
 
@@ -265,7 +266,7 @@ def test_native_code_gets_a_larger_stack_only_within_the_memory_limit(spare, exi
         return sum(each.times for each in vm.tiering.exits if each.reason == "stack")
 
     earlier_exits = stack_exits()
-    earlier_collections = vm._engine.memory.state.collections
+    earlier_collections = vm._driver.memory.state.collections
     source = """
         return coroutine.wrap(function()
           collectgarbage() collectgarbage()
@@ -276,7 +277,7 @@ def test_native_code_gets_a_larger_stack_only_within_the_memory_limit(spare, exi
     vm.globals["tighten"] = tighten
     assert vm.run(source) == 3000
     assert stack_exits() - earlier_exits in exits
-    assert vm._engine.memory.state.collections - earlier_collections < 10
+    assert vm._driver.memory.state.collections - earlier_collections < 10
 
 
 def test_deep_recursion_needs_only_a_small_stack():
@@ -331,7 +332,7 @@ def test_ctrl_c_does_not_wait_for_the_compiler(stalled, policy):
 
 COMPILING = f"""if 1:
     import os, threading, emberjit as ej
-    from emberjit.build import llvm
+    from emberkit import llvm
     policy = ej.TierPolicy(threshold=0, sample_fuel=30_000, profile_fuel=4000, llvm_level=2)
     arrived, translate = threading.Event(), llvm.translate
     llvm.translate = lambda *given: (arrived.set(), translate(*given))[1]

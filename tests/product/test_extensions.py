@@ -1,12 +1,12 @@
 import ctypes
 
 import emberjit
-from emberjit.machine.template import shared_kernels
+from emberjit.runtime.template import shared_kernels
 
 SOURCE = """
 from emberjit.abi.layout import State
-from emberjit.kernels.sizing import collect_now
-from emberjit.kernels.toolkit.functions import kernel
+from emberjit.kernels.heap.sizing import collect_now
+from emberkit.toolkit.functions import kernel
 
 @kernel
 def collect_and_add(vm: State, extra: int) -> int:
@@ -27,4 +27,4 @@ def test_an_extension_is_built_on_first_use_and_calls_the_core(tmp_path, monkeyp
     (tmp_path / "trial" / "kernels.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
     collect_and_add = shared_kernels().extension("trial.kernels").entry("collect_and_add", ctypes.c_int64)
-    assert collect_and_add(vm._engine.memory.address, 43) == 42
+    assert collect_and_add(vm._driver.memory.address, 43) == 42

@@ -31,7 +31,7 @@ shutil.copy({made!r}, sys.argv[1])
 """
 BUILDING = """
 from pathlib import Path
-from emberjit.build import bundle, cache, launcher
+from emberkit import bundle, cache, launcher
 bundle.find_bundle({name!r}).save(Path({made!r}))
 {before}
 os.environ["EMBERJIT_CACHE"] = {folder!r}
@@ -58,7 +58,7 @@ def fork_during(setup):
     [
         ("emberjit.kernels", "", "ej.run('return 42')"),
         (
-            "emberjit.wasm.machine.kernels",
+            "emberjit.kernels.wasm",
             "import wasmtime; ej.run('')",
             """ej.wasm.Module(bytes(wasmtime.wat2wasm('(module (func (export "f") (result i32) i32.const 42))')))"""
             ".instantiate().exports['f']()",
@@ -82,8 +82,8 @@ def test_a_fork_during_a_build_does_not_wait_for_it_and_the_child_gets_its_resul
 def test_a_fork_while_llvm_works_outside_the_compilers_thread(work):
     setup = f"""
         import numpy
-        from emberjit.batch.columnar import kernel
-        from emberjit.build import llvm
+        from emberjit.batches.columns import kernel
+        from emberkit import llvm
         from emberjit.lab import forth
         kernel.find_or_make = lambda file, make: make()
         optimise = llvm.optimise

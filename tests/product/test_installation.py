@@ -41,7 +41,7 @@ def test_a_first_result_imports_nothing_heavy():
 
 def test_the_loader_of_other_platforms_runs_the_same_kernels():
     script = """
-import emberjit, emberjit.build.loader as loader
+import emberjit, emberkit.loading.loader as loader
 loader.can_link = lambda objects: False
 print(emberjit.run("return math.sin(0) .. ''"), emberjit.count_instructions("return -x", {"x": 1}).total)"""
     assert python("-c", script) == "0.0 3\n"

@@ -1,7 +1,7 @@
 import pytest
 
 import emberjit as ej
-from emberjit.statistics import InstructionCounter
+from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.vm import start_counting
 
 SUM = "local sum = 0 for i = 1, n do sum = sum + i end return sum"

@@ -9,9 +9,9 @@ import time
 import pytest
 
 import emberjit as ej
-from emberjit.build import cache, launcher
-from emberjit.build.bundle import Bundle, file_name, find_bundle
-from emberjit.build.folders import cache_folders
+from emberjit.abi.bundle import Bundle, file_name, find_bundle
+from emberkit import cache, launcher
+from emberkit.folders import cache_folders
 
 BUILT = Bundle([b"built"], (), [], {})
 PLANTED = Bundle([b"planted"], (), [], {})
@@ -30,7 +30,7 @@ def use_builder(tmp_path, monkeypatch, folder):
     """The stand-in is found only through this process's `sys.path`."""
 
     def use(body):
-        header = "import os, sys\nfrom pathlib import Path\nfrom emberjit.build.bundle import Bundle\n"
+        header = "import os, sys\nfrom pathlib import Path\nfrom emberjit.abi.bundle import Bundle\n"
         (tmp_path / "stand_in.py").write_text(header + body)
 
     monkeypatch.syspath_prepend(tmp_path)
@@ -117,7 +117,7 @@ def test_the_real_builder_replaces_a_damaged_bundle_and_object(tmp_path, monkeyp
     for warm in cache_folders():
         for path in warm.glob("*.o"):
             shutil.copy(path, folder)
-    for path in (folder / file_name(), *folder.glob("emberjit.kernels.finalizers-*.o")):
+    for path in (folder / file_name(), *folder.glob("emberjit.kernels.calls.finalizers-*.o")):
         path.write_bytes(b"damaged" * 10)
     monkeypatch.setenv("EMBERJIT_CACHE", str(folder))
     monkeypatch.setattr(cache, "PREBUILT", tmp_path / "absent")

@@ -41,14 +41,14 @@ def mutate(generator, program):
 
 def ending_of(program, is_stressed):
     vm = ej.VM(limits=LIMITS, stdout=io.BytesIO())
-    state = vm._engine.memory.state
+    state = vm._driver.memory.state
     state.stress, state.heap_limit = is_stressed, state.free
     try:
         vm.run(program)
     except ej.EmberError as error:
         return type(error).__name__
     finally:
-        vm._engine.memory.collect()
+        vm._driver.memory.collect()
     return "finished"
 
 

@@ -112,7 +112,7 @@ def test_garbage_does_not_count():
 def test_the_array_stays_within_three_times_the_memory_limit():
     vm = ej.VM(limits=ej.Limits(memory=8 * MEBIBYTE))
     limit_reached(vm, "local chain while true do chain = {chain, {}} local _ = {} end")
-    assert len(vm._engine.memory.array) < 3.05 * 8 * MEBIBYTE
+    assert len(vm._driver.memory.array) < 3.05 * 8 * MEBIBYTE
 
 
 def test_the_stack_of_a_deep_recursion_is_given_back():

@@ -11,8 +11,8 @@ import wasmtime
 
 import emberjit
 from emberjit import ConversionError, LimitExceeded, Limits, ScriptError, wasm
-from emberjit.machine.compiling import COMPILER
 from emberjit.wasm.runs import IDLE_FIBERS
+from emberkit.worker import COMPILER
 
 ADD_TO_BYTE = (Path(__file__).parents[2] / "examples" / "add_to_byte.wat").read_text()
 ARITHMETIC = """(module

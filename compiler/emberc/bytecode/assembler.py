@@ -12,10 +12,10 @@ from emberc.bytecode.opcodes import OPCODES, OPEN, Operand, encode
 from emberc.bytecode.parts import (
     ENVIRONMENT,
     Capture,
-    Function,
     Local,
     PoolBuilder,
     PoolEntry,
+    Prototype,
     decode_name,
     encode_name,
 )
@@ -96,7 +96,7 @@ class _Draft:
     """A function that is being read."""
 
     def __init__(self, start: int, parameters: int, is_vararg: bool) -> None:
-        self.header = Function("", start, start, parameters, is_vararg, (), (), 0, 0)
+        self.header = Prototype("", start, start, parameters, is_vararg, (), (), 0, 0)
         self.captures: list[Capture] = []
         self.locals: list[tuple[str, int, _Reference, _Reference]] = []
         self.labels: dict[str, int] = {}
@@ -140,7 +140,7 @@ class _Assembler:
                 raise
             raise VerifyError(error.message, error.rule, error.offset, line, self.text[line - 1]) from None
 
-    def _finish(self, draft: _Draft, end: int) -> Function:
+    def _finish(self, draft: _Draft, end: int) -> Prototype:
         for offset, reference in draft.jumps.items():
             self.code[offset] |= encode(0, b=self._look_up(reference, draft.labels) - offset - 1)
         local_variables = tuple(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from emberc.bytecode.opcodes import OPCODES, OPEN, Operand, decode
-from emberc.bytecode.parts import Function, PoolEntry, encode_name
+from emberc.bytecode.parts import PoolEntry, Prototype, encode_name
 from emberc.bytecode.program import Program
 
 POOL_OPERANDS = (Operand.CONSTANT, Operand.NAME, Operand.KEYS)
@@ -29,7 +29,7 @@ def literal(entry: PoolEntry) -> str:
     return quote(entry) if isinstance(entry, bytes) else repr(entry)
 
 
-def signature(function: Function) -> str:
+def signature(function: Prototype) -> str:
     return f"{function.parameters} ..." if function.is_vararg else str(function.parameters)
 
 
@@ -68,7 +68,7 @@ class _Writer:
         is_implied = used == list(range(len(pool))) and all(len(text) <= _LONGEST_INLINE for text in self.literals)
         return 0 if is_implied else len(pool)
 
-    def _function(self, index: int, function: Function) -> Iterator[str]:
+    def _function(self, index: int, function: Prototype) -> Iterator[str]:
         offsets = range(function.start, function.end)
         marked = {edge for local in function.locals for edge in (local.start, local.end)}
         for offset in offsets:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Final
 
-from emberc.bytecode.listing import listing
+from emberc.bytecode.display import listing
 from emberc.bytecode.program import Program
 from emberc.source import clip, printable
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.parts import ENVIRONMENT, Function, Local
+from emberc.bytecode.parts import ENVIRONMENT, Local, Prototype
 from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import stack_effect
 from emberc.source import as_text
@@ -32,7 +32,7 @@ class _Pushed(NamedTuple):
 class _Analysis:
     """The stack before each instruction of a function, and its locals by slot."""
 
-    def __init__(self, program: Program, function: Function) -> None:
+    def __init__(self, program: Program, function: Prototype) -> None:
         self.locals: dict[int, list[Local]] = {}
         for local in sorted(function.locals, key=_START):
             if local.start < local.end:
@@ -71,7 +71,7 @@ def _analysis(program: Program, offset: int) -> _Analysis:
     return analyses[function.start]
 
 
-def function_at(program: Program, offset: int) -> Function:
+def function_at(program: Program, offset: int) -> Prototype:
     """The function that holds the instruction at `offset`."""
     return program.functions[bisect_right(program.functions, offset, key=_START) - 1]
 

@@ -33,7 +33,7 @@ class Local(NamedTuple):
     end: int
 
 
-class Function(NamedTuple):
+class Prototype(NamedTuple):
     """A function, whose instructions are those from `start` up to `end`. An anonymous one is named ""."""
 
     name: str

@@ -12,18 +12,18 @@ from emberc.bytecode.parts import (
     Capture,
     ConstantKind,
     Constants,
-    Function,
     Local,
     PoolEntry,
+    Prototype,
     int32_array,
     int64_array,
     pack_constants,
 )
 from emberc.bytecode.verifier import verify
-from emberc.caching import cached_property
 from emberc.source import as_text, split_lines
+from emberkit.properties import cached_property
 
-__all__ = ["MAGIC", "Capture", "ConstantKind", "Constants", "Function", "Local", "PoolEntry", "Program"]
+__all__ = ["MAGIC", "Capture", "ConstantKind", "Constants", "Local", "PoolEntry", "Program", "Prototype"]
 
 MAGIC: Final = b"\x1bEmberc\n"
 """How a stored program starts. No Lua source starts with an escape byte."""
@@ -40,7 +40,7 @@ class Program:
     lines: NDArray[np.int32]
     """The source line of each instruction, or 0."""
     pool: list[PoolEntry]
-    functions: tuple[Function, ...]
+    functions: tuple[Prototype, ...]
     """The first is the main chunk."""
     depths: list[int]
     """The depth of the stack before each instruction."""
@@ -54,7 +54,7 @@ class Program:
         code: Iterable[int],
         lines: Iterable[int],
         pool: Iterable[PoolEntry],
-        functions: Iterable[Function],
+        functions: Iterable[Prototype],
     ) -> None:
         code, lines, pool, functions = _integers(code), _integers(lines), list(pool), tuple(functions)
         depths, max_depths = verify(code, lines, pool, functions)

@@ -10,7 +10,7 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from emberc.bytecode.parts import Capture, ConstantKind, Function, Local, PoolEntry, decode_name, encode_name
+from emberc.bytecode.parts import Capture, ConstantKind, Local, PoolEntry, Prototype, decode_name, encode_name
 from emberc.bytecode.program import MAGIC, Program
 from emberc.errors import VerifyError
 
@@ -93,7 +93,7 @@ def _constant(entry: PoolEntry) -> bytes:
     return _KIND.pack(ConstantKind.KEYS) + _list(map(_bytes, entry))
 
 
-def _function(function: Function) -> bytes:
+def _function(function: Prototype) -> bytes:
     name, start, end, parameters, is_vararg, captures, local_variables, line, last_line = function
     return (
         _name(name)
@@ -179,9 +179,9 @@ class _Reader:
             case kind:
                 raise VerifyError(f"the file is damaged: a constant is of unknown kind {kind}")
 
-    def _function(self) -> Function:
+    def _function(self) -> Prototype:
         name = self._name()
         start, end, parameters, is_vararg, line, last_line = self._unpack(_FUNCTION)
         captures = self._list(lambda: Capture(self._name(), *self._unpack(_CAPTURE)))
         local_variables = self._list(lambda: Local(self._name(), *self._unpack(_LOCAL)))
-        return Function(name, start, end, parameters, is_vararg, captures, local_variables, line, last_line)
+        return Prototype(name, start, end, parameters, is_vararg, captures, local_variables, line, last_line)

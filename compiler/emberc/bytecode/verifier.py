@@ -12,7 +12,7 @@ from typing import NoReturn
 from emberc import limits
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import MAX_SLOTS, OPCODES, OPEN, Flow, Operand
-from emberc.bytecode.parts import Function, PoolEntry, identity
+from emberc.bytecode.parts import PoolEntry, Prototype, identity
 from emberc.errors import VerifyError
 from emberc.watching import with_checkpoints
 
@@ -125,7 +125,7 @@ def _evaluate(formula: int | str, a: int, b: int) -> int:
 
 
 def verify(
-    code: Sequence[int], lines: Sequence[int], pool: Sequence[PoolEntry], functions: Sequence[Function]
+    code: Sequence[int], lines: Sequence[int], pool: Sequence[PoolEntry], functions: Sequence[Prototype]
 ) -> tuple[list[int], list[int]]:
     """Return the depth before each instruction and the greatest depth of each function, or raise."""
     _check_tiling(functions, len(code))
@@ -142,7 +142,7 @@ def _refuse(rule: Rule, message: str, offset: int | None = None) -> NoReturn:
     raise VerifyError(message, int(rule), offset)
 
 
-def _check_tiling(functions: Sequence[Function], size: int) -> None:
+def _check_tiling(functions: Sequence[Prototype], size: int) -> None:
     if not functions or size > limits.MAX_INSTRUCTIONS:
         _refuse(Rule.TILING, "there are too many instructions" if functions else "there is no function")
     end = 0
@@ -178,7 +178,7 @@ def _is_number_or_keys(entry: object) -> bool:
     )
 
 
-def _check_record(index: int, function: Function) -> None:
+def _check_record(index: int, function: Prototype) -> None:
     if not 0 <= function.parameters <= limits.MAX_PARAMETERS:
         _refuse(Rule.SIGNATURE, f"function {index} has {function.parameters} parameters")
     if len(function.captures) > op.MAX_UPVALUES:
@@ -220,7 +220,7 @@ def _opens_list(instruction: int) -> bool:
 class _Walk:
     """The pass over the code. Its checks raise without an offset, and `check_function` adds it."""
 
-    def __init__(self, code: Sequence[int], pool: Sequence[PoolEntry], functions: Sequence[Function]) -> None:
+    def __init__(self, code: Sequence[int], pool: Sequence[PoolEntry], functions: Sequence[Prototype]) -> None:
         self.code = code
         self.pool = pool
         self.functions = functions
@@ -276,7 +276,7 @@ class _Walk:
             raise VerifyError(error.message, error.rule, offset) from None
         return deepest
 
-    def _check_jump(self, function: Function, target: int, depth: int) -> None:
+    def _check_jump(self, function: Prototype, target: int, depth: int) -> None:
         if not function.start <= target < function.end:
             _refuse(Rule.TARGET, f"the jump to offset {target} leaves its function")
         landing = self.code[target] & 0xFF

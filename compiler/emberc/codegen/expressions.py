@@ -22,7 +22,7 @@ Nested = TypeVar("Nested", tree.Logical, tree.Table)
 class ExpressionGenerator(Emitter):
     def __init__(self, source: bytes, name: str) -> None:
         super().__init__(source, name)
-        self.functions: list[tree.Function] = []
+        self.functions: list[tree.FunctionDefinition] = []
         """Every function met so far. Each is generated after the one that encloses it."""
         self.calls = 0
         """How many calls have been emitted."""
@@ -118,7 +118,7 @@ class ExpressionGenerator(Emitter):
     def _vararg(self, node: tree.Vararg) -> None:
         self.emit(op.VARARG, 1, 0, 1)
 
-    def _function(self, node: tree.Function) -> None:
+    def _function(self, node: tree.FunctionDefinition) -> None:
         self.line = node.line
         self.emit(op.CLOSURE, 1, 0, len(self.functions))
         self.functions.append(node)
@@ -278,7 +278,7 @@ _EMITTERS: dict[type[Expression], Callable[[ExpressionGenerator, Any], None]] = 
     tree.Upvalue: ExpressionGenerator._upvalue,
     tree.Global: ExpressionGenerator._global,
     tree.Vararg: ExpressionGenerator._vararg,
-    tree.Function: ExpressionGenerator._function,
+    tree.FunctionDefinition: ExpressionGenerator._function,
     tree.Concat: ExpressionGenerator._concat,
     tree.Logical: ExpressionGenerator._logical,
     tree.Table: ExpressionGenerator._table,

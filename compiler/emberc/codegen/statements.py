@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.parts import Function, Local
+from emberc.bytecode.parts import Local, Prototype
 from emberc.bytecode.program import Program
 from emberc.codegen.assignments import AssignmentGenerator
 from emberc.syntax import tree
 from emberc.syntax.tree import Label, Statement, Variable
 
 
-def generate(main: tree.Function, source: bytes, name: str) -> Program:
+def generate(main: tree.FunctionDefinition, source: bytes, name: str) -> Program:
     generator = Generator(source, name)
     generator.functions.append(main)
     # The list grows while it is walked, as each function meets its inner ones.
@@ -29,7 +29,7 @@ class Generator(AssignmentGenerator):
         self._to_close: list[int] = []
         """The slots of the active to-be-closed variables."""
 
-    def function(self, node: tree.Function) -> Function:
+    def function(self, node: tree.FunctionDefinition) -> Prototype:
         start = len(self.code)
         self.line = node.line or 1
         self.depth = len(node.parameters)
@@ -43,7 +43,7 @@ class Generator(AssignmentGenerator):
         self._forget(0)
         self.finish_function()
         ends = self._ends
-        return Function(
+        return Prototype(
             node.name,
             start,
             len(self.code),

@@ -7,7 +7,7 @@ from emberc.limits import MAX_LIST_LENGTH, MAX_NESTING
 from emberc.syntax import folding
 from emberc.syntax.lexer import LITERAL, NAME, STRING
 from emberc.syntax.scopes import Scopes
-from emberc.syntax.tree import Call, Constant, Expression, Field, Function, Global, Index, Table, Vararg
+from emberc.syntax.tree import Call, Constant, Expression, Field, FunctionDefinition, Global, Index, Table, Vararg
 from emberc.watching import checkpoint
 
 TOO_MANY_SLOTS = "function or expression needs too many registers"
@@ -43,7 +43,7 @@ class ExpressionParser(Scopes, ABC):
         """The global, field or index that was parsed last, unless an operator or parentheses have used it."""
 
     @abstractmethod
-    def function_body(self, name: str, line: int, is_method: bool = False) -> Function: ...
+    def function_body(self, name: str, line: int, is_method: bool = False) -> FunctionDefinition: ...
 
     def nest(self) -> None:
         checkpoint()

@@ -18,20 +18,20 @@ _GENERIC_STATE_SLOTS = 4
 _BRIEF_CONDITION_TOKENS = 40
 
 
-def parse(source: bytes, file: str, from_file: bool) -> tree.Function:
+def parse(source: bytes, file: str, from_file: bool) -> tree.FunctionDefinition:
     return Parser(source, file, from_file).chunk()
 
 
 class Parser(ExpressionParser):
-    def chunk(self) -> tree.Function:
+    def chunk(self) -> tree.FunctionDefinition:
         body = self._block([], keeps_locals=True)
         if self.kinds[self.position] != END:
             self.fail("<eof> expected")
         self.check_gotos()
         last_line = self.lines[self.position - 1] if self.position else 1
-        return tree.Function("", [], True, self.function.captures, body, 0, last_line)
+        return tree.FunctionDefinition("", [], True, self.function.captures, body, 0, last_line)
 
-    def function_body(self, name: str, line: int, is_method: bool = False) -> tree.Function:
+    def function_body(self, name: str, line: int, is_method: bool = False) -> tree.FunctionDefinition:
         function = self.enter_function(line)
         parameters: list[Variable] = []
         if is_method:
@@ -52,7 +52,7 @@ class Parser(ExpressionParser):
         last_line = self.lines[self.position]
         self.expect_closing("end", "function", line)
         self.leave_function()
-        return tree.Function(name, parameters, function.is_vararg, function.captures, body, line, last_line)
+        return tree.FunctionDefinition(name, parameters, function.is_vararg, function.captures, body, line, last_line)
 
     def _block(self, block: Block, keeps_locals: bool = False) -> Block:
         """Parse statements up to the end of a block. With `keeps_locals`, the caller ends their scope."""

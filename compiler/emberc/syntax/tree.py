@@ -83,7 +83,7 @@ class Vararg(Expression):
 
 
 @node
-class Function(Expression):
+class FunctionDefinition(Expression):
     """A function expression, or the main chunk."""
 
     name: str
@@ -217,7 +217,7 @@ class DeclareFunction(Statement):
     """`local function`"""
 
     variable: Variable
-    function: Function
+    function: FunctionDefinition
 
 
 @node

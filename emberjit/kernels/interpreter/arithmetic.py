@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Callable
 
-from emberc.fusion.forms import INTEGER_OPERANDS, NUMBER_OPERANDS
 from emberjit.abi import codes
 from emberjit.abi.codes import FLOAT, INTEGER, ON_BNOT, ON_LEN, ON_NEG, TABLE
 from emberjit.abi.layout import State
+from emberjit.fusion.forms import INTEGER_OPERANDS, NUMBER_OPERANDS
+from emberjit.kernels.heap.tagged import as_float, is_number, is_string, is_true, set_boolean, set_float, set_integer
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
@@ -21,12 +22,11 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.lookup import raw_length, surely_lacks
-from emberjit.kernels.numeric import float_floor_division, shift_left
-from emberjit.kernels.operators import arithmetic, bitwise, concatenate, length
-from emberjit.kernels.toolkit.functions import inline
-from emberjit.kernels.toolkit.machine import likely, quotient, remainder
-from emberjit.kernels.values import as_float, is_number, is_string, is_true, set_boolean, set_float, set_integer
+from emberjit.kernels.numbers.arithmetic import float_floor_division, shift_left
+from emberjit.kernels.slow_paths import arithmetic, bitwise, concatenate, length
+from emberjit.kernels.tables.lookup import raw_length, surely_lacks
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import likely, quotient, remainder
 
 IntegerOperation = Callable[[int, int], int]
 FloatOperation = Callable[[float, float], float]

@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, Final
 
-from emberc.fusion.forms import NUMBER_OPERANDS, SENSES
 from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, ON_EQ, ON_LE, ON_LT, STRING, TABLE, TRUE, USERDATA
 from emberjit.abi.layout import State, Value
+from emberjit.fusion.forms import NUMBER_OPERANDS, SENSES
+from emberjit.kernels.heap.tagged import as_float, copy, is_number, is_true, set_boolean
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
@@ -23,11 +24,10 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.lookup import surely_lacks
-from emberjit.kernels.operators import equality, order
-from emberjit.kernels.toolkit.functions import inline
-from emberjit.kernels.toolkit.machine import below, likely, shifted, unlikely
-from emberjit.kernels.values import as_float, copy, is_number, is_true, set_boolean
+from emberjit.kernels.slow_paths import equality, order
+from emberjit.kernels.tables.lookup import surely_lacks
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import below, likely, shifted, unlikely
 
 _UNKNOWN: Final = 2
 _EXACT_FLOATS: Final = 1 << 53

@@ -1,9 +1,10 @@
 """Handlers that call and return. A call's function is at slot `b`, with `c` arguments above it."""
 
-from emberc.fusion.forms import CALLS, KEEP_ALL, LIVE_OPEN
 from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, DELIVER, EXECUTE, INVOKE, NIL, ON_CALL
 from emberjit.abi.layout import Frame, State, Value
-from emberjit.kernels.calls import (
+from emberjit.fusion.forms import CALLS, KEEP_ALL, LIVE_OPEN
+from emberjit.kernels.calls.closing import must_close
+from emberjit.kernels.calls.invoking import (
     arrange_arguments,
     call_builtin,
     extra_arguments,
@@ -12,7 +13,9 @@ from emberjit.kernels.calls import (
     original_callee,
     slots_to_enter,
 )
-from emberjit.kernels.closing import must_close
+from emberjit.kernels.calls.returns import place_results
+from emberjit.kernels.calls.stacks import grow_stack, has_slots, push_frame
+from emberjit.kernels.heap.tagged import copy, copy_values, is_function
 from emberjit.kernels.interpreter.registers import (
     CALLEE,
     FIRST,
@@ -28,12 +31,9 @@ from emberjit.kernels.interpreter.registers import (
     suspend,
 )
 from emberjit.kernels.interpreter.variables import close_one
-from emberjit.kernels.lookup import metamethod
-from emberjit.kernels.returns import place_results
-from emberjit.kernels.stacks import grow_stack, has_slots, push_frame
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import likely, shifted, span, unlikely
-from emberjit.kernels.values import copy, copy_values, is_function
+from emberjit.kernels.tables.lookup import metamethod
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import likely, shifted, span, unlikely
 
 
 @inline

@@ -2,9 +2,11 @@
 
 from emberjit.abi.codes import COLLECT, GO, NEXT, OBJECT_FUEL, STRING, TABLE
 from emberjit.abi.layout import LINEAR_ENTRIES, Site, State, Table, Value
-from emberjit.kernels.barrier import touch
+from emberjit.kernels.calls.stacks import live_top
 from emberjit.kernels.faults import fault
-from emberjit.kernels.heap import has_room
+from emberjit.kernels.heap.allocation import has_room
+from emberjit.kernels.heap.barrier import touch
+from emberjit.kernels.heap.tagged import copy, pay, set_table
 from emberjit.kernels.interpreter.registers import (
     HANDLERS,
     Accessor,
@@ -19,9 +21,8 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.operators import checkpoint
-from emberjit.kernels.stacks import live_top
-from emberjit.kernels.tables import (
+from emberjit.kernels.slow_paths import checkpoint
+from emberjit.kernels.tables.updates import (
     add_entry,
     fill_list,
     lengthen_array,
@@ -30,9 +31,8 @@ from emberjit.kernels.tables import (
     table_size,
     take_table,
 )
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import byte_span, shifted, span, unlikely
-from emberjit.kernels.values import copy, pay, set_table
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import byte_span, shifted, span, unlikely
 
 
 def list_handler(target: Accessor, is_open: bool = False) -> Handler:

@@ -4,16 +4,7 @@ from collections.abc import Callable
 
 from emberjit.abi.codes import INTEGER, NIL, ON_NEWINDEX, STRING, TABLE
 from emberjit.abi.layout import Site, State, Table, Value
-from emberjit.kernels.indexing import (
-    cached_method,
-    get_index,
-    get_inherited,
-    is_plain_hash_key,
-    search_field,
-    set_field,
-    set_index,
-    store_in_hash,
-)
+from emberjit.kernels.heap.tagged import copy, is_string, store
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
@@ -31,11 +22,20 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.lookup import find_entry, may_have_name, surely_lacks
-from emberjit.kernels.tables import append, can_append, is_near_array
-from emberjit.kernels.toolkit.functions import inline
-from emberjit.kernels.toolkit.machine import below, byte_span, likely
-from emberjit.kernels.values import copy, is_string, store
+from emberjit.kernels.tables.indexing import (
+    cached_method,
+    get_index,
+    get_inherited,
+    is_plain_hash_key,
+    search_field,
+    set_field,
+    set_index,
+    store_in_hash,
+)
+from emberjit.kernels.tables.lookup import find_entry, may_have_name, surely_lacks
+from emberjit.kernels.tables.updates import append, can_append, is_near_array
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import below, byte_span, likely
 
 
 @inline

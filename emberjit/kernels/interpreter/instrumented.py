@@ -6,7 +6,6 @@ loop counts nothing. It never enters native code. If the VM has a recording, it 
 
 from typing import cast
 
-from emberc.fusion.forms import ARITHMETIC, BITWISE, CALLS, FORMS, KEEP_ALL, LIVE_OPEN, RETURN_THEM, SENSES
 from emberjit.abi.codes import BOUND, BUILTIN, INTEGER, INVOKE, NIL, TABLE
 from emberjit.abi.feedback import (
     ABSENT,
@@ -26,9 +25,10 @@ from emberjit.abi.feedback import (
     Feedback,
 )
 from emberjit.abi.layout import Frame, Instruction, Site, State, Value
-from emberjit.abi.structs import Bytes
-from emberjit.kernels.calls import builtin_number, function_at
-from emberjit.kernels.closing import must_close
+from emberjit.fusion.forms import ARITHMETIC, BITWISE, CALLS, FORMS, KEEP_ALL, LIVE_OPEN, RETURN_THEM, SENSES
+from emberjit.kernels.calls.closing import must_close
+from emberjit.kernels.calls.invoking import builtin_number, function_at
+from emberjit.kernels.calls.stacks import push_frame
 from emberjit.kernels.interpreter.loop import make_loop
 from emberjit.kernels.interpreter.recording import record_call, record_return, record_step, recording_of
 from emberjit.kernels.interpreter.registers import (
@@ -46,10 +46,10 @@ from emberjit.kernels.interpreter.registers import (
     slot_c,
     suspend,
 )
-from emberjit.kernels.lookup import find_name
-from emberjit.kernels.stacks import push_frame
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import below, byte_span, shifted, span
+from emberjit.kernels.tables.lookup import find_name
+from emberkit.structs import Bytes
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import below, byte_span, shifted, span
 
 
 @inline

@@ -3,16 +3,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from emberc.fusion.forms import FORMS
 from emberjit.abi.codes import COLLECT, EXECUTE, GROW, LEFT_NATIVE, NEXT, RETRY
 from emberjit.abi.layout import State
+from emberjit.fusion.forms import FORMS
+from emberjit.kernels.calls.steps import settle
 from emberjit.kernels.interpreter import arithmetic, branches, calls, constructors, fields, loops, native, variables
 from emberjit.kernels.interpreter.registers import HANDLERS, Handler, Registers, load_registers
-from emberjit.kernels.native_calls import make_native_room
-from emberjit.kernels.steps import settle
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.goto import computed_goto
-from emberjit.kernels.toolkit.machine import local
+from emberjit.kernels.native.transitions import make_native_room
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.goto import computed_goto
+from emberkit.toolkit.intrinsics import local
 
 HANDLER_MODULES = (arithmetic, branches, calls, constructors, fields, loops, native, variables)
 """Importing them fills `HANDLERS`."""

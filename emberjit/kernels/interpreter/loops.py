@@ -3,14 +3,7 @@
 from emberjit.abi.codes import BUILTIN, BUILTIN_IPAIRS_STEP, BUILTIN_NEXT, FLOAT, GO, INTEGER, NEXT, NIL, TABLE
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.faults import fault, value_fault
-from emberjit.kernels.interpreter.calls import call_value
-from emberjit.kernels.interpreter.registers import Registers, advance, handles, jump, slot_a, slot_b, suspend
-from emberjit.kernels.lookup import END, get_integer, next_pair, resume_position, skipping_fuel
-from emberjit.kernels.numerals import parse_number
-from emberjit.kernels.operators import take_jump
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import ceil, floor, likely, unsigned_remainder
-from emberjit.kernels.values import (
+from emberjit.kernels.heap.tagged import (
     MAX_INTEGER,
     MIN_INTEGER,
     as_float,
@@ -22,6 +15,13 @@ from emberjit.kernels.values import (
     set_float,
     set_integer,
 )
+from emberjit.kernels.interpreter.calls import call_value
+from emberjit.kernels.interpreter.registers import Registers, advance, handles, jump, slot_a, slot_b, suspend
+from emberjit.kernels.numbers.numerals import parse_number
+from emberjit.kernels.slow_paths import take_jump
+from emberjit.kernels.tables.lookup import END, get_integer, next_pair, resume_position, skipping_fuel
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import ceil, floor, likely, unsigned_remainder
 
 # A numeric loop has four slots: the counter, the limit, the step, and the variable that the body sees. When it
 # counts in integers, the limit becomes the counter's exact last value, so that it cannot overflow.

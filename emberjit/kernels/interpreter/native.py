@@ -5,10 +5,10 @@ from typing import Final, cast
 from emberjit.abi.codes import WANTS_NATIVE
 from emberjit.abi.feedback import ENTRY_PLANE, NO_RESULT, RESULTS_ON_STACK, NativeEntry, Outcome
 from emberjit.abi.layout import State
-from emberjit.kernels.calls import function_at
+from emberjit.kernels.calls.invoking import function_at
 from emberjit.kernels.interpreter.calls import return_values
 from emberjit.kernels.interpreter.registers import Registers, handles, save_registers
-from emberjit.kernels.toolkit.machine import byte_span, call_native, local, shifted, span, unlikely
+from emberkit.toolkit.intrinsics import byte_span, call_native, local, shifted, span, unlikely
 
 _C_STACK_BYTES: Final = 48 << 10
 """Native calls nest on the C stack. Past this much of it, they turn into the interpreter's frames."""

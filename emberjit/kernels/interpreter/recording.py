@@ -2,7 +2,6 @@
 
 from typing import Final, cast
 
-from emberc.fusion.forms import RETURN_THEM
 from emberjit.abi.codes import BOUND, BUILTIN, BUILTIN_HOST_CALL, CLOSURE, GO, NIL
 from emberjit.abi.layout import Frame, Instruction, State, Value
 from emberjit.abi.recording import (
@@ -21,11 +20,12 @@ from emberjit.abi.recording import (
     Recording,
     RingEvent,
 )
-from emberjit.abi.structs import Words
-from emberjit.kernels.calls import builtin_number, function_at
-from emberjit.kernels.stacks import is_marker
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import byte_span, pointer_to, shift_right, shifted, span
+from emberjit.fusion.forms import RETURN_THEM
+from emberjit.kernels.calls.invoking import builtin_number, function_at
+from emberjit.kernels.calls.stacks import is_marker
+from emberkit.structs import Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import byte_span, pointer_to, shift_right, shifted, span
 
 _MIXER: Final = 0x2545F4914F6CDD1D
 """An odd multiplier, which mixes every bit of a key into the top bits of the product."""

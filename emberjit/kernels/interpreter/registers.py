@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from emberjit.abi.codes import EXECUTE, FLOAT, GO, INTEGER
 from emberjit.abi.layout import Block, Cell, Frame, Instruction, Site, State, Value
-from emberjit.abi.structs import Struct
-from emberjit.abi.structs import inline as in_place
-from emberjit.kernels.toolkit.functions import inline
-from emberjit.kernels.toolkit.machine import shifted, unlikely
-from emberjit.kernels.values import copy
+from emberjit.kernels.heap.tagged import copy
+from emberkit.structs import Struct
+from emberkit.structs import inline as in_place
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import shifted, unlikely
 
 
 class Registers(Struct):

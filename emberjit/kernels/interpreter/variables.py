@@ -3,12 +3,13 @@
 from typing import cast
 
 from emberjit.abi.codes import CELL, CLOSURE, COLLECT, OBJECT_FUEL, ON_CLOSE, RETRY
-from emberjit.abi.layout import Cell, Function, State, Value
-from emberjit.abi.structs import HalfWords
-from emberjit.kernels.calls import call_metamethod
-from emberjit.kernels.closing import mark_to_close, must_close, take_to_close, value_of
+from emberjit.abi.layout import Cell, FunctionHeader, State, Value
+from emberjit.kernels.calls.closing import mark_to_close, must_close, take_to_close, value_of
+from emberjit.kernels.calls.invoking import call_metamethod
+from emberjit.kernels.calls.stacks import live_top
 from emberjit.kernels.faults import fault
-from emberjit.kernels.heap import closure_size, has_room, take_cell, take_closure
+from emberjit.kernels.heap.allocation import closure_size, has_room, take_cell, take_closure
+from emberjit.kernels.heap.tagged import copy, fill_with_nil, is_true, store
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
@@ -25,11 +26,10 @@ from emberjit.kernels.interpreter.registers import (
     suspend,
     upvalue_cell,
 )
-from emberjit.kernels.lookup import metamethod
-from emberjit.kernels.stacks import live_top
-from emberjit.kernels.toolkit.functions import inline, kernel
-from emberjit.kernels.toolkit.machine import likely, shifted, unlikely
-from emberjit.kernels.values import copy, fill_with_nil, is_true, store
+from emberjit.kernels.tables.lookup import metamethod
+from emberkit.structs import HalfWords
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import likely, shifted, unlikely
 
 
 @handles("NOTHING")
@@ -150,7 +150,7 @@ def closure_handler(target: Accessor) -> Handler:
 
     @inline
     def make_closure(vm: State, cpu: Registers) -> int:
-        function = shifted(cast(Function, cpu.pc), cpu.pc.child)
+        function = shifted(cast(FunctionHeader, cpu.pc), cpu.pc.child)
         if not has_room(vm, closure_size(function.capture_count)):
             return leave(vm, cpu, COLLECT)
         closure = take_closure(vm, function, cpu.block)

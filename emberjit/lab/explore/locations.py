@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from emberjit.build import llvm
 from emberjit.lab.explore.page import Row
-from emberjit.native.emission.writer import LINE_MARK
+from emberkit import llvm
+from emberkit.llvm_writer import LINE_MARK
 
 _UNIT, _FILE, _VERSION, _TYPE, _FIRST_FREE = range(1_000_000, 1_000_005)
 _DEBUG_INFORMATION: Final = f"""

@@ -9,11 +9,11 @@ from emberc.wasm.structure import Structure
 from emberc.wasm.validator import stack_code
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Fact, Page, Pane, Row
-from emberjit.native.job import Unsupported
-from emberjit.wasm.code import LLVM_LEVEL, Code
 from emberjit.wasm.counting import executions, instruction_counts
-from emberjit.wasm.emitter import emit_unit
-from emberjit.wasm.listing import function_listing
+from emberjit.wasm.tiers.code import LLVM_LEVEL, Code
+from emberjit.wasm.tiers.emitter import emit_unit
+from emberjit.wasm.tiers.stages import function_listing
+from emberkit.errors import Unsupported
 
 _MOST_LISTED, _MOST_COMPILED = 100_000, 12_000
 """In bytes of code. The hottest functions are taken until they come to this."""

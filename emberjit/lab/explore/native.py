@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from emberc import Program
-from emberc.bytecode.listing import heading
+from emberc.bytecode.display import heading
 from emberc.ir.graph import Graph
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Pane, Row
-from emberjit.machine.code import Code
 from emberjit.native.emission.function import emit
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job, Unsupported
+from emberjit.native.job import Job
 from emberjit.native.units import Plan
 from emberjit.policy import TierPolicy
+from emberjit.runtime.code import Code
+from emberkit.errors import Unsupported
 
 _MOST_OPERATIONS: Final = 2500
 """The hottest functions are listed until they come to this, which takes a few seconds."""

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberc import Program
-from emberjit.lab.explore.listings import fused_pane, register_pane, source_pane, stack_pane
 from emberjit.lab.explore.native import native_panes
 from emberjit.lab.explore.page import Fact, Page, Timeline
+from emberjit.lab.explore.panes import fused_pane, register_pane, source_pane, stack_pane
 from emberjit.lab.explore.timing import timeline
 from emberjit.lab.profiling import Profile, Profiler, run_to_end
 from emberjit.policy import Machine, TierPolicy, policy_for
-from emberjit.programs import Source, as_program
+from emberjit.runtime.sources import Source, as_program
 from emberjit.vm import VM
 
 

@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
-from emberjit.build.forks import Once
-from emberjit.build.loader import compile_and_load
 from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, State, Stop
 from emberjit.lab.forth.primitives import PRIMITIVES, Primitive, require
+from emberkit.forks import Once
+from emberkit.loading.loader import compile_and_load
 
 _LIGHT_OPTIMISATION: Final = 1
 _CACHE_LINE: Final = 64

@@ -7,12 +7,12 @@ It first makes three-address code with Ignition's few kinds of operand. Each of 
 from typing import ClassVar, Final
 
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.program import Function, Program
+from emberc.bytecode.program import Program, Prototype
 from emberc.bytecode.verifier import stack_effect
-from emberc.fusion.forms import FILLS, FORMS, INSTRUCTION, NIL_TAG, SLOT_BYTES
-from emberc.fusion.fuser import Fuser, Rule
-from emberc.fusion.operands import Trace
-from emberjit.lab.machines.kernels.forms import ACCUMULATOR_FORMS, CONVERSIONS, WITH_RESULTS
+from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, NIL_TAG, SLOT_BYTES
+from emberjit.fusion.fuser import Fuser, Rule
+from emberjit.fusion.operands import Trace
+from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS, CONVERSIONS, WITH_RESULTS
 from emberjit.lab.machines.operations import Operation, decode, encode
 from emberjit.lab.machines.register import RegisterTranslator
 
@@ -50,7 +50,7 @@ class AccumulatorTranslator(RegisterTranslator):
         is_test_for_nil = self.opcodes[self.at] in (op.EQ, op.NE) and self.notes.get(self.last_slot) == _NIL
         return super()._next_is(*opcodes) and (op.JUMP_IF_TRUE not in opcodes or is_test_for_nil)
 
-    def translate(self, function: Function, constant_upvalues: list[bool], address: int, trace: Trace | None) -> bytes:
+    def translate(self, function: Prototype, constant_upvalues: list[bool], address: int, trace: Trace | None) -> bytes:
         """Returns a function's accumulator code, and moves the labels of `trace` to match."""
         own_trace = trace and Trace(trace.notes, {})
         operations = decode(super().translate(function, constant_upvalues, address, own_trace), FORMS)
@@ -65,7 +65,7 @@ class AccumulatorTranslator(RegisterTranslator):
 class _Rewriter:
     """Rewrites one function's three-address code, tracking what the accumulator holds."""
 
-    def __init__(self, program: Program, function: Function, operations: list[Operation]) -> None:
+    def __init__(self, program: Program, function: Prototype, operations: list[Operation]) -> None:
         self.program = program
         self.function = function
         self.operations = operations

@@ -15,8 +15,8 @@ from emberc import Program
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import OPCODES, Flow, Operand
 from emberc.bytecode.verifier import verify as verify_base_code
-from emberc.fusion.forms import FILLS, INSTRUCTION
-from emberc.fusion.image import fuse
+from emberjit.fusion.forms import FILLS, INSTRUCTION
+from emberjit.fusion.image import fuse
 from emberjit.lab.machines.designs import operations_of, translate
 from emberjit.lab.machines.operations import JUMP_BYTES, Operation
 from emberjit.lab.machines.verifier import verify

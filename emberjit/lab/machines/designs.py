@@ -5,19 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from emberc import Program
-from emberc.bytecode.listing import heading, source_notes
-from emberc.fusion.forms import FORMS
-from emberc.fusion.fuser import Fuser
-from emberc.fusion.image import Image, fuse
-from emberc.fusion.operands import Trace
+from emberc.bytecode.display import heading, source_notes
+from emberjit.fusion.forms import FORMS
+from emberjit.fusion.fuser import Fuser
+from emberjit.fusion.image import Image, fuse
+from emberjit.fusion.operands import Trace
 from emberjit.lab.machines.accumulator import AccumulatorTranslator
-from emberjit.lab.machines.kernels.forms import ACCUMULATOR_FORMS
+from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS
 from emberjit.lab.machines.operations import Operation, functions_of, text_of
 from emberjit.lab.machines.register import RegisterTranslator
 from emberjit.lab.machines.verifier import verify
-from emberjit.machine.backend import Backend
-from emberjit.machine.kernels import Kernels
 from emberjit.policy import Machine
+from emberjit.runtime.backend import Backend
+from emberjit.runtime.entry_points import Kernels
 
 
 class _Design(NamedTuple):
@@ -85,4 +85,4 @@ class MachineBackend(Backend):
         if self.machine == Machine("stack"):
             return kernels.interpret
         name = f"{'accumulator' if self.machine.design == 'accumulator' else 'register'}_{self.machine.dispatch}"
-        return kernels.extension(f"emberjit.lab.machines.kernels.{name}").entry(f"run_{name}")
+        return kernels.extension(f"emberjit.lab.machines.loops.{name}").entry(f"run_{name}")

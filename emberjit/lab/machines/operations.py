@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from emberc.bytecode.disassembler import literal
-from emberc.fusion.forms import (
+from emberc.source import clip
+from emberjit.fusion.forms import (
     ARITHMETIC,
     BITWISE,
     CALLS,
@@ -19,9 +20,8 @@ from emberc.fusion.forms import (
     TRUE_TAG,
     UPVALUE_BYTES,
 )
-from emberc.fusion.image import Image
-from emberc.source import clip
-from emberjit.lab.machines.kernels.forms import CONVERSIONS, Conversion
+from emberjit.fusion.image import Image
+from emberjit.lab.machines.loops.forms import CONVERSIONS, Conversion
 
 JUMP_BYTES: Final = 2
 

@@ -7,9 +7,9 @@ That is how the fuser works too, so this is the fuser, held to the operands that
 from typing import Final
 
 from emberc.bytecode import opcodes as op
-from emberc.fusion.forms import FILLS, FORM, SLOT_BYTES
-from emberc.fusion.fuser import Fuser
-from emberc.fusion.operands import Note
+from emberjit.fusion.forms import FILLS, FORM, SLOT_BYTES
+from emberjit.fusion.fuser import Fuser
+from emberjit.fusion.operands import Note
 
 _IMMEDIATES: Final = range(-127, 129)
 _INTEGER_KEYS: Final = range(256)

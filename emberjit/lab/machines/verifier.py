@@ -10,8 +10,8 @@ from typing import Final, NamedTuple, NoReturn
 
 from emberc.bytecode.program import Program
 from emberc.errors import VerifyError
-from emberc.fusion.forms import KEEP_ALL, LIVE_OPEN, SCRATCH_SLOTS, SLOT_BYTES
-from emberjit.lab.machines.kernels.forms import CONVERSIONS
+from emberjit.fusion.forms import KEEP_ALL, LIVE_OPEN, SCRATCH_SLOTS, SLOT_BYTES
+from emberjit.lab.machines.loops.forms import CONVERSIONS
 from emberjit.lab.machines.operations import Operation
 
 # A set of registers is an integer. Its lowest bit is the accumulator.

@@ -6,11 +6,11 @@ from emberjit.abi.codes import OBJECT_FUEL
 from emberjit.abi.layout import Cell, Closure, Entry, Site, State, Table, Upvalue, Value
 from emberjit.native.emission.calls import function_address, place
 from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, emits
+from emberjit.native.emission.ssa import IN_ARRAY, IN_CELL, Held, held
 from emberjit.native.emission.tables import entry_region, nothing_known, own_site
-from emberjit.native.emission.values import IN_ARRAY, IN_CELL, Held, held
 from emberjit.native.emission.variables import upvalue_cell
-from emberjit.native.emission.writer import offset_of
 from emberjit.native.types import CELL, CLOSURE, LIST, TABLE
+from emberkit.llvm_writer import offset_of
 
 
 def _allocate(e: Emitter, size: int) -> str:

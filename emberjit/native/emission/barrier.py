@@ -1,10 +1,10 @@
-"""The write barrier of `emberjit.kernels.barrier`. Only code that is compiled for batches has it."""
+"""The write barrier of `emberjit.kernels.heap.barrier`. Only code that is compiled for batches has it."""
 
 from typing import Final
 
 from emberjit.abi.layout import CARD_SHIFT, State
-from emberjit.abi.structs import HalfWords
 from emberjit.native.emission.emitter import Emitter
+from emberkit.structs import HalfWords
 
 _LINKS: Final = ("card links",)
 

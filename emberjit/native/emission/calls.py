@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Final
 
 from emberc.bytecode.opcodes import FOR_IN_CALL, RETURN, RETURN_OPEN, decode
-from emberc.fusion.forms import SCRATCH_SLOTS
 from emberc.ir.graph import Op
 from emberc.ir.lowering import ALL
 from emberjit.abi import codes
 from emberjit.abi.codes import LEFT_NATIVE
 from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK
-from emberjit.abi.layout import Closure, Function, State, Value
+from emberjit.abi.layout import Closure, FunctionHeader, State, Value
+from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.native.emission.emitter import Emitter, Join, Stop, emits
 from emberjit.native.emission.exits import OUTCOME, emit_return
-from emberjit.native.emission.values import NOTHING, STACK, Held, held
+from emberjit.native.emission.ssa import NOTHING, STACK, Held, held
 from emberjit.native.job import ONE
 from emberjit.native.types import ANY, BOUND, BUILTIN, CLOSURE, INTEGER, LIST
 
@@ -81,8 +81,10 @@ def _entry_of(e: Emitter, op: Op, values: list[Held], callee: int, otherwise: st
     job, known = e.job, e.job.callees.get(op)
     if known is None or job.program.functions[known].is_vararg:
         function = e.put(f"inttoptr i64 {e.get(e.heap(values[0].payload), Closure, 'function')} to ptr")
-        e.go_unless(e.compare("eq", e.get(function, Function, "arity", is_fixed=True), len(values) - 1), otherwise)
-        end = e.at(e.slot(callee + 1), e.get(function, Function, "frame_bytes", is_fixed=True))
+        e.go_unless(
+            e.compare("eq", e.get(function, FunctionHeader, "arity", is_fixed=True), len(values) - 1), otherwise
+        )
+        end = e.at(e.slot(callee + 1), e.get(function, FunctionHeader, "frame_bytes", is_fixed=True))
         e.go_unless(e.compare("sle", e.offset(end), e.state("stack_limit")), otherwise)
     else:
         e.extent = max(e.extent, callee + 1 + job.program.max_depths[known] + SCRATCH_SLOTS)
@@ -90,7 +92,7 @@ def _entry_of(e: Emitter, op: Op, values: list[Held], callee: int, otherwise: st
         if known == job.root.function and not job.is_loop_entry:
             return "@unit"
         function = f"inttoptr (i64 {function_address(e, known)} to ptr)"
-    address = e.get(function, Function, "native")
+    address = e.get(function, FunctionHeader, "native")
     e.go_unless(e.compare("ne", address, 0), otherwise)
     return e.put(f"inttoptr i64 {address} to ptr")
 

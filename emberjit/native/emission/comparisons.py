@@ -6,8 +6,8 @@ from emberc.ir.graph import Op
 from emberjit.abi import codes
 from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.slow import slow_path
+from emberjit.native.emission.ssa import Held
 from emberjit.native.emission.tables import surely_lacks
-from emberjit.native.emission.values import Held
 from emberjit.native.types import BOOLEAN, FLOAT, INTEGER, LONG_STRING, NO_PAYLOAD, NUMBER, TABLE, USERDATA, within
 
 _EXACT_FLOATS: Final = 1 << 53

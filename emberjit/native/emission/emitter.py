@@ -14,11 +14,11 @@ from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import Origin, Scope
 from emberjit.abi.codes import LEFT_NATIVE, NATIVE_FUEL_MARGIN
 from emberjit.abi.layout import Frame, Site, State
-from emberjit.native.emission.values import Held, ValueWriter, held
-from emberjit.native.emission.writer import LINE_MARK, Phi
+from emberjit.native.emission.ssa import Held, ValueWriter, held
 from emberjit.native.job import Job
 from emberjit.native.types import FLOAT, NO_PAYLOAD, STRING, Types, only_tag, type_of, within
 from emberjit.policy import TierPolicy
+from emberkit.llvm_writer import LINE_MARK, Phi
 
 MARGIN: Final = "$MARGIN"
 """Stands for all the fuel that the code can spend between two tests, which is known only at the end."""

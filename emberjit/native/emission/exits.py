@@ -8,11 +8,11 @@ from emberc.bytecode.opcodes import OPCODES
 from emberc.ir.lowering import Origin
 from emberjit.abi.feedback import Exit
 from emberjit.abi.layout import State, Value
-from emberjit.abi.structs import WORD
 from emberjit.native.emission.emitter import Emitter, Stop
-from emberjit.native.emission.values import STACK
-from emberjit.native.emission.writer import Phi
+from emberjit.native.emission.ssa import STACK
 from emberjit.native.types import LIST, only_tag
+from emberkit.llvm_writer import Phi
+from emberkit.structs import WORD
 
 OUTCOME: Final = "{i64, i64, i64}"
 

@@ -5,22 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from emberc.bytecode.opcodes import decode
-from emberc.fusion.forms import SCRATCH_SLOTS
 from emberc.ir.graph import Block, Graph, Op, loops
 from emberjit.abi import layout
 from emberjit.abi.codes import LEFT_NATIVE
 from emberjit.abi.layout import Frame, State
-from emberjit.native.emission import allocation, calls, comparisons, intrinsics, numbers, tables, variables
+from emberjit.fusion.forms import SCRATCH_SLOTS
+from emberjit.native.emission import allocation, builtins, calls, comparisons, numbers, tables, variables
 from emberjit.native.emission.emitter import EMITTERS, MARGIN, Emitter, Join, Stop, Unreachable, Way, depth_of, emits
 from emberjit.native.emission.exits import OUTCOME, emit_exits
-from emberjit.native.emission.values import STACK, Held
-from emberjit.native.emission.writer import offset_of
+from emberjit.native.emission.ssa import STACK, Held
 from emberjit.native.inference import infer_types, live_registers, prepared_steps
-from emberjit.native.job import Job, Unsupported
+from emberjit.native.job import Job
 from emberjit.native.types import ANY, CLOSURE
 from emberjit.policy import TierPolicy
+from emberkit.errors import Unsupported
+from emberkit.llvm_writer import offset_of
 
-EMITTING_MODULES = (allocation, calls, comparisons, intrinsics, numbers, tables, variables)
+EMITTING_MODULES = (allocation, calls, comparisons, builtins, numbers, tables, variables)
 
 _HEAVIEST_WEIGHT = 1 << 30
 

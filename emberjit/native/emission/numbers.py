@@ -12,7 +12,7 @@ from emberjit.abi.codes import NEXT
 from emberjit.native.emission.calls import place
 from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.slow import has_finished, run_kernel, slow_path
-from emberjit.native.emission.values import STACK, Held, held
+from emberjit.native.emission.ssa import STACK, Held, held
 from emberjit.native.inference import arithmetic_type, result_types
 from emberjit.native.types import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Final
 
-from emberc.fusion.forms import INSTRUCTION, KEEP_TRUTH
 from emberc.ir.graph import Op
 from emberjit.abi.codes import EXECUTE, INVOKE, LEFT_NATIVE, NEXT, RETRY
 from emberjit.abi.layout import State, Value
+from emberjit.fusion.forms import INSTRUCTION, KEEP_TRUTH
 from emberjit.native.emission.calls import call_in_stack, place, take_counted
 from emberjit.native.emission.emitter import Emitter, Join
-from emberjit.native.emission.values import STACK, Held
+from emberjit.native.emission.ssa import STACK, Held
 from emberjit.native.types import ANY
 
 _FINISHED: Final = sum(1 << -status for status in (NEXT, RETRY, EXECUTE))

@@ -2,20 +2,20 @@
 
 from typing import Final
 
-from emberc.fusion.forms import LIVE_OPEN
 from emberc.ir.graph import Constant, Op
 from emberjit.abi import codes, feedback
 from emberjit.abi.codes import INVOKE, ON_LEN, ON_NEWINDEX
 from emberjit.abi.layout import METHOD_CACHE_LINES, CachedMethod, Entry, Root, Site, State, String, Table, Value
+from emberjit.fusion.forms import LIVE_OPEN
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import place, slots_on
 from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, Join, emits
 from emberjit.native.emission.slow import after_store, has_finished, run_kernel, slow_path
-from emberjit.native.emission.values import ANYWHERE, IN_ARRAY, IN_ENTRY, NOTHING, STACK, Held, held
-from emberjit.native.emission.writer import Region, offset_of
+from emberjit.native.emission.ssa import ANYWHERE, IN_ARRAY, IN_ENTRY, NOTHING, STACK, Held, held
 from emberjit.native.inference import result_types
 from emberjit.native.job import Access
 from emberjit.native.types import ANY, INTEGER, NIL, STRING, only_tag
+from emberkit.llvm_writer import Region, offset_of
 
 _NAME_BITS: Final = 63
 

@@ -5,9 +5,9 @@ from emberjit.abi.layout import Cell, Closure, Upvalue
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import function_address
 from emberjit.native.emission.emitter import CELL_VALUE, UPVALUE, Emitter, emits
-from emberjit.native.emission.values import IN_CELL, Held, held
-from emberjit.native.emission.writer import offset_of
+from emberjit.native.emission.ssa import IN_CELL, Held, held
 from emberjit.native.types import BUILTIN, CELL, FALSY, NIL
+from emberkit.llvm_writer import offset_of
 
 
 @emits("move")

@@ -7,9 +7,9 @@ from emberc.ir.graph import Graph, Op
 from emberc.ir.lowering import Origin, lower
 from emberjit.native.job import Job
 from emberjit.native.passes.allocation import inline_allocation
+from emberjit.native.passes.builtins import inline_builtins
 from emberjit.native.passes.calls import direct_calls
 from emberjit.native.passes.inlining import inline_calls
-from emberjit.native.passes.intrinsics import inline_builtins
 from emberjit.native.passes.numbers import unbox_numbers
 from emberjit.native.passes.pruning import prune
 from emberjit.native.passes.tables import specialise_tables

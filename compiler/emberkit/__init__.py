@@ -1,0 +1,1 @@
+"""From typed Python or LLVM text to machine code in this process. Nothing here knows what the code is for."""

@@ -1,0 +1,118 @@
+"""Runs the builder for a bundle that no cache has, and tells the user what the wait is for."""
+
+import collections
+import fcntl
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Final
+
+from emberkit.cache import read_checked
+from emberkit.errors import BuildError
+from emberkit.folders import CACHE_VARIABLE, cache_folders, make_usable, prune
+from emberkit.forks import SetUpLock, allowing_forks, delaying_forks
+
+_BUILDER: Final = "emberjit.kernels.builder"
+_PROGRESS: Final = re.compile(r"(\d+) (\d+)\n")
+_LOG_LINES_SHOWN: Final = 40
+
+_TOOL_SETTINGS: Final = ("NUMBA_", "LLVM", "PYTHON")
+"""The builder gets no variable that starts like this, but for those that say where Python's files are or may go."""
+_PYTHON_PLACES: Final = frozenset(
+    f"PYTHON{name}" for name in ("HOME", "PLATLIBDIR", "USERBASE", "NOUSERSITE", "PYCACHEPREFIX", "DONTWRITEBYTECODE")
+)
+
+_building: Final = SetUpLock()
+"""A file's lock belongs to the whole process, so its threads take turns here."""
+
+
+def build_once(file: str, name: str) -> bytes:
+    """Builds a bundle and gives its contents. Of the processes that want the same one, the others wait."""
+    with _building.held():
+        path = _usable_folder() / file
+        try:
+            # Unlike that of `flock`, this lock is not inherited by a fork. It ends with the process, however that ends.
+            with open(path.with_suffix(".lock"), "ab") as lock:
+                try:
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except (BlockingIOError, PermissionError):
+                    _say("waiting for another process to build the kernels")
+                    with allowing_forks():
+                        fcntl.lockf(lock, fcntl.LOCK_EX)
+                return read_checked(path) or _build(path, name)
+        except OSError as error:
+            raise BuildError(f"cannot build the kernels in {path.parent}: {error}") from None
+
+
+def _usable_folder() -> Path:
+    reasons: list[str] = []
+    for folder in cache_folders():
+        if reason := make_usable(folder):
+            reasons.append(reason)
+            continue
+        if reasons:
+            _say(f"{reasons[0]}, so using {folder} (set {CACHE_VARIABLE} to choose)")
+        return folder
+    raise BuildError(f"nowhere to build the kernels: {'; '.join(reasons)}. Set {CACHE_VARIABLE} to a private folder.")
+
+
+def _build(path: Path, name: str) -> bytes:
+    _say(f"building the kernels in {path.parent}, once")
+    started = time.monotonic()
+    try:
+        status, log = _run_builder(path, name)
+    except OSError as error:
+        raise BuildError(f"cannot start Python to build the kernels: {error}") from None
+    bundle = read_checked(path)
+    if bundle is None:
+        ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        raise BuildError(f"cannot build the kernels: the builder {ending}\n{log}".rstrip())
+    _say(f"built in {time.monotonic() - started:.0f} s")
+    prune(path.parent)
+    return bundle
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    """Gives the builder's variables. A bundle is shared, so it must not depend on the settings of whoever built it."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _PYTHON_PLACES or not name.startswith(_TOOL_SETTINGS)
+    }
+    return kept | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), CACHE_VARIABLE: str(folder)}
+
+
+def _run_builder(path: Path, name: str) -> tuple[int, str]:
+    """Gives its exit status and the end of what it printed."""
+    log = collections.deque[str](maxlen=_LOG_LINES_SHOWN)
+    # Forks are delayed here. A child that got the writing end of the pipe would keep it open after the builder's end.
+    with (
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", _BUILDER, path, name],
+            env=_environment(path.parent),
+            cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as builder,
+        allowing_forks(),
+    ):
+        try:
+            for line in builder.stdout or ():
+                if not (progress := _PROGRESS.fullmatch(line)):
+                    log.append(line)
+                elif sys.stderr.isatty():
+                    _say(f"{progress[1]} of {progress[2]} modules", end="\n" if progress[1] == progress[2] else "\r")
+        except BaseException:
+            builder.kill()
+            raise
+    return builder.returncode, "".join(log)
+
+
+def _say(message: str, end: str = "\n") -> None:
+    with delaying_forks():  # The stream has a lock.
+        print(f"emberjit: {message}", end=end, file=sys.stderr, flush=True)

@@ -1,0 +1,149 @@
+"""The records that the host, the interpreter and native code share. A value is a word: its bits, without a sign."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from emberc.wasm.structure import MOST_VALUES
+from emberkit.structs import I32, U16, U32, Bytes, Numbers, Struct, Words, inline, overlay
+
+# Why a fiber has gone back to the host. A trap is FIRST_TRAP plus its place in TRAPS.
+FINISHED, OUT_OF_FUEL, CALLING_HOST, UNPREPARED, REQUESTING, AT_COMPILED_LOOP, TOO_DEEP, FIRST_TRAP = range(8)
+TRAPS: Final = (
+    "unreachable executed",
+    "integer divide by zero",
+    "integer overflow",
+    "invalid conversion to integer",
+    "out of bounds memory access",
+    "out of bounds table access",
+    "undefined element",
+    "uninitialized element",
+    "indirect call type mismatch",
+)
+(
+    UNREACHABLE,
+    ZERO_DIVISOR,
+    OVERFLOW,
+    NOT_A_NUMBER,
+    OUTSIDE_MEMORY,
+    OUTSIDE_TABLE,
+    NO_SUCH_ELEMENT,
+    NULL_ELEMENT,
+    WRONG_SIGNATURE,
+) = range(FIRST_TRAP, FIRST_TRAP + len(TRAPS))
+
+IN_NATIVE_CODE, AT_ENTRY = -1, 0
+"""Where the fuel ran out, if not at a step of the interpreter."""
+BYTES_PER_FUEL_SHIFT: Final = 4
+_JUMP_BUFFER_WORDS: Final = 64
+
+
+class Slots(Words):
+    OUTSIDE = True
+
+
+class LinearBytes(Bytes):
+    OUTSIDE = True
+
+
+class LinearPairs(Numbers):
+    FORMAT, SIZE, OUTSIDE = "H", 2, True
+
+
+class LinearQuads(Numbers):
+    FORMAT, SIZE, OUTSIDE = "I", 4, True
+
+
+class Extent(Struct):
+    """A memory, in bytes, or a table, in elements. It never moves and never shrinks."""
+
+    OUTSIDE = True
+    base: Slots
+    size: int
+
+
+class WasmStep(Struct):
+    """A fused instruction, two words long. `a`, `b` and `target` are slots."""
+
+    OUTSIDE = READ_ONLY = True
+    opcode: U16
+    a: U16
+    b: U16
+    target: U16
+    low: I32
+    high: I32
+    constant: int = overlay("low")
+    displacement: U32 = overlay("high")
+    small: I32 = overlay("b")
+
+
+class WasmBody(Struct):
+    """The code of a function, which the instances of a module share."""
+
+    OUTSIDE = True
+    entry: int
+    """The address of `fuel = entry(fiber, function, values, fuel, depth)`. Results replace the arguments."""
+    steps: WasmStep
+    parameter_count: int
+    local_count: int
+    slot_count: int
+    price: int
+    countdown: int
+    """How many more calls the interpreter may make of it, or from it, before it tells the host."""
+
+
+class WasmInstance(Struct):
+    """All but the first are lists of addresses."""
+
+    OUTSIDE = True
+    linear: Extent
+    functions: Slots
+    globals: Slots
+    tables: Slots
+
+
+class WasmFunction(Struct):
+    """A `funcref` is the address of one."""
+
+    OUTSIDE = True
+    body: WasmBody
+    instance: WasmInstance
+    signature: int
+    result_count: int
+
+
+class Fiber(Struct):
+    """One call from Python. It runs on a stack of its own, just below this record."""
+
+    OUTSIDE = True
+    set_jump: int
+    long_jump: int
+    host_place: Slots = inline(_JUMP_BUFFER_WORDS)
+    own_place: Slots = inline(_JUMP_BUFFER_WORDS)
+    status: int
+    detail: int
+    arguments: Slots
+    function: WasmFunction
+    fuel: int
+    depth: int
+    """How many more calls may nest."""
+    stack_limit: int
+    tail_callee: int
+    """A function that ends in a tail call leaves it here, for its caller to make."""
+    values: Slots = inline(MOST_VALUES)
+    """The arguments and results of the call from Python, and of a tail call."""
+
+
+class WasmRegisters(Struct):
+    """The interpreter's own variables."""
+
+    OUTSIDE = True
+    step: WasmStep
+    slots: Slots
+    fuel: int
+    linear: LinearBytes
+    memory_size: int
+    fiber: Fiber
+    function: WasmFunction
+    values: Slots
+    depth: int

@@ -1,5 +1,0 @@
-"""Runs numeric programs a block of rows at a time, on the processor's vector unit."""
-
-from emberjit.batch.columnar.planning import ColumnProgram, plan
-
-__all__ = ["ColumnProgram", "plan"]

@@ -1,0 +1,82 @@
+"""Many programs over many rows. The rest of this package is imported at the first call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+from emberc import Program
+from emberjit.limits import Limits
+from emberjit.policy import Machine, TierPolicy
+from emberjit.runtime.sources import Source
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from emberjit.batches.result import BatchResult
+
+
+def batch(
+    programs: Source | Program | Iterable[Source | Program],
+    data: Any = None,
+    *,
+    function: str | None = None,
+    on_error: Literal["raise", "collect"] = "raise",
+    threads: int | None = None,
+    executor: "Executor | None" = None,
+    inputs: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    engine: str | TierPolicy | Machine = "auto",
+    modules: Mapping[str, Source | Program] | None = None,
+    seed: int = 0,
+    stdout: IO[Any] | Sequence[IO[Any]] | None = None,
+    path: Literal["auto", "rows"] = "auto",
+    progress: bool | None = None,
+) -> "BatchResult":
+    """Runs each program on each row of `data`: a mapping of names to columns, or a pandas, Polars or Arrow table.
+
+    With `function`, the chunk runs once, and that function is called for each row, with the columns that its
+    parameters name. Without it, the chunk runs for each row, with the columns as globals. No row sees what another
+    has changed. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
+    """
+    from emberjit.batches.data.table import Table
+    from emberjit.batches.options import Options
+    from emberjit.batches.running import run_batch
+
+    options = Options(function, on_error, inputs, limits, engine, modules, seed, path)
+    return run_batch(programs, Table(data), options, threads, executor, stdout, progress)
+
+
+def score(
+    programs: Source | Program | Iterable[Source | Program],
+    data: Any,
+    target: Any,
+    *,
+    loss: Literal["mse", "mae", "log_loss", "accuracy"] = "mse",
+    weights: Any = None,
+    exact: bool = True,
+    function: str | None = None,
+    on_error: Literal["raise", "collect"] = "collect",
+    threads: int | None = None,
+    executor: "Executor | None" = None,
+    inputs: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    engine: str | TierPolicy | Machine = "auto",
+    modules: Mapping[str, Source | Program] | None = None,
+    seed: int = 0,
+    stdout: IO[Any] | None = None,
+    path: Literal["auto", "rows"] = "auto",
+    progress: bool | None = None,
+) -> Any:
+    """Gives each program's mean loss over the rows of `data`: an array, or one float for one program.
+
+    `programs` may be a `Population`. `target` and `weights` are each a column's name, or an array. No program can
+    read the target's column. One that fails on any row, or gives NaN or no number, scores worst: infinity, or minus
+    infinity for accuracy.
+    `exact=False` lets `sin`, `cos`, `exp` and `log` differ in the last bit. The other options are those of `batch`.
+    """
+    from emberjit.batches.options import Options
+    from emberjit.batches.scoring.scorer import Request, run_scoring
+
+    options = Options(function, on_error, inputs, limits, engine, modules, seed, path)
+    return run_scoring(
+        programs, data, Request(target, loss, weights, exact), options, threads, executor, stdout, progress
+    )

@@ -1,0 +1,260 @@
+"""The kernel's loops: over programs, over blocks of rows, and over instructions.
+
+The accumulator is half of the processor's vector registers, so an instruction is one machine instruction for each
+of them and a jump. A program runs on every block before the next program starts, so that its jumps are predicted.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from llvmlite import ir
+
+from emberjit.abi.columns import FORMS, IMMEDIATE, REVERSED, Operation
+from emberjit.batches.columns.generator.operations import BINARY, LIBRARY, ROUTINES, UNARY, Binary, LibraryCall
+from emberjit.batches.columns.generator.vectors import BIT, FLOAT, WORD, Vector, call, splat
+from emberjit.batches.columns.units import VectorUnit
+
+_SUM_LANES: Final = 16
+"""A total is kept in this many parts on every unit, so that all of them add in the same order."""
+
+_ALIGNMENT: Final = 16
+_INTERLEAVED: Final = 4
+"""An estimate is one long chain of steps, so it keeps the processor busy only with several registers at once."""
+
+_POINTER: Final = ir.PointerType()
+_ROUTINE: Final = ir.FunctionType(ir.VoidType(), [_POINTER, _POINTER, _POINTER, WORD])
+"""Takes the result, the two operands and whether to be exact."""
+_KERNEL: Final = ir.FunctionType(ir.VoidType(), [*[_POINTER] * 6, *[WORD] * 4])
+
+
+class _Writer:
+    def __init__(self, function: Any, unit: VectorUnit) -> None:
+        self.function, self.unit, self.vector = function, unit, ir.VectorType(FLOAT, unit.width)
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._variables = ir.IRBuilder(self.builder.block)
+        self.builder.position_at_end(function.append_basic_block())
+
+    def close(self) -> None:
+        self.builder.ret_void()
+        self._variables.branch(self.function.blocks[1])
+
+    def room(self, kind: Any, count: int | None = None) -> Any:
+        place = self._variables.alloca(kind, count)
+        place.type = _POINTER
+        return place
+
+    def at(self, pointer: Any, index: Any, kind: Any) -> Any:
+        return self.builder.gep(pointer, [WORD(index) if isinstance(index, int) else index], source_etype=kind)
+
+    def read(self, pointer: Any, index: Any, kind: Any) -> Any:
+        return self.builder.load(self.at(pointer, index, kind), typ=kind)
+
+    def load(self, pointer: Any, index: Any) -> Vector:
+        place = self.at(pointer, index, self.vector)
+        return Vector(self.builder, self.builder.load(place, align=_ALIGNMENT, typ=self.vector))
+
+    def store(self, pointer: Any, index: Any, vector: Vector) -> None:
+        self.builder.store(vector.floats.value, self.at(pointer, index, self.vector), align=_ALIGNMENT)
+
+    def splat(self, scalar: Any) -> Vector:
+        return Vector(self.builder, splat(self.builder, scalar, self.unit.width))
+
+    @contextlib.contextmanager
+    def repeat(self, count: Any) -> Iterator[Any]:
+        """Gives the index. The count is 1 or more."""
+        builder, before, body = self.builder, self.builder.block, self.function.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(WORD)
+        index.add_incoming(WORD(0), before)
+        yield index
+        following, after = builder.add(index, WORD(1)), self.function.append_basic_block()
+        index.add_incoming(following, builder.block)
+        builder.cbranch(builder.icmp_signed("<", following, count), body, after)
+        builder.position_at_end(after)
+
+
+class _Routine(_Writer):
+    def __init__(self, module: Any, operation: Operation, unit: VectorUnit) -> None:
+        super().__init__(ir.Function(module, _ROUTINE, f"column_{operation.name.lower()}"), unit)
+        self.function.linkage = "internal"
+        self.result, self.left, self.right, self.exact = self.function.args
+
+    def map(self, operation: Binary, left: Any) -> None:
+        with self.repeat(WORD(self.unit.vectors)) as index:
+            self.store(self.result, index, operation(self.load(left, index), self.load(self.right, index)))
+
+    def call_library(self, function: LibraryCall) -> None:
+        if function.estimate and (self.unit.has_fused_multiply or not function.needs_fused_multiply):
+            self._settle(function, self._estimate(function))
+        else:
+            with self.repeat(WORD(self.unit.rows)) as row:
+                self._call_for(function, row)
+        if function.correct:
+            self.map(function.correct, self.result)
+
+    def _estimate(self, function: LibraryCall) -> Any:
+        """Gives the place of a bit for each row, which is set if the row is left to the library."""
+        assert function.estimate
+        builder, rows = self.builder, ir.IntType(self.unit.rows)
+        pending, is_lenient = self.room(rows), self.splat(builder.icmp_signed("==", self.exact, WORD(0)))
+        builder.store(rows(0), pending)
+        with self.repeat(WORD(self.unit.vectors)) as index:
+            value, is_settled, is_same = function.estimate(self.load(self.left, index), self.load(self.right, index))
+            if is_same is not None:
+                is_settled &= is_lenient | is_same if self.unit.knows_library else is_lenient
+            self.store(self.result, index, value)
+            lanes = builder.zext(builder.bitcast((~is_settled).value, ir.IntType(self.unit.width)), rows)
+            earlier = builder.lshr(builder.load(pending, typ=rows), rows(self.unit.width))
+            builder.store(builder.or_(earlier, builder.shl(lanes, rows(self.unit.rows - self.unit.width))), pending)
+        return pending
+
+    def _settle(self, function: LibraryCall, pending: Any) -> None:
+        builder, rows = self.builder, ir.IntType(self.unit.rows)
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        left = builder.load(pending, typ=rows)
+        builder.cbranch(builder.icmp_unsigned("!=", left, rows(0)), body, done)
+        builder.position_at_end(body)
+        self._call_for(function, builder.cttz(left, BIT(1)))
+        builder.store(builder.and_(left, builder.sub(left, rows(1))), pending)
+        builder.branch(test)
+        builder.position_at_end(done)
+
+    def _call_for(self, function: LibraryCall, row: Any) -> None:
+        arguments = [self.read(operand, row, FLOAT) for operand in (self.left, self.right)[: function.arguments]]
+        if function.second is not None:
+            arguments.append(FLOAT(function.second))
+        self.builder.store(call(self.builder, function.symbol, FLOAT, *arguments), self.at(self.result, row, FLOAT))
+
+
+def _routine_table(module: Any, unit: VectorUnit) -> Any:
+    addresses = [_POINTER(None)] * len(Operation)
+    wider = unit._replace(width=unit.width * _INTERLEAVED, vectors=unit.vectors // _INTERLEAVED)
+    for operation in (*ROUTINES, *LIBRARY):
+        routine = _Routine(module, operation, unit if operation in ROUTINES else wider)
+        if operation in ROUTINES:
+            routine.map(ROUTINES[operation], routine.left)
+        else:
+            routine.call_library(LIBRARY[operation])
+        routine.close()
+        addresses[operation] = routine.function
+    table = ir.GlobalVariable(module, ir.ArrayType(_POINTER, len(addresses)), "routines")
+    table.initializer, table.global_constant, table.linkage = table.value_type(addresses), True, "internal"
+    return table
+
+
+class _Kernel(_Writer):
+    """`Kernel.run` describes its parameters."""
+
+    def write(self) -> None:
+        code, starts, ending, blocks, slots, totals, programs, block_count, columns, exact = self.function.args
+        builder, unit = self.builder, self.unit
+        self.block_type, self.instruction = ir.ArrayType(self.vector, unit.vectors), ir.ArrayType(WORD, 2)
+        self.pc, self.parts = self.room(_POINTER), self.room(self.vector, _SUM_LANES // unit.width)
+        self.registers = [self.room(self.vector) for _ in range(unit.vectors)]
+        with self.repeat(programs) as program:
+            self.next_program = self.function.append_basic_block()
+            start = self.at(code, self.read(starts, program, WORD), self.instruction)
+            for part in range(_SUM_LANES // unit.width):
+                self.store(self.parts, part, self.splat(FLOAT(0.0)))
+            with self.repeat(block_count) as index:
+                builder.store(start, self.pc)
+                self._interpret(self.at(blocks, builder.mul(index, columns), self.block_type), slots, ending, exact)
+            builder.branch(self.next_program)
+            builder.position_at_end(self.next_program)
+            total = FLOAT(0.0)
+            for lane in range(_SUM_LANES):
+                total = builder.fadd(total, self.read(self.parts, lane, FLOAT))
+            builder.store(total, self.at(totals, program, FLOAT))
+        self.close()
+
+    def _interpret(self, block: Any, slots: Any, ending: Any, exact: Any) -> None:
+        builder = self.builder
+        self.dispatch, other, next_block = (self.function.append_basic_block() for _ in range(3))
+        self._go_on([Vector(builder, self.vector(ir.Undefined))] * self.unit.vectors)
+        builder.position_at_end(self.dispatch)
+        pc = builder.load(self.pc, typ=_POINTER)
+        opcode, self.operand = self.read(pc, 0, WORD), self.read(pc, 1, WORD)
+        builder.store(self.at(pc, 1, self.instruction), self.pc)
+        base = builder.select(builder.icmp_signed("<", self.operand, WORD(0)), slots, block)
+        self.place = self.at(base, self.operand, self.block_type)
+        self.held = [self.load(register, 0) for register in self.registers]
+        self.switch = builder.switch(opcode, other)
+
+        for operation, unary in UNARY.items():
+            self._handle(operation)
+            self._go_on([unary(vector) for vector in self.held])
+        for operation, binary in BINARY.items():
+            for form in range(FORMS):
+                self._handle(operation, form)
+                self._combine(binary, form)
+        self._handle(Operation.STORE)
+        self._spill(self.place)
+        builder.branch(self.dispatch)
+        self._handle(Operation.FINISH)
+        builder.store(ending, self.pc)
+        builder.branch(self.dispatch)
+        self._handle(Operation.SUM)
+        builder.cbranch(self._add_to_total(), next_block, self.next_program)
+        self.switch.add_case(WORD(Operation.END * FORMS), next_block)
+        builder.position_at_end(other)
+        self._call_routine(opcode, exact)
+        builder.position_at_end(next_block)
+
+    def _handle(self, operation: Operation, form: int = 0) -> None:
+        self.builder.position_at_end(self.function.append_basic_block())
+        self.switch.add_case(WORD(operation * FORMS + form), self.builder.block)
+
+    def _go_on(self, vectors: Sequence[Vector]) -> None:
+        for register, vector in zip(self.registers, vectors, strict=True):
+            self.store(register, 0, vector)
+        self.builder.branch(self.dispatch)
+
+    def _spill(self, place: Any) -> None:
+        for index, vector in enumerate(self.held):
+            self.store(place, index, vector)
+
+    def _combine(self, operation: Binary, form: int) -> None:
+        constant, results = self.splat(self.builder.bitcast(self.operand, FLOAT)), []
+        for index, held in enumerate(self.held):
+            other = constant if form & IMMEDIATE else self.load(self.place, index)
+            results.append(operation(other, held) if form & REVERSED else operation(held, other))
+        self._go_on(results)
+
+    def _add_to_total(self) -> Any:
+        """Gives whether the total is still finite. No later row can mend one that is not."""
+        count, is_finite = _SUM_LANES // self.unit.width, self.splat(BIT(1))
+        for part in range(count):
+            total = sum(self.held[part::count], self.load(self.parts, part))
+            self.store(self.parts, part, total)
+            is_finite &= abs(total) < math.inf
+        lanes = ir.IntType(self.unit.width)
+        return self.builder.icmp_signed("==", self.builder.bitcast(is_finite.value, lanes), lanes(-1))
+
+    def _call_routine(self, opcode: Any, exact: Any) -> None:
+        builder = self.builder
+        held, constant, result = (self.room(self.vector, self.unit.vectors) for _ in range(3))
+        is_immediate, is_reversed = (
+            builder.icmp_signed("!=", builder.and_(opcode, WORD(bit)), WORD(0)) for bit in (IMMEDIATE, REVERSED)
+        )
+        self._spill(held)
+        with builder.if_then(is_immediate):
+            for index in range(self.unit.vectors):
+                self.store(constant, index, self.splat(builder.bitcast(self.operand, FLOAT)))
+        other = builder.select(is_immediate, constant, self.place)
+        table = _routine_table(builder.module, self.unit)
+        routine = self.read(table, builder.udiv(opcode, WORD(FORMS)), _POINTER)
+        routine.type = _ROUTINE.as_pointer()
+        left, right = builder.select(is_reversed, other, held), builder.select(is_reversed, held, other)
+        builder.call(routine, [result, left, right, exact])
+        self._go_on([self.load(result, index) for index in range(self.unit.vectors)])
+
+
+def write_kernel(unit: VectorUnit, symbol: str) -> str:
+    module = ir.Module()
+    _Kernel(ir.Function(module, _KERNEL, symbol), unit).write()
+    return str(module)

@@ -1,0 +1,232 @@
+"""Makes column code for one program, by the quick route if it is a formula, and remembers it."""
+
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from emberc import Program
+from emberc.bytecode.opcodes import MAX_SHORT_STRING
+from emberjit.abi.codes import FLOAT, INTEGER, NIL, OBJECT_FUEL, STRING
+from emberjit.abi.columns import FORMS, REFUSED, Operation
+from emberjit.abi.rows import PENDING
+from emberjit.batches.columns import formulas
+from emberjit.batches.columns.kernel import CHUNK_ROWS, ONE_PROGRAM, Words, host_kernel
+from emberjit.batches.columns.names import Layout, Meaning, Source, Stored, column_meaning, global_meaning
+from emberjit.batches.columns.nodes import ALL, Output, Unsupported
+from emberjit.batches.columns.semantics import BOOLEAN, Value, constant, only
+from emberjit.batches.columns.tracing import MOST_CALLS_DEEP, Tracer
+from emberjit.batches.data.table import Data
+from emberjit.batches.names.usage import usage_of
+from emberjit.fusion.image import fuse
+from emberjit.limits import Limits
+
+_PAYLOADS, _TAGS, _FUEL = range(3)
+_KEEP_PAYLOADS: Final = np.array([(Operation.STORE * FORMS, _PAYLOADS), (Operation.END * FORMS, 0)])
+
+_WORDS_AT_ONCE, _WORK_AT_ONCE = 1 << 20, 1 << 25
+"""Long steps spare threads from queueing for the GIL. These bound a step's memory, and its time."""
+
+_PUSHED_VALUES: Final = 2
+_BYTES_PER_FUEL: Final = 16
+_PLANS_PER_PROGRAM: Final = 8
+_AMPLE_MEMORY: Final = 4 << 20
+_AMPLE_DEPTH: Final = 2 * MOST_CALLS_DEEP
+
+
+class ColumnProgram(NamedTuple):
+    code: Words
+    layout: Layout
+    tag: int | None
+    fuel: int | None
+    """This and the tag are None where they differ from row to row."""
+
+    def run(
+        self,
+        data: Data,
+        start: int,
+        stop: int,
+        tags: np.ndarray,
+        payloads: np.ndarray,
+        fuel: np.ndarray,
+        is_over: Callable[[], bool] = bool,
+    ) -> None:
+        """Fills the arrays, whose first elements are for row `start`. A row that fails gets the tag `PENDING`."""
+        kernel = host_kernel()
+        step = max(min(_WORDS_AT_ONCE // self.layout.width, _WORK_AT_ONCE // len(self.code)), CHUNK_ROWS)
+        for first in range(start, stop, step):
+            if is_over():
+                return
+            last = min(first + step, stop)
+            chunk, rows = self.layout.load(kernel, data, first, last), slice(first - start, last - start)
+            kernel.run(self.code, ONE_PROGRAM, _KEEP_PAYLOADS, chunk)
+            for column, array, fixed in (
+                (_PAYLOADS, payloads, None),
+                (_TAGS, tags, self.tag),
+                (_FUEL, fuel, self.fuel),
+            ):
+                if fixed is None:
+                    chunk.read(column, array[rows])
+                else:
+                    array[rows] = fixed
+
+
+class _Request(NamedTuple):
+    """All that a plan depends on, besides its program."""
+
+    function: str | None
+    variables: tuple[tuple[str, Meaning], ...]
+    columns: tuple[tuple[str, Meaning], ...]
+    fuel_limit: float
+    predicts: bool
+
+
+_plans: weakref.WeakKeyDictionary[Program, dict[Hashable, ColumnProgram | str]] = weakref.WeakKeyDictionary()
+
+
+def tight_limit(limits: Limits) -> str | None:
+    """The column kernel counts neither memory nor depth, so no program that it takes may come near them."""
+    if limits.memory is not None and limits.memory < _AMPLE_MEMORY:
+        return f"the memory limit is under {_AMPLE_MEMORY >> 20} MiB"
+    return (
+        f"the depth limit is under {_AMPLE_DEPTH}" if limits.depth is not None and limits.depth < _AMPLE_DEPTH else None
+    )
+
+
+def fuel_limit(limits: Limits) -> float:
+    return np.inf if limits.fuel is None else limits.fuel
+
+
+def plan(
+    program: Program,
+    function: str | None,
+    data: Data,
+    inputs: Mapping[str, Any] | None,
+    limits: Limits,
+    predicts: bool = False,
+) -> ColumnProgram | str:
+    """Gives the reason, if it has to run by rows. Code that `predicts` only leaves a float in the accumulator."""
+    if reason := tight_limit(limits):
+        return reason
+    visible = data if function is None else None
+    reads = usage_of(program).reads
+    variables = tuple((name, global_meaning(name, visible, inputs or {}, not predicts)) for name in reads)
+    columns = (
+        () if function is None else tuple((name, column_meaning(name, data, not predicts)) for name in data.columns)
+    )
+    request, known = (
+        _Request(function, variables, columns, fuel_limit(limits), predicts),
+        _plans.setdefault(program, {}),
+    )
+    planned = known.get(request)
+    if planned is None:
+        try:
+            planned = _as_formula(program, request) or _Planner(program, request).plan()
+        except Unsupported as unsupported:
+            planned = str(unsupported)
+        if len(known) >= _PLANS_PER_PROGRAM:
+            known.clear()
+        known[request] = planned
+    return planned
+
+
+def _entry_fuel(program: Program, function: str | None) -> int:
+    """What a tape charges to push the chunk or the function, and one more value."""
+    if function is not None:
+        return _PUSHED_VALUES + _string_fuel(function.encode("utf-8", "surrogateescape"))
+    strings = program.name.encode("utf-8", "surrogateescape"), *fuse(program).strings
+    return _PUSHED_VALUES + OBJECT_FUEL + sum(map(_string_fuel, strings))
+
+
+def _string_fuel(text: bytes) -> int:
+    return OBJECT_FUEL + len(text) // _BYTES_PER_FUEL
+
+
+def _as_formula(program: Program, request: _Request) -> ColumnProgram | None:
+    has_strings = any(isinstance(meaning, Stored) and meaning.kind == STRING for _, meaning in request.variables)
+    if request.function is not None or request.predicts or has_strings:
+        return None
+    layout = Layout()
+    translated = formulas.translate(formulas.gather([program]), dict(request.variables), layout, is_for_score=False)
+    if translated.starts[0] == REFUSED or translated.varying_fuel[0]:
+        return None
+    fuel = _entry_fuel(program, None) + int(translated.fuel[0]) + 1
+    if fuel > request.fuel_limit:
+        return None
+    return ColumnProgram(translated.code.copy(), layout, INTEGER if translated.is_integer[0] else FLOAT, fuel)
+
+
+class _Planner:
+    def __init__(self, program: Program, request: _Request) -> None:
+        self._request, self._layout, self._variables = request, Layout(), dict(request.variables)
+        self._program, self._tracer = program, Tracer(program, self._read_global)
+
+    def _read_global(self, name: str) -> Value:
+        return self._value(name, self._variables.get(name, f"it reads the global `{name}` indirectly"))
+
+    def _value(self, name: str, meaning: Meaning) -> Value:
+        if isinstance(meaning, str):
+            raise Unsupported(meaning)
+        if not isinstance(meaning, Stored):
+            return meaning
+        value = only(meaning.kind, self._load(Source(name), meaning.kind == BOOLEAN))
+        if meaning.kind == STRING:  # A long one has prices of its own, so its row goes the other way.
+            self._tracer.fail(self._tracer.order("lt", constant(MAX_SHORT_STRING), self._length(name)))
+        if meaning.has_missing:
+            return self._tracer.select(self._load(Source(name, is_missing=True), True), only(NIL), value)
+        return value
+
+    def _length(self, name: str) -> Value:
+        return only(INTEGER, self._load(Source(name, is_length=True), False))
+
+    def _load(self, source: Source, is_mask: bool) -> Any:
+        node = self._tracer.make(Operation.LOAD, self._layout.place(source))
+        return self._tracer.make(Operation.INTEGER_NEGATE, node) if is_mask else node
+
+    def _pay_for_strings(self, function: str, parameters: Sequence[str], arguments: Sequence[Value]) -> None:
+        """A string is free if it repeats one before it, which only the function's name can be known to."""
+        tracer = self._tracer
+        strings = [(name, case) for name, value in zip(parameters, arguments, strict=True) for case in value]
+        strings = [(name, case) for name, case in strings if case.kind == STRING]
+        if len(strings) > 1:
+            raise Unsupported("more than one of its parameters is a string")
+        for name, case in strings:
+            repeats = tracer.equal(
+                only(STRING, case.payload), tracer.literal(function.encode("utf-8", "surrogateescape"))
+            )
+            extra = tracer.combine_bits("shl", self._length(name), constant(1 - _BYTES_PER_FUEL.bit_length()))[
+                0
+            ].payload
+            price = tracer.make(Operation.INTEGER_ADD, extra, OBJECT_FUEL)
+            tracer.varying_charges.append(tracer.both(price, tracer.both(case.mask, tracer.invert(repeats))))
+            tracer.most_fuel += _string_fuel(bytes(MAX_SHORT_STRING))
+
+    def _call(self) -> Value:
+        tracer, name = self._tracer, self._request.function
+        function, arguments = tracer.main, []
+        if name is not None:
+            function = tracer.set_up(name)
+            columns = dict(self._request.columns)
+            arguments = [
+                self._value(each, columns.get(each, f"its parameter `{each}` is no column"))
+                for each in tracer.parameters(function)
+            ]
+            self._pay_for_strings(name, tracer.parameters(function), arguments)
+        tracer.charge(_entry_fuel(self._program, name) + len(arguments))
+        result, *others = tracer.call(function, arguments) or [only(NIL)]
+        if others:
+            raise Unsupported("it returns several values")
+        return result
+
+    def plan(self) -> ColumnProgram:
+        tracer, result = self._tracer, self._call()
+        fuel, tracer.path, self._layout.words = tracer.fuel(), ALL, tuple(tracer.words)
+        if tracer.most_fuel > self._request.fuel_limit:
+            tracer.fail(tracer.order("lt", constant(int(self._request.fuel_limit)), only(INTEGER, fuel)))
+        if self._request.predicts:
+            return ColumnProgram(np.array(tracer.write([], tracer.prediction(result))), self._layout, FLOAT, None)
+        tag = tracer.choose(tracer.failed, PENDING, tracer.tag(result))
+        outputs = [Output(word, column) for word, column in ((tag, _TAGS), (fuel, _FUEL)) if not isinstance(word, int)]
+        code = np.array(tracer.write(outputs, tracer.payload(result)))
+        return ColumnProgram(code, self._layout, *(word if isinstance(word, int) else None for word in (tag, fuel)))

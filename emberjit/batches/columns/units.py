@@ -1,0 +1,45 @@
+"""The vector unit that a column kernel is made for."""
+
+import contextlib
+import functools
+import os
+import platform
+from typing import Final, NamedTuple
+
+from emberkit.loading.loader import require_llvm
+
+_FIRST_KNOWN_GLIBC: Final = (2, 28)
+
+
+class VectorUnit(NamedTuple):
+    width: int
+    """The floats in a register."""
+    vectors: int
+    """The registers that make up the accumulator."""
+    has_fused_multiply: bool
+    knows_library: bool
+    """Whether the C library keeps to the bounds in `generator/estimates.py`."""
+
+    @property
+    def rows(self) -> int:
+        """Of one block."""
+        return self.width * self.vectors
+
+
+def _knows_library() -> bool:
+    with contextlib.suppress(ValueError, OSError):
+        name, _, version = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")
+        return name == "glibc" and tuple(map(int, version.split(".")[:2])) >= _FIRST_KNOWN_GLIBC
+    return False
+
+
+@functools.cache
+def host_unit() -> VectorUnit:
+    require_llvm()
+    from emberkit.llvm import host_processor
+
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return VectorUnit(2, 16, True, _knows_library())
+    processor = host_processor()
+    width, vectors = (8, 16) if processor.has("avx512dq") else (4, 8) if processor.has("avx2") else (2, 8)
+    return VectorUnit(width, vectors, processor.has("fma"), _knows_library())

@@ -1,0 +1,208 @@
+"""The table that a batch runs over."""
+
+import copy
+import dataclasses
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from emberc.source import as_text
+from emberjit.batches.data.column import Column, from_array, from_list
+from emberjit.errors import ColumnError, ConversionError
+from emberjit.runtime.diagnostics.hints import closest
+
+__all__ = ["Column", "Data", "Source", "Table", "plain_name", "read_column", "read_data"]
+
+_MOST_NAMES_SHOWN: Final = 12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Data:
+    """Some columns of a table, in the form that the kernels read."""
+
+    rows: int
+    columns: dict[str, Column]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Data":
+        """A slice shares the columns' memory, and an array of row numbers copies them."""
+        count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
+        return Data(count, {name: column[rows] for name, column in self.columns.items()})
+
+    def only(self, names: Iterable[str]) -> "Data":
+        return Data(self.rows, {name: self.columns[name] for name in names})
+
+
+class Source(NamedTuple):
+    """A table of any library, with none of its columns read yet."""
+
+    rows: int
+    labels: Sequence[Any]
+    """Whatever the library calls the columns. They need be neither strings nor distinct."""
+    column_at: Callable[[int], Any]
+    index: Any = None
+    """The labels of the rows of a pandas table."""
+
+
+def plain_name(label: Any) -> str:
+    """Gives the text by which a program knows a label. An enum's own `str` would name the member instead."""
+    if isinstance(label, str):
+        return str.__str__(label)
+    return as_text(label) if isinstance(label, bytes) else str(label)
+
+
+def _can_be_spelt(name: str) -> bool:
+    try:
+        return as_text(name.encode("utf-8", "surrogateescape")) == name
+    except UnicodeEncodeError:
+        return False
+
+
+class Table:
+    """The caller's data. A column is converted once, when a program first needs it. No data is one empty row."""
+
+    def __init__(self, data: Any) -> None:
+        self._source = source = _open(data)
+        self.is_given = data is not None
+        self.rows = source.rows
+        self.index = source.index
+        self.withheld: frozenset[str] = frozenset()
+        """The columns that no program may read."""
+        self.numbered: dict[int, str] = {}
+        self._places: dict[str, list[int]] = {}
+        strings = {plain_name(label) for label in source.labels if isinstance(label, str)}
+        for place, label in enumerate(source.labels):
+            name = plain_name(label)
+            if isinstance(label, str) or name not in strings:
+                self._places.setdefault(name, []).append(place)
+                if isinstance(label, Integral) and -(1 << 63) <= int(label) < 1 << 63:
+                    self.numbered[int(label)] = name
+        self.names = tuple(filter(_can_be_spelt, self._places))
+        """Those that programs may read."""
+        self._converted: dict[str, Column | ColumnError | ConversionError] = {}
+        self._lock = threading.Lock()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places and name not in self.withheld
+
+    def name_of(self, label: Any) -> str | None:
+        """Gives the name of the column that has this label, if one does."""
+        if not isinstance(label, str | bytes | Integral | float | tuple):
+            return None
+        places = self._places.get(name := plain_name(label), ())
+        return name if places and (isinstance(label, str) or self._source.labels[places[0]] == label) else None
+
+    def without(self, name: str) -> "Table":
+        table = copy.copy(self)
+        table.withheld = self.withheld | {name}
+        table.names = tuple(each for each in self.names if each != name)
+        return table
+
+    def _convert(self, name: str) -> Column | ColumnError | ConversionError:
+        with self._lock:
+            if name not in self._converted:
+                first, *others = self._places[name]
+                try:
+                    if others:
+                        count = f"{len(others) + 1} are called {name!r}"
+                        raise ColumnError(f"the columns that are read must have different names: {count}")
+                    self._converted[name] = read_column(name, self._source.column_at(first))
+                except (ColumnError, ConversionError) as error:
+                    self._converted[name] = error
+            return self._converted[name]
+
+    def refusal(self, name: str) -> ColumnError | ConversionError | None:
+        """Gives the reason why a column cannot be read, if there is one."""
+        converted = self._convert(name)
+        return None if isinstance(converted, Column) else copy.copy(converted)
+
+    def check(self, name: str) -> None:
+        if refusal := self.refusal(name):
+            raise refusal
+
+    def column(self, name: str) -> Column:
+        converted = self._convert(name)
+        if not isinstance(converted, Column):
+            raise copy.copy(converted)
+        return converted
+
+    def read(self, names: Iterable[str]) -> Data:
+        """Converts the columns that have these names, and passes over other names."""
+        return Data(self.rows, {name: self.column(name) for name in names if name in self})
+
+    def no_column(self, subject: str, name: str, others: Collection[str] = ()) -> ColumnError:
+        """Words the error for a name that is no column. `others` are what else it might have been."""
+        if name in self.withheld:
+            return ColumnError(f"{subject} is the target, which a program that is scored cannot read")
+        names = self.names
+        shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + (", ..." if len(names) > _MOST_NAMES_SHOWN else "")
+        meant = closest(name, list(names)) or closest(name, sorted(others))
+        advice = (
+            f"Did you mean '{meant}'?" if meant else f"The columns are {shown}" if names else "There are no columns"
+        )
+        return ColumnError(f"{subject} is not a column{' or an input' if others else ''}. {advice}")
+
+
+def read_data(data: Any, names: Iterable[str]) -> Data:
+    """Converts the columns that have these names, and passes over other names."""
+    return Table(data).read(names)
+
+
+def read_column(name: str, column: Any) -> Column:
+    """Converts an array, a list, or a series of any library."""
+    if isinstance(column, Column):
+        return column
+    if isinstance(column, np.ndarray):
+        if column.ndim != 1:
+            raise ColumnError(f"column {name!r} must have one dimension, but its shape is {column.shape}")
+        return from_array(name, column)
+    _length_of(name, column)
+    if isinstance(column, Sequence):
+        return from_list(name, column)
+    from emberjit.batches.data.frames import read_series
+
+    converted = read_series(name, column)
+    if converted is None:
+        raise _not_a_column(name, column)
+    return converted
+
+
+def _not_a_column(name: Hashable, column: Any) -> ColumnError:
+    kind = type(column).__name__
+    return ColumnError(f"column {name!r} must be an array, a list or a series, not {kind}. Constants go in inputs")
+
+
+def _length_of(name: Hashable, column: Any) -> int:
+    is_scalar = isinstance(column, str | bytes) or (isinstance(column, np.ndarray) and not column.ndim)
+    if is_scalar or isinstance(column, Mapping) or not hasattr(column, "__len__"):
+        raise _not_a_column(name, column)
+    return len(column)
+
+
+def _open(data: Any) -> Source:
+    if data is None:
+        data = Data(1, {})
+    if isinstance(data, Data):
+        return Source(data.rows, [*data.columns], [*data.columns.values()].__getitem__)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        return _open_mapping(data)
+    from emberjit.batches.data.frames import open_frame
+
+    frame = open_frame(data)
+    if frame is None:
+        kinds = "a mapping of names to columns, or a pandas, Polars or Arrow table in memory"
+        raise TypeError(f"data must be {kinds}, not {type(data).__name__}")
+    return frame
+
+
+def _open_mapping(data: Mapping[Any, Any]) -> Source:
+    lengths = {name: _length_of(name, column) for name, column in data.items()}
+    first, rows = next(iter(lengths.items()), ("", 0))
+    for name, length in lengths.items():
+        if length != rows:
+            raise ColumnError(f"the columns differ in length: {first!r} has {rows:,} rows, and {name!r} has {length:,}")
+    return Source(rows, [*data], [*data.values()].__getitem__)

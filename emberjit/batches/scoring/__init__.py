@@ -1,0 +1,1 @@
+"""Scores many programs against a target, for program search."""

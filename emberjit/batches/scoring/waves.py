@@ -1,0 +1,130 @@
+"""Plans a wave of programs together, so that one call of the kernel runs many of them."""
+
+from collections.abc import Sequence
+from typing import IO, Any, Final, NamedTuple
+
+import numpy as np
+
+from emberc import EmberError, Program
+from emberjit.abi.codes import OBJECT_FUEL
+from emberjit.abi.columns import FORMS, IMMEDIATE, REFUSED
+from emberjit.batches.columns.formulas import Formulas, gather, translate
+from emberjit.batches.columns.kernel import Words
+from emberjit.batches.columns.names import RESERVED_COLUMNS, Layout, Meaning, global_meaning
+from emberjit.batches.columns.planning import ColumnProgram, fuel_limit, plan, tight_limit
+from emberjit.batches.columns.tracing import MATH
+from emberjit.batches.data.table import Table
+from emberjit.batches.options import Options
+from emberjit.batches.rows.jobs import Job, prepare
+from emberjit.batches.scoring.population import Population
+from emberjit.batches.watch import Watch
+from emberjit.runtime.sources import Source, as_program
+
+_SPARE_FUEL: Final = 64
+"""More than a row pays to start and to end, apart from the strings of its program."""
+
+
+class Bundle(NamedTuple):
+    """Column code for several programs, each of which leaves a float in the accumulator."""
+
+    code: Words
+    bounds: Words
+    layout: Layout
+
+    def part(self, first: int, last: int) -> "Bundle":
+        bounds = self.bounds[first : last + 1]
+        return Bundle(self.code[bounds[0] : bounds[-1]], bounds - bounds[0], self.layout)
+
+
+class Wave(NamedTuple):
+    bundle: Bundle
+    jobs: list[Job]
+    """Those that run by rows."""
+    numbers: Words
+    """Which program each of the bundle's is, and then each of the jobs. The rest could not be prepared."""
+    errors: dict[int, EmberError]
+
+
+class WavePlanner:
+    def __init__(self, table: Table, options: Options, watch: Watch, stdout: IO[Any] | None) -> None:
+        self._table, self._options, self._watch, self._stdout = table, options, watch, stdout
+        replaces_math = "math" in (options.inputs or ())
+        self._uses_formulas = not (
+            options.function or options.forces_rows or replaces_math or tight_limit(options.limits)
+        )
+
+    def plan(self, codes: Sequence[Source | Program], start: int, stop: int) -> Wave:
+        layout, errors, others = Layout(), dict[int, EmberError](), np.arange(start, stop)
+        numbers, parts, starts = list[int](), [np.empty((0, 2), np.int64)], list[int]()
+        programs = {} if isinstance(codes, Population) else _compile(codes, start, stop, errors, self._watch)
+        if errors:
+            others = np.array([*programs], np.int64)
+        if self._uses_formulas:
+            formulas = codes.formulas(start, stop) if isinstance(codes, Population) else gather([*programs.values()])
+            longest_name = max((len(each.name) for each in programs.values()), default=0)
+            parts[0], offsets, is_done = self._translate(formulas, layout, longest_name)
+            numbers, starts, others = others[is_done].tolist(), offsets[is_done].tolist(), others[~is_done]
+        jobs, size = dict[int, Job](), len(parts[0])
+        for number in others.tolist():
+            code = programs.get(number) or codes[number]
+            job = prepare(code, self._table, self._options, self._watch, self._stdout)
+            self._watch.check()
+            if job.error:
+                errors[number] = job.error
+            elif planned := self._plan_one(job):
+                numbers.append(number)
+                starts.append(size)
+                parts.append(_relocated(planned, layout))
+                size += len(planned.code)
+            else:
+                jobs[number] = job
+        bundle = Bundle(np.concatenate(parts) if len(parts) > 1 else parts[0], np.array([*starts, size]), layout)
+        return Wave(bundle, [*jobs.values()], np.array([*numbers, *jobs], np.int64), errors)
+
+    def _translate(self, formulas: Formulas, layout: Layout, longest_name: int) -> tuple[Words, Words, np.ndarray]:
+        meanings = {name: self._meaning(name, formulas.is_postfix) for name in formulas.reads()}
+        translated = translate(formulas, meanings, layout, True)
+        # Any program that might come near its limit is planned alone, with its exact fuel.
+        to_start = _SPARE_FUEL + longest_name + sum(OBJECT_FUEL + len(name) for name in formulas.names)
+        is_safe = translated.fuel + translated.varying_fuel + to_start <= fuel_limit(self._options.limits)
+        return translated.code, translated.starts, (translated.starts != REFUSED) & is_safe
+
+    def _meaning(self, name: str, is_postfix: bool) -> Meaning:
+        """A program that has no use for this meaning is refused here, and then prepared alone."""
+        if name == "math" and not is_postfix:
+            return MATH
+        if name in self._table and (refusal := self._table.refusal(name)):
+            return str(refusal)
+        return global_meaning(name, self._table.read([name]), self._options.inputs or {})
+
+    def _plan_one(self, job: Job) -> ColumnProgram | None:
+        assert job.program
+        options, data = self._options, self._table.read(job.columns)
+        if options.forces_rows or job.scope.guard:
+            return None
+        planned = plan(job.program, options.function, data, options.inputs, options.limits, predicts=True)
+        return None if isinstance(planned, str) else planned
+
+
+def _compile(
+    codes: Sequence[Source | Program], start: int, stop: int, errors: dict[int, EmberError], watch: Watch
+) -> dict[int, Program]:
+    programs = {}
+    for number, code in enumerate(codes[start:stop], start):
+        if isinstance(code, Program):
+            programs[number] = code
+            continue
+        watch.check()
+        try:
+            programs[number] = as_program(code)
+        except EmberError as error:
+            errors[number] = error.with_traceback(None)
+    return programs
+
+
+def _relocated(program: ColumnProgram, layout: Layout) -> Words:
+    """Its code, with the columns at their places in a shared layout."""
+    places, code = np.array([*range(RESERVED_COLUMNS), *map(layout.place, program.layout.places)]), program.code.copy()
+    is_column = (code[:, 0] % FORMS & IMMEDIATE == 0) & (code[:, 1] >= 0)
+    code[is_column, 1] = places[code[is_column, 1]]
+    return code

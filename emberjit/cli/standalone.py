@@ -1,0 +1,42 @@
+"""The VM of `emberjit run`: a script of one's own gets `arg`, the standard streams, and the files beside it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from emberc import Program
+from emberjit.errors import ScriptError
+from emberjit.runtime.template import library_code
+from emberjit.runtime.values.anchors import PRIVATE_TABLE
+from emberjit.runtime.values.kinds import Anchored
+from emberjit.stdlib.system import system_services
+from emberjit.vm import VM
+
+
+class StandaloneVM(VM):
+    """A VM with what `standalone.ember` adds to the library."""
+
+    def __init__(self, script: str | None, arguments: Sequence[str], folder: Path, **options: Any) -> None:
+        """`script` becomes `arg[0]`, and `folder` is where it may read. The options are those of `VM`."""
+        limits = options.pop("limits", None)
+        super().__init__(**options)
+        command = ["emberjit", script, *arguments] if script else [None, "emberjit", *arguments]
+        self.globals["arg"] = dict(enumerate(command, -1))
+        code = library_code(self._driver.memory, "standalone")
+        self._run_main, self._close = self._call_value(code, Anchored(PRIVATE_TABLE), system_services(folder))
+        # Setting up is not the script's work, so its limits start here.
+        self.limits = limits or self.limits
+
+    def run_main(self, program: Program, arguments: Sequence[Any]) -> None:
+        """Runs a chunk with the arguments as `...`, and drops its results. A `Program` is passed as a function."""
+        values = (self._driver.code_of(each) if isinstance(each, Program) else each for each in (program, *arguments))
+        try:
+            self._run_main(*values)
+        except ScriptError as error:
+            if error.frames and error.frames[-1].file is None:
+                del error.frames[-1]  # The runner's own.
+            raise
+
+    def close(self) -> None:
+        """Runs every finalizer that remains, as closing a Lua state does."""
+        self._close()

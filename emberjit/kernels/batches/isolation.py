@@ -1,0 +1,64 @@
+"""Undoing a row, so that the next one starts from the state that set-up left."""
+
+from typing import Final, cast
+
+from emberjit.abi.layout import BYTE_VALUES, CARD_BYTES, CARD_SHIFT, HEAP_START, NO_CARD, State, Table, Thread
+from emberjit.abi.rows import KNOWN_STRINGS, KnownString, RowLoop
+from emberkit.structs import Bytes, HalfWords, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import byte_span, fill_bytes, likely, move_bytes, pointer_to, shifted, unlikely
+
+_ROOTS_START: Final = State.FIELDS["error"].offset
+_ROOTS_BYTES: Final = State.FIELDS["characters"].offset - _ROOTS_START
+_RESTORED_BYTES: Final = CARD_BYTES + Table.SIZE
+"""What was touched may start at the very end of its card."""
+
+
+@inline
+def _copy_back(vm: State, pristine: State, start: int, count: int) -> None:
+    move_bytes(cast(Bytes, vm) + start, cast(Bytes, pristine) + start, count)
+
+
+@kernel
+def undo_changes(vm: State, pristine: State) -> None:
+    links, card = pointer_to(HalfWords, vm.card_links), vm.last_card
+    while card != NO_CARD:
+        start, following = card << CARD_SHIFT, links[card]
+        if likely(start + _RESTORED_BYTES <= vm.boundary):
+            _copy_back(vm, pristine, start, _RESTORED_BYTES)
+        else:
+            _copy_back(vm, pristine, start, vm.boundary - start)
+        links[card], card = 0, following
+    _copy_back(vm, pristine, _ROOTS_START, _ROOTS_BYTES)
+    _copy_back(vm, pristine, byte_span(vm, vm.main_thread), Thread.SIZE)
+    vm.weight, vm.collector_stopped, vm.finalizing = pristine.weight, pristine.collector_stopped, False
+    vm.last_card, vm.epoch = NO_CARD, vm.epoch + 1
+
+
+@kernel
+def undo_everything(vm: State, loop: RowLoop) -> None:
+    """This also drops the garbage, and with it every string that is staged or in a cache."""
+    pristine = pointer_to(State, loop.pristine)
+    vm.free, vm.live, vm.spare, vm.collected_at = pristine.free, pristine.live, pristine.spare, -1
+    undo_changes(vm, pristine)
+    _copy_back(vm, pristine, HEAP_START, pristine.free - HEAP_START)
+    vm.strings = shifted(cast(Words, vm), vm.boundary)
+    vm.string_mask, vm.string_count = pristine.string_mask, pristine.string_count
+    fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
+    fill_bytes(pointer_to(Bytes, loop.arguments), 0, KNOWN_STRINGS * KnownString.SIZE)
+    fill_bytes(pointer_to(Bytes, loop.results), 0, KNOWN_STRINGS * KnownString.SIZE)
+    loop.collections, loop.staged_count = vm.collections, 0
+
+
+@inline
+def undo_row(vm: State, loop: RowLoop) -> bool:
+    """Says whether anything was to be done. Only the table of strings, and stale slots, still refer to its garbage."""
+    pristine = pointer_to(State, loop.pristine)
+    vm.identities = pristine.identities
+    if unlikely(vm.collections != loop.collections or vm.free > loop.most_free):
+        undo_everything(vm, loop)
+    elif vm.last_card != NO_CARD:
+        undo_changes(vm, pristine)
+    else:
+        return False
+    return True

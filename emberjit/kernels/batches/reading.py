@@ -1,0 +1,210 @@
+"""Turning the cells of rows into values.
+
+Rows are staged a few dozen at a time, column by column. Such short loops let the processor fetch ahead, which it
+does not do from one call of a function to the next. A staged row is the function's name, and then the arguments.
+"""
+
+from typing import Final, cast
+
+from emberc.bytecode.opcodes import MAX_SHORT_STRING
+from emberjit.abi.codes import FALSE, FLOAT, GO, INTEGER, NIL, OBJECT_FUEL, RETRY, STRING, TRUE
+from emberjit.abi.layout import State, Value
+from emberjit.abi.rows import (
+    BOOLEAN,
+    FLOAT32,
+    FLOAT64,
+    HELD_SLOTS,
+    INT64,
+    KNOWN_STRINGS,
+    MIXED,
+    SIGNED,
+    STAGED_ROWS,
+    UNSIGNED,
+    KnownString,
+    RowLoop,
+    RowSource,
+    StagedValue,
+)
+from emberjit.kernels.heap.sizing import make_room
+from emberjit.kernels.heap.strings import new_string
+from emberjit.kernels.heap.tagged import BYTES_PER_FUEL, copy, is_string, pay, set_object
+from emberkit.structs import WORD, Bytes, HalfWords, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import (
+    bits_of,
+    byte_span,
+    compare_bytes,
+    float_from_single,
+    likely,
+    pointer_to,
+    shift_right,
+    unlikely,
+)
+
+_SPREAD: Final = 0x61C8864680B583EB
+_LINE_SHIFT: Final = 64 - (KNOWN_STRINGS - 1).bit_length()
+_KEY_BYTES: Final = 2 * WORD
+
+
+@inline
+def cache_line(cache: int, key: int) -> KnownString:
+    return pointer_to(KnownString, cache) + shift_right(key * _SPREAD, _LINE_SHIFT)
+
+
+@inline
+def _bits_at(cell: Bytes, count: int) -> int:
+    if count == 64:
+        return cast(Words, cell)[0]
+    if count == 32:
+        return cast(HalfWords, cell)[0]
+    return cell[0] if count == 8 else cell[0] | cell[1] << 8
+
+
+@inline
+def _first_bytes(word: int, count: int) -> int:
+    """Two shifts, since one cannot go as far as 64."""
+    return word & (1 << 4 * count << 4 * count) - 1
+
+
+@inline
+def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: int) -> int:
+    """Its offset, or zero if there is no room. A very short one is its own key in a cache, which spares hashing it."""
+    if length >= _KEY_BYTES or readable < _KEY_BYTES:
+        return byte_span(vm, new_string(vm, text, length))
+    start = _first_bytes(cast(Words, text)[0], min(length, WORD))
+    key = _first_bytes(cast(Words, text)[1], max(length - WORD, 0)) << 8 | length + 1
+    line = cache_line(loop.arguments, start + key)
+    if unlikely((line.key ^ key) | (line.start ^ start) != 0):
+        line.answer = byte_span(vm, new_string(vm, text, length))
+        line.key, line.start = key if line.answer != 0 else 0, start
+    return line.answer
+
+
+@inline
+def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue, slot: StagedValue) -> None:
+    """The slot holds its code."""
+    offsets = pointer_to(Words, source.offsets) + slot.payload
+    start, length, offset = offsets[0], offsets[1] - offsets[0], 0
+    if likely(length <= MAX_SHORT_STRING):
+        offset = _short_string(vm, loop, pointer_to(Bytes, source.text) + start, length, source.text_size - start)
+    if offset == 0:
+        row.has_unread = True
+        return
+    slot.payload, earlier, repeats = offset, row, 0
+    while earlier < slot:
+        earlier, repeats = earlier + 1, repeats + ((earlier.payload ^ offset) | (earlier.tag ^ STRING) == 0)
+    row.price += OBJECT_FUEL + length // BYTES_PER_FUEL if repeats == 0 else 0
+
+
+@inline
+def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -> None:
+    form, bits = source.form, _bits_at(cell, source.item_bits)
+    if form == BOOLEAN:
+        slot.tag = TRUE if bits != 0 else FALSE
+    elif form == FLOAT32:
+        slot.tag, slot.payload = FLOAT, bits_of(float_from_single(bits))
+    elif form == SIGNED:
+        slot.tag, slot.payload = INTEGER, bits << 64 - source.item_bits >> 64 - source.item_bits
+    else:
+        slot.tag = pointer_to(Bytes, source.tags)[row] if form == MIXED else INTEGER if form == UNSIGNED else STRING
+        slot.payload = bits
+
+
+@inline
+def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
+    source, rows = pointer_to(RowSource, loop.sources) + column, pointer_to(StagedValue, loop.stage)
+    slots, width, first, stride = rows + (column + 1), loop.source_count + 1, loop.row, source.stride
+    cells = pointer_to(Bytes, source.values) + first * stride
+    if source.form <= INT64:
+        tag = FLOAT if source.form == FLOAT64 else INTEGER
+        for index in range(count):
+            slot = slots + index * width
+            slot.tag, slot.payload = tag, cast(Words, cells + index * stride)[0]
+    else:
+        for index in range(count):
+            _stage_narrow(source, first + index, cells + index * stride, slots + index * width)
+    if source.missing != 0:
+        for index in range(count):
+            slot = slots + index * width
+            slot.tag = NIL if pointer_to(Bytes, source.missing)[first + index] != 0 else slot.tag
+    if source.offsets != 0:
+        for index in range(count):
+            if (slots + index * width).tag == STRING:
+                _stage_string(vm, loop, source, rows + index * width, slots + index * width)
+
+
+@kernel
+def stage_rows(vm: State, loop: RowLoop) -> None:
+    """Between rows. Its strings join the pile of garbage, and take no fuel yet."""
+    count, fuel, name = min(STAGED_ROWS, loop.stop - loop.row), vm.fuel, vm.thread.stack + (HELD_SLOTS - 1)
+    vm.heap_limit = loop.most_free
+    for index in range(count):
+        row = pointer_to(StagedValue, loop.stage) + index * (loop.source_count + 1)
+        row.tag, row.payload, row.price, row.has_unread = name.tag, name.integer, 0, False
+    for column in range(loop.source_count):
+        _stage_column(vm, loop, column, count)
+    loop.first_staged, loop.staged_count, vm.fuel = loop.row, count, fuel
+
+
+@inline
+def _same_text(vm: State, left: Value, right: Value) -> bool:
+    if not is_string(left) or left.string.length != right.string.length:
+        return False
+    return left.integer == right.integer or compare_bytes(left.string.text, right.string.text, left.string.length) == 0
+
+
+@inline
+def _make_string(vm: State, source: RowSource, code: int) -> int:
+    offsets, fuel = pointer_to(Words, source.offsets) + code, vm.fuel
+    while True:
+        string = new_string(vm, pointer_to(Bytes, source.text) + offsets[0], offsets[1] - offsets[0])
+        vm.fuel = fuel
+        if string:
+            set_object(vm, vm.top, string)
+            return GO
+        status = make_room(vm)
+        if status != RETRY:
+            return status
+
+
+@inline
+def _share_or_pay(vm: State, loop: RowLoop) -> None:
+    """As on a tape, equal strings are one object, and are paid for once."""
+    earlier = vm.thread.stack + (HELD_SLOTS - 1)
+    while earlier < vm.top:
+        if _same_text(vm, earlier, vm.top):
+            copy(vm.top, earlier)
+            return
+        earlier += 1
+    if loop.sets_globals == 0:
+        pay(vm, OBJECT_FUEL + vm.top.string.length // BYTES_PER_FUEL)
+
+
+@kernel
+def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
+    """Gives `GO`, or what only the host can do about the room. Making a string may move those that are staged."""
+    for column in range(loop.source_count):
+        source, slot = pointer_to(RowSource, loop.sources) + column, row + (column + 1)
+        vm.top.tag, vm.top.integer = slot.tag, slot.payload
+        if is_string(vm.top):
+            cell = pointer_to(Bytes, source.values) + loop.row * source.stride
+            status = _make_string(vm, source, _bits_at(cell, source.item_bits))
+            if status != GO:
+                return status
+            _share_or_pay(vm, loop)
+        vm.top += 1
+    return GO
+
+
+@inline
+def push_row(vm: State, loop: RowLoop) -> int:
+    """Pushes a staged row's values. Gives a status as `push_with_unread` does."""
+    count, top = loop.source_count, vm.top
+    row = pointer_to(StagedValue, loop.stage) + (loop.row - loop.first_staged) * (count + 1)
+    if unlikely(row.has_unread):
+        return push_with_unread(vm, loop, row)
+    for index in range(count):
+        (top + index).tag, (top + index).integer = (row + (index + 1)).tag, (row + (index + 1)).payload
+    vm.top = top + count
+    pay(vm, row.price if loop.sets_globals == 0 else 0)
+    return GO

@@ -1,0 +1,117 @@
+"""Taking a row's result out of the VM, at the price that `emberjit.runtime.values.outward` asks for it."""
+
+from typing import Final, cast
+
+from emberjit.abi import prices
+from emberjit.abi.codes import FLOAT, LONG_STRING, NIL, STRING, TABLE
+from emberjit.abi.layout import State, String, Table, Value
+from emberjit.abi.rows import OBJECT, RECORD, RowField, RowLoop
+from emberjit.kernels.batches.reading import cache_line
+from emberjit.kernels.heap.tagged import is_string
+from emberkit.structs import Bytes, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import byte_span, likely, move_bytes, pointer_to, shifted
+
+FOR_THE_HOST: Final = -1
+"""In place of a price: only Python can convert this value, or there is no room for it here."""
+
+_MOST_FIELDS: Final = 64
+
+
+@inline
+def string_price(string: String) -> int:
+    return prices.STRING + string.length // prices.BYTES_PER_UNIT
+
+
+@inline
+def _has_room(loop: RowLoop, string_count: int, byte_count: int) -> bool:
+    used = pointer_to(Words, loop.text_ends)[loop.string_count]
+    return loop.string_count + string_count <= loop.string_capacity and used + byte_count <= loop.text_capacity
+
+
+@inline
+def _is_repeat(vm: State, record: Table, index: int) -> bool:
+    """Whether the string in this entry is also a key, or an earlier value."""
+    string = (record.entries + index).integer
+    for other in range(record.used):
+        entry = record.entries + other
+        if entry.tag != NIL and entry.key == string:
+            return True
+        if other < index and is_string(entry.value) and entry.integer == string:
+            return True
+    return False
+
+
+@kernel
+def record_price(vm: State, loop: RowLoop, record: Table) -> int:
+    if record.length != 0 or record.used > min(_MOST_FIELDS, loop.field_capacity - loop.field_count):
+        return FOR_THE_HOST
+    price, byte_count = 0, 0
+    for index in range(record.used):
+        entry = record.entries + index
+        if entry.tag == NIL:
+            continue
+        if entry.key_tag != STRING or not (entry.tag <= FLOAT or is_string(entry.value)):
+            return FOR_THE_HOST
+        name = shifted(cast(String, vm), entry.key)
+        price, byte_count = price + string_price(name), byte_count + name.length
+        if is_string(entry.value):
+            price += 0 if _is_repeat(vm, record, index) else string_price(entry.value.string)
+            byte_count += entry.value.string.length
+    if price == 0 or not _has_room(loop, 2 * record.used, byte_count):
+        return FOR_THE_HOST
+    return price + prices.TABLE + record.used * (1 + 2 * prices.VALUE)
+
+
+@inline
+def result_price(vm: State, loop: RowLoop, result: Value) -> int:
+    if likely(result.tag <= FLOAT):
+        return 0
+    if is_string(result):
+        return string_price(result.string) if _has_room(loop, 1, result.string.length) else FOR_THE_HOST
+    return record_price(vm, loop, result.table) if result.tag == TABLE else FOR_THE_HOST
+
+
+@inline
+def _object_number(vm: State, loop: RowLoop, string: String) -> int:
+    """A string that many rows give becomes one Python object."""
+    line = cache_line(loop.results, byte_span(vm, string))
+    if line.key != byte_span(vm, string) or vm.collections != loop.collections:
+        end = pointer_to(Words, loop.text_ends) + loop.string_count
+        move_bytes(pointer_to(Bytes, loop.text) + end[0], string.text, string.length)
+        end[1] = end[0] + string.length
+        line.key, line.answer = byte_span(vm, string), loop.first_object + loop.string_count
+        loop.string_count += 1
+    return line.answer
+
+
+@kernel
+def write_record(vm: State, loop: RowLoop, record: Table) -> None:
+    for index in range(record.used):
+        entry, field = record.entries + index, pointer_to(RowField, loop.fields) + loop.field_count
+        if entry.tag != NIL:
+            field.row, field.name = loop.row, _object_number(vm, loop, shifted(cast(String, vm), entry.key))
+            field.tag, field.payload = entry.tag, entry.integer
+            if is_string(entry.value):
+                field.tag, field.payload = OBJECT, _object_number(vm, loop, entry.value.string)
+            loop.field_count += 1
+
+
+@inline
+def write_outcome(vm: State, loop: RowLoop, tag: int, payload: int) -> None:
+    row, fuel = loop.row, vm.fuel_granted - vm.fuel - vm.run_start
+    tags, payloads, fuels = pointer_to(Bytes, loop.tags), pointer_to(Words, loop.payloads), pointer_to(Words, loop.fuel)
+    loop.row, loop.is_running = row + 1, 0
+    tags[row], payloads[row], fuels[row] = tag, payload, fuel
+
+
+@inline
+def write_result(vm: State, loop: RowLoop, result: Value) -> None:
+    """It has a price, so there is room for it."""
+    if likely(result.tag <= FLOAT):
+        write_outcome(vm, loop, result.tag, result.integer)
+    elif result.tag <= LONG_STRING:
+        write_outcome(vm, loop, OBJECT, _object_number(vm, loop, result.string))
+    else:
+        write_record(vm, loop, result.table)
+        write_outcome(vm, loop, RECORD, 0)

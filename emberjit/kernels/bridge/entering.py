@@ -1,0 +1,96 @@
+"""The two ends of a call from the host, and a short cut for calls that pass and return only numbers."""
+
+from typing import cast
+
+from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING
+from emberjit.abi.layout import State, Thread
+from emberjit.kernels.calls.stacks import has_slots, push_marker, set_limits
+from emberjit.kernels.heap.strings import new_string
+from emberjit.kernels.heap.tagged import copy, pay, set_object
+from emberjit.kernels.interpreter.loop import interpret
+from emberjit.kernels.tables.lookup import metamethod, raw_get
+from emberjit.limits import SLICE_FUEL
+from emberkit.structs import Bytes, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import span
+
+
+@kernel
+def begin_run(vm: State) -> int:
+    """Starts the count of what the limits hold to."""
+    vm.run_start, vm.output_allowed, vm.peak = vm.fuel_granted - vm.fuel, vm.output_limit, 0
+    vm.runs += 1
+    return GO
+
+
+@kernel
+def begin_call(vm: State, count: int) -> int:
+    """The top of the stack holds a slot for the marker, the function and this many arguments."""
+    base = vm.top - count - 2
+    push_marker(vm, FOR_HOST, base)
+    (vm.frame - 1).top = vm.callee
+    vm.callee, vm.action = base + 1, INVOKE
+    vm.thread.barriers += 1
+    vm.host_calls += 1
+    set_limits(vm, vm.thread)
+    return GO
+
+
+@kernel
+def end_call(vm: State) -> int:
+    """After `FINISHED` or `FAILED`, goes back to the host function that made the call, or to rest."""
+    marker = vm.frame = vm.frame - 1
+    vm.top, vm.callee, vm.action = marker.base, marker.top, INVOKE
+    vm.error.tag, vm.crashed = NIL, cast(Thread, vm)
+    vm.thread.barriers -= 1
+    vm.host_calls -= 1
+    return GO
+
+
+@kernel
+def error_has_tostring(vm: State) -> int:
+    """Tells whether the current error has a `__tostring` metamethod."""
+    return int(metamethod(vm, vm.error, ON_TOSTRING).tag != NIL)
+
+
+@inline
+def _push_numbers(vm: State, tags: Words, payloads: Words, count: int) -> None:
+    for index in range(count):
+        (vm.top + index).tag, (vm.top + index).integer = tags[index], payloads[index]
+    vm.top += count
+
+
+@kernel
+def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
+    """Calls a global function of an idle VM, at the price of doing so by tape.
+
+    The signature holds the number of arguments, the length of the name, each argument's tag, and the name. If the
+    call ends at once with one plain value or none, it gives that value's tag, and the value is in `immediates`.
+    Otherwise it gives `DECLINED` with nothing done, or the status for the host to go on from.
+    """
+    count, slot = signature[0], vm.top
+    if vm.host_calls != 0 or vm.is_profiling != 0 or vm.recording != 0 or not has_slots(vm, slot, count + 2):
+        return DECLINED
+    begin_run(vm)
+    vm.fuel = min(vm.fuel_limit, min(SLICE_FUEL, max(vm.sample_at - vm.run_start, 0)))
+    vm.fuel_granted = vm.run_start + vm.fuel
+    name = new_string(vm, cast(Bytes, signature + 2 + count), signature[1])
+    if not name:
+        return DECLINED
+    set_object(vm, slot, name)
+    copy(slot + 1, raw_get(vm, vm.globals, slot))
+    if (slot + 1).tag == NIL:
+        return DECLINED
+    slot.tag, vm.top = NIL, slot + 2
+    _push_numbers(vm, signature + 2, payloads, count)
+    pay(vm, count + 2)
+    begin_call(vm, count)
+    status = interpret(vm)
+    result_count = span(vm.callee, vm.top)
+    result = vm.callee if result_count > 0 else vm.nil
+    if status != FINISHED or result_count > 1 or result.tag > FLOAT or vm.output_length > 0 or vm.fuel < 1:
+        return status
+    pay(vm, result_count)
+    copy(vm.immediates, result)
+    end_call(vm)
+    return vm.immediates.tag

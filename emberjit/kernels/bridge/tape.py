@@ -1,0 +1,254 @@
+"""How the host puts values into a VM: it writes them on a tape of words, and one call builds them all.
+
+A tape holds the number of objects and of values to push, then a record for each object, then the contents of
+each table, then the values. The bytes of strings and userdata are in a second buffer, in the same order.
+
+    STRING length
+    TABLE array_length pair_count flags
+    USERDATA handle weight size flags
+    TAPE_HOST_FUNCTION handle
+    TAPE_CHUNK handle weight main_function name site_count sites...   (strings are given by object number)
+    TAPE_ANCHOR key                                                   (something that the host has anchored)
+
+A value is two words: a tag and its payload, `TAPE_OBJECT` and an object's number, or `TAPE_GLOBAL` and the
+number of a string that names a global.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+from emberjit.abi.codes import (
+    BLOCK,
+    BUILTIN_HOST_CALL,
+    COLLECT,
+    GO,
+    INVOKE,
+    RUNNING,
+    STRING,
+    TABLE,
+    TAPE_ANCHOR,
+    TAPE_CHUNK,
+    TAPE_GLOBAL,
+    TAPE_OBJECT,
+    USERDATA,
+)
+from emberjit.abi.layout import Block, Cell, FunctionHeader, Object, Site, State, Table, Userdata, Value
+from emberjit.kernels.calls.stacks import grow_stack, has_slots, new_thread, set_limits
+from emberjit.kernels.heap.allocation import (
+    allocate,
+    closure_size,
+    has_room,
+    new_bound,
+    new_userdata,
+    take,
+    take_cell,
+    take_closure,
+)
+from emberjit.kernels.heap.collector import SMALLEST_STRING_TABLE
+from emberjit.kernels.heap.strings import grow_string_table, new_string
+from emberjit.kernels.heap.tagged import copy, identity_of, pay, set_object, set_table
+from emberjit.kernels.tables.lookup import get_integer, raw_get
+from emberjit.kernels.tables.updates import new_table, raw_set, set_integer_key
+from emberkit.structs import Bytes, Struct, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import local, move_bytes, pointer_to, shifted
+
+
+class Reader(Struct):
+    OUTSIDE = True
+
+    words: Words
+    text: Bytes
+    made: Value
+
+
+@inline
+def _next_word(reader: Reader) -> int:
+    reader.words += 1
+    return reader.words[-1]
+
+
+@inline
+def _next_text(reader: Reader, length: int) -> Bytes:
+    reader.text += length
+    return reader.text - length
+
+
+@inline
+def _read_value(vm: State, reader: Reader, target: Value) -> None:
+    target.tag, target.integer = _next_word(reader), _next_word(reader)
+    if target.tag == TAPE_OBJECT:
+        copy(target, reader.made + target.integer)
+    elif target.tag == TAPE_GLOBAL:
+        copy(target, raw_get(vm, vm.globals, reader.made + target.integer))
+
+
+@inline
+def _host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
+    """Its weight takes up room in the heap, so that the collector hears of what the host holds."""
+    if not has_room(vm, weight):
+        return cast(Userdata, vm)
+    vm.heap_limit -= weight
+    vm.weight += weight
+    userdata = new_userdata(vm, size)
+    if userdata:
+        userdata.handle, userdata.weight = handle, weight
+    return userdata
+
+
+@inline
+def _read_chunk(vm: State, reader: Reader) -> Object:
+    """Makes a program's block, and a closure of its main function over the globals."""
+    owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
+    function, name = pointer_to(FunctionHeader, _next_word(reader)), reader.made + _next_word(reader)
+    site_count = _next_word(reader)
+    block_size = Block.SIZE + site_count * Site.SIZE
+    if not owner or not has_room(vm, block_size + Cell.SIZE + closure_size(1)):
+        return cast(Object, vm)
+    block = cast(Block, take(vm, block_size))
+    block.header, block.owner, block.name, block.site_count = BLOCK, owner, name.string, site_count
+    for index in range(site_count):
+        site, string = block.sites + index, (reader.made + _next_word(reader)).string
+        site.name, site.hint, site.bit = string, 0, string.bit
+    closure = take_closure(vm, function, block)
+    set_table(vm, vm.immediates, vm.globals)
+    closure.upvalues.cell = take_cell(vm, vm.immediates)
+    return closure
+
+
+@inline
+def _read_host_function(vm: State, reader: Reader) -> Object:
+    owner = _host_object(vm, _next_word(reader), 0, 0)
+    if not owner:
+        return owner
+    bound = new_bound(vm, BUILTIN_HOST_CALL, 1)
+    if bound:
+        set_object(vm, bound.values, owner)
+    return bound
+
+
+@inline
+def _read_table(vm: State, reader: Reader) -> Object:
+    """Until it is filled, its `border` holds the number of pairs to come."""
+    length, pair_count, flags = _next_word(reader), _next_word(reader), _next_word(reader)
+    table = new_table(vm, length, pair_count)
+    if table:
+        table.flags, table.border = flags, pair_count
+    return table
+
+
+@inline
+def _read_userdata(vm: State, reader: Reader) -> Object:
+    userdata = _host_object(vm, _next_word(reader), _next_word(reader), _next_word(reader))
+    if userdata:
+        userdata.flags = _next_word(reader)
+        move_bytes(userdata.data, _next_text(reader, userdata.size), userdata.size)
+    return userdata
+
+
+@inline
+def _read_object(vm: State, reader: Reader, target: Value) -> bool:
+    """A value's `cursor` says whether it is a new table."""
+    record = _next_word(reader)
+    target.cursor = record == TABLE
+    if record == TAPE_ANCHOR:
+        copy(target, get_integer(vm, vm.anchors, _next_word(reader)))
+        return True
+    if record == STRING:
+        length = _next_word(reader)
+        made = cast(Object, new_string(vm, _next_text(reader, length), length))
+    elif record == TABLE:
+        made = _read_table(vm, reader)
+    elif record == USERDATA:
+        made = _read_userdata(vm, reader)
+    else:
+        made = _read_chunk(vm, reader) if record == TAPE_CHUNK else _read_host_function(vm, reader)
+    if made:
+        set_object(vm, target, made)
+    return bool(made)
+
+
+@inline
+def _fill_table(vm: State, reader: Reader, table: Table) -> int:
+    pair_count, pair = table.border, vm.immediates
+    table.length = table.border = table.array_capacity
+    for index in range(table.length):
+        _read_value(vm, reader, table.array + index)
+    for _ in range(pair_count):
+        _read_value(vm, reader, pair)
+        _read_value(vm, reader, pair + 1)
+        status = raw_set(vm, table, pair, pair + 1)
+        if status != GO:
+            return status
+    return GO
+
+
+@inline
+def _read_all(vm: State, reader: Reader) -> int:
+    object_count, value_count = _next_word(reader), _next_word(reader)
+    if not has_slots(vm, vm.top, value_count):
+        return grow_stack(vm, vm.action, value_count)
+    reader.made = cast(Value, allocate(vm, object_count * Value.SIZE))
+    if not reader.made:
+        return COLLECT
+    for index in range(object_count):
+        if not _read_object(vm, reader, reader.made + index):
+            return COLLECT
+    for index in range(object_count):
+        status = _fill_table(vm, reader, (reader.made + index).table) if (reader.made + index).cursor else GO
+        if status != GO:
+            return status
+    for index in range(value_count):
+        _read_value(vm, reader, vm.top + index)
+    vm.top += value_count
+    set_limits(vm, vm.thread)
+    pay(vm, value_count)
+    return GO
+
+
+@kernel
+def read_tape(vm: State, words: Words, text: Bytes) -> int:
+    """Pushes the tape's values at `top`. Gives `GO`, or `RETRY` or `COLLECT` with nothing pushed."""
+    reader, fuel, weight = local(Reader, 1), vm.fuel, vm.weight
+    reader.words, reader.text = words, text
+    status = _read_all(vm, reader)
+    if status != GO:
+        vm.fuel, vm.need, vm.weight = fuel, vm.need + vm.weight - weight, weight
+    return status
+
+
+@kernel
+def set_globals(vm: State, count: int) -> int:
+    """Pops this many names, each followed by its value."""
+    first = vm.top - 2 * count
+    for index in range(count):
+        status = raw_set(vm, vm.globals, first + 2 * index, first + 2 * index + 1)
+        if status != GO:
+            return status
+    vm.top = first
+    return GO
+
+
+@kernel
+def anchor(vm: State, key: int, offset: int) -> int:
+    """Keeps the value at this offset alive for the host, or lets one go if that is nil."""
+    return GO if set_integer_key(vm, vm.anchors, key, shifted(cast(Value, vm), offset)) else COLLECT
+
+
+@kernel
+def identify(vm: State, offset: int) -> int:
+    return identity_of(vm, shifted(cast(Object, vm), offset))
+
+
+@kernel
+def boot(vm: State) -> int:
+    """Turns a zeroed state, with room in its heap, into an idle VM with no library."""
+    vm.string_mask, vm.epoch, vm.collected_at, vm.action = -1, 1, -1, INVOKE
+    grow_string_table(vm, SMALLEST_STRING_TABLE)
+    thread = vm.thread = vm.main_thread = new_thread(vm)
+    thread.status, thread.barriers = RUNNING, 1
+    vm.frame, vm.top, vm.callee, vm.base = thread.frame, thread.top, thread.top, thread.top
+    vm.twins, vm.anchors = new_table(vm, 0, 0), new_table(vm, 0, 0)
+    set_limits(vm, thread)
+    return GO

@@ -1,0 +1,188 @@
+"""How a built-in is defined, checks its arguments and gives its results.
+
+A built-in takes the VM, its first argument and their count. At least four nils follow the arguments, and it may
+use eight slots above them. It writes its results from `args - 1` up, over its own slot, and returns their
+count. It may instead return a status, provided that it has left its arguments alone:
+
+    COLLECT   an allocation failed; it is called again after a collection, with its fuel refunded
+    FAULT     from one of the functions in `faults`
+    DELEGATE  its Ember twin is called in its place
+    INVOKE    it has set `callee` and `top` to the call that goes on with its work. Fuel is tested first, so
+              this is also how long work pauses: the state of it goes in the arguments
+
+Native code writes its frames only when it leaves. So a built-in that reads frames, or collects, first returns
+`RETRY` if `vm.in_native`, and the interpreter then calls it again.
+
+A `want_` function converts an argument in place. When it gives false, return `vm.failure`.
+"""
+
+from collections.abc import Callable
+from typing import cast
+
+from emberjit.abi.codes import COLLECT, FLOAT, INTEGER, INVOKE, NIL, TABLE
+from emberjit.abi.layout import Object, State, Value
+from emberjit.kernels.calls.stacks import grow_stack, has_slots
+from emberjit.kernels.faults import bad_argument, wrong_type
+from emberjit.kernels.heap.tagged import (
+    as_float,
+    copy,
+    copy_values,
+    is_function,
+    is_integral,
+    is_number,
+    is_string,
+    set_boolean,
+    set_float,
+    set_integer,
+    set_object,
+)
+from emberjit.kernels.numbers.numerals import number_to_string, parse_number
+from emberkit.toolkit.functions import Kernel, inline, kernel
+from emberkit.toolkit.intrinsics import likely
+
+Builtin = Callable[[State, Value, int], int]
+
+
+def builtin(name: str) -> Callable[[Builtin], Builtin]:
+    """`name` is its path from the globals. With a leading underscore, only the Ember library is given it."""
+    return lambda function: cast(Builtin, Kernel(function, f"builtin_{name}", inlined=False))
+
+
+@inline
+def failing(vm: State, status: int) -> bool:
+    vm.failure = status
+    return False
+
+
+@kernel
+def convert_to_number(vm: State, args: Value, index: int) -> int:
+    """Like the three below, it starts the built-in again, so that the conversion is paid for exactly once."""
+    if is_string(args + index) and parse_number(vm, (args + index).string, args + index):
+        return INVOKE
+    return wrong_type(vm, index, "number")
+
+
+@kernel
+def convert_to_float(vm: State, args: Value, index: int) -> int:
+    status = convert_to_number(vm, args, index)
+    if status == INVOKE:
+        set_float(args + index, as_float(args + index))
+    return status
+
+
+@kernel
+def convert_to_integer(vm: State, args: Value, index: int) -> int:
+    if (args + index).tag != FLOAT:
+        return convert_to_number(vm, args, index)
+    if not is_integral((args + index).number):
+        return bad_argument(vm, index, "number has no integer representation")
+    set_integer(args + index, int((args + index).number))
+    return INVOKE
+
+
+@kernel
+def convert_to_string(vm: State, args: Value, index: int) -> int:
+    if not is_number(args + index):
+        return wrong_type(vm, index, "string")
+    string = number_to_string(vm, args + index)
+    if not string:
+        return COLLECT
+    set_object(vm, args + index, string)
+    return INVOKE
+
+
+@inline
+def want_number(vm: State, args: Value, index: int) -> bool:
+    return likely(is_number(args + index)) or failing(vm, convert_to_float(vm, args, index))
+
+
+@inline
+def want_integer(vm: State, args: Value, index: int) -> bool:
+    return likely((args + index).tag == INTEGER) or failing(vm, convert_to_integer(vm, args, index))
+
+
+@inline
+def want_string(vm: State, args: Value, index: int) -> bool:
+    return likely(is_string(args + index)) or failing(vm, convert_to_string(vm, args, index))
+
+
+@inline
+def want_optional_integer(vm: State, args: Value, index: int) -> bool:
+    return (args + index).tag == NIL or want_integer(vm, args, index)
+
+
+@inline
+def want_optional_string(vm: State, args: Value, index: int) -> bool:
+    return (args + index).tag == NIL or want_string(vm, args, index)
+
+
+@inline
+def integer_or(argument: Value, default: int) -> int:
+    return default if argument.tag == NIL else argument.integer
+
+
+@inline
+def want_table(vm: State, args: Value, index: int) -> bool:
+    return likely((args + index).tag == TABLE) or failing(vm, wrong_type(vm, index, "table"))
+
+
+@inline
+def want_function(vm: State, args: Value, index: int) -> bool:
+    return likely(is_function(args + index)) or failing(vm, wrong_type(vm, index, "function"))
+
+
+@inline
+def want_value(vm: State, count: int, index: int) -> bool:
+    return likely(index < count) or failing(vm, bad_argument(vm, index, "value expected"))
+
+
+@inline
+def want_slots(vm: State, count: int) -> bool:
+    """Room for this many values above the arguments. The count is at most `MAX_VALUES`."""
+    return likely(has_slots(vm, vm.top, count)) or failing(vm, grow_stack(vm, INVOKE, count))
+
+
+@inline
+def give_nil(args: Value) -> int:
+    (args - 1).tag = NIL
+    return 1
+
+
+@inline
+def give_boolean(args: Value, truth: bool) -> int:
+    set_boolean(args - 1, truth)
+    return 1
+
+
+@inline
+def give_integer(args: Value, integer: int) -> int:
+    set_integer(args - 1, integer)
+    return 1
+
+
+@inline
+def give_float(args: Value, number: float) -> int:
+    set_float(args - 1, number)
+    return 1
+
+
+@inline
+def give_value(args: Value, value: Value) -> int:
+    copy(args - 1, value)
+    return 1
+
+
+@inline
+def give_values(args: Value, first: Value, count: int) -> int:
+    """The values lie among or above the arguments."""
+    copy_values(args - 1, first, count)
+    return count
+
+
+@inline
+def give_object(vm: State, args: Value, made: Object) -> int:
+    """Takes what an allocation gave, a false pointer included."""
+    if not made:
+        return COLLECT
+    set_object(vm, args - 1, made)
+    return 1

@@ -1,0 +1,168 @@
+"""`tostring`, `tonumber` and `print`, and the buffer that output waits in."""
+
+from typing import Final, cast
+
+from emberjit.abi.codes import (
+    BUILTIN,
+    COLLECT,
+    DELEGATE,
+    FALSE,
+    FIRST_TYPE_NAME,
+    FLUSH,
+    GO,
+    NIL,
+    ON_NAME,
+    ON_TOSTRING,
+    OUT_OF_OUTPUT,
+    TRUE,
+)
+from emberjit.abi.layout import State, String, Value
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_integer,
+    give_nil,
+    give_object,
+    give_value,
+    want_integer,
+    want_value,
+)
+from emberjit.kernels.builtins.strings.utf8 import count_invalid_bytes
+from emberjit.kernels.faults import bad_argument, wrong_type
+from emberjit.kernels.heap.allocation import has_room, new_userdata
+from emberjit.kernels.heap.strings import add_byte, add_literal, add_string, begin_text, finish_text, string_size
+from emberjit.kernels.heap.tagged import identity_of, is_number, is_string, pay, pay_for_bytes, word
+from emberjit.kernels.numbers.numerals import MINUS, PLUS, add_number, digit_value, is_space, parse_number
+from emberjit.kernels.tables.lookup import event_in, metamethod, metatable_of
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes, shifted
+
+_OUTPUT_BUFFER: Final = 8192
+_ESCAPE_FUEL: Final = 15
+"""For a byte that is not UTF-8, which Python is slow to escape for a text stream. Fuel cannot depend on the stream."""
+_ADDRESS_DIGITS: Final = 14
+_FIRST_OBJECT_ADDRESS: Final = 1 << 36
+
+
+@kernel
+def add_address(vm: State, value: Value) -> None:
+    """What stands for an address in `tostring` and `%p`. The value is a built-in, or an object but no string."""
+    number = value.integer + 1 if value.tag == BUILTIN else _FIRST_OBJECT_ADDRESS + identity_of(vm, value.target)
+    add_literal(vm, "0x")
+    for digit in range(_ADDRESS_DIGITS - 1, -1, -1):
+        add_byte(vm, literal_bytes("0123456789abcdef")[number << 4 >> 4 * digit & 15])
+
+
+@inline
+def has_tostring(vm: State, value: Value) -> bool:
+    return event_in(vm, metatable_of(vm, value), ON_TOSTRING).tag != NIL
+
+
+@kernel
+def add_value(vm: State, value: Value) -> None:
+    """As `tostring` shows a value that has no `__tostring`."""
+    if is_string(value):
+        add_string(vm, value.string)
+    elif is_number(value):
+        add_number(vm, value)
+    elif value.tag == NIL:
+        add_literal(vm, "nil")
+    elif value.tag == FALSE:
+        add_literal(vm, "false")
+    elif value.tag == TRUE:
+        add_literal(vm, "true")
+    else:
+        name = metamethod(vm, value, ON_NAME)
+        add_string(vm, name.string if is_string(name) else word(vm, FIRST_TYPE_NAME + value.tag))
+        add_literal(vm, ": ")
+        add_address(vm, value)
+
+
+@builtin("tostring")
+def tostring(vm: State, args: Value, count: int) -> int:
+    if not want_value(vm, count, 0):
+        return vm.failure
+    if has_tostring(vm, args):
+        return DELEGATE
+    if is_string(args):
+        return give_value(args, args)
+    begin_text(vm)
+    add_value(vm, args)
+    return give_object(vm, args, finish_text(vm))
+
+
+@inline
+def _parse_in_base(vm: State, args: Value, string: String, base: int) -> int:
+    text, at, number = string.text, 0, 0
+    pay(vm, string.length >> 1)
+    while is_space(text[at]):
+        at += 1
+    negative = text[at] == MINUS
+    at += negative or text[at] == PLUS
+    start = at
+    while digit_value(text[at]) < base:
+        number, at = number * base + digit_value(text[at]), at + 1
+    if at == start:
+        return give_nil(args)
+    while is_space(text[at]):
+        at += 1
+    return give_integer(args, -number if negative else number) if at == string.length else give_nil(args)
+
+
+@builtin("tonumber")
+def tonumber(vm: State, args: Value, count: int) -> int:
+    if (args + 1).tag == NIL:
+        if is_number(args):
+            return give_value(args, args)
+        if not want_value(vm, count, 0):
+            return vm.failure
+        return 1 if is_string(args) and parse_number(vm, args.string, args - 1) else give_nil(args)
+    if not want_integer(vm, args, 1):
+        return vm.failure
+    if not is_string(args):
+        return wrong_type(vm, 0, "string")
+    if not below((args + 1).integer - 2, 35):
+        return bad_argument(vm, 1, "base out of range")
+    return _parse_in_base(vm, args, args.string, (args + 1).integer)
+
+
+@kernel
+def write_text(vm: State) -> int:
+    """Sends the text that is being built to the output. Gives `GO`, or a status for the built-in to return."""
+    length = vm.text_length
+    if not has_room(vm, string_size(length)):
+        return COLLECT
+    if not vm.output or vm.output_length + length > vm.output.size:
+        if vm.output_length == 0:
+            vm.output = new_userdata(vm, max(length, _OUTPUT_BUFFER))
+        return FLUSH if vm.output else COLLECT
+    allowed = min(length, vm.output_allowed)
+    text = shifted(cast(String, vm), vm.free).text
+    move_bytes(vm.output.data + vm.output_length, text, allowed)
+    text[allowed] = 0
+    pay(vm, _ESCAPE_FUEL * count_invalid_bytes(vm, text, allowed))
+    vm.output_length, vm.output_allowed = vm.output_length + allowed, vm.output_allowed - allowed
+    pay_for_bytes(vm, length)
+    return GO if allowed == length else OUT_OF_OUTPUT
+
+
+@builtin("print")
+def print_values(vm: State, args: Value, count: int) -> int:
+    begin_text(vm)
+    for index in range(count):
+        if has_tostring(vm, args + index):
+            return DELEGATE
+        if index > 0:
+            add_literal(vm, "\t")
+        add_value(vm, args + index)
+    add_literal(vm, "\n")
+    pay(vm, count)
+    status = write_text(vm)
+    return 0 if status == GO else status
+
+
+@builtin("_write")
+def write_string(vm: State, args: Value, count: int) -> int:
+    begin_text(vm)
+    add_value(vm, args)
+    status = write_text(vm)
+    return 0 if status == GO else status

@@ -1,0 +1,174 @@
+"""The `coroutine` library."""
+
+from emberjit.abi.codes import (
+    BOUND,
+    BUILTIN_RESUMER,
+    COLLECT,
+    CRASHED,
+    DEAD,
+    DELIVER,
+    FOR_CLOSING,
+    FOR_COROUTINE,
+    FRESH,
+    INVOKE,
+    MOST_NESTED,
+    NORMAL,
+    RUNNING,
+    SUSPENDED,
+    THREAD,
+    UNWIND,
+)
+from emberjit.abi.layout import State, Thread, Value
+from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_object, want_function
+from emberjit.kernels.calls.stacks import ensure_slots, new_thread, push_marker, set_marker
+from emberjit.kernels.calls.switching import hand_back, push_values, switch_into
+from emberjit.kernels.faults import fault, wrong_type
+from emberjit.kernels.heap.allocation import new_bound
+from emberjit.kernels.heap.barrier import touch_thread
+from emberjit.kernels.heap.strings import new_literal
+from emberjit.kernels.heap.tagged import copy, pay, set_boolean, set_object
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import likely, literal, unlikely
+
+
+@inline
+def _want_thread(vm: State, args: Value) -> bool:
+    return likely(args.tag == THREAD) or failing(vm, wrong_type(vm, 0, "thread"))
+
+
+@inline
+def _new_coroutine(vm: State, body: Value) -> Thread:
+    thread = new_thread(vm)
+    if thread:
+        set_marker(vm, thread.frames, FOR_COROUTINE, thread.stack)
+        copy(thread.top, body)
+        thread.frame, thread.top = thread.frames + 1, thread.top + 1
+    return thread
+
+
+@builtin("coroutine.create")
+def create(vm: State, args: Value, count: int) -> int:
+    if not want_function(vm, args, 0):
+        return vm.failure
+    return give_object(vm, args, _new_coroutine(vm, args))
+
+
+@builtin("coroutine.wrap")
+def wrap(vm: State, args: Value, count: int) -> int:
+    if not want_function(vm, args, 0):
+        return vm.failure
+    thread, resumer = _new_coroutine(vm, args), new_bound(vm, BUILTIN_RESUMER, 1)
+    if not thread or not resumer:
+        return COLLECT
+    set_object(vm, resumer.values, thread)
+    return give_object(vm, args, resumer)
+
+
+@inline
+def _can_resume(vm: State, thread: Thread) -> bool:
+    return likely(thread.status <= SUSPENDED and vm.thread.nesting < MOST_NESTED)
+
+
+@inline
+def _resume(vm: State, args: Value, thread: Thread, first: Value, count: int) -> int:
+    touch_thread(vm, thread)
+    if not ensure_slots(vm, thread, count):
+        return COLLECT
+    is_fresh = thread.status == FRESH
+    switch_into(vm, thread, args)
+    push_values(vm, first, count)
+    if unlikely(is_fresh):
+        vm.callee -= 1
+        pay(vm, count >> 2)
+        return INVOKE
+    return DELIVER
+
+
+@inline
+def _why_not_resumable(thread: Thread) -> str:
+    if thread.status >= DEAD:
+        return literal("cannot resume dead coroutine")
+    if thread.status > SUSPENDED:
+        return literal("cannot resume non-suspended coroutine")
+    return literal("C stack overflow")
+
+
+@builtin("coroutine.resume")
+def resume(vm: State, args: Value, count: int) -> int:
+    if not _want_thread(vm, args):
+        return vm.failure
+    if _can_resume(vm, args.thread):
+        return _resume(vm, args, args.thread, args + 1, count - 1)
+    message = new_literal(vm, _why_not_resumable(args.thread))
+    if not message:
+        return COLLECT
+    set_boolean(args - 1, False)
+    set_object(vm, args, message)
+    return 2
+
+
+@builtin("_resumer")
+def resume_wrapped(vm: State, args: Value, count: int) -> int:
+    if (args - 1).tag != BOUND or (args - 1).bound.count != 1 or (args - 1).bound.values.tag != THREAD:
+        return fault(vm, "attempt to resume no coroutine")  # A snapshot can name any built-in.
+    thread = (args - 1).bound.values.thread
+    if _can_resume(vm, thread):
+        return _resume(vm, args, thread, args, count)
+    return fault(vm, _why_not_resumable(thread))
+
+
+@builtin("coroutine.yield")
+def yield_values(vm: State, args: Value, count: int) -> int:
+    if likely(vm.thread.barriers == 0):
+        return hand_back(vm, args, count, SUSPENDED, args)
+    if vm.thread == vm.main_thread:
+        return fault(vm, "{runtime}attempt to yield from outside a coroutine")
+    return fault(vm, "{runtime}attempt to yield across a C-call boundary")
+
+
+@builtin("coroutine.status")
+def status(vm: State, args: Value, count: int) -> int:
+    if not _want_thread(vm, args):
+        return vm.failure
+    if args.thread.status <= SUSPENDED:
+        return give_object(vm, args, new_literal(vm, "suspended"))
+    if args.thread.status == RUNNING:
+        return give_object(vm, args, new_literal(vm, "running"))
+    if args.thread.status == NORMAL:
+        return give_object(vm, args, new_literal(vm, "normal"))
+    return give_object(vm, args, new_literal(vm, "dead"))
+
+
+@builtin("coroutine.running")
+def running(vm: State, args: Value, count: int) -> int:
+    set_object(vm, args - 1, vm.thread)
+    set_boolean(args, vm.thread == vm.main_thread)
+    return 2
+
+
+@builtin("coroutine.isyieldable")
+def isyieldable(vm: State, args: Value, count: int) -> int:
+    if count > 0 and not _want_thread(vm, args):
+        return vm.failure
+    return give_boolean(args, (args.thread if count > 0 else vm.thread).barriers == 0)
+
+
+@builtin("coroutine.close")
+def close(vm: State, args: Value, count: int) -> int:
+    """Enters the coroutine to unwind it. The marker's slot says whether there is an error to report."""
+    if not _want_thread(vm, args):
+        return vm.failure
+    thread = args.thread
+    if thread.status == RUNNING:
+        return fault(vm, "cannot close a running coroutine")
+    if thread.status == NORMAL:
+        return fault(vm, "cannot close a normal coroutine")
+    if vm.thread.nesting >= MOST_NESTED:
+        return fault(vm, "{runtime}C stack overflow")
+    touch_thread(vm, thread)
+    copy(vm.error, thread.top - 1 if thread.status == CRASHED else vm.nil)
+    set_boolean(thread.stack, thread.status == CRASHED)
+    thread.frame, thread.handlers, thread.barriers = thread.frames, 0, 1
+    switch_into(vm, thread, args)
+    push_marker(vm, FOR_CLOSING, thread.stack)
+    return UNWIND

@@ -1,0 +1,117 @@
+"""The base functions that raise and catch errors."""
+
+from typing import cast
+
+from emberjit.abi.codes import COLLECT, FOR_PCALL, FOR_XPCALL, INVOKE, RETRY, THROW
+from emberjit.abi.layout import Frame, State, Value
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_values,
+    integer_or,
+    want_function,
+    want_optional_integer,
+    want_value,
+)
+from emberjit.kernels.calls.invoking import function_at
+from emberjit.kernels.calls.stacks import is_marker, push_marker
+from emberjit.kernels.heap.strings import add_literal, add_string, begin_text, finish_text, new_literal
+from emberjit.kernels.heap.tagged import copy, is_string, is_true, pay, set_object
+from emberjit.kernels.numbers.numerals import add_integer
+from emberkit.structs import HalfWords
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import shifted
+
+
+@inline
+def _is_library(vm: State, frame: Frame) -> bool:
+    return not is_marker(frame) and function_at(vm, frame.base).is_library != 0
+
+
+@inline
+def _frame_at_level(vm: State, level: int) -> Frame:
+    """A false pointer if there is none. A library function is one level, whatever it calls within the library."""
+    frame = vm.frame - 1
+    while frame > vm.thread.frames:
+        pay(vm, 1)
+        if is_marker(frame):
+            level -= frame.instruction.results == FOR_PCALL or frame.instruction.results == FOR_XPCALL
+        else:
+            level -= not (_is_library(vm, frame) and _is_library(vm, frame - 1))
+        if level == 0:
+            return frame
+        frame -= 1
+    return cast(Frame, vm)
+
+
+@inline
+def _add_position(vm: State, frame: Frame) -> None:
+    function = function_at(vm, frame.base)
+    line = shifted(cast(HalfWords, function), function.lines)[frame.instruction.progress - 1]
+    if line != 0:
+        add_string(vm, frame.block.name)
+        add_literal(vm, ":")
+        add_integer(vm, line)
+        add_literal(vm, ": ")
+
+
+@kernel
+def raise_at_level(vm: State, value: Value, level: int) -> int:
+    """A string gets the position of that call in front."""
+    if vm.in_native:
+        return RETRY
+    frame = _frame_at_level(vm, level) if is_string(value) and level > 0 else cast(Frame, vm)
+    if frame and not is_marker(frame) and not _is_library(vm, frame):
+        begin_text(vm)
+        _add_position(vm, frame)
+        add_string(vm, value.string)
+        message = finish_text(vm)
+        if not message:
+            return COLLECT
+        if value.string == vm.overflow:
+            vm.overflow = message
+        set_object(vm, value, message)
+    copy(vm.error, value)
+    return THROW
+
+
+@builtin("error")
+def error(vm: State, args: Value, count: int) -> int:
+    if not want_optional_integer(vm, args, 1):
+        return vm.failure
+    return raise_at_level(vm, args, integer_or(args + 1, 1))
+
+
+@builtin("assert")
+def assertion(vm: State, args: Value, count: int) -> int:
+    if is_true(args):
+        return give_values(args, args, count)
+    if not want_value(vm, count, 0):
+        return vm.failure
+    if count == 1:
+        message = new_literal(vm, "assertion failed!")
+        if not message:
+            return COLLECT
+        set_object(vm, args + 1, message)
+    return raise_at_level(vm, args + 1, 1)
+
+
+@builtin("pcall")
+def pcall(vm: State, args: Value, count: int) -> int:
+    if not want_value(vm, count, 0):
+        return vm.failure
+    push_marker(vm, FOR_PCALL, args - 1)
+    vm.callee = args
+    return INVOKE
+
+
+@builtin("xpcall")
+def xpcall(vm: State, args: Value, count: int) -> int:
+    """The handler changes places with the function, and is then the marker's own slot."""
+    if not want_function(vm, args, 1):
+        return vm.failure
+    copy(args - 1, args)
+    copy(args, args + 1)
+    copy(args + 1, args - 1)
+    push_marker(vm, FOR_XPCALL, args)
+    vm.callee = args + 1
+    return INVOKE

@@ -1,0 +1,96 @@
+"""Built-ins whose work is done in Ember. They check the arguments, and look to a script like C functions."""
+
+from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, COLLECT, DELEGATE, INVOKE, NIL, RETRY
+from emberjit.abi.layout import State, Value
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_float,
+    give_integer,
+    give_object,
+    want_function,
+    want_integer,
+    want_optional_integer,
+    want_optional_string,
+    want_string,
+    want_table,
+)
+from emberjit.kernels.calls.stacks import is_marker
+from emberjit.kernels.faults import fault, wrong_type
+from emberjit.kernels.heap.allocation import new_bound
+from emberjit.kernels.heap.tagged import copy, is_function, pay
+from emberkit.toolkit.intrinsics import span
+
+
+@builtin("load")
+def load_chunk(vm: State, args: Value, count: int) -> int:
+    if not (want_optional_string(vm, args, 2) and want_optional_string(vm, args, 1)):
+        return vm.failure
+    if is_function(args) or want_string(vm, args, 0):
+        return DELEGATE
+    return vm.failure if vm.failure == INVOKE or vm.failure == COLLECT else wrong_type(vm, 0, "function")
+
+
+@builtin("require")
+def require_module(vm: State, args: Value, count: int) -> int:
+    return DELEGATE if want_string(vm, args, 0) else vm.failure
+
+
+@builtin("warn")
+def warn(vm: State, args: Value, count: int) -> int:
+    for index in range(max(count, 1)):
+        pay(vm, 1)
+        if not want_string(vm, args, index):
+            return vm.failure
+    return DELEGATE
+
+
+@builtin("os.time")
+def os_time(vm: State, args: Value, count: int) -> int:
+    return DELEGATE if args.tag == NIL or want_table(vm, args, 0) else vm.failure
+
+
+@builtin("os.date")
+def os_date(vm: State, args: Value, count: int) -> int:
+    return DELEGATE if want_optional_string(vm, args, 0) and want_optional_integer(vm, args, 1) else vm.failure
+
+
+@builtin("os.difftime")
+def os_difftime(vm: State, args: Value, count: int) -> int:
+    if not (want_integer(vm, args, 0) and want_integer(vm, args, 1)):
+        return vm.failure
+    return give_float(args, float(args.integer) - float((args + 1).integer))
+
+
+@builtin("_bind")
+def bind_value(vm: State, args: Value, count: int) -> int:
+    """`_bind(builtin, value)` gives a function that is the built-in with a value of its own."""
+    if args.tag != BUILTIN:
+        return wrong_type(vm, 0, "built-in")
+    bound = new_bound(vm, args.integer, 1)
+    if bound:
+        copy(bound.values, args + 1)
+    return give_object(vm, args, bound)
+
+
+@builtin("_gate")
+def pass_through_gate(vm: State, args: Value, count: int) -> int:
+    """Bound to an Ember function, it is a built-in that has that function as its twin."""
+    if (args - 1).tag != BOUND:
+        return fault(vm, "a gate needs a function behind it")
+    copy(args - 1, (args - 1).bound.values)
+    return INVOKE
+
+
+@builtin("_calls_of")
+def count_calls_of(vm: State, args: Value, count: int) -> int:
+    """How many calls of an Ember function are under way in the running thread."""
+    if not want_function(vm, args, 0):
+        return vm.failure
+    if vm.in_native:
+        return RETRY
+    calls, depth = 0, span(vm.thread.frames, vm.frame)
+    for index in range(depth):
+        frame = vm.thread.frames + index
+        calls += not is_marker(frame) and args.tag == CLOSURE and (frame.base - 1).integer == args.integer
+    pay(vm, depth)
+    return give_integer(args, calls)

@@ -1,0 +1,183 @@
+"""The `math` library, except its random numbers."""
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Callable
+from typing import Final
+
+from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, LIBRARY_FUEL, NIL
+from emberjit.abi.layout import State, Value
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_boolean,
+    give_float,
+    give_integer,
+    give_nil,
+    give_object,
+    give_value,
+    want_integer,
+    want_number,
+    want_value,
+)
+from emberjit.kernels.faults import bad_argument
+from emberjit.kernels.heap.strings import new_literal
+from emberjit.kernels.heap.tagged import as_float, fits_integer, is_integral, is_number, is_string, pay, set_float
+from emberjit.kernels.numbers.arithmetic import fmod_fuel, numbers_less
+from emberjit.kernels.numbers.numerals import parse_number
+from emberkit.toolkit.functions import external, inline
+from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, remainder, sqrt
+
+_PI: Final = 3.141592653589793
+
+FloatFunction = Callable[[float], float]
+
+
+def _from_c(name: str) -> FloatFunction:
+    @external(name)
+    def function(x: float) -> float: ...
+
+    return function
+
+
+_log, _log2, _log10 = map(_from_c, ("log", "log2", "log10"))
+
+
+@external("atan2")
+def _atan2(y: float, x: float) -> float: ...
+
+
+@inline
+def _degrees(x: float) -> float:
+    return x * (180.0 / _PI)
+
+
+@inline
+def _radians(x: float) -> float:
+    return x * (_PI / 180.0)
+
+
+def _define_float_function(name: str, function: FloatFunction, fuel: int) -> None:
+    @builtin(f"math.{name}")
+    def apply(vm: State, args: Value, count: int) -> int:
+        if not want_number(vm, args, 0):
+            return vm.failure
+        pay(vm, fuel)
+        return give_float(args, function(as_float(args)))
+
+
+def _define_rounding(name: str, rounded: FloatFunction) -> None:
+    @builtin(f"math.{name}")
+    def apply(vm: State, args: Value, count: int) -> int:
+        if not want_number(vm, args, 0):
+            return vm.failure
+        if args.tag == INTEGER:
+            return give_value(args, args)
+        whole = rounded(args.number)
+        return give_integer(args, int(whole)) if fits_integer(whole) else give_float(args, whole)
+
+
+def _define_extreme(name: str, wants_least: bool) -> None:
+    @builtin(f"math.{name}")
+    def apply(vm: State, args: Value, count: int) -> int:
+        if not want_value(vm, count, 0):
+            return vm.failure
+        best = args
+        for index in range(count):
+            if not is_number(args + index):
+                return DELEGATE
+            if numbers_less(args + index, best, False) if wants_least else numbers_less(best, args + index, False):
+                best = args + index
+        return give_value(args, best)
+
+
+for _name in ("sin", "cos", "tan", "asin", "acos", "exp"):
+    _define_float_function(_name, _from_c(_name), LIBRARY_FUEL)
+_define_float_function("sqrt", sqrt, 0)
+_define_float_function("deg", _degrees, 0)
+_define_float_function("rad", _radians, 0)
+_define_rounding("floor", floor)
+_define_rounding("ceil", ceil)
+_define_extreme("min", True)
+_define_extreme("max", False)
+
+
+@builtin("math.abs")
+def absolute(vm: State, args: Value, count: int) -> int:
+    if not want_number(vm, args, 0):
+        return vm.failure
+    if args.tag == INTEGER:
+        return give_integer(args, -args.integer if args.integer < 0 else args.integer)
+    return give_float(args, fabs(args.number))
+
+
+@builtin("math.atan")
+def arc_tangent(vm: State, args: Value, count: int) -> int:
+    if not (want_number(vm, args, 0) and ((args + 1).tag == NIL or want_number(vm, args, 1))):
+        return vm.failure
+    pay(vm, LIBRARY_FUEL)
+    return give_float(args, _atan2(as_float(args), 1.0 if (args + 1).tag == NIL else as_float(args + 1)))
+
+
+@builtin("math.log")
+def logarithm(vm: State, args: Value, count: int) -> int:
+    if not (want_number(vm, args, 0) and ((args + 1).tag == NIL or want_number(vm, args, 1))):
+        return vm.failure
+    pay(vm, LIBRARY_FUEL)
+    x = as_float(args)
+    if (args + 1).tag == NIL:
+        return give_float(args, _log(x))
+    base = as_float(args + 1)
+    return give_float(args, _log2(x) if base == 2.0 else _log10(x) if base == 10.0 else _log(x) / _log(base))
+
+
+@builtin("math.fmod")
+def truncated_modulo(vm: State, args: Value, count: int) -> int:
+    if not (want_number(vm, args, 0) and want_number(vm, args, 1)):
+        return vm.failure
+    if args.tag == FLOAT or (args + 1).tag == FLOAT:
+        pay(vm, fmod_fuel(as_float(args), as_float(args + 1)))
+        return give_float(args, fmod(as_float(args), as_float(args + 1)))
+    divisor = (args + 1).integer
+    if divisor == 0:
+        return bad_argument(vm, 1, "zero")
+    return give_integer(args, 0 if divisor == -1 else remainder(args.integer, divisor))
+
+
+@builtin("math.modf")
+def split_fraction(vm: State, args: Value, count: int) -> int:
+    if not want_number(vm, args, 0):
+        return vm.failure
+    if args.tag == INTEGER:
+        give_value(args, args)
+        set_float(args, 0.0)
+        return 2
+    whole = ceil(args.number) if args.number < 0.0 else floor(args.number)
+    give_integer(args, int(whole)) if fits_integer(whole) else give_float(args, whole)
+    set_float(args, 0.0 if args.number == whole else args.number - whole)
+    return 2
+
+
+@builtin("math.tointeger")
+def tointeger(vm: State, args: Value, count: int) -> int:
+    if not want_value(vm, count, 0):
+        return vm.failure
+    if is_string(args):
+        parse_number(vm, args.string, args)
+    if args.tag == FLOAT and is_integral(args.number):
+        return give_integer(args, int(args.number))
+    return give_value(args, args) if args.tag == INTEGER else give_nil(args)
+
+
+@builtin("math.type")
+def number_type(vm: State, args: Value, count: int) -> int:
+    if not want_value(vm, count, 0):
+        return vm.failure
+    if args.tag == INTEGER:
+        return give_object(vm, args, new_literal(vm, "integer"))
+    return give_object(vm, args, new_literal(vm, "float")) if args.tag == FLOAT else give_nil(args)
+
+
+@builtin("math.ult")
+def unsigned_less(vm: State, args: Value, count: int) -> int:
+    if not (want_integer(vm, args, 0) and want_integer(vm, args, 1)):
+        return vm.failure
+    return give_boolean(args, below(args.integer, (args + 1).integer))

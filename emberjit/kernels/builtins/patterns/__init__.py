@@ -1,0 +1,1 @@
+"""Patterns, and the string functions that use them."""

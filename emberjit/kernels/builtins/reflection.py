@@ -1,0 +1,106 @@
+"""What `load` and `emberjit run` need in order to reach upvalues, metatables and finalizers."""
+
+from typing import cast
+
+from emberjit.abi.codes import BOUND, CELL, CLOSURE, COLLECT, FIRST_TYPE_NAME, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
+from emberjit.abi.layout import Finalizer, State, Upvalue, Value
+from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value, want_value
+from emberjit.kernels.faults import wrong_type
+from emberjit.kernels.heap.barrier import touch, touch_roots
+from emberjit.kernels.heap.tagged import no_table, pay, store, word
+from emberjit.kernels.tables.lookup import metatable_of
+from emberjit.kernels.tables.updates import set_metatable, watch
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import below
+
+
+@inline
+def _upvalue(vm: State, function: Value, number: Value) -> Upvalue:
+    """A false pointer if there is none. The library's own closures seem to have none."""
+    if function.tag != CLOSURE or number.tag != INTEGER or function.closure.function.is_library != 0:
+        return cast(Upvalue, vm)
+    index = number.integer - 1
+    return function.closure.upvalues + index if below(index, function.closure.count) else cast(Upvalue, vm)
+
+
+@builtin("_upvalue_cell")
+def upvalue_cell(vm: State, args: Value, count: int) -> int:
+    """`_upvalue_cell(function, number)`"""
+    upvalue = _upvalue(vm, args, args + 1)
+    return give_object(vm, args, upvalue.cell) if upvalue else give_nil(args)
+
+
+@builtin("_bound_count")
+def bound_count(vm: State, args: Value, count: int) -> int:
+    """How many values of its own a built-in has."""
+    return give_integer(args, args.bound.count if args.tag == BOUND else 0)
+
+
+@builtin("_get_upvalue")
+def get_upvalue_of(vm: State, args: Value, count: int) -> int:
+    upvalue = _upvalue(vm, args, args + 1)
+    return give_value(args, upvalue.cell.value) if upvalue else 0
+
+
+@builtin("_set_upvalue")
+def set_upvalue_of(vm: State, args: Value, count: int) -> int:
+    upvalue = _upvalue(vm, args, args + 1)
+    if upvalue:
+        store(vm, upvalue.cell, upvalue.cell.value, args + 2)
+    return 0
+
+
+@builtin("_join_upvalue")
+def join_upvalue(vm: State, args: Value, count: int) -> int:
+    """`_join_upvalue(function, number, cell)`"""
+    upvalue = _upvalue(vm, args, args + 1)
+    if upvalue and (args + 2).tag == CELL:
+        touch(vm, upvalue)
+        upvalue.cell = (args + 2).cell
+    return 0
+
+
+@builtin("_get_any_metatable")
+def get_any_metatable(vm: State, args: Value, count: int) -> int:
+    if not want_value(vm, count, 0):
+        return vm.failure
+    metatable = metatable_of(vm, args)
+    return give_object(vm, args, metatable) if metatable else give_nil(args)
+
+
+@builtin("_set_any_metatable")
+def set_any_metatable(vm: State, args: Value, count: int) -> int:
+    if (args + 1).tag != TABLE and ((args + 1).tag != NIL or count < 2):
+        return wrong_type(vm, 1, "nil or table")
+    metatable = (args + 1).table if (args + 1).tag == TABLE else no_table(vm)
+    if args.tag == TABLE:
+        return give_value(args, args) if set_metatable(vm, args.table, metatable) else COLLECT
+    if metatable:
+        watch(vm, metatable)
+    vm.epoch += 1
+    if args.tag == USERDATA:
+        touch(vm, args.userdata)
+        args.userdata.metatable = metatable
+    else:
+        touch_roots(vm)
+        for tag in range(TAG_COUNT):
+            if word(vm, FIRST_TYPE_NAME + tag) == word(vm, FIRST_TYPE_NAME + args.tag):
+                (vm.metatables + tag).table = metatable
+    return give_value(args, args)
+
+
+@builtin("_doom_all")
+def doom_all(vm: State, args: Value, count: int) -> int:
+    """Makes every finalizer due, after those that already are."""
+    last = vm.due_finalizers
+    while last and last.next:
+        last = last.next
+        pay(vm, 1)
+    touch_roots(vm)
+    if last:
+        touch(vm, last)
+        last.next = vm.finalizers
+    else:
+        vm.due_finalizers = vm.finalizers
+    vm.finalizers = cast(Finalizer, vm)
+    return 0

@@ -1,0 +1,143 @@
+"""What the string functions share: positions, results of any size, and long lists of arguments."""
+
+from typing import Final, cast
+
+from emberjit.abi.codes import COLLECT, FAULT, INTEGER, LONG_STRING, RETRY
+from emberjit.abi.layout import State, String, Value
+from emberjit.kernels.builtins.arguments import convert_to_number, failing, give_object
+from emberjit.kernels.calls.invoking import function_at
+from emberjit.kernels.calls.stacks import is_marker
+from emberjit.kernels.faults import bad_argument, fault, value_fault
+from emberjit.kernels.heap.strings import MAX_STRING, begin_text, character, extend_text, finish_text, new_string
+from emberjit.kernels.heap.tagged import copy, is_integral, is_number, is_string, pay_for_bytes, set_integer, set_object
+from emberjit.kernels.numbers.numerals import parse_number
+from emberkit.structs import Bytes
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import fill_bytes, likely, local, shifted
+
+EACH_BYTE: Final = 0x0101010101010101
+
+
+@inline
+def start_offset(position: int, length: int) -> int:
+    """Where a range starts, counted from zero. It may lie past the end."""
+    if position > 0:
+        return position - 1
+    return 0 if position == 0 else max(length + position, 0)
+
+
+@inline
+def end_offset(position: int, length: int) -> int:
+    """The offset after the last byte of a range."""
+    return min(position, length) if position >= 0 else max(length + position + 1, 0)
+
+
+@inline
+def substring(vm: State, string: String, start: int, length: int) -> String:
+    return character(vm, string.text[start]) if length == 1 else new_string(vm, string.text + start, length)
+
+
+@inline
+def add_repeated(vm: State, byte: int, count: int) -> None:
+    if count > 0:
+        target = extend_text(vm, count)
+        if target:
+            fill_bytes(target, byte, count)
+
+
+@inline
+def built_text(vm: State) -> Bytes:
+    """The bytes of the text that is being built, as far as they fit."""
+    return shifted(cast(String, vm), vm.free).text
+
+
+@inline
+def is_hopeless(vm: State) -> bool:
+    """Whether the text can never be made. All that matters then is which error its length leads to."""
+    return vm.text_length > vm.memory_limit
+
+
+@kernel
+def drop_text(vm: State, status: int) -> int:
+    """Pays for the text that was built in vain, and passes the status on."""
+    pay_for_bytes(vm, min(vm.text_length, vm.memory_limit))
+    return status
+
+
+@kernel
+def too_large(vm: State) -> int:
+    return fault(vm, "resulting string too large")
+
+
+@inline
+def give_text(vm: State, args: Value) -> int:
+    if vm.text_length > MAX_STRING:
+        return drop_text(vm, too_large(vm))
+    return give_object(vm, args, finish_text(vm))
+
+
+@kernel
+def quoting_fault(vm: State, template: str, text: Bytes, length: int) -> int:
+    """A fault whose `{text}` is these bytes. It drops the text that is being built."""
+    drop_text(vm, FAULT)
+    string, value = new_string(vm, text, length), local(Value, 1)
+    if not string:
+        return COLLECT
+    begin_text(vm)
+    set_object(vm, value, string)
+    return value_fault(vm, template, value, 0)
+
+
+@kernel
+def as_twin(vm: State, status: int) -> int:
+    """Makes a fault of a twin's primitive the twin's own, by leaving its frame. The message then names the caller."""
+    if status == FAULT and vm.in_native:
+        return RETRY
+    frame = vm.frame - 1
+    if status == FAULT and not is_marker(frame) and function_at(vm, frame.base).is_library != 0:
+        vm.frame = frame
+    return status
+
+
+@kernel
+def damaged(vm: State) -> int:
+    """For a private built-in that was given what the library never gives it."""
+    return fault(vm, "the state of a string function is damaged")
+
+
+# A `want_` function starts its built-in again after each conversion, which would make a long list quadratic.
+# These convert into `target`, and leave the argument alone.
+
+
+@kernel
+def read_number(vm: State, value: Value, index: int, target: Value) -> bool:
+    if is_number(value):
+        copy(target, value)
+        return True
+    if is_string(value) and parse_number(vm, value.string, target):
+        return True
+    copy(vm.fault_values, value)
+    return failing(vm, bad_argument(vm, index, "number expected, got {type}"))
+
+
+@kernel
+def read_other_integer(vm: State, value: Value, index: int, target: Value) -> bool:
+    if not read_number(vm, value, index, target):
+        return False
+    if target.tag != INTEGER:
+        if not is_integral(target.number):
+            return failing(vm, bad_argument(vm, index, "number has no integer representation"))
+        set_integer(target, int(target.number))
+    return True
+
+
+@inline
+def read_integer(vm: State, value: Value, index: int, target: Value) -> bool:
+    target.integer = value.integer
+    return likely(value.tag == INTEGER) or read_other_integer(vm, value, index, target)
+
+
+@inline
+def is_quick_to_read(vm: State, args: Value, index: int) -> bool:
+    """A long numeral does start the built-in again, so that the fuel is tested between any two of them."""
+    return likely((args + index).tag != LONG_STRING) or failing(vm, convert_to_number(vm, args, index))

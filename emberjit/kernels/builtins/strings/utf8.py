@@ -1,0 +1,221 @@
+"""The `utf8` library. As in Lua, a lax reading takes surrogates, and sequences of up to six bytes."""
+
+from typing import Final, cast
+
+from emberjit.abi.codes import DELEGATE, INTEGER, NIL
+from emberjit.abi.layout import State, Value
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_integer,
+    give_nil,
+    give_object,
+    give_values,
+    integer_or,
+    want_integer,
+    want_optional_integer,
+    want_slots,
+    want_string,
+)
+from emberjit.kernels.builtins.strings.pieces import EACH_BYTE, is_quick_to_read, read_integer
+from emberjit.kernels.calls.stacks import MAX_VALUES
+from emberjit.kernels.faults import bad_argument, fault
+from emberjit.kernels.heap.strings import add_byte, begin_text, finish_text
+from emberjit.kernels.heap.tagged import copy, is_true, pay, set_integer
+from emberkit.structs import WORD, Bytes, Words
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import below, leading_zeros, local, shift_right
+
+_INVALID: Final = -1
+_CONTINUATION: Final = 0x80
+_PAYLOAD_BITS: Final = 6
+_PAYLOAD: Final = (1 << _PAYLOAD_BITS) - 1
+_BITS_PER_BYTE: Final = _PAYLOAD_BITS - 1
+"""A sequence holds this many bits for each of its bytes, and one more: each continuation takes one from the first."""
+_LONGEST_SEQUENCE: Final = 6
+_LAX_CODES: Final = 1 << 31
+_STRICT_CODES: Final = 0x110000
+_FIRST_SURROGATE, _SURROGATES = 0xD800, 0x800
+
+
+@inline
+def _is_continuation(byte: int) -> bool:
+    return byte & ~_PAYLOAD == _CONTINUATION
+
+
+@inline
+def _starts_among(eight_bytes: int) -> int:
+    """How many of them are not continuations."""
+    return shift_right(((~eight_bytes >> 7 | eight_bytes >> 6) & EACH_BYTE) * EACH_BYTE, 56)
+
+
+@inline
+def _encoded_length(code: int) -> int:
+    return 1 if code < _CONTINUATION else (62 - leading_zeros(code)) // _BITS_PER_BYTE + 1
+
+
+@inline
+def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
+    """Reads the code that starts here, and gives its length or `_INVALID`. The zero after a string ends any code."""
+    code, length, length_bit = text[0], 1, _CONTINUATION >> 1
+    if code >= _CONTINUATION:
+        while text[0] & length_bit != 0:
+            if not _is_continuation(text[length]):
+                return _INVALID
+            code, length, length_bit = code << _PAYLOAD_BITS | text[length] & _PAYLOAD, length + 1, length_bit >> 1
+        code &= (2 << _BITS_PER_BYTE * length) - 1
+        if length == 1 or length > _LONGEST_SEQUENCE or code < max(_CONTINUATION, 2 << _BITS_PER_BYTE * (length - 1)):
+            return _INVALID
+        if not is_lax and (code >= _STRICT_CODES or below(code - _FIRST_SURROGATE, _SURROGATES)):
+            return _INVALID
+    set_integer(target, code)
+    return length
+
+
+@inline
+def _position(position: int, length: int) -> int:
+    return position if position >= 0 else max(length + position + 1, 0)
+
+
+@inline
+def _want_range(vm: State, args: Value) -> bool:
+    return want_string(vm, args, 0) and want_optional_integer(vm, args, 1) and want_optional_integer(vm, args, 2)
+
+
+@builtin("utf8.char")
+def char(vm: State, args: Value, count: int) -> int:
+    number = local(Value, 1)
+    begin_text(vm)
+    for index in range(count):
+        pay(vm, 1)
+        if not (is_quick_to_read(vm, args, index) and read_integer(vm, args + index, index, number)):
+            return vm.failure
+        code = number.integer
+        if not below(code, _LAX_CODES):
+            return bad_argument(vm, index, "value out of range")
+        following = _encoded_length(code) - 1
+        add_byte(vm, code if following == 0 else ~0x7F >> following | code >> _PAYLOAD_BITS * following)
+        for place in range(following - 1, -1, -1):
+            add_byte(vm, _CONTINUATION | code >> _PAYLOAD_BITS * place & _PAYLOAD)
+    return give_object(vm, args, finish_text(vm))
+
+
+@kernel
+def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
+    """A zero must follow the text."""
+    at, count, code = 0, 0, local(Value, 1)
+    while at < length:
+        width = _decode(text + at, False, code)
+        at, count = at + max(width, 1), count + (width == _INVALID)
+    return count
+
+
+@builtin("utf8.len")
+def length_of(vm: State, args: Value, count: int) -> int:
+    if not _want_range(vm, args):
+        return vm.failure
+    string, is_lax, length = args.string, is_true(args + 3), 0
+    start = _position(integer_or(args + 1, 1), string.length) - 1
+    at, end = start, _position(integer_or(args + 2, -1), string.length)
+    if not below(start, string.length + 1):
+        return bad_argument(vm, 1, "initial position out of bounds")
+    if end > string.length:
+        return bad_argument(vm, 2, "final position out of bounds")
+    while at < end:
+        width = _decode(string.text + at, is_lax, local(Value, 1))
+        if width == _INVALID:
+            break
+        at, length = at + width, length + 1
+    pay(vm, at - start >> 2)
+    if at >= end:
+        return give_integer(args, length)
+    (args - 1).tag = NIL
+    set_integer(args, at + 1)
+    return 2
+
+
+@builtin("utf8.codepoint")
+def codepoint(vm: State, args: Value, count: int) -> int:
+    if not _want_range(vm, args):
+        return vm.failure
+    string, is_lax, results = args.string, is_true(args + 3), 0
+    first = vm.top
+    at = _position(integer_or(args + 1, 1), string.length) - 1
+    end = _position(integer_or(args + 2, at + 1), string.length)
+    if at < 0:
+        return bad_argument(vm, 1, "out of bounds")
+    if end > string.length:
+        return bad_argument(vm, 2, "out of bounds")
+    if end - at > MAX_VALUES:
+        return fault(vm, "stack overflow (string slice too long)")
+    if not want_slots(vm, max(end - at, 0)):
+        return vm.failure
+    pay(vm, max(end - at, 0) >> 1)
+    while at < end:
+        width = _decode(string.text + at, is_lax, first + results)
+        if width == _INVALID:
+            return fault(vm, "invalid UTF-8 code")
+        at, results = at + width, results + 1
+    return give_values(args, first, results)
+
+
+@builtin("utf8.offset")
+def offset(vm: State, args: Value, count: int) -> int:
+    if not (want_string(vm, args, 0) and want_integer(vm, args, 1) and want_optional_integer(vm, args, 2)):
+        return vm.failure
+    text, length, steps = args.string.text, args.string.length, (args + 1).integer
+    start = at = _position(integer_or(args + 2, 1 if steps >= 0 else length + 1), length) - 1
+    if not below(start, length + 1):
+        return bad_argument(vm, 2, "position out of bounds")
+    if steps != 0 and _is_continuation(text[at]):
+        return fault(vm, "initial position is a continuation byte")
+    if steps == 0:
+        while at > 0 and _is_continuation(text[at]):
+            at -= 1
+    while steps < 0 and at > 0:
+        at -= 1
+        steps += at == 0 or not _is_continuation(text[at])
+    while steps > WORD + 1 and at + WORD < length:
+        steps, at = steps - _starts_among(cast(Words, text + at + 1)[0]), at + WORD
+    while steps > 1 and at < length:
+        at += 1
+        steps -= not _is_continuation(text[at])
+    pay(vm, max(at - start, start - at) >> 3)
+    return give_integer(args, at + 1) if steps == 0 or steps == 1 else give_nil(args)
+
+
+@builtin("utf8.codes")
+def codes(vm: State, args: Value, count: int) -> int:
+    """Its twin knows the two iterators."""
+    if not want_string(vm, args, 0):
+        return vm.failure
+    return bad_argument(vm, 0, "invalid UTF-8 code") if _is_continuation(args.string.text[0]) else DELEGATE
+
+
+@inline
+def _next_code(vm: State, args: Value, is_lax: bool) -> int:
+    if not want_string(vm, args, 0):
+        return vm.failure
+    string = args.string
+    start = at = (args + 1).integer if (args + 1).tag == INTEGER else 0
+    while below(at, string.length) and _is_continuation(string.text[at]):
+        at += 1
+    pay(vm, 1 + (at - start >> 3))
+    if not below(at, string.length):
+        return 0
+    code = local(Value, 1)
+    width = _decode(string.text + at, is_lax, code)
+    if width == _INVALID or _is_continuation(string.text[at + width]):
+        return fault(vm, "invalid UTF-8 code")
+    set_integer(args - 1, at + 1)
+    copy(args, code)
+    return 2
+
+
+@builtin("_next_strict_code")
+def next_strict_code(vm: State, args: Value, count: int) -> int:
+    return _next_code(vm, args, False)
+
+
+@builtin("_next_lax_code")
+def next_lax_code(vm: State, args: Value, count: int) -> int:
+    return _next_code(vm, args, True)

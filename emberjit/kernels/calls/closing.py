@@ -1,0 +1,61 @@
+"""To-be-closed variables."""
+
+from typing import cast
+
+from emberjit.abi.codes import CELL, COLLECT, NEXT, NIL, ON_CLOSE
+from emberjit.abi.layout import State, Value
+from emberjit.kernels.faults import fault
+from emberjit.kernels.heap.barrier import touch
+from emberjit.kernels.heap.tagged import is_true, no_table, set_integer
+from emberjit.kernels.tables.lookup import metamethod
+from emberjit.kernels.tables.updates import new_table, set_integer_key
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import span
+
+
+@inline
+def value_of(vm: State, variable: Value) -> Value:
+    """A variable that a function captures is in a cell."""
+    return variable.cell.value if variable.tag == CELL else variable
+
+
+@kernel
+def mark_to_close(vm: State, variable: Value) -> int:
+    if not is_true(value_of(vm, variable)):
+        return NEXT
+    if metamethod(vm, value_of(vm, variable), ON_CLOSE).tag == NIL:
+        return fault(vm, "variable '{variable}' got a non-closable value")
+    thread, fuel = vm.thread, vm.fuel
+    listed = thread.to_close if thread.to_close else new_table(vm, 1, 0)
+    vm.fuel = fuel
+    set_integer(vm.immediates, span(thread.stack, variable))
+    if not listed or not set_integer_key(vm, listed, listed.length + 1, vm.immediates):
+        return COLLECT
+    thread.to_close = listed
+    return NEXT
+
+
+@inline
+def _last_marked(vm: State) -> Value:
+    listed = vm.thread.to_close
+    return vm.thread.stack + (listed.array + (listed.length - 1)).integer
+
+
+@inline
+def must_close(vm: State, level: Value) -> bool:
+    return bool(vm.thread.to_close) and _last_marked(vm) >= level
+
+
+@kernel
+def take_to_close(vm: State, level: Value) -> Value:
+    """Unmarks the topmost variable at or above `level`, and gives it, or else a false pointer."""
+    while must_close(vm, level):
+        variable, listed = _last_marked(vm), vm.thread.to_close
+        touch(vm, listed)
+        listed.border = listed.length = listed.length - 1
+        if listed.length == 0:
+            vm.thread.to_close = no_table(vm)
+        # Assembly can leave a mark on a slot that is long gone.
+        if variable < vm.top:
+            return variable
+    return cast(Value, vm)

@@ -1,0 +1,61 @@
+"""Passing control and values between coroutines.
+
+A thread that is not running waits in `resume` or `yield`. Its `top` is just above that built-in's own slot.
+"""
+
+from emberjit.abi.codes import BOUND, COLLECT, DELIVER, NORMAL, RUNNING, TRUE
+from emberjit.abi.layout import State, Thread, Value
+from emberjit.kernels.calls.stacks import ensure_slots, set_limits
+from emberjit.kernels.heap.tagged import copy_values
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import span
+
+
+@inline
+def _switch(vm: State, thread: Thread, status: int, top: Value) -> None:
+    leaving = vm.thread
+    leaving.status, leaving.top, leaving.frame = status, top, vm.frame
+    thread.status, vm.thread, vm.frame = RUNNING, thread, thread.frame
+    vm.callee = vm.top = thread.top
+    set_limits(vm, thread)
+
+
+@inline
+def switch_into(vm: State, thread: Thread, top: Value) -> None:
+    """Afterwards `callee` and `top` are both the thread's first free slot."""
+    resumer = vm.thread
+    thread.resumer, thread.nesting = resumer, resumer.nesting + 1
+    thread.depth_beneath = resumer.depth_beneath + span(resumer.frames, vm.frame) - 1
+    _switch(vm, thread, NORMAL, top)
+
+
+@inline
+def switch_back(vm: State, status: int, top: Value) -> None:
+    leaving = vm.thread
+    _switch(vm, leaving.resumer, status, top)
+    leaving.resumer = leaving
+
+
+@inline
+def push_values(vm: State, first: Value, count: int) -> None:
+    copy_values(vm.top, first, count)
+    vm.top += count
+
+
+@inline
+def waits_in_wrapper(top: Value) -> bool:
+    """Whether a thread with this top called a function from `coroutine.wrap`, rather than `resume`."""
+    return (top - 1).tag == BOUND
+
+
+@inline
+def hand_back(vm: State, first: Value, count: int, status: int, top: Value) -> int:
+    """Makes these values the results of the `resume` that is running this thread."""
+    if not ensure_slots(vm, vm.thread.resumer, count):
+        return COLLECT
+    switch_back(vm, status, top)
+    if not waits_in_wrapper(vm.top):
+        vm.callee -= 1
+        vm.callee.tag = TRUE
+    push_values(vm, first, count)
+    return DELIVER

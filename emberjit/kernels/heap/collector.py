@@ -1,0 +1,453 @@
+"""The copying collector.
+
+Survivors are copied breadth first to the space above the heap, with every reference already pointing to where
+they will end up, and are then slid down. A table's or a thread's parts get their room when it is reached, and
+are filled in when it is scanned, so they end up next to it.
+
+A weak key that has not been reached yet is marked `AWAITED`, and the entry is chained to it. Reaching the key
+wakes the entry. That makes ephemerons linear in time, however they depend on each other.
+"""
+
+from __future__ import annotations
+
+from typing import Final, cast
+
+from emberc.bytecode.opcodes import MAX_SLOTS
+from emberjit.abi.codes import (
+    AWAITED,
+    BLOCK,
+    BOUND,
+    CELL,
+    CLOSURE,
+    EXECUTE,
+    GIVES_WEAK_KEYS,
+    GIVES_WEAK_VALUES,
+    LONG_STRING,
+    MOVED,
+    NIL,
+    STRING,
+    TABLE,
+    THREAD,
+    USERDATA,
+)
+from emberjit.abi.layout import (
+    BYTE_VALUES,
+    HEAP_START,
+    LINEAR_ENTRIES,
+    SPARE_FRAMES,
+    SPARE_SLOTS,
+    Block,
+    Bound,
+    Cell,
+    Closure,
+    Entry,
+    Finalizer,
+    Frame,
+    Object,
+    Root,
+    Site,
+    State,
+    String,
+    Table,
+    Thread,
+    Userdata,
+    Value,
+)
+from emberjit.kernels.calls.stacks import move_stack, park, thread_size, unpark
+from emberjit.kernels.heap.allocation import closure_size, whole_words
+from emberjit.kernels.heap.strings import list_string, string_size
+from emberjit.kernels.heap.tagged import fill_with_nil
+from emberjit.kernels.tables.lookup import entries_size
+from emberjit.kernels.tables.updates import table_size
+from emberkit.structs import WORD, Bytes, HalfWords, Struct, Words, overlay
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import (
+    byte_span,
+    fill_bytes,
+    likely,
+    local,
+    move_bytes,
+    pointer_to,
+    shifted,
+    span,
+    unlikely,
+)
+
+SMALLEST_STRING_TABLE: Final = 256
+
+_WEAK: Final = GIVES_WEAK_KEYS | GIVES_WEAK_VALUES
+_FIRST_ROOT: Final = State.FIELDS["thread"].offset
+_ROOT_COUNT: Final = (State.FIELDS["finalizers"].offset - _FIRST_ROOT) // Root.SIZE
+
+
+class Husk(Object):
+    """What is left where an object was, or the header of one that is awaited."""
+
+    target: Object
+    waiter: Waiter = overlay("target")
+    displaced: int = overlay("target")
+    next_string: Husk
+
+
+class Waiter(Struct):
+    """An entry that waits for its key. It is written over the entry's old copy."""
+
+    entry: Entry
+    next: Waiter
+    displaced: int = overlay("next")
+    key: Object
+
+
+class Copier(Struct):
+    OUTSIDE = True
+
+    free: Object
+    scanned: Object
+    slide: int
+    """How many bytes below its copy a survivor will end up."""
+    woken: Waiter
+    strings: Husk
+    string_count: int
+    weak_tables: Root
+    """The last of a list that grows down from the end of the array."""
+
+
+@inline
+def _size_of(target: Object) -> int:
+    kind = target.kind
+    if kind == TABLE:
+        return table_size(cast(Table, target).array_capacity, cast(Table, target).entry_capacity)
+    if kind <= LONG_STRING:
+        return string_size(cast(String, target).length)
+    if kind == CLOSURE:
+        return closure_size(target.count)
+    if kind == CELL:
+        return Cell.SIZE
+    if kind == BOUND:
+        return Bound.SIZE + target.count * Value.SIZE
+    if kind == THREAD:
+        return thread_size(cast(Thread, target).stack_size, cast(Thread, target).frame_capacity)
+    if kind == USERDATA:
+        return Userdata.SIZE + whole_words(cast(Userdata, target).size)
+    return Block.SIZE + cast(Block, target).site_count * Site.SIZE if kind == BLOCK else Finalizer.SIZE
+
+
+@kernel
+def wake_waiters(vm: State, copier: Copier, key: Husk) -> None:
+    while key.kind == AWAITED:
+        waiter = key.waiter
+        key.kind, key.displaced = waiter.entry.held_kind, waiter.displaced
+        waiter.next, copier.woken = copier.woken, waiter
+
+
+@inline
+def _trim_thread(vm: State, thread: Thread) -> None:
+    """Gives back what a deep recursion left. The frames that remain may still reach `MAX_SLOTS` above the top."""
+    slots = span(thread.stack, thread.top) + MAX_SLOTS + 2 * SPARE_SLOTS
+    if thread.stack_size > 3 * slots:
+        thread.stack_size = slots + (slots >> 1)
+    frames = span(thread.frames, thread.frame) + 16 * SPARE_FRAMES
+    if thread.frame_capacity > 3 * frames:
+        thread.frame_capacity = frames + (frames >> 1)
+
+
+@kernel
+def evacuate(vm: State, copier: Copier, old: Object) -> Object:
+    husk, new = cast(Husk, old), copier.free
+    if unlikely(old.kind == AWAITED):
+        wake_waiters(vm, copier, husk)
+    if old.kind == TABLE:
+        move_bytes(new, old, Table.SIZE)
+    elif unlikely(old.kind == THREAD):
+        _trim_thread(vm, cast(Thread, old))
+        move_bytes(new, old, Thread.SIZE)
+    else:
+        move_bytes(new, old, _size_of(old))
+    copier.free = shifted(new, _size_of(old))
+    if old.kind == STRING:
+        husk.next_string, copier.strings = copier.strings, husk
+        copier.string_count += 1
+    husk.kind, husk.target = MOVED, shifted(new, -copier.slide)
+    return husk.target
+
+
+@inline
+def _forward(vm: State, copier: Copier, old: Object) -> Object:
+    """Where an object will end up. That place cannot be read until the slide."""
+    return cast(Husk, old).target if old.kind == MOVED else evacuate(vm, copier, old)
+
+
+@inline
+def _forward_optional(vm: State, copier: Copier, old: Object) -> Object:
+    return _forward(vm, copier, old) if old else old
+
+
+@inline
+def _keep(vm: State, copier: Copier, value: Value) -> None:
+    if value.tag >= STRING:
+        value.target = _forward(vm, copier, value.target)
+
+
+@inline
+def _keep_key(vm: State, copier: Copier, entry: Entry) -> None:
+    if entry.key_tag >= STRING:
+        entry.key = byte_span(vm, _forward(vm, copier, shifted(cast(Object, vm), entry.key)))
+
+
+@inline
+def _is_weakly_held(tag: int) -> bool:
+    return tag > LONG_STRING
+
+
+@inline
+def _await_key(vm: State, entry: Entry, waiter: Waiter) -> None:
+    """Until it is woken the entry reads as removed, which is how it stays if the key is dead."""
+    key = shifted(cast(Husk, vm), entry.key)
+    entry.held_tag, entry.held_kind, entry.tag, entry.key_tag = entry.tag, key.kind, NIL, NIL
+    waiter.entry, waiter.displaced, waiter.key = entry, key.displaced, key
+    key.kind, key.waiter = AWAITED, waiter
+
+
+@inline
+def _scan_entry(vm: State, copier: Copier, entry: Entry, old: Entry, mode: int) -> None:
+    # A removed key is kept only for a traversal that stands on it, so it is weak in any table.
+    # Where everything is weak, a long string waits to see whether its value survives.
+    if entry.tag == NIL or mode == _WEAK:
+        is_weak = entry.key_tag > STRING
+    else:
+        is_weak = mode & GIVES_WEAK_KEYS != 0 and _is_weakly_held(entry.key_tag)
+    if not is_weak:
+        _keep_key(vm, copier, entry)
+    elif mode != _WEAK:
+        if shifted(cast(Object, vm), entry.key).kind != MOVED:
+            _await_key(vm, entry, cast(Waiter, old))
+            return
+        _keep_key(vm, copier, entry)
+    else:
+        entry.held_tag = AWAITED
+    if not (mode & GIVES_WEAK_VALUES and _is_weakly_held(entry.tag)):
+        _keep(vm, copier, entry.value)
+
+
+@inline
+def _scan_table(vm: State, copier: Copier, table: Table) -> None:
+    mode = 0
+    if table.metatable:
+        mode = table.metatable.flags & _WEAK
+        table.metatable = cast(Table, _forward(vm, copier, table.metatable))
+    if unlikely(mode & GIVES_WEAK_VALUES != 0):
+        copier.weak_tables -= 1
+        copier.weak_tables.table = table
+    entries, old_entries, capacity = cast(Entry, table + 1), table.entries, table.entry_capacity
+    for index in range(table.used):
+        entry = entries + index
+        move_bytes(entry, old_entries + index, Entry.SIZE)
+        entry.held_tag = NIL
+        if likely(mode == 0 and entry.tag != NIL):
+            _keep_key(vm, copier, entry)
+            _keep(vm, copier, entry.value)
+        else:
+            _scan_entry(vm, copier, entry, old_entries + index, mode)
+    if capacity > LINEAR_ENTRIES:
+        move_bytes(entries + capacity, old_entries + capacity, 2 * capacity * HalfWords.SIZE)
+    array, old_array = shifted(cast(Value, entries), entries_size(capacity)), table.array
+    for index in range(table.length):
+        move_bytes(array + index, old_array + index, Value.SIZE)
+        tag = (old_array + index).tag
+        if tag >= STRING and not (mode & GIVES_WEAK_VALUES and _is_weakly_held(tag)):
+            _keep(vm, copier, array + index)
+    table.entries, table.array = shifted(entries, -copier.slide), shifted(array, -copier.slide)
+
+
+@inline
+def _scan_thread(vm: State, copier: Copier, thread: Thread) -> None:
+    frames, depth = cast(Frame, thread + 1), span(thread.frames, thread.frame)
+    stack, used = cast(Value, frames + thread.frame_capacity), span(thread.stack, thread.top)
+    move_bytes(frames, thread.frames, depth * Frame.SIZE)
+    move_bytes(stack, thread.stack, used * Value.SIZE)
+    fill_with_nil(stack + used, thread.stack_size - used)
+    for index in range(used):
+        _keep(vm, copier, stack + index)
+    for index in range(depth):
+        (frames + index).block = cast(Block, _forward_optional(vm, copier, (frames + index).block))
+    move_stack(vm, thread, frames, shifted(stack, -copier.slide))
+    thread.frames = shifted(frames, -copier.slide)
+    thread.frame = thread.frames + depth
+    thread.resumer = cast(Thread, _forward_optional(vm, copier, thread.resumer))
+    thread.to_close = cast(Table, _forward_optional(vm, copier, thread.to_close))
+
+
+@inline
+def _scan_other(vm: State, copier: Copier, target: Object) -> None:
+    if target.kind == CLOSURE:
+        closure = cast(Closure, target)
+        closure.block = cast(Block, _forward(vm, copier, closure.block))
+        for index in range(closure.count):
+            (closure.upvalues + index).cell = cast(Cell, _forward(vm, copier, (closure.upvalues + index).cell))
+    elif target.kind == CELL:
+        _keep(vm, copier, cast(Cell, target).value)
+    elif target.kind == BOUND:
+        for index in range(target.count):
+            _keep(vm, copier, cast(Bound, target).values + index)
+    elif target.kind == THREAD:
+        _scan_thread(vm, copier, cast(Thread, target))
+    elif target.kind == USERDATA:
+        userdata = cast(Userdata, target)
+        userdata.metatable = cast(Table, _forward_optional(vm, copier, userdata.metatable))
+        vm.weight += userdata.weight
+        if userdata.handle != 0:
+            pointer_to(Bytes, vm.marks)[userdata.handle] = 1
+    elif target.kind == BLOCK:
+        block = cast(Block, target)
+        block.owner = cast(Userdata, _forward(vm, copier, block.owner))
+        block.name = cast(String, _forward(vm, copier, block.name))
+        for index in range(block.site_count):
+            (block.sites + index).name = cast(String, _forward(vm, copier, (block.sites + index).name))
+
+
+@kernel
+def trace(vm: State, copier: Copier) -> None:
+    """Copies everything that the survivors so far can reach."""
+    while True:
+        while copier.scanned < copier.free:
+            target = copier.scanned
+            copier.scanned = shifted(target, _size_of(target))
+            if target.kind == TABLE:
+                _scan_table(vm, copier, cast(Table, target))
+            elif target.kind > LONG_STRING:
+                _scan_other(vm, copier, target)
+        if not copier.woken:
+            return
+        waiter, copier.woken = copier.woken, copier.woken.next
+        entry, key = waiter.entry, cast(Husk, waiter.key).target
+        entry.tag, entry.held_tag = entry.held_tag, NIL
+        entry.key_tag, entry.key = shifted(key, copier.slide).kind, byte_span(vm, key)
+        _keep(vm, copier, entry.value)
+
+
+@inline
+def _settle_weak_value(vm: State, value: Value) -> None:
+    if _is_weakly_held(value.tag):
+        if value.target.kind == MOVED:
+            value.target = cast(Husk, value.target).target
+        else:
+            value.tag = NIL
+
+
+@kernel
+def settle_weak_values(vm: State, copier: Copier, end: Root) -> None:
+    for listed in range(span(copier.weak_tables, end)):
+        table = (copier.weak_tables + listed).table
+        for index in range(table.length):
+            _settle_weak_value(vm, shifted(table.array, copier.slide) + index)
+        for index in range(table.used):
+            _settle_weak_value(vm, (shifted(table.entries, copier.slide) + index).value)
+
+
+@inline
+def _settle_weak_keys(vm: State, copier: Copier, end: Root) -> None:
+    """For tables that hold both keys and values weakly, whose entries keep nothing alive."""
+    for listed in range(span(copier.weak_tables, end)):
+        table = (copier.weak_tables + listed).table
+        for index in range(table.used):
+            entry = shifted(table.entries, copier.slide) + index
+            if entry.held_tag == AWAITED and entry.key_tag != NIL:
+                is_text_in_use = entry.key_tag == LONG_STRING and entry.tag != NIL
+                if is_text_in_use or shifted(cast(Object, vm), entry.key).kind == MOVED:
+                    _keep_key(vm, copier, entry)
+                else:
+                    entry.tag = entry.key_tag = NIL
+
+
+@inline
+def _relink(vm: State, copier: Copier, link: Root, finalizer: Finalizer) -> Root:
+    """Copies a finalizer to the end of a list, and gives the new end."""
+    link.target = evacuate(vm, copier, finalizer)
+    return shifted(cast(Root, link.target), copier.slide + Finalizer.SIZE - Root.SIZE)
+
+
+@inline
+def _keep_finalized(vm: State, copier: Copier, first: Finalizer) -> None:
+    while first:
+        copied = shifted(first, copier.slide)
+        copied.table, first = cast(Table, _forward(vm, copier, copied.table)), copied.next
+
+
+@inline
+def _sort_finalizers(vm: State, copier: Copier) -> None:
+    """Finalizers of tables that were not reached become due, and their tables live once more."""
+    waiting_end = shifted(cast(Root, vm), _FIRST_ROOT) + _ROOT_COUNT
+    due_end, finalizer = waiting_end + 1, vm.due_finalizers
+    while finalizer:
+        due_end, finalizer = _relink(vm, copier, due_end, finalizer), finalizer.next
+    finalizer = vm.finalizers
+    while finalizer:
+        if finalizer.table.kind == MOVED:
+            waiting_end = _relink(vm, copier, waiting_end, finalizer)
+        else:
+            due_end = _relink(vm, copier, due_end, finalizer)
+        finalizer = finalizer.next
+    waiting_end.target = due_end.target = cast(Object, vm)
+    _keep_finalized(vm, copier, vm.finalizers)
+    _keep_finalized(vm, copier, vm.due_finalizers)
+
+
+@inline
+def _list_strings(vm: State, copier: Copier) -> None:
+    """Makes the string table anew. It keeps its size while strings are being made, unless memory is short."""
+    size = vm.string_mask + 1
+    while size > max(SMALLEST_STRING_TABLE, 4 * copier.string_count) and (
+        size > 8 * vm.string_count or size * WORD > vm.memory_limit >> 4
+    ):
+        size >>= 1
+    slots, husk = cast(Words, copier.free), copier.strings
+    copier.free = cast(Object, slots + size)
+    fill_bytes(slots, 0, size * WORD)
+    while husk:
+        list_string(slots, size - 1, byte_span(vm, husk.target), cast(String, husk).hash)
+        husk = husk.next_string
+    vm.strings, vm.string_mask, vm.string_count = shifted(slots, -copier.slide), size - 1, copier.string_count
+    fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
+
+
+@inline
+def capacity_to_collect(heap_end: int) -> int:
+    """Room for a copy of everything, and for listing every table as weak."""
+    used = heap_end - HEAP_START
+    return whole_words(heap_end + used + used * Root.SIZE // Table.SIZE)
+
+
+@kernel
+def collect(vm: State) -> None:
+    """The array must have `capacity_to_collect(vm.free)` bytes. Every pointer into the heap goes stale."""
+    copier, heap = local(Copier, 1), shifted(cast(Object, vm), HEAP_START)
+    copier.free = copier.scanned = start = shifted(cast(Object, vm), vm.free)
+    copier.weak_tables = all_weak = shifted(cast(Root, vm), capacity_to_collect(vm.free))
+    copier.slide, copier.string_count = byte_span(heap, start), 0
+    copier.woken, copier.strings = cast(Waiter, vm), cast(Husk, vm)
+    old_stack_offset, vm.weight = byte_span(vm, vm.thread.stack), 0
+    park(vm)
+
+    for index in range(_ROOT_COUNT):
+        root = shifted(cast(Root, vm), _FIRST_ROOT) + index
+        root.target = _forward_optional(vm, copier, root.target)
+    _keep(vm, copier, vm.error)
+    if vm.action == EXECUTE:
+        vm.block = cast(Block, _forward(vm, copier, vm.block))
+    trace(vm, copier)
+    # As in Lua, a table that awaits its finalizer has left weak values, but is still a weak key.
+    settle_weak_values(vm, copier, all_weak)
+    settled = copier.weak_tables
+    _sort_finalizers(vm, copier)
+    trace(vm, copier)
+    settle_weak_values(vm, copier, settled)
+    _settle_weak_keys(vm, copier, all_weak)
+    _list_strings(vm, copier)
+
+    survivors = byte_span(start, copier.free)
+    move_bytes(heap, start, survivors)
+    vm.free, vm.live = HEAP_START + survivors, survivors + vm.weight
+    vm.peak = max(vm.peak, vm.live)
+    vm.collections += 1
+    vm.epoch += 1
+    unpark(vm, old_stack_offset)

@@ -1,0 +1,62 @@
+"""When to collect, and how large the heap may grow before the next time."""
+
+from typing import Final
+
+from emberjit.abi.codes import GO, GROW, OUT_OF_MEMORY, RETRY
+from emberjit.abi.layout import HEAP_START, State
+from emberjit.kernels.heap.collector import capacity_to_collect, collect
+from emberkit.toolkit.functions import inline, kernel
+
+_GROWTH: Final = 2
+"""The room after a collection, as a multiple of what survived it."""
+_MOST_SPARE: Final = 4 << 20
+"""Small heaps grow to this much room, over which the fixed cost of a collection does not show."""
+
+
+@inline
+def _ask_for_capacity(vm: State, heap_end: int) -> int:
+    vm.wanted_capacity = capacity_to_collect(heap_end)
+    return GROW
+
+
+@inline
+def _leave_room(vm: State, need: int) -> int:
+    """Near the memory limit the heap stops at 11/8 of it, so that it and its copy stay within three times."""
+    used = vm.free - HEAP_START
+    room = min(max(_GROWTH * (used + need), vm.spare), vm.memory_limit + 3 * (vm.memory_limit >> 3) - used)
+    vm.heap_limit = vm.free + (need if vm.stress else max(room, need))
+    return _ask_for_capacity(vm, vm.heap_limit) if vm.heap_limit > vm.capacity else RETRY
+
+
+@kernel
+def collect_now(vm: State) -> int:
+    """A collection that a script or the host asked for. Gives `GO`, or `GROW` before it can be done."""
+    if capacity_to_collect(vm.free) > vm.capacity:
+        return _ask_for_capacity(vm, vm.free)
+    vm.string_count = 0
+    collect(vm)
+    vm.heap_limit, vm.collected_at = max(vm.heap_limit, vm.free), -1
+    return GO
+
+
+@kernel
+def make_room(vm: State) -> int:
+    """Answers `COLLECT` with `RETRY`, `GROW` or `OUT_OF_MEMORY`."""
+    need, fuel_spent = vm.need, vm.fuel_granted - vm.fuel
+    if fuel_spent == vm.collected_at:
+        # The step that failed last time has failed again, so it needs all that it allocated on the way, too.
+        need += vm.free - vm.free_after_collection
+    if vm.need > vm.memory_limit:
+        return OUT_OF_MEMORY
+    if vm.collector_stopped and vm.free - HEAP_START + vm.weight + need <= vm.memory_limit:
+        return _leave_room(vm, need)
+    if capacity_to_collect(vm.free) > vm.capacity:
+        return _ask_for_capacity(vm, vm.free)
+    collect(vm)
+    vm.collected_at, vm.free_after_collection = fuel_spent, vm.free
+    if vm.live + need > vm.memory_limit:
+        vm.heap_limit = vm.free
+        return OUT_OF_MEMORY
+    vm.peak = max(vm.peak, vm.live + vm.need)
+    vm.spare = min(2 * vm.spare, _MOST_SPARE)
+    return _leave_room(vm, need)

@@ -1,0 +1,165 @@
+"""Reading, writing and comparing single values."""
+
+from typing import Final, cast
+
+from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, FALSE, FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE
+from emberjit.abi.layout import Object, State, String, Table, Value
+from emberjit.kernels.heap.barrier import is_older, touch
+from emberkit.toolkit.functions import inline
+from emberkit.toolkit.intrinsics import below, compare_bytes
+
+MIN_INTEGER: Final = -(1 << 63)
+MAX_INTEGER: Final = (1 << 63) - 1
+TWO_TO_THE_63: Final = 2.0**63
+
+BYTES_PER_FUEL: Final = 16
+"""Copying or scanning this many bytes takes about as long as an instruction or two."""
+
+
+@inline
+def pay(vm: State, fuel: int) -> None:
+    vm.fuel -= fuel
+
+
+@inline
+def pay_for_bytes(vm: State, byte_count: int) -> None:
+    vm.fuel -= byte_count // BYTES_PER_FUEL
+
+
+@inline
+def copy(target: Value, source: Value) -> None:
+    tag, payload = source.tag, source.integer
+    target.tag, target.integer = tag, payload
+
+
+@inline
+def copy_values(target: Value, source: Value, count: int) -> None:
+    """The ranges may overlap only if the target is the lower."""
+    for index in range(count):
+        copy(target + index, source + index)
+
+
+@inline
+def fill_with_nil(target: Value, count: int) -> None:
+    for index in range(count):
+        (target + index).tag = NIL
+
+
+@inline
+def store(vm: State, owner: Object, slot: Value, value: Value) -> None:
+    """Changes an existing heap object. Every such store comes through here, so that it can be observed."""
+    if is_older(vm, owner):
+        touch(vm, owner)
+        touch(vm, slot)
+    copy(slot, value)
+
+
+@inline
+def set_boolean(target: Value, truth: bool) -> None:
+    target.tag = TRUE if truth else FALSE
+
+
+@inline
+def set_integer(target: Value, integer: int) -> None:
+    target.tag, target.integer = INTEGER, integer
+
+
+@inline
+def set_float(target: Value, number: float) -> None:
+    target.tag, target.number = FLOAT, number
+
+
+@inline
+def set_builtin(target: Value, number: int) -> None:
+    target.tag, target.integer = BUILTIN, number
+
+
+@inline
+def set_object(vm: State, target: Value, source: Object) -> None:
+    target.tag, target.target = source.kind, source
+
+
+@inline
+def set_table(vm: State, target: Value, table: Table) -> None:
+    target.tag, target.table = TABLE, table
+
+
+@inline
+def is_true(value: Value) -> bool:
+    return value.tag > FALSE
+
+
+@inline
+def is_number(value: Value) -> bool:
+    return below(value.tag - INTEGER, 2)
+
+
+@inline
+def is_string(value: Value) -> bool:
+    return below(value.tag - STRING, 2)
+
+
+@inline
+def is_function(value: Value) -> bool:
+    return value.tag == CLOSURE or value.tag == BUILTIN or value.tag == BOUND
+
+
+@inline
+def as_float(value: Value) -> float:
+    """The value must be a number."""
+    return value.number if value.tag == FLOAT else float(value.integer)
+
+
+@inline
+def fits_integer(number: float) -> bool:
+    """Whether the whole part of `number` is in range. NaN's is not."""
+    return -TWO_TO_THE_63 <= number and number < TWO_TO_THE_63
+
+
+@inline
+def is_integral(number: float) -> bool:
+    return fits_integer(number) and float(int(number)) == number
+
+
+@inline
+def word(vm: State, index: int) -> String:
+    """One of the strings listed in `codes.WORDS`."""
+    return (vm.words + index).string
+
+
+@inline
+def long_strings_equal(vm: State, left: String, right: String) -> bool:
+    if left.length != right.length:
+        return False
+    pay_for_bytes(vm, left.length)
+    return left == right or compare_bytes(left.text, right.text, left.length) == 0
+
+
+@inline
+def raw_equal(vm: State, left: Value, right: Value) -> bool:
+    if left.tag != right.tag:
+        if left.tag == INTEGER and right.tag == FLOAT:
+            return is_integral(right.number) and int(right.number) == left.integer
+        if left.tag == FLOAT and right.tag == INTEGER:
+            return is_integral(left.number) and int(left.number) == right.integer
+        return False
+    if left.tag == FLOAT:
+        return left.number == right.number
+    if left.tag == LONG_STRING:
+        return long_strings_equal(vm, left.string, right.string)
+    return left.tag <= TRUE or left.integer == right.integer
+
+
+@inline
+def identity_of(vm: State, target: Object) -> int:
+    """A number for an object that is not a string. It depends on the program alone, and outlasts moves."""
+    if target.identity == 0:
+        vm.identities = vm.identities % 0xFFFFFFFF + 1
+        target.identity = vm.identities
+        touch(vm, target)
+    return target.identity
+
+
+@inline
+def no_table(vm: State) -> Table:
+    return cast(Table, vm)

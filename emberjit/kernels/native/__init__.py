@@ -1,0 +1,1 @@
+"""The kernels that enter native code, and that native code calls."""

@@ -1,0 +1,1 @@
+"""Lua's arithmetic, and numbers as text."""

@@ -1,0 +1,208 @@
+"""Indexing in full, with metamethods, and the cache of names found through `__index`."""
+
+from typing import Final, cast
+
+from emberjit.abi.codes import (
+    COLLECT,
+    GO,
+    INTEGER,
+    LONG_STRING,
+    NEXT,
+    NIL,
+    ON_INDEX,
+    ON_NEWINDEX,
+    STRING,
+    TABLE,
+    WATCHED,
+)
+from emberjit.abi.layout import METHOD_CACHE_LINES, CachedMethod, Entry, Site, State, String, Table, Value
+from emberjit.kernels.calls.invoking import call_metamethod
+from emberjit.kernels.calls.stacks import live_top
+from emberjit.kernels.faults import NO_OPERAND, fault, value_fault
+from emberjit.kernels.heap.tagged import copy, is_function, pay, store
+from emberjit.kernels.slow_paths import checkpoint, destination
+from emberjit.kernels.tables.lookup import (
+    absent,
+    event_in,
+    find_entry,
+    find_name,
+    may_have_name,
+    metamethod,
+    metatable_of,
+    raw_get,
+    surely_lacks,
+)
+from emberjit.kernels.tables.updates import add_entry, is_near_array, raw_set, watch
+from emberjit.kernels.tables.views import is_view, read_view, write_view
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import byte_span, likely, move_bytes, span
+
+_LONGEST_CHAIN: Final = 2000
+_FREE_HOPS: Final = 8
+"""The cache skips up to this many tables, so they cannot be priced. Further ones are."""
+
+
+@inline
+def _cache_lines(vm: State, metatable: Table, name: String) -> CachedMethod:
+    """The first of the two lines that may hold this pair."""
+    return vm.methods + ((byte_span(vm, metatable) ^ byte_span(vm, name)) >> 3 & METHOD_CACHE_LINES - 2)
+
+
+@inline
+def _holds(vm: State, line: CachedMethod, metatable: Table, name: String) -> bool:
+    return line.metatable == metatable and line.name == name and line.epoch == vm.epoch
+
+
+@inline
+def cached_method(vm: State, metatable: Table, name: String) -> Value:
+    """A false pointer on a miss. The value may have been set to nil since, which is a miss as well."""
+    line = _cache_lines(vm, metatable, name)
+    if likely(_holds(vm, line, metatable, name)):
+        return line.value
+    return (line + 1).value if _holds(vm, line + 1, metatable, name) else cast(Value, vm)
+
+
+@inline
+def _remember(vm: State, metatable: Table, name: String, value: Value) -> None:
+    line = _cache_lines(vm, metatable, name)
+    move_bytes(line + 1, line, CachedMethod.SIZE)
+    line.metatable, line.name, line.value, line.epoch = metatable, name, value, vm.epoch
+
+
+@inline
+def search_field(vm: State, table: Table, site: Site) -> Entry:
+    if not may_have_name(table, site.bit):
+        return absent(vm)
+    entry = find_entry(vm, table, STRING, byte_span(vm, site.name))
+    if entry != absent(vm):
+        site.hint = span(table.entries, entry)
+    return entry
+
+
+@inline
+def _takes_new_names(vm: State, table: Table) -> bool:
+    return table.flags & WATCHED == 0 and surely_lacks(vm, table, ON_NEWINDEX)
+
+
+@inline
+def is_plain_hash_key(table: Table, tag: int, key: int) -> bool:
+    """Whether `store_in_hash` may be tried with it."""
+    is_hashed = tag == STRING or tag == TABLE or (tag == INTEGER and not is_near_array(table, tag, key))
+    return is_hashed and table.flags & WATCHED == 0
+
+
+@inline
+def store_in_hash(vm: State, table: Table, entry: Entry, tag: int, key: int, value: Value) -> bool:
+    """Stores without a slow path if it can. The entry is the key's own, or absent."""
+    if entry.tag == NIL and not _takes_new_names(vm, table):
+        return False
+    if entry != absent(vm):
+        store(vm, table, entry.value, value)
+    elif value.tag != NIL:
+        if table.used == table.entry_capacity:
+            return False
+        add_entry(vm, table, tag, key, value)
+    return True
+
+
+@inline
+def _finish(vm: State, key: Value, hops: int) -> int:
+    return checkpoint(vm) if key.tag == LONG_STRING or hops > _FREE_HOPS else NEXT
+
+
+@inline
+def _not_indexable(vm: State, subject: Value, hops: int) -> int:
+    return value_fault(vm, "attempt to index a {type} value{origin}", subject, 0 if hops == 0 else NO_OPERAND)
+
+
+@kernel
+def get_index(vm: State, subject: Value, key: Value) -> int:
+    for hops in range(_LONGEST_CHAIN):
+        pay(vm, hops > _FREE_HOPS)
+        if is_view(vm, subject):
+            status = read_view(vm, subject, key, destination(vm))
+            if status == COLLECT:
+                vm.fuel += max(hops - _FREE_HOPS, 0)
+            return _finish(vm, key, hops) if status == GO else status
+        found = raw_get(vm, subject.table, key) if subject.tag == TABLE else vm.nil
+        handler = metamethod(vm, subject, ON_INDEX) if found.tag == NIL else vm.nil
+        if handler.tag == NIL:
+            if subject.tag != TABLE:
+                return _not_indexable(vm, subject, hops)
+            copy(destination(vm), found)
+            return _finish(vm, key, hops)
+        if is_function(handler):
+            return call_metamethod(vm, handler, subject, key)
+        subject = handler
+    return fault(vm, "'__index' chain too long; possible loop")
+
+
+@inline
+def _name_as_key(vm: State, site: Site) -> Value:
+    key = vm.immediates
+    key.tag, key.string = STRING, site.name
+    return key
+
+
+@inline
+def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -> Value:
+    """Follows a chain of plain tables from a metatable, and caches where it leads. A false pointer if it is none."""
+    cached = cached_method(vm, first, name)
+    if cached and (cached.tag != NIL or (cached == vm.nil and may_be_absent)):
+        return cached
+    metatable = first
+    for hops in range(_FREE_HOPS):
+        handler = event_in(vm, metatable, ON_INDEX)
+        if handler.tag == TABLE:
+            watch(vm, handler.table)
+            found, metatable = find_name(vm, handler.table, name).value, handler.table.metatable
+            if found.tag == NIL:
+                continue
+        elif handler.tag == NIL and (hops > 0 or may_be_absent):
+            found = vm.nil
+        else:
+            break
+        _remember(vm, first, name, found)
+        return found
+    return cast(Value, vm)
+
+
+@kernel
+def get_inherited(vm: State, subject: Value, site: Site) -> int:
+    """For a name that the subject itself does not hold."""
+    found = find_inherited(vm, metatable_of(vm, subject), site.name, subject.tag == TABLE)
+    if not found:
+        return get_index(vm, subject, _name_as_key(vm, site))
+    copy(destination(vm), found)
+    return NEXT
+
+
+@kernel
+def set_index(vm: State, subject: Value, key: Value, value: Value) -> int:
+    fuel = vm.fuel
+    for hops in range(_LONGEST_CHAIN):
+        pay(vm, hops > _FREE_HOPS)
+        if is_view(vm, subject):
+            status = write_view(vm, subject, key, value)
+            return _finish(vm, key, hops) if status == GO else status
+        handler = metamethod(vm, subject, ON_NEWINDEX)
+        if subject.tag == TABLE and (handler.tag == NIL or raw_get(vm, subject.table, key).tag != NIL):
+            status = raw_set(vm, subject.table, key, value)
+            if status == GO:
+                return _finish(vm, key, hops)
+            vm.fuel = fuel
+            return status
+        if handler.tag == NIL:
+            return _not_indexable(vm, subject, hops)
+        if is_function(handler):
+            copy(live_top(vm) + 3, value)
+            status = call_metamethod(vm, handler, subject, key)
+            vm.top += 1
+            return status
+        subject = handler
+    return fault(vm, "'__newindex' chain too long; possible loop")
+
+
+@kernel
+def set_field(vm: State, subject: Value, site: Site, value: Value) -> int:
+    return set_index(vm, subject, _name_as_key(vm, site), value)

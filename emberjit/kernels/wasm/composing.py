@@ -1,0 +1,63 @@
+"""Makes the handler of each form from the parts in `steps.py` and the meanings in `numbers.py`."""
+
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+from llvmlite import ir
+
+from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberjit.abi.wasm import numerics
+from emberjit.abi.wasm.forms import CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
+from emberjit.kernels.wasm import steps
+from emberkit.toolkit.pointers import I64
+
+_LAST_OPERANDS: Final = {
+    SLOT: steps.slot_b,
+    CONSTANT: steps.constant,
+    JUMP_IF_SLOT: steps.slot_b,
+    JUMP_IF_CONSTANT: steps.small_constant,
+}
+
+
+class _Line(ir.Instruction):  # type: ignore[misc]
+    """An instruction that is given as text."""
+
+    def __init__(self, builder: Any, text: str) -> None:
+        super().__init__(builder.block, I64, "", [])
+        self._text = text
+        builder._insert(self)
+
+    def descr(self, pieces: list[str]) -> None:
+        pieces.append(self._text)
+
+
+class _Composed(NamedTuple):
+    name: str
+    mode: str
+
+    def call(self, builder: Any, now: Any) -> Any:
+        def use(part: Any, *arguments: Any) -> Any:
+            return part.call(builder, now, *arguments)
+
+        if access := ACCESSES.get(self.name):
+            added, size = use(steps.slot_b if self.mode == SLOT else steps.addend), I64(access.size)
+            signed_mask = I64((1 << int(access.kind[1:])) - 1 if access.is_signed else 0)
+            return use(steps.store, added, size) if access.is_store else use(steps.load, added, size, signed_mask)
+
+        def put(text: str) -> str:
+            return str(_Line(builder, text).get_reference())
+
+        numeric = NUMERICS[self.name]
+        sources = zip(numeric.parameters, (steps.slot_a, _LAST_OPERANDS[self.mode]), strict=False)
+        operands = [numerics.from_word(put, kind, use(part).get_reference()) for kind, part in sources]
+        for condition, trap in numerics.faults(put, numeric, operands):
+            use(steps.trap_if, ir.FormattedConstant(ir.IntType(1), condition), I64(trap))
+        word = ir.FormattedConstant(
+            I64, numerics.to_word(put, numeric.result, numerics.compute(put, numeric, operands))
+        )
+        return use(steps.give if self.mode in (SLOT, CONSTANT) else steps.jump_if, word)
+
+
+def handler_of(name: str, mode: str) -> Callable[..., int]:
+    handler: Any = steps.PLAIN_HANDLERS.get(name) or _Composed(name, mode)
+    return handler  # type: ignore[no-any-return]

@@ -1,0 +1,118 @@
+"""Switches between Python's stack and a fiber's.
+
+Whatever needs the host simply returns to it, from any depth and either tier. So no Python runs on top of
+WebAssembly's frames, and a trap unwinds nothing: the fiber is just never resumed.
+"""
+
+from typing import Final
+
+from emberjit.abi.wasm.layout import (
+    CALLING_HOST,
+    FINISHED,
+    OUT_OF_FUEL,
+    REQUESTING,
+    UNPREPARED,
+    Fiber,
+    Slots,
+    WasmFunction,
+)
+from emberjit.kernels.wasm.intrinsics import call_entry, call_jump, move_stack_below, never_returns, store_one_word
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import pointer_to, unlikely
+
+_LOW_HALF: Final = 0xFFFF_FFFF
+
+
+@inline
+def copy_words(target: Slots, source: Slots, count: int) -> None:
+    for index in range(count):
+        store_one_word(target, index, source[index])
+
+
+@kernel
+def wasm_switch(fiber: Fiber, here: Slots, there: Slots) -> None:
+    if call_jump(fiber.set_jump, here, 0) & _LOW_HALF == 0:
+        call_jump(fiber.long_jump, there, 1)
+        never_returns()
+
+
+@inline
+def suspend(fiber: Fiber, status: int, function: WasmFunction, fuel: int, detail: int) -> int:
+    fiber.status, fiber.function, fiber.fuel, fiber.detail = status, function, fuel, detail
+    wasm_switch(fiber, fiber.own_place, fiber.host_place)
+    return fiber.fuel
+
+
+@kernel
+def wasm_stop(fiber: Fiber, status: int, function: WasmFunction, fuel: int) -> None:
+    fiber.status, fiber.function, fiber.fuel = status, function, fuel
+    call_jump(fiber.long_jump, fiber.host_place, 1)
+    never_returns()
+
+
+@kernel
+def wasm_refuel(fiber: Fiber, function: WasmFunction, fuel: int, place: int) -> int:
+    return suspend(fiber, OUT_OF_FUEL, function, fuel, place)
+
+
+@kernel
+def wasm_request(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, request: int) -> int:
+    fiber.arguments = values
+    return suspend(fiber, REQUESTING, function, fuel, request)
+
+
+@kernel
+def wasm_call_host(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+    """The entry of every Python function."""
+    fiber.arguments, fiber.depth = values, depth
+    return suspend(fiber, CALLING_HOST, function, fuel, 0)
+
+
+@kernel
+def wasm_prepare(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+    """The entry of a function until its first call."""
+    fuel = suspend(fiber, UNPREPARED, function, fuel, 0)
+    return call_entry(function.body.entry, fiber, function, values, fuel, depth)
+
+
+@kernel
+def wasm_make_tail_calls(fiber: Fiber, values: Slots, fuel: int, depth: int) -> int:
+    while True:
+        function = pointer_to(WasmFunction, fiber.tail_callee)
+        fiber.tail_callee = 0
+        fuel = call_entry(function.body.entry, fiber, function, fiber.values, fuel, depth)
+        if fiber.tail_callee == 0:
+            copy_words(values, fiber.values, function.result_count)
+            return fuel
+
+
+@inline
+def invoke(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+    fuel = call_entry(function.body.entry, fiber, function, values, fuel, depth)
+    return wasm_make_tail_calls(fiber, values, fuel, depth) if unlikely(fiber.tail_callee != 0) else fuel
+
+
+@kernel
+def wasm_begin(fiber: Fiber) -> None:
+    function = fiber.function
+    wasm_stop(fiber, FINISHED, function, invoke(fiber, function, fiber.values, fiber.fuel, fiber.depth))
+
+
+@kernel
+def wasm_launch(fiber: Fiber) -> None:
+    if call_jump(fiber.set_jump, fiber.host_place, 0) & _LOW_HALF == 0:
+        move_stack_below(fiber)
+        wasm_begin(fiber)
+        never_returns()
+
+
+@kernel
+def wasm_start(fiber: Fiber) -> int:
+    wasm_launch(fiber)
+    return fiber.status
+
+
+@kernel
+def wasm_resume(fiber: Fiber) -> int:
+    wasm_switch(fiber, fiber.host_place, fiber.own_place)
+    return fiber.status

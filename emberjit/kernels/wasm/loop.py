@@ -1,0 +1,40 @@
+"""The dispatch loop. Each call of an interpreted function is a call of it, with the slots on the fiber's stack."""
+# mypy: disable-error-code="empty-body"
+
+from typing import cast
+
+from emberjit.abi.wasm.forms import FORMS
+from emberjit.abi.wasm.layout import AT_ENTRY, TOO_DEEP, Fiber, LinearBytes, Slots, WasmFunction, WasmRegisters
+from emberjit.kernels.wasm.composing import handler_of
+from emberjit.kernels.wasm.fibers import copy_words, wasm_refuel
+from emberjit.kernels.wasm.intrinsics import slots_on_stack, stack_pointer, store_one_word
+from emberjit.kernels.wasm.steps import trap_if
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.goto import computed_goto
+from emberkit.toolkit.intrinsics import local, unlikely
+
+
+@inline
+def _fetch(now: WasmRegisters) -> int:
+    return now.step.opcode
+
+
+@computed_goto(_fetch, [handler_of(*form) for form in FORMS])
+def _dispatch(opcode: int, now: WasmRegisters) -> int: ...
+
+
+@kernel
+def wasm_interpret(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+    now, body, memory = local(WasmRegisters, 1), function.body, function.instance.linear
+    now.fiber, now.function, now.values, now.fuel, now.depth = fiber, function, values, fuel - body.price, depth - 1
+    trap_if(now, depth <= 0 or stack_pointer() < fiber.stack_limit, TOO_DEEP)
+    body.countdown -= 1
+    if unlikely(now.fuel | body.countdown < 0):
+        now.fuel = wasm_refuel(fiber, function, now.fuel, AT_ENTRY)
+    now.step, now.slots = body.steps, slots_on_stack(body.slot_count)
+    now.linear, now.memory_size = cast(LinearBytes, memory.base), memory.size
+    copy_words(now.slots, values, body.parameter_count)
+    for index in range(body.parameter_count, body.local_count):
+        store_one_word(now.slots, index, 0)
+    _dispatch(_fetch(now), now)
+    return now.fuel

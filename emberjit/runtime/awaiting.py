@@ -1,0 +1,53 @@
+"""Runs a VM inside an event loop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import Any, Final
+
+from emberjit.limits import SLICE_FUEL
+from emberjit.runtime.driver import Driver
+
+_LONGEST_TURN: Final = 0.002
+"""Seconds after which the loop gets a turn, even from a script whose async functions never really wait."""
+
+
+async def run_to_end(driver: Driver) -> list[Any] | None:
+    """Gives the results, or None at a `deferred` call. If the task is cancelled, so is the run."""
+    turn_ends = 0.0
+    try:
+        driver.may_await = True
+        while (results := driver.resume(SLICE_FUEL)) is None:
+            if driver.pending:
+                if driver.pending.awaitable is None:
+                    break
+                await _answer(driver, driver.pending.awaitable)
+            if time.monotonic() > turn_ends:
+                await asyncio.sleep(0)
+                turn_ends = time.monotonic() + _LONGEST_TURN
+            driver.budget.stop_clock()
+        return results
+    except BaseException:
+        if driver.is_paused:
+            driver.abandon()
+        raise
+    finally:
+        driver.may_await = False
+
+
+async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
+    """Meanwhile the VM is beneath a running host function, as with any other."""
+    timeout, failure, result = asyncio.timeout(driver.budget.seconds_left), None, None
+    driver.is_paused, driver.host_depth = False, 1
+    try:
+        async with timeout:
+            result = await awaitable
+    except Exception as error:
+        failure = error
+    finally:
+        driver.is_paused, driver.host_depth = True, 0
+    if driver.stopped:
+        raise driver.stopped
+    if timeout.expired():
+        raise driver.limit_error("seconds")
+    driver.reply(result, failure)

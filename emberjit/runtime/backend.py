@@ -1,0 +1,71 @@
+"""The two things that a VM is handed from outside the runtime: a back end, and an observer of its runs."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from emberc import Program
+from emberjit.fusion.image import Image, fuse
+from emberjit.fusion.operands import Trace
+from emberjit.limits import UNLIMITED, Meter
+from emberjit.runtime.code import Code, Prepared
+from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.memory import Memory
+
+
+class Observer:
+    """Is told what a VM does. This one ignores it; the native tier's sampler and the counters are subclasses."""
+
+    is_instrumenting = False
+    """Whether the VM must run on the instrumented loop for now."""
+    unfuses = False
+    """Whether each program needs unfused code of its own, to keep counts in."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        memory.raw.sample_at = 2 * UNLIMITED
+
+    def adopt(self, code: Code) -> None:
+        """Learns of a program that the VM is about to run."""
+
+    def sample(self) -> None:
+        """Looks in, since the VM's fuel has reached `sample_at`."""
+
+    def enter_function(self) -> None:
+        """Answers `WANTS_NATIVE`: a function that the back end has marked is called for the first time."""
+
+    def end_run(self) -> None:
+        """Learns that the VM has become idle."""
+
+    def history(self) -> Any:
+        """Returns the latest events as a `History`, or None if it keeps none."""
+
+    def for_fork(self, memory: Memory) -> "Observer | None":
+        """Returns the observer of a fork, or None if that should get a new one from its back end."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """Translates base code, and runs the result. This one is the fused interpreter.
+
+    The native tier and the lab's machines are subclasses. VMs with equal back ends share each program's code.
+    """
+
+    def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
+        return fuse(program, is_library=is_library, trace=trace)
+
+    def library_image(self, program: Callable[[], Program], fused: Image) -> Image:
+        """Returns the code of a library file, given the fused code that was made ahead of time."""
+        return fused
+
+    def prepare(self, program: Program) -> Prepared:
+        """Readies a script's program, once for all VMs."""
+        return Prepared(self.translate(program), self.translate)
+
+    def loop(self, kernels: Kernels) -> Callable[[int], int]:
+        """Returns the kernel that runs what `translate` makes."""
+        return kernels.interpret
+
+    def observer(self, memory: Memory, meter: Meter) -> Observer:
+        return Observer(memory)

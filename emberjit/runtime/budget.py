@@ -1,0 +1,66 @@
+"""The meter of a VM, whose counts are in the VM's array, and whose runs can pause."""
+
+from typing import Any
+
+from emberjit.abi.layout import HEAP_START
+from emberjit.limits import UNLIMITED, Limits, Meter
+from emberjit.runtime.memory import LARGEST_HEAP, Memory
+from emberkit.structs import WORD
+
+
+class Budget(Meter):
+    """Meters the current run or call, or else the last. The kernels start runs too, so they share the counts."""
+
+    pause_at = UNLIMITED
+    """How much fuel the run will have spent when it is due to pause."""
+
+    def __init__(self, memory: Memory, limits: Limits) -> None:
+        self._memory = memory
+        super().__init__(limits)
+
+    @property
+    def gauge(self) -> Any:
+        return self._memory.raw
+
+    @property
+    def granted(self) -> int:
+        raw = self._memory.raw
+        granted: int = raw.fuel_granted - raw.run_start
+        return granted
+
+    @granted.setter
+    def granted(self, fuel: int) -> None:
+        raw = self._memory.raw
+        raw.fuel_granted = raw.run_start + fuel
+
+    def set_limits(self, limits: Limits) -> None:
+        """Also hands the kernels the limits that they test themselves."""
+        super().set_limits(limits)
+        raw = self._memory.raw
+        written = raw.output_limit - raw.output_allowed
+        raw.fuel_limit = self.fuel_limit
+        raw.memory_limit = min(limits.whole("memory"), LARGEST_HEAP)
+        raw.depth_limit = limits.whole("depth")
+        raw.output_limit = limits.whole("output")
+        raw.output_allowed = max(raw.output_limit - written, 0)
+        # Room that was left under a higher limit would put off the collection that notices this one.
+        raw.heap_limit = min(raw.heap_limit, max(raw.free, (HEAP_START + raw.memory_limit - raw.weight) & -WORD))
+
+    def begin(self) -> None:
+        """Starts the clock of a new run."""
+        self.seconds_at_stop = self.limits.seconds
+        self.pause_at = UNLIMITED
+        self.start_clock()
+
+    def end_slice(self) -> None:
+        """Makes the kernel come back at its next test of the fuel."""
+        self.grant(-1)
+
+    def refuel(self, may_pause: bool) -> bool:
+        """Grants the next slice, which ends at the next sample or pause. Returns False if it is time to pause."""
+        self.check()
+        raw = self._memory.raw
+        until_pause = self.pause_at - self.spent if may_pause else UNLIMITED
+        if until_pause >= 0:
+            self.grant(min(until_pause, raw.sample_at - raw.fuel_granted + raw.fuel))
+        return until_pause >= 0

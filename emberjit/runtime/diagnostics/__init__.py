@@ -1,0 +1,1 @@
+"""What a VM can say about a run: errors, tracebacks, counts and history."""

@@ -1,0 +1,56 @@
+"""Suggests the name that a script's author meant, when a misspelt global or field turns out to be nil."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from emberc.bytecode.opcodes import MAX_SHORT_STRING
+from emberc.bytecode.origins import access_path
+from emberc.source import as_text
+from emberjit.abi.codes import CELL, LONG_STRING, NIL, STRING, TABLE
+from emberjit.abi.layout import Frame, String, Table, Value
+from emberjit.runtime.diagnostics.stack import position_of
+from emberjit.runtime.memory import Memory
+
+_MOST_FIELDS: Final = 2000
+_MOST_ANCESTORS: Final = 8
+_LEAST_LIKENESS: Final = 0.65
+
+
+def _own_fields(memory: Memory, table: Table) -> dict[str, Value]:
+    entries = (table.entries + index for index in range(min(table.used, _MOST_FIELDS)))
+    named = (entry for entry in entries if entry.tag != NIL and entry.key_tag == STRING)
+    return {as_text(memory.bytes_of(String(memory.view, entry.key))): entry.value for entry in named}
+
+
+def _lineage(memory: Memory, value: Value | None) -> Iterator[dict[str, Value]]:
+    """The fields of a value, and of the tables that `__index` leads to from it."""
+    for _ in range(_MOST_ANCESTORS):
+        if value is None or value.tag not in (TABLE, STRING, LONG_STRING):
+            return
+        if value.tag == TABLE:
+            yield _own_fields(memory, value.table)
+        metatable = value.table.metatable if value.tag == TABLE else (memory.state.metatables + STRING).table
+        value = _own_fields(memory, metatable).get("__index") if metatable else None
+
+
+def closest(name: str, known: list[str]) -> str | None:
+    import difflib
+
+    spellings = {each.lower(): each for each in known if len(each) <= 2 * len(name)}
+    matches = [] if name in known else difflib.get_close_matches(name.lower(), spellings, 1, _LEAST_LIKENESS)
+    return spellings[matches[0]] if matches else None
+
+
+def names_near(memory: Memory, frame: Frame, operand: int) -> tuple[str, list[str]] | None:
+    """For a nil operand that was read as `variable.name.name`: the last name, and those that were to be had."""
+    position = position_of(memory, frame)
+    path = position and access_path(position.code.program, position.offset, operand)
+    if not path or not path.names or len(path.names[-1]) > MAX_SHORT_STRING:
+        return None
+    variable = (
+        frame.base + path.source if path.is_local else ((frame.base - 1).closure.upvalues + path.source).cell.value
+    )
+    holder: Value | None = variable.cell.value if variable.tag == CELL else variable
+    for name in path.names[:-1]:
+        holder = next((fields[name] for fields in _lineage(memory, holder) if name in fields), None)
+    return path.names[-1], [name for fields in _lineage(memory, holder) for name in fields]

@@ -1,0 +1,344 @@
+"""Drives the kernel through a call, and answers whatever it returns with."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+from emberc import Program
+from emberjit.abi import codes
+from emberjit.abi.codes import DEAD, FAILED, FINISHED, HOST_CALL, INVOKE, NIL, OUT_OF_FUEL, RUNNING, UNWIND
+from emberjit.abi.layout import SPARE_SLOTS, Table, Thread
+from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
+from emberjit.fusion.image import fuse
+from emberjit.limits import UNLIMITED, LimitReached, Limits
+from emberjit.runtime.backend import Observer
+from emberjit.runtime.budget import Budget
+from emberjit.runtime.code import Code
+from emberjit.runtime.diagnostics.failures import Failures
+from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
+from emberjit.runtime.memory import Memory
+from emberjit.runtime.output import Output
+from emberjit.runtime.sources import Source
+from emberjit.runtime.values.anchors import Anchors
+from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
+from emberjit.runtime.values.kinds import Anchored, Builtin, Global
+
+MOST_NESTED_CALLS: Final = 100
+_SHRINKS_AFTER_CALLS: Final = 8
+"""A VM that needs more room again and again is a busy one, and keeps it."""
+
+
+class Driver:
+    """The host's side of one VM: it starts calls, runs the kernel, and serves each status that the kernel returns."""
+
+    is_paused = False
+    may_await = False
+    """Whether an event loop is running the VM, so that a host function may be async."""
+    pending: Pending | None = None
+    host_depth = 0
+    """How many host functions are running."""
+    stopped: BaseException | None = None
+    """What ended a call beneath a host function. It stays in force whether or not that catches it."""
+    _shrinks_left = _SHRINKS_AFTER_CALLS
+
+    def __init__(
+        self, memory: Memory, call: Callable[..., Any], limits: Limits, output: Output, observer: Observer | None = None
+    ) -> None:
+        """`call` is the method that runs an Ember function for Python. The default observer is the back end's."""
+        self.memory = memory
+        self.output = output
+        self.budget = Budget(memory, limits)
+        self.anchors = Anchors(memory, call)
+        self.exchange = Exchange(memory, self.anchors, self.budget.pay)
+        self.failures = Failures(self.exchange)
+        self.push = self.exchange.push
+        self.modules: Mapping[str, Source | Program] = {}
+        self._loop = memory.backend.loop(memory.kernels)
+        self.set_observer(observer or memory.backend.observer(memory, self.budget))
+
+    def set_observer(self, observer: Observer) -> None:
+        """Replaces the observer, before any of the code that it should see is loaded."""
+        self.observer = observer
+        self.failures.recall = observer.history
+        self.has_short_cut = self._loop is self.memory.kernels.interpret and not observer.unfuses
+        """Whether `call_with_numbers` may be used, which knows only the fused interpreter."""
+
+    def code_of(self, program: Program) -> Code:
+        """Returns a program in the form that this VM runs."""
+        if self.observer.unfuses:
+            code = Code.unshared(program, functools.partial(fuse, fusing=False))
+        else:
+            code = Code.of(program, self.memory.backend)
+        self.observer.adopt(code)
+        return code
+
+    def fork(self, call: Callable[..., Any]) -> "Driver":
+        """Returns an independent copy, paused or idle."""
+        self.check_at_rest("fork")
+        if self.memory.handles.writable_array():
+            self.memory.collect()
+            if array := self.memory.handles.writable_array():
+                raise StateError(f"cannot fork a VM that can write to an array: {array.trail}")
+        self.memory.shrink()  # Or every fork would copy the garbage.
+        memory = self.memory.copy()
+        child = Driver(memory, call, self.budget.limits, Output(self.output.stream), self.observer.for_fork(memory))
+        child.modules = self.modules
+        child.is_paused = self.is_paused
+        child.budget.seconds_at_stop = self.budget.seconds_at_stop
+        child.anchors.disown(self.anchors)
+        child.output.undecoded = self.output.undecoded
+        child.pending = self.pending and waiting_call(child)
+        return child
+
+    def check_at_rest(self, verb: str) -> None:
+        if self.host_depth:
+            raise StateError(f"cannot {verb} beneath a host function")
+
+    def set_limits(self, limits: Limits) -> None:
+        self.check_at_rest("change the limits")
+        self.budget.set_limits(limits)
+
+    def call(self, function: Any, arguments: Sequence[Any]) -> list[Any]:
+        self.enter(function, arguments)
+        return self.finish()
+
+    def finish(self, status: int | None = None) -> list[Any]:
+        """Runs the innermost call to its end, for a caller that has no way to go on from a pause."""
+        results = self.proceed(status)
+        if results is None:
+            raise self.refuse_pause()
+        return results
+
+    def refuse_pause(self) -> StateError:
+        """Drops a run that waits at a deferred function, and gives the error that says so."""
+        assert self.pending
+        message = f"the host function '{self.pending.name}' is deferred, so it needs a run that can pause"
+        self.abandon()
+        return StateError(f"{message}: use VM.start, and then resume and reply")
+
+    def run(self, program: Program) -> list[Any]:
+        """A call after which the VM may well rest for a long time."""
+        self.enter(self.code_of(program), ())
+        try:
+            return self.finish()
+        finally:
+            self._rest()
+
+    def start(self, function: Any, arguments: Sequence[Any]) -> None:
+        self.check_at_rest("start a run")
+        self.enter(function, arguments)
+        self.is_paused = True
+
+    def resume(self, fuel: int | None) -> list[Any] | None:
+        if not self.is_paused:
+            raise StateError("the VM is not paused: start a chunk first")
+        self.budget.start_clock()
+        try:
+            self.budget.pause_at = UNLIMITED if fuel is None else self.budget.spent + fuel
+            return self.proceed()
+        finally:
+            self.budget.pause_at = UNLIMITED
+            self._rest()
+
+    def _rest(self) -> None:
+        if not self.memory.raw.host_calls or (self.pending and not self.may_await):
+            self.memory.shrink()
+
+    def rest_after_call(self) -> None:
+        if self._shrinks_left and not self.memory.raw.host_calls and self.memory.shrink():
+            self._shrinks_left -= 1
+
+    def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        results = self.call(Global(name), arguments)
+        self.rest_after_call()
+        return results
+
+    def reply(self, result: Any, failure: Exception | None) -> None:
+        """Answers the pending call. A deferred one still waits if the result cannot cross, for another try."""
+        if self.pending is None or self.host_depth:
+            raise StateError("the VM is not waiting for a reply")
+        try:
+            if failure is not None:
+                self.failures.throw_exception(failure, self.pending.name)
+            elif self.pending.awaitable is None:
+                answer(self, self.pending.name, result)
+            else:
+                answer_or_throw(self, self.pending.name, result)
+        except LimitReached as limit:
+            raise self._stop(self.limit_error(limit.kind)) from None
+        self.pending = None
+
+    def cancel(self) -> None:
+        if self.is_paused:
+            self.abandon()
+
+    def enter(self, function: Any, arguments: Sequence[Any], name_of: Namer = argument_name) -> None:
+        """Readies a call, and runs nothing yet."""
+        memory = self.memory
+        if self.is_paused:
+            raise StateError("the VM is paused: resume it to the end, or cancel it")
+        if self.stopped:
+            raise self.stopped
+        if self.host_depth > MOST_NESTED_CALLS:
+            message = f"stack overflow (host functions call back more than {MOST_NESTED_CALLS} deep)"
+            raise self._stop(LimitExceeded(message, "depth", self.failures.traceback()))
+        if not self.host_depth:
+            memory.kernels.begin_run(memory.address)
+            self.budget.begin()
+        self.anchors.tidy()
+        try:
+            self.push((None, function, *arguments), lambda index: name_of(index - 2))
+        except LimitReached as limit:
+            raise self._stop(self.limit_error(limit.kind)) from None
+        if isinstance(function, Global) and (memory.state.top - len(arguments) - 1).tag == NIL:
+            memory.state.top -= len(arguments) + 2
+            raise self.failures.no_such_function(function.name)
+        memory.kernels.begin_call(memory.address, len(arguments))
+
+    def proceed(self, status: int | None = None) -> list[Any] | None:
+        """Runs the innermost call, or goes on from a status. Gives its results, or None at a pause."""
+        try:
+            self.is_paused = False
+            status = self._run(status)
+            if status == OUT_OF_FUEL:
+                self.budget.stop_clock()
+                self.is_paused = True
+                return None
+            outcome = self._take_outcome(status)
+            self.budget.check()
+            self.memory.kernels.end_call(self.memory.address)
+        except LimitReached as limit:
+            limit.__traceback__ = limit.__context__ = None  # Their frames hold views of the array.
+            raise self._stop(self.limit_error(limit.kind)) from None
+        except BaseException as reason:
+            self._stop(reason)
+            raise
+        if self.host_depth:
+            self.budget.end_slice()  # A pause may have become due meanwhile.
+        else:
+            self._become_idle()
+        if not isinstance(outcome, Exception):
+            return outcome
+        try:
+            raise outcome
+        finally:
+            del outcome  # Its traceback holds this frame, and the cycle would keep the whole VM.
+
+    def _run(self, status: int | None) -> int:
+        memory, budget, may_pause = self.memory, self.budget, not self.host_depth
+        if status is None:
+            if self.pending and may_pause:
+                return OUT_OF_FUEL
+            status = OUT_OF_FUEL
+        while True:
+            if memory.raw.output_length:
+                self.output.drain(memory, budget.check)
+            if status == HOST_CALL:
+                call_host(self)
+                if self.pending and may_pause:
+                    return OUT_OF_FUEL
+            elif status == FINISHED or status == FAILED:
+                return status
+            else:
+                if not self.serve_routine(status):
+                    self._serve_failure(status)
+                if status == OUT_OF_FUEL and not budget.refuel(may_pause):
+                    return status
+            if budget.deadline is not None:
+                budget.check()
+            status = self.dispatch_loop()(memory.address)
+
+    def dispatch_loop(self) -> Callable[..., int]:
+        """Returns the kernel that runs the next slice."""
+        return self.memory.kernels.interpret_and_count if self.observer.is_instrumenting else self._loop
+
+    def serve_routine(self, status: int) -> bool:
+        """Serves a status that the script never notices, or returns False. A batch's row loop goes on after these."""
+        if status == OUT_OF_FUEL:
+            raw = self.memory.raw
+            if raw.fuel_granted - raw.fuel >= raw.sample_at:
+                self.observer.sample()
+        elif status == codes.GROW:
+            self.memory.grow()
+        elif status == codes.WANTS_NATIVE:
+            self.observer.enter_function()
+        else:
+            return False
+        return True
+
+    def _serve_failure(self, status: int) -> None:
+        if status == codes.FAULT:
+            self.failures.throw_fault()
+        elif status == codes.UNCAUGHT:
+            self.failures.note_uncaught(is_nested=self.host_depth > 0)
+            self.memory.raw.action = UNWIND
+        elif status == codes.OUT_OF_MEMORY:
+            raise LimitReached("memory")
+        elif status == codes.OUT_OF_OUTPUT:
+            raise LimitReached("output")
+
+    def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
+        if status == FAILED:
+            return self.failures.script_error(self.host_depth > 0, self._tostring)
+        try:
+            return self.exchange.read_from_callee(0, result_name)
+        except ConversionError as error:
+            return error.with_traceback(None)  # Its frames hold views of the array.
+
+    def _tostring(self, error: Anchored) -> str | None:
+        """Runs `tostring` on the failed run's budget, as a host function could. Gives None if that fails too."""
+        tostring = Builtin(self.memory.kernels.bundle.builtins.index("tostring"))
+        try:
+            self.host_depth += 1
+            with contextlib.suppress(ConversionError):
+                succeeded, text = self.call(Builtin(codes.BUILTIN_PCALL), (tostring, error))
+                return text if succeeded else None
+            return None
+        finally:
+            self.host_depth -= 1
+
+    def limit_error(self, kind: str) -> LimitExceeded:
+        return self.failures.limit_error(kind, self.budget.limits, self.failures.traceback())
+
+    def _stop(self, reason: BaseException) -> BaseException:
+        self.stopped = reason
+        if not self.host_depth:
+            self.abandon()
+        return reason
+
+    def discard(self) -> None:
+        """Frees the heap of a VM that will not run again, unless Python holds a function of it."""
+        self.anchors.tidy()
+        if not self.anchors.is_lending:
+            self.memory.release()
+
+    def recover(self, error: BaseException) -> None:
+        """After an exception, which may have come between any two steps of the host's work."""
+        self.memory.recover()
+        if not self.host_depth and not self.is_paused:
+            self.abandon()
+        elif self.host_depth and not isinstance(error, Exception):
+            self.stopped = error
+
+    def abandon(self) -> None:
+        """Drops every call that is under way. No script code runs, not even `__close`."""
+        self.is_paused, state = False, self.memory.state
+        main, no_table = state.main_thread, Table(self.memory.view, 0)
+        while (thread := state.thread) != main:
+            thread.status, thread.to_close, thread.frame, thread.top = DEAD, no_table, thread.frames, thread.stack + 1
+            state.thread, thread.resumer = thread.resumer, thread
+        main.status, main.to_close, main.handlers, main.barriers = RUNNING, no_table, 0, 1
+        state.frame, state.action, state.finalizing = main.frames, INVOKE, False
+        state.top = state.callee = state.base = main.stack + 1
+        state.stack_limit = main.stack + (main.stack_size - SPARE_SLOTS)
+        state.error.tag, state.crashed, state.host_calls = NIL, Thread(self.memory.view, 0), 0
+        state.output_length = 0
+        self._become_idle()
+
+    def _become_idle(self) -> None:
+        self.stopped, self.pending, self.is_paused = None, None, False
+        self.failures.forget()
+        self.observer.end_run()
+        self.memory.sweep_handles()
+        self.output.finish()

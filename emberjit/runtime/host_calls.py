@@ -1,0 +1,139 @@
+"""Answers a script's call of a Python function."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
+from emberjit.abi.layout import Value
+from emberjit.errors import ConversionError, StateError
+from emberjit.runtime.services import Refusal, Request
+from emberjit.runtime.values.exchange import Namer, argument_name, on_the_house, result_name
+from emberjit.runtime.values.kinds import HostFunction, Service, deferred
+from emberkit.structs import WORD
+
+if TYPE_CHECKING:
+    from emberjit.runtime.driver import Driver
+
+_SLOT_WORDS: Final = Value.SIZE // WORD
+_INTEGERS: Final = range(-(1 << 63), 1 << 63)
+
+
+class Pending(NamedTuple):
+    """A call of a host function that the VM is waiting on."""
+
+    name: str
+    args: tuple[Any, ...]
+    function: Callable[..., Any]
+    awaitable: Awaitable[Any] | None = None
+
+
+def waiting_call(driver: "Driver") -> Pending:
+    """Reads the pending call anew from the stack of a VM that was copied or restored."""
+    memory = driver.memory
+    host = memory.handles.objects[memory.state.callee.bound.values.userdata.handle]
+    return Pending(host.name, tuple(driver.exchange.read_from_callee(1, argument_name, on_the_house)), host.function)
+
+
+def reply(driver: "Driver", results: Sequence[Any], name_of: Namer = result_name) -> None:
+    """Makes these the results of the call. If they cannot be converted, the call still waits."""
+    driver.push(results, name_of)
+    raw = driver.memory.raw
+    raw.callee, raw.action = raw.top - len(results) * Value.SIZE, DELIVER
+
+
+def _arguments(driver: "Driver") -> list[Any]:
+    memory, arguments = driver.memory, []
+    raw = memory.raw
+    for at in range(raw.callee // WORD + _SLOT_WORDS, raw.top // WORD, _SLOT_WORDS):
+        tag = memory.view[at * WORD]
+        if tag == INTEGER:
+            arguments.append(memory.integers[at + 1])
+        elif tag == FLOAT:
+            arguments.append(memory.floats[at + 1])  # type: ignore[arg-type]
+        else:
+            return driver.exchange.read_from_callee(1, argument_name)
+    return arguments
+
+
+def _reply_plainly(driver: "Driver", result: Any) -> bool:
+    """A number or nil needs no tape."""
+    memory, kind = driver.memory, type(result)
+    raw = memory.raw
+    callee = raw.callee
+    if kind is int and result in _INTEGERS:
+        memory.view[callee], memory.integers[callee // WORD + 1] = INTEGER, result
+    elif kind is float:
+        memory.view[callee], memory.floats[callee // WORD + 1] = FLOAT, result
+    elif result is None:
+        memory.view[callee] = NIL
+    else:
+        return False
+    raw.top, raw.action = callee + Value.SIZE, DELIVER
+    return True
+
+
+def answer(driver: "Driver", name: str, result: Any) -> None:
+    if not _reply_plainly(driver, result):
+        reply(driver, [result], lambda _: f"result of {name}")
+
+
+def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
+    """Delivers a host function's result, or raises an error at the call if it cannot cross."""
+    try:
+        answer(driver, name, result)
+    except ConversionError as error:
+        driver.failures.throw_text(f"bad result from host function '{name}': {error}", error)
+    except Exception as error:  # From the host's own code, such as a mapping's.
+        driver.failures.throw_exception(error, name)
+
+
+def _serve(driver: "Driver", service: Service) -> None:
+    try:
+        reply(driver, service.serve(Request(driver, service.name)))
+        driver.anchors.tidy()
+    except Refusal as refusal:
+        driver.failures.throw_text(str(refusal))
+
+
+def _await_later(driver: "Driver", host: HostFunction, arguments: list[Any], awaitable: Awaitable[Any]) -> None:
+    if driver.may_await and not driver.host_depth:
+        driver.pending = Pending(host.name, tuple(arguments), host.function, awaitable)
+        return
+    if hasattr(awaitable, "close"):
+        awaitable.close()
+    raise StateError(f"the host function '{host.name}' is async, so it needs run_async, and no host function beneath")
+
+
+def call_host(driver: "Driver") -> None:
+    host = driver.memory.handles.objects[driver.memory.raw.host_handle]
+    if type(host) is Service:
+        return _serve(driver, host)
+    function = host.function
+    try:
+        arguments = _arguments(driver)
+    except ConversionError as error:
+        error.__traceback__ = None  # Its frames hold views of the array.
+        return driver.failures.throw_text(f"cannot call host function '{host.name}': {error}", error)
+    if driver.memory.raw.fuel < 0:
+        driver.budget.check()
+    if type(function) is deferred:
+        if driver.host_depth:
+            return driver.failures.throw_text("attempt to pause beneath a host function")
+        driver.pending = Pending(host.name, tuple(arguments), function)
+        return None
+    try:
+        driver.host_depth += 1
+        result = function(*arguments)
+    except Exception as error:
+        if driver.stopped:
+            raise driver.stopped from None
+        return driver.failures.throw_exception(error, host.name)
+    finally:
+        driver.host_depth -= 1
+    if driver.stopped:
+        raise driver.stopped
+    if _reply_plainly(driver, result):
+        return None
+    if isinstance(result, Awaitable):
+        return _await_later(driver, host, arguments, result)
+    return answer_or_throw(driver, host.name, result)

@@ -1,0 +1,174 @@
+"""A VM's array, and the operations on it that run no script code."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+from emberc.source import as_text
+from emberjit.abi.codes import COLLECT, FAULT, GO, GROW, INTEGER, LONG_STRING, NIL, OUT_OF_MEMORY, STRING
+from emberjit.abi.items import ENTRY, VALUE, Item
+from emberjit.abi.layout import HEAP_START, State, String, Table
+from emberjit.limits import LimitReached
+from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.handles import Handles
+from emberkit.structs import WORD, plain_fields
+
+if TYPE_CHECKING:
+    from emberjit.runtime.backend import Backend
+
+LARGEST_HEAP: Final = 20 << 30
+"""What `memory=None` means. The string table keeps offsets in 35 bits."""
+
+_FIRST_ROOM: Final = 24 << 10
+_RESTING_ROOM: Final = 8 << 10
+_FIRST_SPARE: Final = 16 << 10
+_ROOMY_ARRAY: Final = 16 << 20
+_SMALL_HEAP: Final = 256 << 10
+_HEADROOM: Final = 64 << 10
+_ROOM_FOR_A_NAME: Final = 512
+_MOST_OVERDRAWN: Final = 1 << 20
+
+_PlainState: Final = plain_fields(State)
+_PlainTable: Final = plain_fields(Table)
+
+
+class Memory:
+    """Views of the array go stale whenever something is allocated, since the heap moves and the array grows.
+
+    `state` and `raw` show the same fields. `raw` is quicker, and gives references as bare offsets.
+    """
+
+    def __init__(self, kernels: Kernels, capacity: int, handles: Handles, backend: "Backend") -> None:
+        self.kernels = kernels
+        self.handles = handles
+        self.backend = backend
+        """Whose code the array refers to, the library's included."""
+        self._swept_at = 0
+        self._use(np.empty(capacity, np.uint8))
+
+    def _use(self, data: np.ndarray) -> None:
+        view = data.data
+        raw: Any = _PlainState.from_buffer(view)
+        address, state, integers, floats = ctypes.addressof(raw), State(view, 0), view.cast("q"), view.cast("d")
+        # No call comes between these, so no interrupt does.
+        self.array, self.view, self.integers, self.floats = data, view, integers, floats
+        self.address, self.state, self.raw = address, state, raw
+
+    def copy(self, room: int = _FIRST_ROOM) -> "Memory":
+        used = self.raw.free
+        twin = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
+        twin.view[:used] = self.view[:used]
+        state, twin._swept_at = twin.raw, self._swept_at
+        state.capacity = state.heap_limit = used + room
+        state.spare, state.marks = _FIRST_SPARE, twin.handles.marks_address
+        return twin
+
+    def grow(self) -> None:
+        """Answers `GROW`. Pages cost nothing until they are touched, so it asks for enough to save a next time."""
+        state = self.state
+        wanted, most = state.wanted_capacity, HEAP_START + 3 * state.memory_limit
+        roomy = _ROOMY_ARRAY if _ROOMY_ARRAY >> 5 < wanted < _ROOMY_ARRAY >> 1 else 2 * wanted
+        try:
+            larger = np.empty(max(wanted, min(roomy, most) & -WORD), np.uint8)
+        except MemoryError:
+            state.heap_limit = state.free
+            raise LimitReached("memory") from None
+        larger[: state.free] = self.array[: state.free]
+        self._use(larger)
+        self.state.capacity = len(larger)
+
+    def collect(self) -> None:
+        """Afterwards the VM holds no host object that it cannot reach."""
+        self.sweep_handles()
+        self.handles.clear_marks()
+        self.attempt(self.kernels.collect_now)
+        self.sweep_handles()
+
+    def recover(self) -> None:
+        """Makes the state agree with the array again, and leaves a full VM the room to run what empties it."""
+        raw = self.raw
+        raw.capacity, raw.marks = len(self.array), self.handles.marks_address
+        if raw.heap_limit <= raw.free:
+            ceiling = HEAP_START + raw.memory_limit * 11 // 8 + _MOST_OVERDRAWN
+            raw.heap_limit = max(raw.free, min(raw.free + _HEADROOM, ceiling) & -WORD)
+        raw.heap_limit = min(raw.heap_limit, raw.capacity)
+
+    def admit_name(self) -> None:
+        """However full the VM is, the host can still read a global, or clear it."""
+        raw = self.raw
+        raw.heap_limit = max(raw.heap_limit, min(raw.free + _ROOM_FOR_A_NAME, raw.capacity))
+
+    def shrink(self) -> bool:
+        """Gives back the room that a small heap's garbage took, so that a VM at rest stays small."""
+        if self.raw.live >= _SMALL_HEAP or self.raw.capacity <= self.raw.live + 2 * _FIRST_ROOM:
+            return False
+        self.collect()
+        if self.raw.live < _SMALL_HEAP:
+            self._use(self.array[: self.raw.free + _RESTING_ROOM].copy())
+            self.raw.capacity = self.raw.heap_limit = len(self.array)
+        return True
+
+    def release(self) -> None:
+        """Lets go of the heap and of the host's objects, for good."""
+        self._use(self.array[:HEAP_START].copy())
+        self.handles = Handles()
+
+    def make_room(self) -> None:
+        """Answers `COLLECT`."""
+        status = self.kernels.make_room(self.address)
+        if status == GROW:
+            self.grow()
+        elif status == OUT_OF_MEMORY:
+            raise LimitReached("memory")
+
+    def attempt(self, kernel: Callable[..., int], *arguments: object) -> int:
+        """Calls a kernel until it has the room that it needs. Gives `GO` or `FAULT`."""
+        while (status := kernel(self.address, *arguments)) not in (GO, FAULT):
+            if status == COLLECT:
+                self.make_room()
+            elif status == GROW:
+                self.grow()
+        return status
+
+    def add_handle(self, item: Any) -> int:
+        handle = self.handles.add(item)
+        self.raw.marks = self.handles.marks_address
+        return handle
+
+    def let_go_of_handles(self) -> None:
+        """Before new ones are added."""
+        if self.handles.wants_collection:
+            started = time.monotonic()
+            self.collect()
+            self.handles.note_collection(started)
+        self.sweep_handles()
+
+    def sweep_handles(self) -> None:
+        """Never while a tape is being written, whose handles the collector cannot see yet."""
+        if self._swept_at != (collections := self.raw.collections):
+            self._swept_at = collections
+            self.handles.sweep()
+
+    def table_at(self, offset: int) -> Any:
+        """A copy of a table's own fields, in the manner of `raw`."""
+        return _PlainTable.from_buffer_copy(self.view, offset)
+
+    def pairs_in(self, table: Table) -> list[tuple[Item, Item]]:
+        """Its keys and values, in the order of `pairs`."""
+        array, entries = table.array.offset, table.entries.offset
+        elements = VALUE.iter_unpack(self.view[array : array + table.length * VALUE.size].tobytes())
+        fields = ENTRY.iter_unpack(self.view[entries : entries + table.used * ENTRY.size].tobytes())
+        pairs = [((INTEGER, key), item) for key, item in enumerate(elements, 1) if item[0] != NIL]
+        return pairs + [((key_tag, key), (tag, payload)) for tag, key_tag, payload, key in fields if tag != NIL]
+
+    def names_in(self, table: Table) -> list[str]:
+        """The keys of a table that are strings."""
+        offsets = [key for (tag, key), _ in self.pairs_in(table) if tag in (STRING, LONG_STRING)]
+        return [as_text(self.bytes_of(String(self.view, offset))) for offset in offsets]
+
+    def bytes_of(self, string: String) -> bytes:
+        start = string.offset + String.SIZE
+        return self.view[start : start + string.length].tobytes()

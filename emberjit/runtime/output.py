@@ -1,0 +1,99 @@
+"""Where `print` and `io.write` go."""
+
+import codecs
+import errno
+import io
+import sys
+from collections.abc import Callable
+from typing import IO, Any
+
+from emberjit.abi.layout import Userdata
+from emberjit.runtime.memory import Memory
+
+_LARGEST_KEPT_BUFFER = 1 << 16
+_WRITTEN_AT_ONCE = 1 << 16
+_SECONDS_BETWEEN_CHECKS = 0.02
+
+
+def _new_decoder() -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+
+def _takes_bytes(stream: object) -> bool:
+    """The files of `tempfile` tell only by their mode. Those of `codecs` take text, whatever theirs says."""
+    if isinstance(stream, io.TextIOBase | codecs.StreamWriter | codecs.StreamReaderWriter):
+        return False
+    return isinstance(stream, io.RawIOBase | io.BufferedIOBase) or "b" in str(getattr(stream, "mode", ""))
+
+
+def _write_all(stream: Any, data: bytes, check_limits: Callable[[], object]) -> None:
+    """Writes every byte, although a raw stream may take only some, or none until it has room."""
+    while data:
+        taken = stream.write(data)
+        if taken is None and not isinstance(stream, io.RawIOBase):
+            return  # An object that only has a `write` method need not count.
+        if not taken:
+            _wait_for_room(stream)
+        if data := data[taken or 0 :]:
+            check_limits()
+
+
+def _wait_for_room(stream: Any) -> None:
+    import select
+
+    poller = select.poll()
+    try:
+        poller.register(stream, select.POLLOUT)
+    except (OSError, TypeError):
+        raise BlockingIOError(errno.EAGAIN, "the output stream takes no more bytes, and cannot be waited on") from None
+    poller.poll(1000 * _SECONDS_BETWEEN_CHECKS)
+
+
+class Output:
+    def __init__(self, stream: IO[Any] | None) -> None:
+        """Without a stream, it is whatever `sys.stdout` is at the time of writing."""
+        self.stream = stream
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    @property
+    def undecoded(self) -> bytes:
+        """The start of a character whose end has not been written yet."""
+        return self._decoder.getstate()[0] if self._decoder else b""
+
+    @undecoded.setter
+    def undecoded(self, start: bytes) -> None:
+        self._decoder = _new_decoder() if start else None
+        if self._decoder:
+            self._decoder.setstate((start, 0))
+
+    def drain(self, memory: Memory, check_limits: Callable[[], object]) -> None:
+        state = memory.state
+        start = state.output.data.offset
+        data, state.output_length = memory.view[start : start + state.output_length].tobytes(), 0
+        if state.output.size > _LARGEST_KEPT_BUFFER:
+            state.output = Userdata(memory.view, 0)
+        for at in range(0, len(data), _WRITTEN_AT_ONCE):
+            if at:
+                check_limits()
+            self.write(data[at : at + _WRITTEN_AT_ONCE], check_limits=check_limits)
+
+    def write(self, data: bytes, final: bool = False, check_limits: Callable[[], object] = lambda: None) -> None:
+        """Writes all of `data`. While the stream keeps it waiting, it calls `check_limits`, which may raise."""
+        stream: Any = sys.stdout if self.stream is None else self.stream
+        if stream is None:  # A process with no console has no `sys.stdout`, and Python's `print` is silent too.
+            return
+        if _takes_bytes(stream):
+            _write_all(stream, data, check_limits)
+        elif hasattr(stream, "buffer"):
+            stream.flush()  # Text that the host printed earlier must come out first.
+            _write_all(stream.buffer, data, check_limits)
+            stream.flush()
+        else:
+            self._decoder = self._decoder or _new_decoder()
+            stream.write(self._decoder.decode(data, final))
+
+    def finish(self) -> None:
+        """Writes out the start of a character that never ended."""
+        if start := self.undecoded:
+            self._decoder = None
+            self.write(start, final=True)

@@ -1,0 +1,109 @@
+"""Library functions that are written in Python: the kernel returns to the host, and is resumed with the results."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from emberc.limits import MAX_INTEGER, MIN_INTEGER
+from emberc.syntax.literals import LiteralError, numeral
+from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING
+from emberjit.abi.layout import Value
+from emberjit.runtime.diagnostics.wording import Fault, float_text
+from emberjit.runtime.values.anchors import NeedsRoom
+from emberjit.runtime.values.kinds import Anchored, Service
+
+if TYPE_CHECKING:
+    from emberjit.runtime.driver import Driver
+
+
+class Refusal(Exception):
+    """Raises a Lua error with this message, after the caller's position."""
+
+
+def _number_in(text: bytes) -> float | None:
+    """As `tonumber` reads it."""
+    text = text.strip()
+    try:
+        number = numeral(text[text.startswith((b"+", b"-")) :].decode("ascii"))
+    except (LiteralError, UnicodeDecodeError):
+        return None
+    return -number if text.startswith(b"-") else number
+
+
+class Request:
+    """A call of a `Service`. Its arguments are counted from zero, and are views that last until it returns."""
+
+    def __init__(self, driver: "Driver", name: str) -> None:
+        self.driver, self.memory, self._name = driver, driver.memory, name
+        state = driver.memory.state
+        self.count = (state.top.offset - state.callee.offset) // Value.SIZE - 1
+
+    def __getitem__(self, index: int) -> Value:
+        state = self.memory.state
+        return state.callee + 1 + index if index < self.count else state.nil
+
+    def pay(self, fuel: int) -> None:
+        """Before the work: if the fuel is not there, the run ends here."""
+        self.driver.budget.pay(fuel)
+
+    def keep(self, tag: int, payload: int) -> Anchored:
+        """Lets a value of the VM's be among the results. It may collect, so it is the last thing to do."""
+        anchors, slot = self.driver.anchors, self.memory.state.callee
+        slot.tag, slot.integer = tag, payload
+        while True:
+            try:
+                key = anchors.hold(tag, self.memory.state.callee.integer)
+            except NeedsRoom:
+                self.memory.make_room()
+            else:
+                anchors.release(key)
+                return Anchored(key)
+
+    def bad_argument(self, index: int, detail: str) -> Refusal:
+        return Refusal(f"{Fault(self.memory).blame(index, self._name)} ({detail})")
+
+    def wrong_type(self, index: int, expected: str) -> Refusal:
+        return self.bad_argument(index, f"{expected} expected, got {Fault(self.memory).argument_type(index)}")
+
+    def string(self, index: int, default: bytes | None = None) -> bytes:
+        value = self[index]
+        if value.tag in (STRING, LONG_STRING):
+            self.pay(value.string.length >> 1)
+            return self.memory.bytes_of(value.string)
+        if value.tag == INTEGER:
+            return b"%d" % value.integer
+        if value.tag == FLOAT:
+            return float_text(value.number).encode()
+        if value.tag == NIL and default is not None:
+            return default
+        raise self.wrong_type(index, "string")
+
+    def integer(self, index: int, default: int | None = None) -> int:
+        value = self[index]
+        if value.tag == INTEGER:
+            return value.integer
+        if value.tag == NIL and default is not None:
+            return default
+        number = value.number if value.tag == FLOAT else None
+        if value.tag in (STRING, LONG_STRING):
+            number = _number_in(self.string(index))
+        if number is None:
+            raise self.wrong_type(index, "number")
+        if not (MIN_INTEGER <= number <= MAX_INTEGER and number == int(number)):
+            raise self.bad_argument(index, "number has no integer representation")
+        return int(number)
+
+
+Serve = Callable[[Request], Sequence[Any]]
+
+
+SERVICES: dict[str, Service] = {}
+
+
+def service(name: str) -> Callable[[Serve], Serve]:
+    """`name` is its path from the globals. With a leading underscore, only the Ember library is given it."""
+
+    def register(serve: Serve) -> Serve:
+        SERVICES[name] = Service(name, serve)
+        return serve
+
+    return register

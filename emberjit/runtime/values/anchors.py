@@ -1,0 +1,102 @@
+"""Keeps alive the Ember functions that Python holds."""
+
+import itertools
+import weakref
+from types import MethodType
+from typing import Any, Final
+
+from emberjit.abi.codes import BUILTIN, GO, INTEGER, STRING
+from emberjit.abi.layout import String, Table, Value
+from emberjit.runtime.memory import Memory
+from emberjit.runtime.values.kinds import Function
+
+PRIVATE_TABLE: Final = 0
+"""The key of the table that the library's files share."""
+
+
+def loaded_modules(memory: Memory) -> Value:
+    """Where the private table holds `package.loaded`."""
+    private = Table(memory.view, dict(memory.pairs_in(memory.state.anchors))[INTEGER, PRIVATE_TABLE][1])
+    entries = (private.entries + index for index in range(private.used))
+    named = (entry for entry in entries if entry.key_tag == STRING)
+    return next(entry.value for entry in named if memory.bytes_of(String(memory.view, entry.key)) == b"loaded")
+
+
+class NeedsRoom(Exception):
+    """Anchoring takes a collection first, which moves whatever was being read."""
+
+
+class _Lent(weakref.ref[Function]):
+    key: int
+    identity: int
+
+
+class Anchors:
+    def __init__(self, memory: Memory, call: Any) -> None:
+        """`call` is a bound method. Its VM is held weakly, and not by a `WeakMethod`, which can swallow a Ctrl-C."""
+        self._memory, self._vm, self._call = memory, weakref.ref(call.__self__), call.__func__
+        self._keys: set[int] = set()
+        self._released: list[int] = []
+        self._next_key = itertools.count(PRIVATE_TABLE + 1)
+        self._lent: dict[int, _Lent] = {}
+        self._returned: list[Any] = []
+        """Its `append` is the weak references' callback. That is safe in any thread, and swallows no Ctrl-C."""
+
+    def disown(self, parent: "Anchors") -> None:
+        """A fork's array holds its parent's anchors, which it has no use for."""
+        self._released += parent._keys
+        self._next_key = itertools.count(max(parent._keys, default=PRIVATE_TABLE) + 1)
+        self.tidy()
+
+    def function(self, tag: int, payload: int) -> Function:
+        """The same Ember function gives the same Python object, for as long as Python holds it."""
+        identity = -1 - payload if tag == BUILTIN else self._memory.kernels.identify(self._memory.address, payload)
+        function = self._lent[identity]() if identity in self._lent else None
+        if function is None:
+            function = Function(self._memory, self.hold(tag, payload), MethodType(self._call, self._vm()))
+            lent = _Lent(function, self._returned.append)
+            lent.key, lent.identity, self._lent[identity] = function.key, identity, lent
+        return function
+
+    @property
+    def is_lending(self) -> bool:
+        """Whether Python held any function at the last `tidy`."""
+        return bool(self._lent)
+
+    def release_all(self) -> None:
+        self._released += self._keys
+        self.tidy()
+
+    def forget(self) -> None:
+        """For when the array has gone back to an earlier state, in which none of them was held."""
+        self._keys.clear()
+        self._lent.clear()
+
+    def hold(self, tag: int, payload: int) -> int:
+        key, value = next(self._next_key), self._memory.state.immediates
+        value.tag, value.integer = tag, payload
+        if self._memory.kernels.anchor(self._memory.address, key, value.offset) != GO:
+            raise NeedsRoom
+        self._keys.add(key)
+        return key
+
+    def hold_error(self) -> int:
+        key = next(self._next_key)
+        self._memory.attempt(self._memory.kernels.anchor, key, self._memory.state.error.offset)
+        self._keys.add(key)
+        return key
+
+    def release(self, key: int) -> None:
+        self._released.append(key)
+
+    def tidy(self) -> None:
+        """Lets go of what Python no longer holds."""
+        while self._returned:
+            lent: _Lent = self._returned.pop()
+            self._released.append(lent.key)
+            if self._lent.get(lent.identity) is lent:
+                del self._lent[lent.identity]
+        while self._released:
+            key = self._released.pop()
+            self._keys.discard(key)
+            self._memory.kernels.anchor(self._memory.address, key, self._memory.state.nil.offset)

@@ -1,0 +1,216 @@
+"""Python values into a VM. They are written on a tape, whose format `emberjit.kernels.bridge.tape` describes."""
+
+import array
+import reprlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from emberjit.abi import codes, prices
+from emberjit.abi.codes import FALSE, FLOAT, FROM_DICT, INTEGER, NIL, STRING, TABLE, TAPE_OBJECT, TRUE
+from emberjit.abi.items import Item, bits_of
+from emberjit.errors import ConversionError
+from emberjit.runtime.code import Code
+from emberjit.runtime.memory import Memory
+from emberjit.runtime.values.arrays import HostArray, writable
+from emberjit.runtime.values.kinds import Anchored, Builtin, Function, Global, HostFunction, Service
+from emberjit.runtime.values.paths import Trail
+
+_INTEGERS: Final = range(-(1 << 63), 1 << 63)
+_LEAST_BULK: Final = 8
+_CONSTANTS: Final = {None: (NIL, 0), False: (FALSE, 0), True: (TRUE, 0)}
+
+
+class _Refusal(Exception):
+    """Becomes a `ConversionError` once the path is known."""
+
+
+class Tape:
+    """Containers wait in a queue rather than on the Python stack, so any depth is fine."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._object_count, self._fuel = memory, 0, 0
+        self._records: list[int] = []
+        self._contents = array.array("q")
+        self._text: list[bytes] = []
+        self._strings: dict[bytes, Item] = {}
+        self._seen: dict[int, tuple[Item, Any]] = {}
+        self._containers: list[tuple[Any, Trail]] = []
+
+    def push(self, values: Sequence[Any], name_of: Callable[[int], str]) -> None:
+        """Pushes the values on the running thread's stack. `name_of` names one of them for an error."""
+        roots: list[int] = []
+        for index, value in enumerate(values):
+            roots += self._encode_at(value, None, (name_of, index))
+        for container, trail in self._containers:
+            (self._fill_mapping if type(container) is dict else self._fill_sequence)(container, trail)
+        tape, memory = array.array("q", [self._object_count, len(values), *self._records]), self._memory
+        tape += self._contents
+        tape.extend(roots)
+        memory.attempt(memory.kernels.read_tape, tape.buffer_info()[0], b"".join(self._text))
+        memory.raw.fuel -= self._fuel
+
+    def _encode_at(self, value: Any, parent: Trail | None, key: Any) -> Item:
+        kind = type(value)
+        if kind is float:
+            return FLOAT, bits_of(value)
+        if kind is int and value in _INTEGERS:
+            return INTEGER, value
+        if kind is bool or value is None:
+            return _CONSTANTS[value]
+        try:
+            if kind is str:
+                return self._string(_utf8(value))
+            if kind is dict or kind is list:
+                return self._object(value, Trail(parent, key))
+            return self._encode(value, Trail(parent, key))
+        except _Refusal as refusal:
+            raise ConversionError(str(refusal), str(Trail(parent, key))) from None
+
+    def _encode(self, value: Any, trail: Trail) -> Item:
+        if isinstance(value, str):
+            return self._string(_utf8(value))
+        if isinstance(value, np.bool_):
+            return _CONSTANTS[bool(value)]
+        if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+            if int(value) not in _INTEGERS:
+                raise _Refusal(f"an integer of {int(value).bit_length()} bits does not fit in Ember's signed 64")
+            return INTEGER, int(value)
+        if isinstance(value, float | np.floating):
+            if float(value) != value and value == value:
+                raise _Refusal(f"{value!r} would be rounded to fit a 64-bit float")
+            return self._encode_at(float(value), None, None)
+        if isinstance(value, bytes | bytearray):
+            return self._string(bytes(value))
+        if isinstance(value, Builtin):
+            return codes.BUILTIN, value.number
+        if isinstance(value, Global):
+            return codes.TAPE_GLOBAL, self._string(_utf8(value.name))[1]
+        if value is _pandas_na():
+            return NIL, 0
+        # Python has only one empty tuple, which does not make its uses one table.
+        return self._container(value, trail) if type(value) is tuple and not value else self._object(value, trail)
+
+    def _object(self, value: Any, trail: Trail) -> Item:
+        if id(value) not in self._seen:
+            make = self._container if type(value) in (dict, list) else self._new_object
+            self._seen[id(value)] = make(value, trail), value
+        return self._seen[id(value)][0]
+
+    def _record(self, *words: int) -> Item:
+        self._records += words
+        self._object_count += 1
+        return TAPE_OBJECT, self._object_count - 1
+
+    def _string(self, text: bytes) -> Item:
+        if text not in self._strings:
+            self._strings[text] = self._record(STRING, len(text))
+            self._text.append(text)
+            self._fuel += prices.STRING if self._containers else 0
+        return self._strings[text]
+
+    def _new_object(self, value: Any, trail: Trail) -> Item:
+        if isinstance(value, Anchored) or (isinstance(value, Function) and value.owner is self._memory):
+            return self._record(codes.TAPE_ANCHOR, value.key)
+        if isinstance(value, HostFunction | Service):
+            self._fuel += prices.HANDLE
+            return self._record(codes.TAPE_HOST_FUNCTION, self._memory.add_handle(value))
+        if isinstance(value, Code):
+            return self._chunk(value)
+        if isinstance(value, list | tuple | Mapping):
+            return self._container(value, trail)
+        if isinstance(value, np.ndarray):
+            return self._view(HostArray(value, False, trail))
+        if isinstance(value, writable):
+            return self._view(HostArray(value.array, True, trail))
+        if callable(value):
+            return self._new_object(HostFunction(value, trail), trail)
+        raise _Refusal(f"Ember has no type for a Python {type(value).__name__}")
+
+    def _container(self, value: Any, trail: Trail) -> Item:
+        self._fuel += prices.TABLE
+        if isinstance(value, list | tuple):
+            self._containers.append((items := tuple(value), trail))
+            return self._record(TABLE, len(items), 0, _list_flags(items))
+        self._containers.append((pairs := dict(value), trail))
+        return self._record(TABLE, 0, len(pairs), FROM_DICT)
+
+    def _view(self, host: HostArray) -> Item:
+        if refusal := host.refusal():
+            raise _Refusal(refusal)
+        if not host.array.ndim:
+            return self._encode(host.array[()], Trail(None, None))
+        self._fuel += prices.HANDLE
+        self._text.append(description := host.describe(host.array.ndim))
+        return self._record(codes.USERDATA, self._memory.add_handle(host), 0, len(description), codes.IS_VIEW)
+
+    def _chunk(self, code: Code) -> Item:
+        prepared, (_, name), first = code.prepared, self._string(_utf8(code.name)), self._object_count
+        self._records += prepared.string_records
+        self._object_count += len(prepared.string_records) // 2
+        self._text.append(prepared.text)
+        handle, main = self._memory.add_handle(code), prepared.address + prepared.entries[0]
+        sites = [first + string for string in prepared.sites]
+        return self._record(codes.TAPE_CHUNK, handle, code.weight, main, name, len(sites), *sites)
+
+    def _fill_sequence(self, items: Sequence[Any], trail: Trail) -> None:
+        if len(items) >= _LEAST_BULK and (numbers := _in_bulk(items)):
+            self._fuel += prices.NUMBER_IN_BULK * len(items)
+            self._contents += numbers
+            return
+        self._fuel += prices.VALUE * len(items)
+        for index, item in enumerate(items):
+            self._contents.extend(self._encode_at(item, trail, index))
+
+    def _fill_mapping(self, pairs: Mapping[Any, Any], trail: Trail) -> None:
+        self._fuel += 3 * prices.VALUE * len(pairs)
+        keys: dict[Item, Any] = {}
+        for key, item in pairs.items():
+            try:
+                encoded = self._encode_at(key, trail, None)
+            except ConversionError as error:
+                raise ConversionError(f"in a key, {error.reason}", str(trail)) from None
+            if encoded[0] == NIL or (encoded[0] == FLOAT and key != key):
+                raise ConversionError(f"{key!r} cannot be a key in Ember", str(trail))
+            if keys.setdefault(encoded, key) is not key:
+                both = f"{reprlib.repr(keys[encoded])} and {reprlib.repr(key)}"
+                raise ConversionError(f"the keys {both} are the same in Ember", str(trail))
+            self._contents.extend(encoded + self._encode_at(item, trail, key))
+
+
+def _pandas_na() -> object:
+    return getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def _list_flags(items: Sequence[Any]) -> int:
+    """Gives the flags with which a list that holds `None` comes back as it was."""
+    missing = {type(None), type(_pandas_na())}
+    if missing.isdisjoint(map(type, items)):
+        return 0
+    return codes.HOLDS_NONE | (codes.ENDS_IN_NONE if type(items[-1]) in missing else 0)
+
+
+def _in_bulk(items: Sequence[Any]) -> "array.array[int] | None":
+    """The tape's words for a list of plain integers or of plain floats."""
+    kinds = set(map(type, items))
+    if kinds == {float}:
+        tag, payloads = FLOAT, array.array("q", array.array("d", items).tobytes())
+    elif kinds == {int}:
+        try:
+            tag, payloads = INTEGER, array.array("q", items)
+        except OverflowError:
+            return None
+    else:
+        return None
+    words = array.array("q", [tag, 0]) * len(items)
+    words[1::2] = payloads
+    return words
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise _Refusal(f"the lone surrogate at index {error.start} has no UTF-8 form") from None

@@ -1,0 +1,39 @@
+"""What `VM.call` needs to hand the kernel a call whose arguments are all plain numbers."""
+
+import array
+import struct
+from collections.abc import Callable
+from typing import Final
+
+from emberjit.abi.codes import FLOAT, INTEGER
+from emberjit.abi.layout import State, Value
+from emberkit.structs import WORD
+
+RESULT_WORD: Final = (State.FIELDS["immediates"].offset + Value.FIELDS["integer"].offset) // WORD
+
+_MOST_SIGNATURES: Final = 1024
+_TAGS: Final = {int: INTEGER, float: FLOAT}
+_FORMATS: Final = {int: "q", float: "d"}
+
+Signature = tuple[bytes, Callable[..., bytes]]
+"""What `call_with_numbers` takes, and the function that packs the arguments for it."""
+
+
+class _Signatures(dict[tuple[object, ...], Signature | None]):
+    """By the function's name and the type of each argument."""
+
+    def __missing__(self, key: tuple[object, ...]) -> Signature | None:
+        name, *kinds = key
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a function must be a str, not {type(name).__name__}")
+        if len(self) == _MOST_SIGNATURES:
+            self.clear()
+        self[key] = None
+        numeric = [kind for kind in kinds if kind is int or kind is float]
+        if name.isascii() and len(numeric) == len(kinds):
+            words = array.array("q", [len(kinds), len(name), *(_TAGS[kind] for kind in numeric)])
+            self[key] = words.tobytes() + name.encode(), struct.Struct("".join(_FORMATS[kind] for kind in numeric)).pack
+        return self.get(key)
+
+
+SIGNATURES: Final = _Signatures()

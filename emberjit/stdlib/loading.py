@@ -1,0 +1,80 @@
+"""Compiling for `load` and `require`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from emberc import CompileError, EmberError, Program
+from emberc.source import as_text
+from emberjit.runtime.code import Code
+from emberjit.runtime.services import Refusal, Request, service
+from emberjit.runtime.sources import Source, as_program, compile_cached
+from emberjit.stdlib.metering import compile_metered
+
+_LONGEST_NAME: Final = 59
+_LONGEST_QUOTE: Final = _LONGEST_NAME - len('[string "..."]')
+_BINARY_MARK: Final = b"\x1b"
+
+
+def short_name(name: bytes) -> str:
+    """What messages call a chunk of this name."""
+    if name.startswith(b"="):
+        return as_text(name[1 : 1 + _LONGEST_NAME])
+    if name.startswith(b"@"):
+        return as_text(name[1:] if len(name) - 1 <= _LONGEST_NAME else b"..." + name[3 - _LONGEST_NAME :])
+    first_line = name[:_LONGEST_QUOTE].partition(b"\n")[0]
+    is_whole = first_line == name and len(name) < _LONGEST_QUOTE
+    return f'[string "{as_text(first_line)}{"" if is_whole else "..."}"]'
+
+
+def load_chunk(request: Request, source: bytes, name: bytes, mode: bytes, from_file: bool) -> Sequence[Any]:
+    """The chunk as a function, or nil and a message."""
+    kind = "binary" if source.startswith(_BINARY_MARK) else "text"
+    if ord(kind[0]) not in mode:
+        return None, f"attempt to load a {kind} chunk (mode is '{as_text(mode)}')"
+    if kind == "binary":
+        return None, "attempt to load a binary chunk (only text can be loaded)"
+    name = name.partition(b"\0")[0]
+    try:
+        code = compile_metered(request, source, lambda: compile_cached(source, short_name(name), from_file=from_file))
+    except CompileError as error:
+        return None, error.brief
+    code.origin, code.weight = as_text(name), code.weight + len(name)
+    return (code,)
+
+
+@service("_compile")
+def compile_text(request: Request) -> Sequence[Any]:
+    """`compile(source, name, mode)`"""
+    source = request.string(0)
+    return load_chunk(request, source, request.string(1, source), request.string(2, b"bt"), from_file=False)
+
+
+def _module_code(request: Request, module: Source | Program, name: str) -> Code:
+    if isinstance(module, Program):
+        return compile_metered(request, module.source, lambda: module)
+    if isinstance(module, os.PathLike):
+        return compile_metered(request, Path(module).read_bytes(), lambda: as_program(module))
+    source = module.encode("utf-8", "surrogateescape") if isinstance(module, str) else bytes(module)
+    return compile_metered(request, source, lambda: as_program(source, name))
+
+
+@service("_search_modules")
+def search_modules(request: Request) -> Sequence[Any]:
+    """The searcher of the host's `modules`."""
+    name = as_text(request.string(0))
+    module = request.driver.modules.get(name)
+    if module is None:
+        return (f"no module '{name}' among the host's modules",) if request.driver.modules else ()
+    if not isinstance(module, str | bytes | bytearray | memoryview | os.PathLike | Program):
+        raise TypeError(f"the module {name!r} must be str, bytes, a Path or a Program, not {type(module).__name__}")
+    try:
+        return _module_code(request, module, name), name
+    except CompileError as error:
+        reason = error.brief
+    except OSError as error:
+        reason = str(error.strerror)
+    except EmberError as error:
+        reason = str(error)
+    raise Refusal(f"error loading module '{name}':\n\t{reason}")

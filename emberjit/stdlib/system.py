@@ -1,0 +1,162 @@
+"""The services behind `standalone.ember`. They are handed to one VM, and no embedded VM has them."""
+
+import errno
+import io
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, Final, NoReturn, cast
+
+from emberc.source import as_text
+from emberjit.abi.codes import NIL
+from emberjit.limits import LimitReached
+from emberjit.runtime.output import Output
+from emberjit.runtime.services import Refusal, Request, Serve
+from emberjit.runtime.values.kinds import Service
+from emberjit.stdlib.clock import Zone
+from emberjit.stdlib.debug import source_of
+from emberjit.stdlib.loading import load_chunk
+
+_CHUNK_BYTES: Final = 1 << 16
+_FUEL_PER_PATH: Final = 5000
+_FUEL_PER_PATH_BYTE: Final = 200
+_ORIGINS: Final = {b"set": os.SEEK_SET, b"cur": os.SEEK_CUR, b"end": os.SEEK_END}
+
+
+def _services(**functions: Serve) -> dict[str, Service]:
+    return {name: Service(f"_{name}", serve) for name, serve in functions.items()}
+
+
+def _failure(error: OSError, prefix: str = "") -> Sequence[Any]:
+    return None, f"{prefix}{error.strerror}", error.errno
+
+
+def _next_chunk(stream: io.BufferedIOBase) -> Sequence[Any]:
+    try:
+        return (stream.read1(_CHUNK_BYTES),)
+    except OSError as error:
+        raise Refusal(error.strerror) from None
+
+
+class _OpenFile:
+    """It closes when the VM's collector lets go of its services."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file = file
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def fill(self, request: Request) -> Sequence[Any]:
+        return _next_chunk(self._file)
+
+    def seek(self, request: Request) -> Sequence[Any]:
+        try:
+            return (self._file.seek(request.integer(1), _ORIGINS[request.string(0)]),)
+        except OSError as error:
+            return _failure(error)
+
+    def close(self, request: Request) -> Sequence[Any]:
+        self._file.close()
+        return (True,)
+
+
+class _Folder:
+    """Reading within one folder is all the access to files that a script has."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def _find(self, request: Request, name: bytes) -> Path:
+        """A name may start from the folder, or from the working directory as `arg[0]` does."""
+        request.pay(_FUEL_PER_PATH + _FUEL_PER_PATH_BYTE * len(name))
+        if b"\0" in name:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        paths = [Path(os.path.realpath(start / os.fsdecode(name))) for start in (self._root, Path())]
+        inside = [path for path in paths if path.is_relative_to(self._root)]
+        if not inside:
+            raise OSError(errno.EACCES, "outside the script's folder")
+        return next(filter(os.path.exists, inside), inside[0])
+
+    def open(self, request: Request) -> Sequence[Any]:
+        name = request.string(0)
+        try:
+            if request.string(1).rstrip(b"b") != b"r":
+                raise OSError(errno.EACCES, "files can only be read")
+            file = _OpenFile(self._find(request, name).open("rb"))
+        except OSError as error:
+            return _failure(error, f"{as_text(name)}: ")
+        return (_services(fill=file.fill, seek=file.seek, close=file.close),)
+
+    def is_readable(self, request: Request) -> Sequence[Any]:
+        try:
+            return (self._find(request, request.string(0)).is_file(),)
+        except OSError:
+            return (False,)
+
+    def load_file(self, request: Request) -> Sequence[Any]:
+        """Without a name, it loads standard input."""
+        if request[0].tag == NIL:
+            return _load_from(request, sys.stdin.buffer, b"=stdin")
+        name = request.string(0)
+        try:
+            with self._find(request, name).open("rb") as file:
+                return _load_from(request, file, b"@" + name)
+        except OSError as error:
+            return None, f"cannot open {as_text(name)}: {error.strerror}"
+
+
+def _load_from(request: Request, file: IO[bytes], name: bytes) -> Sequence[Any]:
+    source = bytearray()
+    while chunk := file.read(_CHUNK_BYTES):
+        source += chunk
+        if len(source) > request.memory.state.memory_limit:
+            raise LimitReached("memory")
+    return load_chunk(request, bytes(source), name, request.string(1, b"bt"), from_file=True)
+
+
+def _read_input(request: Request) -> Sequence[Any]:
+    _flush(request)
+    return _next_chunk(cast(io.BufferedIOBase, sys.stdin.buffer))
+
+
+def _write_errors(request: Request) -> Sequence[Any]:
+    """What goes here counts towards the output limit too."""
+    text, state = request.string(0), request.memory.state
+    _flush(request)
+    Output(sys.stderr).write(text[: state.output_allowed], final=True)
+    if len(text) > state.output_allowed:
+        raise LimitReached("output")
+    state.output_allowed -= len(text)
+    return ()
+
+
+def _flush(request: Request) -> Sequence[Any]:
+    (request.driver.output.stream or sys.stdout).flush()
+    return ()
+
+
+def _refuse_seek(request: Request) -> Sequence[Any]:
+    return _failure(OSError(errno.ESPIPE, os.strerror(errno.ESPIPE)))
+
+
+def _exit(request: Request) -> NoReturn:
+    _flush(request)
+    raise SystemExit(request.integer(0))
+
+
+def _upvalue_name(request: Request) -> Sequence[Any]:
+    source, number = source_of(request.memory, (request[0].tag, request[0].integer)), request.integer(1)
+    captures = source[1].captures if source else ()
+    return (captures[number - 1].name if 1 <= number <= len(captures) else None,)
+
+
+def system_services(root: Path) -> dict[str, Service]:
+    folder, zone = _Folder(root), Zone(time.localtime, time.mktime)
+    return {
+        **_services(open=folder.open, is_readable=folder.is_readable, load_file=folder.load_file),
+        **_services(read_input=_read_input, write_errors=_write_errors, flush=_flush, refuse_seek=_refuse_seek),
+        **_services(make_time=zone.make_time, format_time=zone.format_time, exit=_exit, upvalue_name=_upvalue_name),
+    }

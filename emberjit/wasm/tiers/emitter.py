@@ -1,0 +1,426 @@
+"""From the IR of some functions to one LLVM module.
+
+Within it, calls pass typed values in registers, and LLVM may inline them. From outside, each function is entered
+as the interpreter is. The module serves every instance, so it reaches all state through the function's record.
+"""
+
+import functools
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from emberc.ir.graph import Block, Constant, Graph, Op, Operand
+from emberc.wasm.lowering import REQUESTS, Lowered
+from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberc.wasm.structure import PAGE, Types
+from emberjit.abi.wasm import layout, numerics
+from emberjit.abi.wasm.layout import Extent, Fiber, WasmBody, WasmFunction, WasmInstance
+from emberjit.abi.wasm.numerics import LLVM_TYPES
+from emberjit.wasm.tiers.encoding import request_word
+from emberjit.wasm.tiers.tangles import is_tangled
+from emberkit.errors import Unsupported
+from emberkit.llvm_writer import LINE_MARK, Writer, offset_of
+from emberkit.structs import WORD, Struct
+
+_MOST_IN_REGISTERS: Final = 16
+_ENTRY_PARAMETERS: Final = "ptr %fiber, ptr %function, ptr %values, i64 %given, i64 %allowed"
+_LINEAR: Final = ("linear",)
+_SLOTS: Final = ("slots",)
+_GLOBALS: Final = ("globals",)
+_ELEMENTS: Final = ("elements",)
+_FLOATS: Final = ("f32", "f64")
+_IDENTITIES: Final = (0, 1, math.inf)
+
+
+def _is_direct(function: Lowered) -> bool:
+    """Whether it has a form that takes and gives typed values."""
+    has_tail_call = any(block.ops[-1].name.startswith("return_call") for block in function.blocks)
+    return not has_tail_call and sum(map(len, function.code.signature)) <= _MOST_IN_REGISTERS
+
+
+def _is_ordinary(constant: Constant, kind: str) -> bool:
+    """Whether a float constant is one that no rule of LLVM's treats as special."""
+    (number,) = struct.unpack_from("<f" if kind == "f32" else "<d", struct.pack("<Q", constant.value))
+    return abs(number) not in _IDENTITIES and not math.isnan(number)
+
+
+def _returned(results: Types) -> str:
+    return "{" + ", ".join(("i64", *map(LLVM_TYPES.__getitem__, results))) + "}"
+
+
+def emit_unit(
+    functions: Mapping[int, Lowered], signatures: Sequence[int], loop: Block | None = None, marks_lines: bool = False
+) -> str:
+    """Its symbol enters the first of the functions: at the start, or else at `loop`."""
+    if any(map(is_tangled, functions.values())):
+        raise Unsupported("its jumps and loops carry too many values")
+    unit = _Unit(functions, signatures, marks_lines)
+    for index in unit.direct:
+        _Function(unit, index).emit_direct()
+    _Function(unit, next(iter(functions))).emit_entry(loop)
+    return unit.text()
+
+
+class _Unit(Writer):
+    def __init__(self, functions: Mapping[int, Lowered], signatures: Sequence[int], marks_lines: bool) -> None:
+        super().__init__()
+        self.functions, self.signatures, self.marks_lines = functions, signatures, marks_lines
+        self.direct = [index for index, function in functions.items() if _is_direct(function)]
+
+    def pointer(self, holder: str, record: type[Struct], field: str) -> str:
+        return self.put(f"load ptr, ptr {self.at(holder, offset_of(record, field))}, {self.access(None)}")
+
+    def listed(self, instance: str, field: str, index: int) -> str:
+        place = self.at(self.pointer(instance, WasmInstance, field), WORD * index)
+        return self.put(f"load ptr, ptr {place}, {self.access(None)}")
+
+
+class _Function:
+    def __init__(self, unit: _Unit, index: int) -> None:
+        self._unit, self._index, self._function = unit, index, unit.functions[index]
+        self._variables: dict[str, str] = {"%fuel": "i64"}
+        self._known: dict[str, str] = {}
+        """What each variable holds, as far as this block has seen."""
+        self._traps: dict[int, str] = {}
+        self._most_passed, self._is_direct = 1, False
+
+    # Ways in
+
+    def emit_direct(self) -> None:
+        (parameters, results), self._is_direct = self._function.code.signature, True
+        for index, kind in enumerate(parameters):
+            self._set(index, kind, f"%p{index}")
+        self._begin_call()
+        typed = "".join(f", {LLVM_TYPES[kind]} %p{index}" for index, kind in enumerate(parameters))
+        common = "ptr %fiber, ptr %instance, i64 %given, i64 %allowed"
+        self._finish(f"internal fastcc {_returned(results)} @direct{self._index}({common}{typed})")
+
+    def emit_entry(self, loop: Block | None) -> None:
+        unit, (parameters, results) = self._unit, self._function.code.signature
+        unit.do(f"%instance = getelementptr i8, ptr {unit.pointer('%function', WasmFunction, 'instance')}, i64 0")
+        if loop is not None:
+            for index, kind in enumerate((*self._function.code.locals, *self._function.loops[loop])):
+                self._set(index, kind, self._read_slot("%slots", index, kind))
+            self._fuel = "%given"
+            self._body(loop)
+        elif self._index in unit.direct:
+            self._fuel = "%given"
+            arguments = [self._read_slot("%values", index, kind) for index, kind in enumerate(parameters)]
+            self._give(results, self._call_direct(self._index, arguments, "%allowed"))
+        else:
+            for index, kind in enumerate(parameters):
+                self._set(index, kind, self._read_slot("%values", index, kind))
+            self._begin_call()
+        self._finish(f"i64 @unit({_ENTRY_PARAMETERS}{', ptr %slots' if loop else ''})")
+
+    def _begin_call(self) -> None:
+        unit, code = self._unit, self._function.code
+        for index in range(len(code.signature.parameters), len(code.locals)):
+            self._set(index, code.locals[index], self._hidden(code.locals[index], "zeroinitializer"))
+        self._fuel = unit.integer("sub", "%given", self._function.price)
+        self._trap_if(unit.compare("sle", "%allowed", 0), layout.TOO_DEEP)
+        if any("call" in op.name for block in self._function.blocks for op in block.ops):
+            here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
+            self._trap_if(unit.compare("ult", here, unit.get("%fiber", Fiber, "stack_limit", True)), layout.TOO_DEEP)
+        self._refuel()
+        self._body(self._function.blocks[0])
+
+    def _body(self, first: Block) -> None:
+        unit = self._unit
+        unit.do("%depth = sub i64 %allowed, 1")
+        blocks = Graph(first, ()).blocks()
+        self._labels = {block: unit.new_label() for block in blocks}
+        unit.go(self._labels[first])
+        for block in blocks:
+            self._begin(self._labels[block])
+            for op in block.ops:
+                if unit.marks_lines:
+                    unit.lines.append(f"{LINE_MARK}{op.origin.offset}")
+                self._emit_and_set(op)
+
+    def _emit_and_set(self, op: Op) -> None:
+        takes, gives = op.origin.signature
+        kinds = takes or ("i32",) * len(op.operands)
+        operands = [self._get(*each) for each in zip(op.operands, kinds, strict=True)]
+        divisor = op.operands[1] if op.name in ("f32.div", "f64.div") else None
+        if isinstance(divisor, Constant) and _is_ordinary(divisor, kinds[1]):
+            # LLVM may see this one, and so multiply by its reciprocal where that is exact.
+            operands[1] = numerics.from_word(self._unit.put, kinds[1], str(divisor.value))
+        is_negation = op.name in ("f32.neg", "f64.neg")
+        if is_negation:
+            operands[0] = self._hidden(kinds[0], operands[0])
+        # Integers and memory are other ways for a constant to become a float.
+        hides = is_negation or not set(takes).intersection(_FLOATS)
+        for register, kind, value in zip(op.results, gives, self._emit(op, operands), strict=True):
+            self._set(register, kind, self._hidden(kind, value) if hides else value)
+
+    def _finish(self, heading: str) -> None:
+        unit = self._unit
+        for trap, label in self._traps.items():
+            self._begin(label)
+            arguments = "ptr %fiber", f"i64 {trap}", f"ptr {self._record()}", f"i64 {self._fuel}"
+            unit.call("ember_wasm_stop", "void", *arguments, attributes="noreturn cold")
+            unit.do("unreachable")
+        variables = [f"  {name} = alloca {kind}" for name, kind in self._variables.items()]
+        unit.lines[:0] = [*variables, f"  %passed = alloca [{self._most_passed} x i64]"]
+        unit.end_function(f"define {heading} nounwind")
+
+    # Variables
+
+    def _begin(self, label: str) -> None:
+        self._unit.begin(label)
+        self._known.clear()
+
+    def _load(self, name: str, kind: str) -> str:
+        self._variables[name] = kind
+        if name not in self._known:
+            self._known[name] = self._unit.put(f"load {kind}, ptr {name}")
+        return self._known[name]
+
+    def _store(self, name: str, kind: str, value: str) -> None:
+        self._variables[name], self._known[name] = kind, value
+        self._unit.do(f"store {kind} {value}, ptr {name}")
+
+    def _get(self, operand: Operand, kind: str) -> str:
+        if not isinstance(operand, Constant):
+            return self._load(f"%r{operand}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind])
+        word = str(operand.value)
+        return word if kind == "i32" else self._hidden(kind, numerics.from_word(self._unit.put, kind, word))
+
+    def _hidden(self, kind: str, value: str) -> str:
+        """Keeps a float's value from LLVM, which would drop a product with 1, say, and leave a NaN signalling."""
+        return self._unit.fenced(value, LLVM_TYPES[kind]) if kind in _FLOATS else value
+
+    def _set(self, register: int, kind: str, value: str) -> None:
+        self._store(f"%r{register}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind], value)
+
+    @property
+    def _fuel(self) -> str:
+        return self._load("%fuel", "i64")
+
+    @_fuel.setter
+    def _fuel(self, amount: str) -> None:
+        self._store("%fuel", "i64", amount)
+
+    def _read_slot(self, slots: str, index: int, kind: str) -> str:
+        unit = self._unit
+        return numerics.from_word(unit.put, kind, unit.load(unit.at(slots, WORD * index), "q", _SLOTS))
+
+    def _write_slots(self, slots: str, kinds: Types, values: Sequence[str]) -> None:
+        unit = self._unit
+        for index, (kind, value) in enumerate(zip(kinds, values, strict=False)):
+            unit.store(unit.at(slots, WORD * index), "q", numerics.to_word(unit.put, kind, value), _SLOTS)
+
+    # Limits
+
+    def _record(self) -> str:
+        return self._unit.listed("%instance", "functions", self._index)
+
+    def _trap(self, trap: int) -> str:
+        return self._traps.get(trap) or self._traps.setdefault(trap, self._unit.new_label())
+
+    def _trap_if(self, condition: str, trap: int) -> None:
+        self._unit.branch(condition, self._trap(trap), onward := self._unit.new_label())
+        self._unit.begin(onward)
+
+    def _pay(self, fuel: int | str) -> None:
+        if fuel:
+            self._fuel = self._unit.integer("sub", self._fuel, fuel)
+
+    def _refuel(self) -> None:
+        unit = self._unit
+        unit.branch(
+            unit.compare("slt", self._fuel, 0), empty := unit.new_label(), onward := unit.new_label(), (1, 2000)
+        )
+        unit.begin(empty)
+        arguments = "ptr %fiber", f"ptr {self._record()}", f"i64 {self._fuel}", f"i64 {layout.IN_NATIVE_CODE}"
+        self._fuel = unit.call("ember_wasm_refuel", "i64", *arguments, attributes="cold")
+        unit.go(onward)
+        unit.begin(onward)
+        del self._known["%fuel"]
+
+    # Operations
+
+    def _emit(self, op: Op, operands: list[str]) -> Sequence[str]:
+        unit, name = self._unit, op.name
+        if name == "copy":
+            return operands
+        if numeric := NUMERICS.get(name):
+            for condition, trap in numerics.faults(unit.put, numeric, operands):
+                self._trap_if(condition, trap)
+            return [numerics.compute(unit.put, numeric, operands)]
+        if name == "select":
+            kind = LLVM_TYPES[op.origin.signature.results[0]]
+            return [unit.select(unit.compare("ne", operands[2], 0, "i32"), operands[0], operands[1], kind)]
+        if name in ACCESSES:
+            return self._access(op, operands)
+        if "call" in name or name in REQUESTS:
+            return self._call(op, operands)
+        if "." in name:
+            return self._on_state(op, operands)
+        self._control(op, operands)
+        return ()
+
+    def _wide(self, number: str) -> str:
+        return numerics.to_word(self._unit.put, "i32", number)
+
+    def _memory(self) -> str:
+        return self._unit.pointer("%instance", WasmInstance, "linear")
+
+    def _place(self, start: str, end: str) -> str:
+        unit, memory = self._unit, self._memory()
+        self._trap_if(unit.compare("ugt", end, unit.get(memory, Extent, "size")), layout.OUTSIDE_MEMORY)
+        return unit.at(unit.pointer(memory, Extent, "base"), start)
+
+    def _access(self, op: Op, operands: list[str]) -> Sequence[str]:
+        unit, access, address = self._unit, ACCESSES[op.name], self._wide(operands[0])
+        place = unit.at(self._place(address, unit.integer("add", address, op.detail + access.size)), op.detail)
+        own, is_narrow = LLVM_TYPES[access.kind], 8 * access.size < int(access.kind[1:])
+        stored, where = f"i{8 * access.size}" if is_narrow else own, f"ptr {place}, align 1, {unit.access(_LINEAR)}"
+        if access.is_store:
+            value = unit.put(f"trunc {own} {operands[1]} to {stored}") if is_narrow else operands[1]
+            unit.do(f"store {stored} {value}, {where}")
+            return ()
+        value = unit.put(f"load {stored}, {where}")
+        return [unit.put(f"{'s' if access.is_signed else 'z'}ext {stored} {value} to {own}") if is_narrow else value]
+
+    def _element(self, table: int, index: str, trap: int) -> str:
+        unit, index = self._unit, self._wide(index)
+        extent = unit.listed("%instance", "tables", table)
+        self._trap_if(unit.compare("uge", index, unit.get(extent, Extent, "size")), trap)
+        return unit.at(unit.pointer(extent, Extent, "base"), unit.integer("mul", index, WORD))
+
+    def _on_state(self, op: Op, operands: list[str]) -> Sequence[str]:
+        unit, (takes, gives), word = self._unit, op.origin.signature, None
+        listed = functools.partial(unit.listed, "%instance", index=op.detail)
+        match op.name:
+            case "global.get":
+                word = unit.load(listed("globals"), "q", (*_GLOBALS, gives[0]))
+            case "global.set":
+                value = numerics.to_word(unit.put, takes[0], operands[0])
+                unit.store(listed("globals"), "q", value, (*_GLOBALS, takes[0]))
+            case "ref.func":
+                word = unit.put(f"ptrtoint ptr {listed('functions')} to i64")
+            case "table.get":
+                word = unit.load(self._element(op.detail, operands[0], layout.OUTSIDE_TABLE), "q", _ELEMENTS)
+            case "table.set":
+                unit.store(self._element(op.detail, operands[0], layout.OUTSIDE_TABLE), "q", operands[1], _ELEMENTS)
+            case "table.size":
+                word = unit.get(listed("tables"), Extent, "size")
+            case "memory.size":
+                word = unit.integer("udiv", unit.get(self._memory(), Extent, "size"), PAGE)
+            case _:
+                self._bulk(op.name, *operands)
+        return () if word is None else [numerics.from_word(unit.put, gives[0], word)]
+
+    def _bulk(self, name: str, target: str, source: str, count: str) -> None:
+        unit, count = self._unit, self._wide(count)
+        starts = map(self._wide, (target, source) if name == "memory.copy" else (target,))
+        places = [self._place(start, unit.integer("add", start, count)) for start in starts]
+        self._pay(unit.integer("lshr", count, layout.BYTES_PER_FUEL_SHIFT))
+        self._refuel()
+        if name == "memory.copy":
+            what = f"memmove.p0.p0.i64(ptr {places[0]}, ptr {places[1]}"
+        else:
+            what = f"memset.p0.i64(ptr {places[0]}, i8 {unit.put(f'trunc i32 {source} to i8')}"
+        unit.do(f"call void @llvm.{what}, i64 {count}, i1 false), {unit.access(_LINEAR)}")
+
+    # Control
+
+    def _go(self, op: Op) -> None:
+        self._pay(op.detail)
+        if op.detail > 0:
+            self._refuel()
+        self._unit.go(self._labels[op.targets[0]])
+
+    def _control(self, op: Op, operands: list[str]) -> None:
+        unit = self._unit
+        match op.name:
+            case "jump":
+                self._go(op)
+            case "unreachable":
+                unit.go(self._trap(layout.UNREACHABLE))
+            case "return":
+                self._pay(op.detail)
+                self._give(op.origin.signature.parameters, operands)
+            case "br_table":
+                *cases, default = (self._labels[target] for target in op.targets)
+                choices = " ".join(f"i32 {index}, label %{label}" for index, label in enumerate(cases))
+                unit.do(f"switch i32 {operands[0]}, label %{default} [{choices}]")
+            case _:
+                holds = unit.compare("ne" if op.name == "br_if" else "eq", operands[0], 0, "i32")
+                unit.branch(holds, taken := unit.new_label(), self._labels[op.targets[1]])
+                unit.begin(taken)
+                self._go(op)
+
+    def _give(self, kinds: Types, values: Sequence[str]) -> None:
+        unit = self._unit
+        if not self._is_direct:
+            self._write_slots("%values", kinds, values)
+            unit.do(f"ret i64 {self._fuel}")
+            return
+        whole, shape = "poison", _returned(kinds)
+        for index, (kind, value) in enumerate(zip(("i64", *kinds), (self._fuel, *values), strict=True)):
+            whole = unit.put(f"insertvalue {shape} {whole}, {LLVM_TYPES[kind]} {value}, {index}")
+        unit.do(f"ret {shape} {whole}")
+
+    # Calls
+
+    def _call_direct(self, callee: int, arguments: Sequence[str], depth: str) -> list[str]:
+        unit, (parameters, results) = self._unit, self._unit.functions[callee].code.signature
+        typed = "".join(f", {LLVM_TYPES[kind]} {value}" for kind, value in zip(parameters, arguments, strict=True))
+        shape, common = _returned(results), f"ptr %fiber, ptr %instance, i64 {self._fuel}, i64 {depth}"
+        whole = unit.put(f"notail call fastcc {shape} @direct{callee}({common}{typed})")
+        self._fuel, *values = (unit.put(f"extractvalue {shape} {whole}, {at}") for at in range(len(results) + 1))
+        return values
+
+    def _chosen_callee(self, signature: int, table: int, choice: str) -> str:
+        unit = self._unit
+        address = unit.load(self._element(table, choice, layout.NO_SUCH_ELEMENT), "q", _ELEMENTS)
+        self._trap_if(unit.compare("eq", address, 0), layout.NULL_ELEMENT)
+        callee = unit.put(f"inttoptr i64 {address} to ptr")
+        found = unit.get(callee, WasmFunction, "signature", is_fixed=True)
+        self._trap_if(unit.compare("ne", found, unit.signatures[signature]), layout.WRONG_SIGNATURE)
+        return callee
+
+    def _call(self, op: Op, operands: list[str]) -> Sequence[str]:
+        unit, (takes, gives), is_tail = self._unit, op.origin.signature, op.name.startswith("return")
+        named, refund = op.detail if is_tail else (op.detail, 0)
+        if op.name == "call" and named in unit.direct:
+            return self._call_direct(named, operands, "%depth")
+        if op.name in REQUESTS:
+            callee = self._record()
+        elif op.name.endswith("indirect"):
+            callee = self._chosen_callee(named[0], named[1], operands.pop())
+        else:
+            callee = unit.listed("%instance", "functions", named)
+        if is_tail:
+            self._write_slots(unit.at("%fiber", offset_of(Fiber, "values")), takes, operands)
+            unit.set("%fiber", Fiber, tail_callee=unit.put(f"ptrtoint ptr {callee} to i64"))
+            self._pay(refund)
+            self._give((), ())
+            return ()
+        self._most_passed = max(self._most_passed, len(takes), len(gives))
+        self._write_slots("%passed", takes, operands)
+        common = "ptr %fiber", f"ptr {callee}", "ptr %passed", f"i64 {self._fuel}"
+        if op.name in REQUESTS:
+            self._fuel = unit.call("ember_wasm_request", "i64", *common, f"i64 {request_word(op)}")
+        else:
+            self._enter(callee, common)
+        return [self._read_slot("%passed", index, kind) for index, kind in enumerate(gives)]
+
+    def _enter(self, callee: str, arguments: Sequence[str]) -> None:
+        unit = self._unit
+        entry = unit.get(unit.pointer(callee, WasmFunction, "body"), WasmBody, "entry")
+        self._fuel = unit.put(
+            f"call i64 {unit.put(f'inttoptr i64 {entry} to ptr')}({', '.join(arguments)}, i64 %depth)"
+        )
+        is_pending = unit.compare("ne", unit.get("%fiber", Fiber, "tail_callee"), 0)
+        unit.branch(is_pending, pending := unit.new_label(), onward := unit.new_label())
+        unit.begin(pending)
+        arguments = "ptr %fiber", "ptr %passed", f"i64 {self._fuel}", "i64 %depth"
+        self._fuel = unit.call("ember_wasm_make_tail_calls", "i64", *arguments, attributes="cold")
+        unit.go(onward)
+        unit.begin(onward)
+        del self._known["%fuel"]

@@ -1,0 +1,114 @@
+"""A module's functions as text, at each stage on the way to machine code."""
+
+import struct
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from emberc.wasm.lowering import Lowered, lower
+from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberc.wasm.structure import Structure
+from emberc.wasm.validator import Instruction, stack_code
+from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
+from emberjit.wasm.conversion import from_word
+from emberjit.wasm.tiers.code import LLVM_LEVEL
+from emberjit.wasm.tiers.encoding import STEP, encode
+
+_PLAIN_FIELDS: Final = {
+    "copy": "r{target} = r{a}",
+    "const": "r{target} = {constant}",
+    "select": "r{target} = r{a} if r{low} else r{b}",
+    "jump": "to {destination}",
+    "br_table": "r{a}, of the next {low} and one more",
+    "return": "{b} from r{a}",
+    "call": "#{low}, with r{target} on",
+    "return_call": "#{low}, with r{target} on",
+    "call_indirect": "table {low}[r{a}], with r{target} on",
+    "return_call_indirect": "table {low}[r{a}], with r{target} on",
+    "request": "with r{target} on",
+    "global.get": "r{target} = global {low}",
+    "global.set": "global {low} = r{a}",
+    "table.get": "r{target} = table {low}[r{a}]",
+    "table.set": "table {low}[r{a}] = r{b}",
+    "table.size": "r{target}, of table {low}",
+    "memory.size": "r{target}",
+    "memory.copy": "r{a}, r{b}, r{target}",
+    "memory.fill": "r{a}, r{b}, r{target}",
+    "ref.func": "r{target} = #{low}",
+}
+_LAST_OPERANDS: Final = {SLOT: "r{b}", CONSTANT: "{constant}", JUMP_IF_SLOT: "r{b}", JUMP_IF_CONSTANT: "{small}"}
+
+
+class Line(NamedTuple):
+    text: str
+    offset: int
+    """The byte of the module that it came from."""
+    label: str = ""
+    depth: int | None = None
+    is_heading: bool = False
+
+    def __str__(self) -> str:
+        margin = f"{self.label:>7}  {'' if self.depth is None else f'{self.depth:2}  '}" if self.label else ""
+        return margin + self.text
+
+
+def listing(module: Structure, stage: str) -> Iterator[Line]:
+    for index in module.bodies:
+        yield from function_listing(module, index, stage)
+
+
+def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line]:
+    start, function = module.bodies[index][0], lower(stack_code(module, index))
+    yield Line(f"function {module.name_of(index)} {module.functions[index]}", start, is_heading=True)
+    if stage == "base":
+        yield from (Line(_base(each), each.offset, str(each.offset), each.depth) for each in function.code.instructions)
+    elif stage == "fused":
+        yield from _fused(module, function)
+    elif stage == "ir":
+        for block in function.graph.blocks():
+            yield Line(f"b{block.number}:", 0)
+            yield from (Line(f"    {op}", op.origin.offset) for op in block.ops)
+    else:
+        yield from (Line(text, start) for text in _native(module, index, function, stage).splitlines())
+
+
+def _base(instruction: Instruction) -> str:
+    name, detail = instruction[:2]
+    if name == "label":
+        return f"{detail}:"
+    if name.endswith(".const"):
+        detail = from_word(name[:3], detail)
+    words = detail if isinstance(detail, list | tuple) else () if detail is None else (detail,)
+    return " ".join(map(str, (name, *words)))
+
+
+def _operands(name: str, mode: str) -> str:
+    if access := ACCESSES.get(name):
+        place = f"[r{{a}} + {'r{b}' if mode == SLOT else '{low}'} + {{high}}]"
+        return f"{place} = r{{target}}" if access.is_store else f"r{{target}} = {place}"
+    if name not in NUMERICS:
+        return _PLAIN_FIELDS.get(name, "")
+    both = ", ".join(("r{a}", _LAST_OPERANDS[mode])[: len(NUMERICS[name].parameters)])
+    return f"r{{target}} = {both}" if mode in (SLOT, CONSTANT) else f"if {both} to {{destination}}"
+
+
+def _fused(module: Structure, function: Lowered) -> Iterator[Line]:
+    encoded = encode(function, range(len(module.types)))
+    for index, (step, offset) in enumerate(zip(encoded.steps, encoded.offsets, strict=True)):
+        opcode, a, b, target, _, high = STEP.unpack(step)
+        _, small, low, _ = struct.unpack("<4i", step)
+        name, mode = FORMS[opcode]
+        fields = {"a": a, "b": b, "target": target, "low": low, "high": high, "small": small, "constant": step[1]}
+        operands = _operands(name, mode).format(destination=index + low // STEP.size, **fields)
+        yield Line(f"{name:16}{operands}", offset, str(index))
+
+
+def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
+    from emberjit.wasm.tiers.emitter import emit_unit
+    from emberkit.errors import Unsupported
+    from emberkit.llvm import translate
+
+    try:
+        text = emit_unit({index: function}, range(len(module.types)))
+    except Unsupported as reason:
+        return f"It stays in the interpreter: {reason}."
+    return str(translate(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage))
