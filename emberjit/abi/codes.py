@@ -85,7 +85,7 @@ NEXT: Final = -7
 RETRY: Final = -8
 """Go on with the step in `action`, without a test of the fuel."""
 DELEGATE: Final = -9
-"""The built-in would have to call back, so its twin in the Ember library takes the call."""
+"""The built-in would have to call back, so its Lua fallback takes the call."""
 
 # These interrupt the step in `action`, which starts again afterwards.
 COLLECT: Final = -10

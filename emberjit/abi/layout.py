@@ -373,7 +373,7 @@ class State(Struct):
     crashed: Thread
     """The coroutine that the current error came out of. Its `resumer` leads on to the one before."""
     globals: Table
-    twins: Table
+    fallbacks: Table
     anchors: Table
     output: Userdata
     overflow: String

@@ -175,9 +175,9 @@ class Profiler:
         """The library's inner workings are folded into the function that the script called."""
         memory = self._memory
         names = Names(memory, {*self.codes, *(each for each in memory.handles.objects if type(each) is Code)})
-        twins = {
+        fallbacks = {
             Closure(memory.view, closure).function_address: names.public_builtin(key - 1)
-            for (_, key), (tag, closure) in memory.pairs_in(memory.state.twins)
+            for (_, key), (tag, closure) in memory.pairs_in(memory.state.fallbacks)
             if tag == CLOSURE
         }
         root = Call(OUTSIDE, int(nodes[ROOT]["fuel"]))
@@ -191,8 +191,8 @@ class Profiler:
                 function = Subroutine(names.function_at(address), code.name, code.function_at(address).line)
             elif call.function.file is None and parent != OVERFLOW:
                 function, count = call.function, 0
-            elif twin := twins.get(address):
-                function, count = Subroutine(twin), 0  # The built-in's call has been counted.
+            elif fallback := fallbacks.get(address):
+                function, count = Subroutine(fallback), 0  # The built-in's call has been counted.
             else:
                 function = Subroutine(names.function_at(address))
             if function is not call.function:

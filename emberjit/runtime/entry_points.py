@@ -42,7 +42,7 @@ class Kernels:
         self.call_with_numbers = self.entry("call_with_numbers", ctypes.c_char_p, ctypes.c_char_p)
         self.lay_out_table = self.entry("lay_out_table", _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.watch_metatable = self.entry("watch_metatable", _NUMBER)
-        self.set_twin_at = self.entry("set_twin_at", _NUMBER, _NUMBER)
+        self.set_fallback_at = self.entry("set_fallback_at", _NUMBER, _NUMBER)
         self.anchor = self.entry("anchor", _NUMBER, _NUMBER)
         self.identify = self.entry("identify", _NUMBER)
         self.global_entry = self.entry("global_entry", _NUMBER)

@@ -29,10 +29,10 @@ class Handles:
         self._marks, self.marks_address = marks, marks.ctypes.data
 
     def copy(self) -> "Handles":
-        twin = Handles.__new__(Handles)
-        twin.objects, twin._unused = self.objects.copy(), self._unused.copy()
-        twin._set_marks(self._marks.copy())
-        return twin
+        clone = Handles.__new__(Handles)
+        clone.objects, clone._unused = self.objects.copy(), self._unused.copy()
+        clone._set_marks(self._marks.copy())
+        return clone
 
     def pin(self) -> None:
         """Keeps all that are here for good, for a VM that will go back to its present state."""

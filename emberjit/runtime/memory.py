@@ -59,12 +59,12 @@ class Memory:
 
     def copy(self, room: int = _FIRST_ROOM) -> "Memory":
         used = self.raw.free
-        twin = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
-        twin.view[:used] = self.view[:used]
-        state, twin._swept_at = twin.raw, self._swept_at
+        clone = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
+        clone.view[:used] = self.view[:used]
+        state, clone._swept_at = clone.raw, self._swept_at
         state.capacity = state.heap_limit = used + room
-        state.spare, state.marks = _FIRST_SPARE, twin.handles.marks_address
-        return twin
+        state.spare, state.marks = _FIRST_SPARE, clone.handles.marks_address
+        return clone
 
     def grow(self) -> None:
         """Answers `GROW`. Pages cost nothing until they are touched, so it asks for enough to save a next time."""

@@ -22,6 +22,7 @@ from emberjit.runtime.services import SERVICES
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
+from emberjit.snapshots.former_names import current_name
 from emberjit.snapshots.frames import Callee
 from emberjit.snapshots.records import ACTIONS, REFERENCE, WITHHELD, Kind, Record, Roots, StateNumbers, refusal, require
 from emberjit.snapshots.threads import PlannedThread, plan_thread
@@ -116,7 +117,7 @@ class Plan:
         return Callee(code, function, program)
 
     def builtin_named(self, text: bytes) -> int:
-        name = as_text(text[:80])
+        name = current_name(text)
         if name not in self._builtins or name in WITHHELD:
             raise VerifyError(f"the snapshot needs a built-in that an embedded VM lacks: {name!r}")
         return self._builtins[name]
@@ -133,10 +134,10 @@ class Plan:
 
     def _check_state(self) -> None:
         state = self.state
-        counts = (state.fuel_spent, state.output_written, state.twin_count, state.finalizer_count)
+        counts = (state.fuel_spent, state.output_written, state.fallback_count, state.finalizer_count)
         require(all(0 <= count < _MOST_SPENT for count in counts), "a count is out of range")
         listed = len(self.state_items) - len(self.roots)
-        require(2 * state.twin_count + state.finalizer_count <= listed, "some of the VM's roots are missing")
+        require(2 * state.fallback_count + state.finalizer_count <= listed, "some of the VM's roots are missing")
         require(state.is_paused in (0, 1) and 0 <= state.action < len(ACTIONS), "the next step is of no known kind")
         require(any(state.random), "the random generator is stuck")
 
@@ -187,7 +188,7 @@ class Plan:
         return layout.Bound.SIZE + len(record.values) // 2 * Value.SIZE
 
     def _service(self, number: int, record: Record) -> int:
-        if (name := as_text(record.text[:80])) not in SERVICES:
+        if (name := current_name(record.text)) not in SERVICES:
             raise VerifyError(f"the snapshot needs a function that an embedded VM lacks: {name!r}")
         self._count(_HOST_BYTES_PER_RECORD)
         self.made[number] = copy.copy(SERVICES[name])  # A tape makes one function of each object.

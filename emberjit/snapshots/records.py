@@ -67,7 +67,7 @@ class StateNumbers(NamedTuple):
     seed: int
     identities: int
     collector_stopped: int
-    twin_count: int
+    fallback_count: int
     finalizer_count: int
     random_0: int
     random_1: int
@@ -80,7 +80,7 @@ class StateNumbers(NamedTuple):
 
 
 class Roots(NamedTuple):
-    """The first values of the state. Built-ins with their twins follow, and then the tables that have a finalizer."""
+    """The first values of the state. Built-ins with their Lua fallbacks follow, then tables with a finalizer."""
 
     error: Item
     thread: Item

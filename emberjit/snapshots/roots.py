@@ -11,13 +11,13 @@ from emberjit.snapshots.records import ACTIONS, Kind, require
 from emberjit.snapshots.threads import ACTIVE, PlannedThread
 from emberjit.snapshots.writing import Heap
 
-_ENTRIES_PER_TWIN = 16
-"""More than all that the table of twins can take while it grows."""
+_ENTRIES_PER_FALLBACK = 16
+"""More than all that the table of fallbacks can take while it grows."""
 
 
 def room_for_roots(plan: Plan) -> int:
     builtins = plan.driver.memory.kernels.bundle.builtins
-    return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_TWIN * len(builtins) * Entry.SIZE
+    return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_FALLBACK * len(builtins) * Entry.SIZE
 
 
 def set_roots(heap: Heap) -> None:
@@ -79,13 +79,15 @@ def _set_references(heap: Heap) -> None:
     metatable = _table(heap, roots.string_metatable)
     (state.metatables + codes.STRING).table = (state.metatables + codes.LONG_STRING).table = metatable
     memory.kernels.watch_metatable(memory.address, metatable.offset)
-    twins, finalized = listed[: 2 * plan.state.twin_count], listed[2 * plan.state.twin_count :]
+    fallbacks, finalized = listed[: 2 * plan.state.fallback_count], listed[2 * plan.state.fallback_count :]
     state.finalizers = _chain_finalizers(heap, finalized[: plan.state.finalizer_count])
     state.due_finalizers = _chain_finalizers(heap, finalized[plan.state.finalizer_count :])
-    # This release's own twins stay for the built-ins that the snapshot has none for.
-    for builtin, twin in zip(twins[::2], twins[1::2], strict=True):
-        heap.write(state.immediates, heap.translate([twin]))
-        memory.kernels.set_twin_at(memory.address, heap.offset_of(builtin, Kind.BUILTIN) + 1, state.immediates.offset)
+    # This release's own fallbacks stay for the built-ins that the snapshot has none for.
+    for builtin, fallback in zip(fallbacks[::2], fallbacks[1::2], strict=True):
+        heap.write(state.immediates, heap.translate([fallback]))
+        memory.kernels.set_fallback_at(
+            memory.address, heap.offset_of(builtin, Kind.BUILTIN) + 1, state.immediates.offset
+        )
 
 
 def _chain_finalizers(heap: Heap, tables: list[Item]) -> Finalizer:

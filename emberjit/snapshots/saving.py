@@ -74,7 +74,7 @@ class _Saver:
         return [word for item in items for word in self.value(*item)]
 
     def save(self) -> list[Record]:
-        values, twin_count, finalizer_count = self._roots()
+        values, fallback_count, finalizer_count = self._roots()
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
         self._name_host_functions()
@@ -90,7 +90,7 @@ class _Saver:
             state.seed,
             state.identities,
             state.collector_stopped,
-            twin_count,
+            fallback_count,
             finalizer_count,
             *(state.random[index] for index in range(4)),
         )
@@ -109,11 +109,11 @@ class _Saver:
             overflow=self.object(state.overflow),
         )
         values = [word for root in roots for word in root]
-        twins = self.memory.pairs_in(state.twins)
-        for (_, key), item in twins:
+        fallbacks = self.memory.pairs_in(state.fallbacks)
+        for (_, key), item in fallbacks:
             values += (*self.value(BUILTIN, key - 1), *self.value(*item))
         waiting = self._finalized(state.finalizers)
-        return values + waiting + self._finalized(state.due_finalizers), len(twins), len(waiting) // 2
+        return values + waiting + self._finalized(state.due_finalizers), len(fallbacks), len(waiting) // 2
 
     def _finalized(self, finalizer: Finalizer) -> list[int]:
         values: list[int] = []

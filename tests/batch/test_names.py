@@ -188,11 +188,11 @@ def test_guarded_globals_behave_as_in_a_run(source, modules):
 @with_and_without_modules
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_computed_name(route, modules):
-    frame = pd.DataFrame([[1.5, 1j, 1, 2], [None, 2j, 3, 4]], columns=["price", "phase", "twin", "twin"])
+    frame = pd.DataFrame([[1.5, 1j, 1, 2], [None, 2j, 3, 4]], columns=["price", "phase", "pair", "pair"])
     options = {"modules": modules, "inputs": {"absent": None, "error": None}}
     assert results(f"return {through(route, 'price')}", frame, **options) == [1.5, None]
     assert results(f"return {through(route, 'absent')}", frame, **options) == [None, None]
-    for name, message in ("phase", "column 'phase'"), ("twin", "different names"), ("prise", "'prise' is not a column"):
+    for name, message in ("phase", "column 'phase'"), ("pair", "different names"), ("prise", "'prise' is not a column"):
         with pytest.raises(ej.ScriptError, match=f"row 0: script:2: .*{message}|return {name}.*{message}"):
             ej.batch(f"\nreturn {through(route, name)} or 0", frame, **options)
 
@@ -264,15 +264,15 @@ def test_labels_that_are_no_strings(make):
 
 
 def test_columns_that_are_not_read_do_not_matter():
-    repeated = pd.DataFrame([[1, 2, 3]], columns=["x", "twin", "twin"])
-    arrow = pa.table([[1], [2], [3]], names=["x", "twin", "twin"])
-    for table in repeated, arrow, {"x": [1], "twin": np.zeros((1, 3)), "\ud800": [1]}:
+    repeated = pd.DataFrame([[1, 2, 3]], columns=["x", "pair", "pair"])
+    arrow = pa.table([[1], [2], [3]], names=["x", "pair", "pair"])
+    for table in repeated, arrow, {"x": [1], "pair": np.zeros((1, 3)), "\ud800": [1]}:
         assert results("return x", table) == results("return load('return x')()", table) == [1]
-        assert results("twin = x + 1 return twin", table) == [2]
-        with pytest.raises(ej.ScriptError, match="twin"):
-            ej.batch("twin = twin or 0 return twin", table)
-        assert ej.batch(["return x", "return twin"], table, on_error="collect").ok.tolist() == [[True], [False]]
-        assert losses(["return x", "return twin"], table, [1]) == [0, np.inf]
+        assert results("pair = x + 1 return pair", table) == [2]
+        with pytest.raises(ej.ScriptError, match="pair"):
+            ej.batch("pair = pair or 0 return pair", table)
+        assert ej.batch(["return x", "return pair"], table, on_error="collect").ok.tolist() == [[True], [False]]
+        assert losses(["return x", "return pair"], table, [1]) == [0, np.inf]
 
 
 # The target

@@ -214,6 +214,17 @@ def test_forged_records(extra, complaint):
         ej.restore(encode(records_of(ej.VM().snapshot()) + extra))
 
 
+def test_a_snapshot_may_name_a_built_in_by_its_former_name():
+    saved = ej.VM()
+    saved.run("renamed = math.ult")
+    records = [
+        record._replace(text=b"_twin") if (record.kind, record.text) == (Kind.BUILTIN, b"math.ult") else record
+        for record in records_of(saved.snapshot())
+    ]
+    with pytest.raises(ej.ScriptError, match="a number value cannot have a fallback"):
+        ej.restore(encode(records)).run("renamed(1, 2)")
+
+
 def test_whatever_only_the_command_line_uses_is_withheld():
     uses = {path.stem: set(re.findall(r"private\.(\w+)", path.read_text())) for path in LIBRARY.glob("*.ember")}
     names = {f"_{name}" for name in uses.pop("standalone").difference(*uses.values())}

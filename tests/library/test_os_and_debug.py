@@ -108,7 +108,7 @@ def test_other_messages_and_levels():
     )
 
 
-def test_getinfo_shows_a_built_in_and_never_its_twin():
+def test_getinfo_shows_a_built_in_and_never_its_fallback():
     assert ej.run("""
         local seen = {}
         local function look() seen[#seen + 1] = debug.getinfo(2).func or "hidden" end

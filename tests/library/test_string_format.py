@@ -58,10 +58,10 @@ def test_tostring_can_yield_inside_format():
 def test_addresses_follow_identity_and_outlast_collections():
     source = """
         local function address(value) return ("%p"):format(value) end
-        local long, twin, list = ("x"):rep(50), ("x"):rep(50), {}
+        local long, copy, list = ("x"):rep(50), ("x"):rep(50), {}
         local before = address(long)
         collectgarbage()
-        return before == address(long), before ~= address(twin), address("ab") == address("a" .. "b"),
+        return before == address(long), before ~= address(copy), address("ab") == address("a" .. "b"),
           address("ab") ~= address("ba"), tostring(list) == "table: " .. address(list), before
     """
     *facts, address = ej.run(source)

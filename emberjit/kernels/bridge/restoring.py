@@ -67,5 +67,5 @@ def watch_metatable(vm: State, offset: int) -> int:
 
 
 @kernel
-def set_twin_at(vm: State, key: int, offset: int) -> int:
-    return GO if set_integer_key(vm, vm.twins, key, shifted(cast(Value, vm), offset)) else COLLECT
+def set_fallback_at(vm: State, key: int, offset: int) -> int:
+    return GO if set_integer_key(vm, vm.fallbacks, key, shifted(cast(Value, vm), offset)) else COLLECT

@@ -249,6 +249,6 @@ def boot(vm: State) -> int:
     thread = vm.thread = vm.main_thread = new_thread(vm)
     thread.status, thread.barriers = RUNNING, 1
     vm.frame, vm.top, vm.callee, vm.base = thread.frame, thread.top, thread.top, thread.top
-    vm.twins, vm.anchors = new_table(vm, 0, 0), new_table(vm, 0, 0)
+    vm.fallbacks, vm.anchors = new_table(vm, 0, 0), new_table(vm, 0, 0)
     set_limits(vm, thread)
     return GO

@@ -1,1 +1,1 @@
-"""The built-in functions. Those that must call back hand the call to a twin in `emberjit/library/*.ember`."""
+"""The built-in functions. Those that must call back hand the call to a Lua fallback in `emberjit/stdlib/*.ember`."""

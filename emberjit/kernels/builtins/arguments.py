@@ -6,7 +6,7 @@ count. It may instead return a status, provided that it has left its arguments a
 
     COLLECT   an allocation failed; it is called again after a collection, with its fuel refunded
     FAULT     from one of the functions in `faults`
-    DELEGATE  its Ember twin is called in its place
+    DELEGATE  its Lua fallback is called in its place
     INVOKE    it has set `callee` and `top` to the call that goes on with its work. Fuel is tested first, so
               this is also how long work pauses: the state of it goes in the arguments
 

@@ -74,7 +74,7 @@ def bind_value(vm: State, args: Value, count: int) -> int:
 
 @builtin("_gate")
 def pass_through_gate(vm: State, args: Value, count: int) -> int:
-    """Bound to an Ember function, it is a built-in that has that function as its twin."""
+    """Bound to an Ember function, it is a built-in that has that function as its Lua fallback."""
     if (args - 1).tag != BOUND:
         return fault(vm, "a gate needs a function behind it")
     copy(args - 1, (args - 1).bound.values)

@@ -44,12 +44,12 @@ def host_call(vm: State, args: Value, count: int) -> int:
     return HOST_CALL
 
 
-@builtin("_twin")
-def set_twin(vm: State, args: Value, count: int) -> int:
-    """`_twin(builtin, function)` names the function that takes the calls which the built-in delegates."""
+@builtin("_set_fallback")
+def set_fallback(vm: State, args: Value, count: int) -> int:
+    """`_set_fallback(builtin, function)` names the function that takes the calls which the built-in delegates."""
     if args.tag != BUILTIN:
-        return value_fault(vm, "a {type} value cannot have a twin", args, 0)
-    return 0 if set_integer_key(vm, vm.twins, args.integer + 1, args + 1) else COLLECT
+        return value_fault(vm, "a {type} value cannot have a fallback", args, 0)
+    return 0 if set_integer_key(vm, vm.fallbacks, args.integer + 1, args + 1) else COLLECT
 
 
 @builtin("_metafield")
@@ -61,7 +61,7 @@ def metafield(vm: State, args: Value, count: int) -> int:
 
 @builtin("_next_finalizer")
 def next_finalizer(vm: State, args: Value, count: int) -> int:
-    """Takes a table whose `__gc` is due. Its twin is the loop that calls them all."""
+    """Takes a table whose `__gc` is due. Its Lua fallback is the loop that calls them all."""
     finalizer = vm.due_finalizers
     if not finalizer:
         return give_nil(args)

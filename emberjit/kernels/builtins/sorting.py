@@ -1,4 +1,4 @@
-"""`table.sort` of numbers or of strings in their natural order: a stable merge sort, like its twin."""
+"""`table.sort` of numbers or of strings in their natural order: a stable merge sort, like its Lua fallback."""
 
 from typing import Final, cast
 
@@ -22,13 +22,13 @@ _BYTES_PER_WEIGHT: Final = 64
 
 # The kind of a run is INTEGER, FLOAT, STRING or one of these.
 _MIXED_NUMBERS: Final = -1
-_LEFT_TO_TWIN: Final = -2
+_LEFT_TO_FALLBACK: Final = -2
 
 
 @inline
 def _kind_of_run(vm: State, values: Value, count: int) -> int:
     if count > _HEAVIEST_RUN:
-        return _LEFT_TO_TWIN
+        return _LEFT_TO_FALLBACK
     kind, weight = STRING if is_string(values) else values.tag, 0
     for index in range(count):
         value = values + index
@@ -36,10 +36,10 @@ def _kind_of_run(vm: State, values: Value, count: int) -> int:
         if kind == STRING and is_string(value):
             weight += _STRING_WEIGHT + value.string.length // _BYTES_PER_WEIGHT
         elif kind == STRING or not is_number(value):
-            return _LEFT_TO_TWIN
+            return _LEFT_TO_FALLBACK
         elif value.tag != kind:
             kind = _MIXED_NUMBERS
-    return kind if weight <= _HEAVIEST_RUN else _LEFT_TO_TWIN
+    return kind if weight <= _HEAVIEST_RUN else _LEFT_TO_FALLBACK
 
 
 @inline
@@ -85,7 +85,7 @@ def sort_naturally(vm: State, table: Table, first: int, count: int) -> int:
     """Sorts a part of the array. Gives zero, `COLLECT` or `DELEGATE`."""
     values = table.array + (first - 1)
     kind = _kind_of_run(vm, values, count)
-    if kind == _LEFT_TO_TWIN:
+    if kind == _LEFT_TO_FALLBACK:
         return DELEGATE
     if not has_room(vm, count * Value.SIZE):
         return COLLECT

@@ -60,7 +60,7 @@ def io_write(vm: State, args: Value, count: int) -> int:
 
 @builtin("_file_write")
 def file_write(vm: State, args: Value, count: int) -> int:
-    """The `write` method, bound to `io.stdout`. Its twin takes the other files."""
+    """The `write` method, bound to `io.stdout`. Its Lua fallback takes the other files."""
     if (args - 1).tag != BOUND or not raw_equal(vm, args, (args - 1).bound.values):
         return DELEGATE
     status = write_arguments(vm, args, 1, count)

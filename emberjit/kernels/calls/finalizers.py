@@ -24,7 +24,7 @@ def enter_finalizers(vm: State) -> int:
     slot = vm.top
     set_integer(slot, span(vm.callee, slot))
     push_marker(vm, FOR_FINALIZERS, slot)
-    copy(slot + 1, get_integer(vm, vm.twins, BUILTIN_NEXT_FINALIZER + 1))
+    copy(slot + 1, get_integer(vm, vm.fallbacks, BUILTIN_NEXT_FINALIZER + 1))
     vm.callee, vm.top, vm.finalizing = slot + 1, slot + 2, True
     vm.thread.barriers += 1
     return INVOKE

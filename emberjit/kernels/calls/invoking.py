@@ -105,7 +105,7 @@ def finish_builtin(vm: State, outcome: int, fuel_before: int) -> int:
         vm.top = vm.callee + outcome
         return DELIVER
     if outcome == DELEGATE:
-        copy(vm.callee, get_integer(vm, vm.twins, builtin_number(vm, vm.callee) + 1))
+        copy(vm.callee, get_integer(vm, vm.fallbacks, builtin_number(vm, vm.callee) + 1))
         pay(vm, 1)
         return INVOKE
     if outcome == COLLECT or outcome == RETRY or outcome == FLUSH or outcome == GROW:

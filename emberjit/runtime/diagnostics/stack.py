@@ -97,8 +97,8 @@ def builtin_name(memory: Memory, callee: Value) -> str | None:
     return None if name.startswith("_") else name
 
 
-def builtin_behind(memory: Memory, twin: Value) -> int | None:
+def builtin_behind(memory: Memory, fallback: Value) -> int | None:
     """The number of the public built-in that hands its calls over to this function."""
-    pairs = memory.pairs_in(memory.state.twins)
-    number = next((key - 1 for (_, key), item in pairs if item == (twin.tag, twin.integer)), None)
+    pairs = memory.pairs_in(memory.state.fallbacks)
+    number = next((key - 1 for (_, key), item in pairs if item == (fallback.tag, fallback.integer)), None)
     return None if number is None or memory.kernels.bundle.builtins[number].startswith("_") else number

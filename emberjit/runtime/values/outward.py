@@ -149,7 +149,7 @@ class Reader:
         if type(key).__hash__ is None:
             raise ConversionError(f"a {type(key).__name__} cannot be a key in Python", str(trail))
         if key in container:
-            twin = next(other for other in container if other == key)
-            both = f"{reprlib.repr(twin)} and {reprlib.repr(key)}"
+            earlier = next(other for other in container if other == key)
+            both = f"{reprlib.repr(earlier)} and {reprlib.repr(key)}"
             raise ConversionError(f"the keys {both} are the same in Python", str(trail))
         return key

@@ -41,7 +41,7 @@ from emberjit.kernels.builtins.patterns.searches import (
     load_search,
     pause_search,
 )
-from emberjit.kernels.builtins.strings.pieces import as_twin, built_text, damaged, too_large
+from emberjit.kernels.builtins.strings.pieces import as_fallback, built_text, damaged, too_large
 from emberjit.kernels.faults import fault, number_fault, value_fault, wrong_type
 from emberjit.kernels.heap.allocation import has_room, new_bound, new_userdata, take
 from emberjit.kernels.heap.strings import (
@@ -75,7 +75,7 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, fill_bytes, find_byte, local, move_bytes, shifted
 
 _CALLBACK, _BUFFER, _START, _END, _COPIED, _STORED, _COUNT, _MOST, _STEP_VALUES = range(2, 11)
-"""The values of the twin's step, after the subject and the pattern. The latest match is from `_START` to `_END`."""
+"""The values of the step that the Lua fallback calls, after the subject and the pattern."""
 
 _REPLACEMENT_FUEL: Final = 2
 _SEARCHED_PER_FUEL: Final = 256
@@ -237,7 +237,7 @@ def _go_past_match(search: Search) -> None:
 
 @inline
 def _call_back(vm: State, args: Value, search: Search) -> int:
-    """Turns the running call into one of the callback, whose result the twin passes to the next step."""
+    """Turns the running call into one of the callback, whose result the Lua fallback passes to the next step."""
     if vm.text_length > 0 and not move_text_to_buffer(vm, search):
         return COLLECT
     count, step = make_captures(vm, search, 0), search.extra
@@ -257,7 +257,7 @@ def _call_back(vm: State, args: Value, search: Search) -> int:
 
 @inline
 def _finish(vm: State, args: Value, search: Search) -> int:
-    """The twin's step gives itself before the two results, as the sign that it is done."""
+    """The Lua fallback's step gives itself before the two results, as the sign that it is done."""
     result = search.subject.string
     if search.copied > 0 or search.stored + vm.text_length > 0:
         _add_kept_text(vm, search, result.length)
@@ -309,7 +309,7 @@ def run_substitution(vm: State, args: Value, search: Search) -> int:
     """Goes on with the search and the text that is being built, and ends the built-in."""
     status = _replace_all(vm, args, search)
     if search.task == CALL_BACK:
-        return as_twin(vm, status)
+        return as_fallback(vm, status)
     if status == FAULT:
         pay_for_bytes(vm, min(search.stored + vm.text_length, vm.memory_limit))
     return status
@@ -354,7 +354,7 @@ def resume_substitution(vm: State, args: Value, count: int) -> int:
 
 @builtin("_substitution")
 def substitution(vm: State, args: Value, count: int) -> int:
-    """`_substitution(subject, pattern, callback, most)` makes the step that the twin calls."""
+    """`_substitution(subject, pattern, callback, most)` makes the step that the Lua fallback calls."""
     if not (want_string(vm, args, 0) and want_string(vm, args, 1) and want_optional_integer(vm, args, 3)):
         return vm.failure
     step = new_bound(vm, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES)
@@ -396,7 +396,7 @@ def substitution_step(vm: State, args: Value, count: int) -> int:
     begin_text(vm)
     if search.count > 0:
         if _replace_with(vm, search, args) != GO:
-            return as_twin(vm, FAULT)
+            return as_fallback(vm, FAULT)
         pay_for_bytes(vm, min(vm.text_length, vm.memory_limit))
         _go_past_match(search)
     return run_substitution(vm, args, search)

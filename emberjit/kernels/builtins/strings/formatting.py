@@ -11,7 +11,7 @@ from emberjit.kernels.builtins.arguments import builtin, give_nil, want_string
 from emberjit.kernels.builtins.conversions import add_address, add_value, has_tostring
 from emberjit.kernels.builtins.strings.pieces import (
     add_repeated,
-    as_twin,
+    as_fallback,
     built_text,
     damaged,
     drop_text,
@@ -67,7 +67,7 @@ _LONGEST_FLOAT: Final = 512
 _OCTAL_WIDTH: Final = 22
 _CONVERSION_FUEL: Final = 3
 _FUEL_AT_ONCE: Final = 1 << 18
-"""A call that costs more is left to the twin, which can pause between conversions."""
+"""A call that costs more is left to the Lua fallback, which can pause between conversions."""
 _ADDRESS_BITS: Final = 55
 _ADDRESS_MULTIPLIER: Final = 0x2545F4914F6CDD1D
 _SERIAL_NUMBERS: Final = 0xFFFF
@@ -392,7 +392,7 @@ def format_values(vm: State, args: Value, count: int) -> int:
 
 @builtin("_format_part")
 def format_part(vm: State, args: Value, count: int) -> int:
-    """`_format_part(template, offset, index, value_count, value, is_converted)` is the twin's step.
+    """`_format_part(template, offset, index, value_count, value, is_converted)` is the Lua fallback's step.
 
     It gives the text as far as the end of the next conversion, and the offset after that. It gives nil if the
     value must go through `tostring` first.
@@ -407,15 +407,15 @@ def format_part(vm: State, args: Value, count: int) -> int:
     at = _add_plain_text(vm, template, offset.integer)
     if at < template.length:
         if index.integer > value_count.integer:
-            return as_twin(vm, bad_argument(vm, index.integer, "no value"))
+            return as_fallback(vm, bad_argument(vm, index.integer, "no value"))
         _parse(template.text, at, item)
         if item.letter == _S and has_tostring(vm, value) and not is_true(args + 5):
             return give_nil(args)
         status, at = add_conversion(vm, template, item, value, index.integer), item.end
         if status != GO:
-            return as_twin(vm, drop_text(vm, status))
+            return as_fallback(vm, drop_text(vm, status))
     status = give_text(vm, args)
     if status < 0:
-        return as_twin(vm, status)
+        return as_fallback(vm, status)
     set_integer(args, at)
     return 2

@@ -89,8 +89,8 @@ def quoting_fault(vm: State, template: str, text: Bytes, length: int) -> int:
 
 
 @kernel
-def as_twin(vm: State, status: int) -> int:
-    """Makes a fault of a twin's primitive the twin's own, by leaving its frame. The message then names the caller."""
+def as_fallback(vm: State, status: int) -> int:
+    """Blames a fault on the Lua fallback that made this call, so that the message names the public function."""
     if status == FAULT and vm.in_native:
         return RETRY
     frame = vm.frame - 1

@@ -185,7 +185,7 @@ def offset(vm: State, args: Value, count: int) -> int:
 
 @builtin("utf8.codes")
 def codes(vm: State, args: Value, count: int) -> int:
-    """Its twin knows the two iterators."""
+    """Its Lua fallback knows the two iterators."""
     if not want_string(vm, args, 0):
         return vm.failure
     return bad_argument(vm, 0, "invalid UTF-8 code") if _is_continuation(args.string.text[0]) else DELEGATE
