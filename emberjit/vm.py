@@ -26,7 +26,7 @@ from emberjit.runtime.output import Output
 from emberjit.runtime.sources import Source, as_program
 from emberjit.runtime.template import new_memory
 from emberjit.runtime.values.globals import Globals
-from emberjit.runtime.values.kinds import Function, Global
+from emberjit.runtime.values.kinds import Function, GlobalName
 from emberjit.runtime.values.signatures import RESULT_WORD, SIGNATURES
 
 if TYPE_CHECKING:
@@ -118,8 +118,8 @@ class VM:
             claims.append(claim)
             if signature and claims[0] is claim and driver.has_short_cut:
                 memory = driver.memory
-                if driver.budget.limits.seconds is not None and not driver.is_paused:
-                    driver.budget.begin()
+                if driver.meter.limits.seconds is not None and not driver.is_paused:
+                    driver.meter.begin()
                 try:
                     payloads = signature[1](*arguments)
                 except struct.error:
@@ -185,7 +185,7 @@ class VM:
 
     async def call_async(self, name: str, *arguments: Any) -> Any:
         """Like `call`, in the manner of `run_async`."""
-        self._guard.hold(self._driver.start, Global(name), arguments)
+        self._guard.hold(self._driver.start, GlobalName(name), arguments)
         return await self._finish_async()
 
     async def _finish_async(self) -> Any:
@@ -226,7 +226,7 @@ class VM:
     @property
     def limits(self) -> Limits:
         """They may be replaced between runs, or during a pause."""
-        return self._driver.budget.limits
+        return self._driver.meter.limits
 
     @limits.setter
     def limits(self, limits: Limits) -> None:
@@ -256,7 +256,7 @@ class VM:
             memory.shrink()
             return memory.state.peak
 
-        return Usage(self._driver.budget.spent, lambda: self._guard.hold(measure_memory))
+        return Usage(self._driver.meter.spent, lambda: self._guard.hold(measure_memory))
 
 
 def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final, TypeVar
 
 from emberjit.errors import LimitExceeded
-from emberjit.runtime.budget import Budget
+from emberjit.runtime.meter import VMMeter
 
 Task = TypeVar("Task")
 
@@ -22,7 +22,7 @@ class Watch:
         self.seconds, self._started = seconds, time.monotonic()
         self.deadline = None if seconds is None else self._started + seconds
         self.total = self._done = 0
-        self._budgets: set[Budget] = set()
+        self._budgets: set[VMMeter] = set()
         self._lock, self._bar = threading.Lock(), None
         is_shown = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
         self._shows_at = math.inf if not is_shown else self._started + (0 if progress else _QUIET_SECONDS)
@@ -50,7 +50,7 @@ class Watch:
                 budget.deadline = self.deadline
 
     @contextlib.contextmanager
-    def timing(self, budget: Budget) -> Iterator[None]:
+    def timing(self, budget: VMMeter) -> Iterator[None]:
         """Puts a VM on this clock."""
         with self._lock:
             budget.deadline = self.deadline

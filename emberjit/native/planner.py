@@ -13,7 +13,7 @@ from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.fusion.forms import INSTRUCTION
 from emberjit.native.feedback import Profile
 from emberjit.native.job import Job
-from emberjit.native.sampling import Allowance, Review
+from emberjit.native.sampling import CompileBudget, Review
 from emberjit.native.tier import Entry, tier_of
 from emberjit.native.units import Plan, Unit
 from emberjit.policy import Candidate, TierPolicy
@@ -43,7 +43,7 @@ def _reason_for(error: Exception) -> str:
 class _Planner:
     """For one program."""
 
-    def __init__(self, code: Code, kernels: Kernels, policy: TierPolicy, allowance: Allowance) -> None:
+    def __init__(self, code: Code, kernels: Kernels, policy: TierPolicy, allowance: CompileBudget) -> None:
         self.allowance = allowance
         self.code, self.kernels, self.policy, self.tier = code, kernels, policy, tier_of(code.prepared)
         self.tier.is_reviewed = True
@@ -252,7 +252,7 @@ class _Planner:
         return None
 
 
-def run_review(review: Review, kernels: Kernels, policy: TierPolicy, allowance: Allowance) -> None:
+def run_review(review: Review, kernels: Kernels, policy: TierPolicy, allowance: CompileBudget) -> None:
     profiled = [code for code in review.codes if code.prepared.plane(FEEDBACK_PLANE).any()]
     planners = [_Planner(code, kernels, policy, allowance) for code in profiled]
     total = sum(int(planner.heat.sum()) for planner in planners)
@@ -271,7 +271,7 @@ def run_review(review: Review, kernels: Kernels, policy: TierPolicy, allowance: 
         planner.compile()
 
 
-def compile_blind(code: Code, function: int, kernels: Kernels, policy: TierPolicy, allowance: Allowance) -> None:
+def compile_blind(code: Code, function: int, kernels: Kernels, policy: TierPolicy, allowance: CompileBudget) -> None:
     """Compiles a function at its first call."""
     tier = tier_of(code.prepared)
     if (function, code.program.functions[function].start) not in tier.active and tier.spent < policy.budget:

@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
 
 @dataclasses.dataclass
-class Allowance:
+class CompileBudget:
     """How many more IR operations one run may have compiled, however many chunks it loads."""
 
     run: int
@@ -68,7 +68,7 @@ class Sampler(Observer):
         super().__init__(memory)
         self.policy = policy
         self._check_limits = meter.check
-        self._allowance = Allowance(-1, 0)
+        self._allowance = CompileBudget(-1, 0)
         self.recent: dict[Prepared, Code] = {}
         """The programs last found hot, for the report: the VM itself may have let go of them."""
         self._samples: list[Sample] = []
@@ -81,9 +81,9 @@ class Sampler(Observer):
         raw.sample_at, raw.native_fuel, raw.native_exits = self._started + fuel, 0, 0
         raw.is_profiling = self.is_instrumenting = self.window is not None
 
-    def _allowance_of_run(self) -> Allowance:
+    def _allowance_of_run(self) -> CompileBudget:
         if self._allowance.run != self.memory.raw.runs:
-            self._allowance = Allowance(self.memory.raw.runs, self.policy.budget)
+            self._allowance = CompileBudget(self.memory.raw.runs, self.policy.budget)
         return self._allowance
 
     def _where(self) -> list[Sample]:

@@ -25,7 +25,7 @@ async def run_to_end(driver: Driver) -> list[Any] | None:
             if time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends = time.monotonic() + _LONGEST_TURN
-            driver.budget.stop_clock()
+            driver.meter.stop_clock()
         return results
     except BaseException:
         if driver.is_paused:
@@ -37,7 +37,7 @@ async def run_to_end(driver: Driver) -> list[Any] | None:
 
 async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
     """Meanwhile the VM is beneath a running host function, as with any other."""
-    timeout, failure, result = asyncio.timeout(driver.budget.seconds_left), None, None
+    timeout, failure, result = asyncio.timeout(driver.meter.seconds_left), None, None
     driver.is_paused, driver.host_depth = False, 1
     try:
         async with timeout:

@@ -13,16 +13,16 @@ from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateEr
 from emberjit.fusion.image import fuse
 from emberjit.limits import UNLIMITED, LimitReached, Limits
 from emberjit.runtime.backend import Observer
-from emberjit.runtime.budget import Budget
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.failures import Failures
 from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
 from emberjit.runtime.sources import Source
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
-from emberjit.runtime.values.kinds import Anchored, Builtin, Global
+from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
 
 MOST_NESTED_CALLS: Final = 100
 _SHRINKS_AFTER_CALLS: Final = 8
@@ -48,14 +48,14 @@ class Driver:
         """`call` is the method that runs an Ember function for Python. The default observer is the back end's."""
         self.memory = memory
         self.output = output
-        self.budget = Budget(memory, limits)
+        self.meter = VMMeter(memory, limits)
         self.anchors = Anchors(memory, call)
-        self.exchange = Exchange(memory, self.anchors, self.budget.pay)
+        self.exchange = Exchange(memory, self.anchors, self.meter.pay)
         self.failures = Failures(self.exchange)
         self.push = self.exchange.push
         self.modules: Mapping[str, Source | Program] = {}
         self._loop = memory.backend.loop(memory.kernels)
-        self.set_observer(observer or memory.backend.observer(memory, self.budget))
+        self.set_observer(observer or memory.backend.observer(memory, self.meter))
 
     def set_observer(self, observer: Observer) -> None:
         """Replaces the observer, before any of the code that it should see is loaded."""
@@ -82,10 +82,10 @@ class Driver:
                 raise StateError(f"cannot fork a VM that can write to an array: {array.trail}")
         self.memory.shrink()  # Or every fork would copy the garbage.
         memory = self.memory.copy()
-        child = Driver(memory, call, self.budget.limits, Output(self.output.stream), self.observer.for_fork(memory))
+        child = Driver(memory, call, self.meter.limits, Output(self.output.stream), self.observer.for_fork(memory))
         child.modules = self.modules
         child.is_paused = self.is_paused
-        child.budget.seconds_at_stop = self.budget.seconds_at_stop
+        child.meter.seconds_at_stop = self.meter.seconds_at_stop
         child.anchors.disown(self.anchors)
         child.output.undecoded = self.output.undecoded
         child.pending = self.pending and waiting_call(child)
@@ -97,7 +97,7 @@ class Driver:
 
     def set_limits(self, limits: Limits) -> None:
         self.check_at_rest("change the limits")
-        self.budget.set_limits(limits)
+        self.meter.set_limits(limits)
 
     def call(self, function: Any, arguments: Sequence[Any]) -> list[Any]:
         self.enter(function, arguments)
@@ -133,12 +133,12 @@ class Driver:
     def resume(self, fuel: int | None) -> list[Any] | None:
         if not self.is_paused:
             raise StateError("the VM is not paused: start a chunk first")
-        self.budget.start_clock()
+        self.meter.start_clock()
         try:
-            self.budget.pause_at = UNLIMITED if fuel is None else self.budget.spent + fuel
+            self.meter.pause_at = UNLIMITED if fuel is None else self.meter.spent + fuel
             return self.proceed()
         finally:
-            self.budget.pause_at = UNLIMITED
+            self.meter.pause_at = UNLIMITED
             self._rest()
 
     def _rest(self) -> None:
@@ -150,7 +150,7 @@ class Driver:
             self._shrinks_left -= 1
 
     def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any]:
-        results = self.call(Global(name), arguments)
+        results = self.call(GlobalName(name), arguments)
         self.rest_after_call()
         return results
 
@@ -185,13 +185,13 @@ class Driver:
             raise self._stop(LimitExceeded(message, "depth", self.failures.traceback()))
         if not self.host_depth:
             memory.kernels.begin_run(memory.address)
-            self.budget.begin()
+            self.meter.begin()
         self.anchors.tidy()
         try:
             self.push((None, function, *arguments), lambda index: name_of(index - 2))
         except LimitReached as limit:
             raise self._stop(self.limit_error(limit.kind)) from None
-        if isinstance(function, Global) and (memory.state.top - len(arguments) - 1).tag == NIL:
+        if isinstance(function, GlobalName) and (memory.state.top - len(arguments) - 1).tag == NIL:
             memory.state.top -= len(arguments) + 2
             raise self.failures.no_such_function(function.name)
         memory.kernels.begin_call(memory.address, len(arguments))
@@ -202,11 +202,11 @@ class Driver:
             self.is_paused = False
             status = self._run(status)
             if status == OUT_OF_FUEL:
-                self.budget.stop_clock()
+                self.meter.stop_clock()
                 self.is_paused = True
                 return None
             outcome = self._take_outcome(status)
-            self.budget.check()
+            self.meter.check()
             self.memory.kernels.end_call(self.memory.address)
         except LimitReached as limit:
             limit.__traceback__ = limit.__context__ = None  # Their frames hold views of the array.
@@ -215,7 +215,7 @@ class Driver:
             self._stop(reason)
             raise
         if self.host_depth:
-            self.budget.end_slice()  # A pause may have become due meanwhile.
+            self.meter.end_slice()  # A pause may have become due meanwhile.
         else:
             self._become_idle()
         if not isinstance(outcome, Exception):
@@ -226,14 +226,14 @@ class Driver:
             del outcome  # Its traceback holds this frame, and the cycle would keep the whole VM.
 
     def _run(self, status: int | None) -> int:
-        memory, budget, may_pause = self.memory, self.budget, not self.host_depth
+        memory, meter, may_pause = self.memory, self.meter, not self.host_depth
         if status is None:
             if self.pending and may_pause:
                 return OUT_OF_FUEL
             status = OUT_OF_FUEL
         while True:
             if memory.raw.output_length:
-                self.output.drain(memory, budget.check)
+                self.output.drain(memory, meter.check)
             if status == HOST_CALL:
                 call_host(self)
                 if self.pending and may_pause:
@@ -243,10 +243,10 @@ class Driver:
             else:
                 if not self.serve_routine(status):
                     self._serve_failure(status)
-                if status == OUT_OF_FUEL and not budget.refuel(may_pause):
+                if status == OUT_OF_FUEL and not meter.refuel(may_pause):
                     return status
-            if budget.deadline is not None:
-                budget.check()
+            if meter.deadline is not None:
+                meter.check()
             status = self.dispatch_loop()(memory.address)
 
     def dispatch_loop(self) -> Callable[..., int]:
@@ -299,7 +299,7 @@ class Driver:
             self.host_depth -= 1
 
     def limit_error(self, kind: str) -> LimitExceeded:
-        return self.failures.limit_error(kind, self.budget.limits, self.failures.traceback())
+        return self.failures.limit_error(kind, self.meter.limits, self.failures.traceback())
 
     def _stop(self, reason: BaseException) -> BaseException:
         self.stopped = reason

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import Value
 from emberjit.errors import ConversionError, StateError
-from emberjit.runtime.services import Refusal, Request
-from emberjit.runtime.values.exchange import Namer, argument_name, on_the_house, result_name
+from emberjit.runtime.services import ServiceCall, ServiceError
+from emberjit.runtime.values.exchange import Namer, argument_name, pay_nothing, result_name
 from emberjit.runtime.values.kinds import HostFunction, Service, deferred
 from emberkit.structs import WORD
 
@@ -31,7 +31,7 @@ def waiting_call(driver: "Driver") -> Pending:
     """Reads the pending call anew from the stack of a VM that was copied or restored."""
     memory = driver.memory
     host = memory.handles.objects[memory.state.callee.bound.values.userdata.handle]
-    return Pending(host.name, tuple(driver.exchange.read_from_callee(1, argument_name, on_the_house)), host.function)
+    return Pending(host.name, tuple(driver.exchange.read_from_callee(1, argument_name, pay_nothing)), host.function)
 
 
 def reply(driver: "Driver", results: Sequence[Any], name_of: Namer = result_name) -> None:
@@ -89,9 +89,9 @@ def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
 
 def _serve(driver: "Driver", service: Service) -> None:
     try:
-        reply(driver, service.serve(Request(driver, service.name)))
+        reply(driver, service.serve(ServiceCall(driver, service.name)))
         driver.anchors.tidy()
-    except Refusal as refusal:
+    except ServiceError as refusal:
         driver.failures.throw_text(str(refusal))
 
 
@@ -115,7 +115,7 @@ def call_host(driver: "Driver") -> None:
         error.__traceback__ = None  # Its frames hold views of the array.
         return driver.failures.throw_text(f"cannot call host function '{host.name}': {error}", error)
     if driver.memory.raw.fuel < 0:
-        driver.budget.check()
+        driver.meter.check()
     if type(function) is deferred:
         if driver.host_depth:
             return driver.failures.throw_text("attempt to pause beneath a host function")

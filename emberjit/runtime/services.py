@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
 
 
-class Refusal(Exception):
+class ServiceError(Exception):
     """Raises a Lua error with this message, after the caller's position."""
 
 
@@ -29,7 +29,7 @@ def _number_in(text: bytes) -> float | None:
     return -number if text.startswith(b"-") else number
 
 
-class Request:
+class ServiceCall:
     """A call of a `Service`. Its arguments are counted from zero, and are views that last until it returns."""
 
     def __init__(self, driver: "Driver", name: str) -> None:
@@ -43,7 +43,7 @@ class Request:
 
     def pay(self, fuel: int) -> None:
         """Before the work: if the fuel is not there, the run ends here."""
-        self.driver.budget.pay(fuel)
+        self.driver.meter.pay(fuel)
 
     def keep(self, tag: int, payload: int) -> Anchored:
         """Lets a value of the VM's be among the results. It may collect, so it is the last thing to do."""
@@ -58,10 +58,10 @@ class Request:
                 anchors.release(key)
                 return Anchored(key)
 
-    def bad_argument(self, index: int, detail: str) -> Refusal:
-        return Refusal(f"{Fault(self.memory).blame(index, self._name)} ({detail})")
+    def bad_argument(self, index: int, detail: str) -> ServiceError:
+        return ServiceError(f"{Fault(self.memory).blame(index, self._name)} ({detail})")
 
-    def wrong_type(self, index: int, expected: str) -> Refusal:
+    def wrong_type(self, index: int, expected: str) -> ServiceError:
         return self.bad_argument(index, f"{expected} expected, got {Fault(self.memory).argument_type(index)}")
 
     def string(self, index: int, default: bytes | None = None) -> bytes:
@@ -93,7 +93,7 @@ class Request:
         return int(number)
 
 
-Serve = Callable[[Request], Sequence[Any]]
+Serve = Callable[[ServiceCall], Sequence[Any]]
 
 
 SERVICES: dict[str, Service] = {}

@@ -25,7 +25,7 @@ _MAY_CALL: Final = frozenset((
 _BOTTOM_MARKERS: Final = (codes.FOR_HOST, codes.FOR_COROUTINE, codes.FOR_CLOSING)
 
 
-class Callee(NamedTuple):
+class FrameFunction(NamedTuple):
     """The closure beneath a frame's base."""
 
     code: Code
@@ -46,7 +46,7 @@ class PlacedFrame(NamedTuple):
 class FrameChecker:
     """Goes up one thread's frames. `floor` is the lowest slot that whatever comes next may use."""
 
-    def __init__(self, slots: np.ndarray, callee_of: Callable[[Item], Callee]) -> None:
+    def __init__(self, slots: np.ndarray, callee_of: Callable[[Item], FrameFunction]) -> None:
         self.slots, self._callee_of = slots, callee_of
         self.frames: list[PlacedFrame] = []
         self.floor, self.reach, self.progress = 0, len(slots), 0
@@ -94,7 +94,7 @@ class FrameChecker:
         self.frames.append(PlacedFrame(marker, 0, 0, base, 0))
         self.floor = base if marker == codes.FOR_HANDLER else base + 1
 
-    def _open(self, offset: int, base: int) -> Callee:
+    def _open(self, offset: int, base: int) -> FrameFunction:
         """Checks what lies under a function's base."""
         require(base > self.floor, "a frame has no closure")
         callee = self._callee_of(self._slot(base - 1))
@@ -108,11 +108,11 @@ class FrameChecker:
         self.reach = max(self.reach, base + program.max_depths[callee.function])
         return callee
 
-    def _add(self, callee: Callee, place: int, base: int, top: int, floor: int) -> None:
+    def _add(self, callee: FrameFunction, place: int, base: int, top: int, floor: int) -> None:
         self.frames.append(PlacedFrame(None, callee.code.prepared.address + place, callee.program_record, base, top))
         self.floor = floor
 
-    def _doing(self, callee: Callee, offset: int) -> list[int]:
+    def _doing(self, callee: FrameFunction, offset: int) -> list[int]:
         places = callee.code.places(callee.function).doing(
             offset - callee.code.program.functions[callee.function].start
         )
@@ -128,7 +128,7 @@ class FrameChecker:
         callee = self._open(offset, base)
         self._add(callee, self._doing(callee, offset)[0], base, top, base + self._depth(callee, offset))
 
-    def _depth(self, callee: Callee, offset: int) -> int:
+    def _depth(self, callee: FrameFunction, offset: int) -> int:
         """The fewest slots in use, since an open list may be empty."""
         program = callee.code.program
         return program.depths[offset] - op.OPCODES[op.decode(int(program.code[offset]))[0]].takes_open

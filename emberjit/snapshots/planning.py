@@ -23,7 +23,7 @@ from emberjit.runtime.values.arrays import HostArray
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.former_names import current_name
-from emberjit.snapshots.frames import Callee
+from emberjit.snapshots.frames import FrameFunction
 from emberjit.snapshots.records import ACTIONS, REFERENCE, WITHHELD, Kind, Record, Roots, StateNumbers, refusal, require
 from emberjit.snapshots.threads import PlannedThread, plan_thread
 from emberkit.structs import WORD, HalfWords
@@ -57,12 +57,12 @@ _SHAPES: Final = np.array([_FIELDS[kind] for kind in Kind]).T
 _WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN)
 
 
-class Plan:
+class RestorePlan:
     """Nothing in a snapshot is trusted, and the work stops as soon as it passes the caller's memory or time."""
 
     def __init__(self, driver: Driver, records: Records, bindings: Bindings) -> None:
         self.driver, self.records, self._bindings = driver, records, bindings
-        self.check_time = driver.budget.check_clock
+        self.check_time = driver.meter.check_clock
         self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
         self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.bundle.builtins)}
         self._check_shapes()
@@ -109,12 +109,12 @@ class Plan:
         self._count(len(text) // 2)
         return as_text(text)
 
-    def callee_of(self, item: Item) -> Callee:
+    def callee_of(self, item: Item) -> FrameFunction:
         start = self.records.number_starts.item(self.number_of(item, Kind.CLOSURE))
         program, function = self.records.numbers[start + 1 : start + 3].tolist()
         code: Code = self.made[self.number_of((REFERENCE, program), Kind.PROGRAM)]
         require(0 <= function < len(code.prepared.entries), "a closure is of no function")
-        return Callee(code, function, program)
+        return FrameFunction(code, function, program)
 
     def builtin_named(self, text: bytes) -> int:
         name = current_name(text)
@@ -209,13 +209,13 @@ class Plan:
         return thread.size
 
 
-_PLANNERS: Final[dict[Kind, Callable[[Plan, int, Record], int]]] = {
-    Kind.PROGRAM: Plan._program,
-    Kind.CLOSURE: Plan._closure,
-    Kind.BOUND: Plan._bound,
-    Kind.SERVICE: Plan._service,
-    Kind.VIEW: Plan._view,
-    Kind.BUFFER: Plan._buffer,
-    Kind.THREAD: Plan._thread,
+_PLANNERS: Final[dict[Kind, Callable[[RestorePlan, int, Record], int]]] = {
+    Kind.PROGRAM: RestorePlan._program,
+    Kind.CLOSURE: RestorePlan._closure,
+    Kind.BOUND: RestorePlan._bound,
+    Kind.SERVICE: RestorePlan._service,
+    Kind.VIEW: RestorePlan._view,
+    Kind.BUFFER: RestorePlan._buffer,
+    Kind.THREAD: RestorePlan._thread,
 }
 """In an order in which each finds planned what it depends on."""

@@ -10,7 +10,7 @@ from emberjit.runtime.host_calls import waiting_call
 from emberjit.runtime.values.kinds import HostFunction
 from emberjit.snapshots.bindings import Bindings
 from emberjit.snapshots.format import Records, unseal
-from emberjit.snapshots.planning import LIBRARY_BYTES, Plan
+from emberjit.snapshots.planning import LIBRARY_BYTES, RestorePlan
 from emberjit.snapshots.records import require
 from emberjit.snapshots.roots import room_for_roots, set_roots
 from emberjit.snapshots.writing import Heap
@@ -24,17 +24,17 @@ def load(driver: Driver, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
     """Into a VM that has run nothing. If it fails, that VM must not be used."""
     if not isinstance(snapshot, bytes | bytearray | memoryview):
         raise TypeError(f"a snapshot is bytes, not {type(snapshot).__name__}")
-    driver.budget.start_clock()
+    driver.meter.start_clock()
     try:
         _load(driver, bytes(snapshot), Bindings(inputs))
     except LimitReached as limit:
-        raise driver.failures.limit_error(limit.kind, driver.budget.limits, []) from None
+        raise driver.failures.limit_error(limit.kind, driver.meter.limits, []) from None
 
 
 def _load(driver: Driver, snapshot: bytes, bindings: Bindings) -> None:
     memory = driver.memory
     records = Records(unseal(snapshot, LIBRARY_BYTES + int(_STORED_BYTES_PER_LIVE_BYTE * memory.raw.memory_limit)))
-    plan = Plan(driver, records, bindings)
+    plan = RestorePlan(driver, records, bindings)
     set_roots(Heap(plan, room_for_roots(plan)))
     memory.collect()
     if memory.raw.live > memory.raw.memory_limit:

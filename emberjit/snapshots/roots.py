@@ -6,7 +6,7 @@ from emberjit.abi import codes, layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import SPARE_SLOTS, Entry, Finalizer, Table, Thread
 from emberjit.runtime.values.anchors import loaded_modules
-from emberjit.snapshots.planning import Plan
+from emberjit.snapshots.planning import RestorePlan
 from emberjit.snapshots.records import ACTIONS, Kind, require
 from emberjit.snapshots.threads import ACTIVE, PlannedThread
 from emberjit.snapshots.writing import Heap
@@ -15,7 +15,7 @@ _ENTRIES_PER_FALLBACK = 16
 """More than all that the table of fallbacks can take while it grows."""
 
 
-def room_for_roots(plan: Plan) -> int:
+def room_for_roots(plan: RestorePlan) -> int:
     builtins = plan.driver.memory.kernels.bundle.builtins
     return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_FALLBACK * len(builtins) * Entry.SIZE
 

@@ -85,7 +85,7 @@ class _Saver:
             ACTIONS.index(state.action),
             0 if state.action in (codes.CONTINUE, codes.THROW) else driver.exchange.slot_of(state.callee),
             self.unpaid,
-            driver.budget.spent,
+            driver.meter.spent,
             state.output_limit - state.output_allowed,
             state.seed,
             state.identities,

@@ -9,7 +9,7 @@ from emberjit.abi import codes
 from emberjit.abi.items import Item
 from emberjit.abi.layout import SPARE_FRAMES, SPARE_SLOTS, Frame, Table, Thread, Value
 from emberjit.fusion.forms import SCRATCH_SLOTS
-from emberjit.snapshots.frames import FRAME_NUMBERS, Callee, FrameChecker
+from emberjit.snapshots.frames import FRAME_NUMBERS, FrameChecker, FrameFunction
 from emberjit.snapshots.records import ACTIONS, STATUSES, Record, StateNumbers, require
 
 ACTIVE: Final = (codes.RUNNING, codes.NORMAL)
@@ -40,7 +40,7 @@ class PlannedThread(NamedTuple):
 
 
 def plan_thread(
-    record: Record, state: StateNumbers, is_main: bool, callee_of: Callable[[Item], Callee]
+    record: Record, state: StateNumbers, is_main: bool, callee_of: Callable[[Item], FrameFunction]
 ) -> PlannedThread:
     (_, status, depth), rest = record.numbers[:3], record.numbers[3:]
     resumer, slots = (record.values[0], record.values[1]), np.array(record.values[2:]).reshape(-1, 2)

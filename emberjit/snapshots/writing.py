@@ -13,7 +13,7 @@ from emberjit.abi.codes import FLOAT, GO, INTEGER, NIL, TABLE, TRUE
 from emberjit.abi.items import Item
 from emberjit.abi.layout import Frame, Value
 from emberjit.runtime.diagnostics import stack
-from emberjit.snapshots.planning import Plan
+from emberjit.snapshots.planning import RestorePlan
 from emberjit.snapshots.records import REFERENCE, Kind, require
 from emberjit.snapshots.threads import PlannedThread
 from emberkit.structs import WORD
@@ -35,7 +35,7 @@ _TEMPLATE_BYTES: Final = 128 << 10
 
 
 class Heap:
-    def __init__(self, plan: Plan, spare: int) -> None:
+    def __init__(self, plan: RestorePlan, spare: int) -> None:
         """`spare` bytes are left for `take`."""
         self.plan, self.records, self.memory = plan, plan.records, plan.driver.memory
         self.places = np.zeros((len(plan.records), 2), np.int64)

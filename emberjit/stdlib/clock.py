@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from emberc.source import as_text
 from emberjit.abi.codes import FALSE, NIL
-from emberjit.runtime.services import Request, service
+from emberjit.runtime.services import ServiceCall, service
 from emberjit.stdlib.complaints import blame_caller
 
 _FUEL_PER_FIELD: Final = 200
@@ -48,7 +48,7 @@ class Zone:
     def __init__(self, to_date: Callable[[int], time.struct_time], to_seconds: Callable[[Any], float]) -> None:
         self._to_date, self._to_seconds = to_date, to_seconds
 
-    def make_time(self, request: Request) -> Sequence[Any]:
+    def make_time(self, request: ServiceCall) -> Sequence[Any]:
         """From year, month, day, hour, minute, second and summer time, to seconds and the date in normal form."""
         is_summer = -1 if request[6].tag == NIL else int(request[6].tag > FALSE)
         request.pay(9 * _FUEL_PER_FIELD)
@@ -58,7 +58,7 @@ class Zone:
         except (OverflowError, OSError):
             return ()
 
-    def format_time(self, request: Request) -> Sequence[Any]:
+    def format_time(self, request: ServiceCall) -> Sequence[Any]:
         """`os.date`, except that it gives nothing for a time out of range."""
         request.pay(4 * _FUEL_PER_FIELD)
         layout, seconds = request.string(0, b"%c"), request.integer(1, int(time.time()))
@@ -87,10 +87,10 @@ service("_format_time")(_UTC.format_time)
 
 
 @service("_now")
-def now(request: Request) -> Sequence[Any]:
+def now(request: ServiceCall) -> Sequence[Any]:
     return (int(time.time()),)
 
 
 @service("os.clock")
-def clock(request: Request) -> Sequence[Any]:
+def clock(request: ServiceCall) -> Sequence[Any]:
     return (time.process_time(),)

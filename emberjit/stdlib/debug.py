@@ -27,7 +27,7 @@ from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.diagnostics.stack import Position
 from emberjit.runtime.diagnostics.wording import call_site
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.services import Request, service
+from emberjit.runtime.services import ServiceCall, service
 from emberjit.runtime.values.anchors import PRIVATE_TABLE
 
 _FUEL_PER_FRAME: Final = 800
@@ -70,7 +70,7 @@ def _interrupted_builtin(memory: Memory, frame: Frame) -> Iterator[Call]:
             yield Call(_identity(callee) if is_public else None, None, frame)
 
 
-def _calls_in(request: Request, thread: Thread, start: int, stop: int = 0) -> Iterator[Call]:
+def _calls_in(request: ServiceCall, thread: Thread, start: int, stop: int = 0) -> Iterator[Call]:
     """Among frames `start` down to `stop`."""
     memory = request.memory
     for index in range(start, stop, -1):
@@ -91,7 +91,7 @@ def _calls_in(request: Request, thread: Thread, start: int, stop: int = 0) -> It
             yield Call(function, level.position, frame - 1)
 
 
-def _innermost_calls(request: Request, thread: Thread) -> Iterator[Call]:
+def _innermost_calls(request: ServiceCall, thread: Thread) -> Iterator[Call]:
     """From level zero."""
     memory, top = request.memory, stack.depth_of(request.memory, thread) - 1
     if top > 0 and thread != memory.state.thread:
@@ -114,7 +114,7 @@ def source_of(memory: Memory, closure: Identity) -> tuple[Code, Prototype] | Non
     return (code, code.function_at(found.function_address)) if code.weight else None
 
 
-def _fields(request: Request, table: Table) -> Iterator[tuple[int, Identity]]:
+def _fields(request: ServiceCall, table: Table) -> Iterator[tuple[int, Identity]]:
     """Each short string key, by its offset, with its value."""
     request.pay(_FUEL_PER_TABLE + _FUEL_PER_FIELD * table.used)
     start = table.entries.offset
@@ -125,7 +125,7 @@ def _fields(request: Request, table: Table) -> Iterator[tuple[int, Identity]]:
             yield key, (tag, payload)
 
 
-def _global_names(request: Request, functions: set[Identity | None]) -> dict[Identity | None, str]:
+def _global_names(request: ServiceCall, functions: set[Identity | None]) -> dict[Identity | None, str]:
     """The paths of those among the functions that a loaded module holds."""
     memory = request.memory
 
@@ -144,7 +144,7 @@ def _global_names(request: Request, functions: set[Identity | None]) -> dict[Ide
     return names
 
 
-def _loaded_modules(request: Request) -> Iterator[tuple[int, Identity]]:
+def _loaded_modules(request: ServiceCall) -> Iterator[tuple[int, Identity]]:
     """The fields of the table that `require` keeps its modules in, whatever became of `package.loaded`."""
     memory, anchors = request.memory, request.memory.state.anchors
     for entry in (anchors.entries + index for index in range(anchors.used)):
@@ -170,7 +170,7 @@ def _traceback_line(memory: Memory, call: Call, global_name: str | None) -> str:
     return f"{(position.prefix or f'{position.code.name}: ') if position else '[C]: '}in {title}"
 
 
-def _traceback_lines(request: Request, thread: Thread, level: int) -> list[str]:
+def _traceback_lines(request: ServiceCall, thread: Thread, level: int) -> list[str]:
     memory, most_shown = request.memory, _INNERMOST_SHOWN + _OUTERMOST_SHOWN + 1
     calls = [*itertools.islice(itertools.islice(_innermost_calls(request, thread), level, None), _MOST_FRAMES_COUNTED)]
     count = len(calls)
@@ -187,12 +187,12 @@ def _traceback_lines(request: Request, thread: Thread, level: int) -> list[str]:
     return lines
 
 
-def _thread_and_first_argument(request: Request) -> tuple[Thread, int]:
+def _thread_and_first_argument(request: ServiceCall) -> tuple[Thread, int]:
     return (request[0].thread, 1) if request[0].tag == THREAD else (request.memory.state.thread, 0)
 
 
 @service("debug.traceback")
-def traceback(request: Request) -> Sequence[Any]:
+def traceback(request: ServiceCall) -> Sequence[Any]:
     request.pay(2 * _FUEL_PER_ANSWER)
     thread, first = _thread_and_first_argument(request)
     if request[first].tag not in (NIL, *_TEXT_TAGS):
@@ -204,7 +204,7 @@ def traceback(request: Request) -> Sequence[Any]:
     return (as_text(heading) + "\n\t".join(["stack traceback:", *lines]),)
 
 
-def _find_subject(request: Request) -> Call | None:
+def _find_subject(request: ServiceCall) -> Call | None:
     thread, first = _thread_and_first_argument(request)
     if request[first].tag in (BUILTIN, BOUND, CLOSURE):
         return Call(_identity(request[first]), None, thread.frames)
@@ -220,7 +220,7 @@ def _source_fields(source: tuple[Code, Prototype] | None) -> dict[str, Any]:
     return {"source": code.origin, "short_src": code.name, "linedefined": first, "lastlinedefined": last, "what": kind}
 
 
-def _describe(request: Request, call: Call, options: str) -> dict[str, Any]:
+def _describe(request: ServiceCall, call: Call, options: str) -> dict[str, Any]:
     source = source_of(request.memory, call.function) if call.function else None
     info: dict[str, Any] = {}
     if "S" in options:
@@ -248,7 +248,7 @@ def _describe(request: Request, call: Call, options: str) -> dict[str, Any]:
 
 
 @service("debug.getinfo")
-def getinfo(request: Request) -> Sequence[Any]:
+def getinfo(request: ServiceCall) -> Sequence[Any]:
     request.pay(_FUEL_PER_ANSWER)
     _, first = _thread_and_first_argument(request)
     options = as_text(request.string(first + 1, b"flnSrtu"))

@@ -8,7 +8,7 @@ from typing import Any, Final
 from emberc import CompileError, EmberError, Program
 from emberc.source import as_text
 from emberjit.runtime.code import Code
-from emberjit.runtime.services import Refusal, Request, service
+from emberjit.runtime.services import ServiceCall, ServiceError, service
 from emberjit.runtime.sources import Source, as_program, compile_cached
 from emberjit.stdlib.metering import compile_metered
 
@@ -28,7 +28,7 @@ def short_name(name: bytes) -> str:
     return f'[string "{as_text(first_line)}{"" if is_whole else "..."}"]'
 
 
-def load_chunk(request: Request, source: bytes, name: bytes, mode: bytes, from_file: bool) -> Sequence[Any]:
+def load_chunk(request: ServiceCall, source: bytes, name: bytes, mode: bytes, from_file: bool) -> Sequence[Any]:
     """The chunk as a function, or nil and a message."""
     kind = "binary" if source.startswith(_BINARY_MARK) else "text"
     if ord(kind[0]) not in mode:
@@ -45,13 +45,13 @@ def load_chunk(request: Request, source: bytes, name: bytes, mode: bytes, from_f
 
 
 @service("_compile")
-def compile_text(request: Request) -> Sequence[Any]:
+def compile_text(request: ServiceCall) -> Sequence[Any]:
     """`compile(source, name, mode)`"""
     source = request.string(0)
     return load_chunk(request, source, request.string(1, source), request.string(2, b"bt"), from_file=False)
 
 
-def _module_code(request: Request, module: Source | Program, name: str) -> Code:
+def _module_code(request: ServiceCall, module: Source | Program, name: str) -> Code:
     if isinstance(module, Program):
         return compile_metered(request, module.source, lambda: module)
     if isinstance(module, os.PathLike):
@@ -61,7 +61,7 @@ def _module_code(request: Request, module: Source | Program, name: str) -> Code:
 
 
 @service("_search_modules")
-def search_modules(request: Request) -> Sequence[Any]:
+def search_modules(request: ServiceCall) -> Sequence[Any]:
     """The searcher of the host's `modules`."""
     name = as_text(request.string(0))
     module = request.driver.modules.get(name)
@@ -77,4 +77,4 @@ def search_modules(request: Request) -> Sequence[Any]:
         reason = str(error.strerror)
     except EmberError as error:
         reason = str(error)
-    raise Refusal(f"error loading module '{name}':\n\t{reason}")
+    raise ServiceError(f"error loading module '{name}':\n\t{reason}")

@@ -11,7 +11,7 @@ from emberc import Program
 from emberc.watching import checkpoint, watched_by
 from emberjit.limits import LimitReached
 from emberjit.runtime.code import Code
-from emberjit.runtime.services import Request
+from emberjit.runtime.services import ServiceCall
 
 
 class Price(NamedTuple):
@@ -41,7 +41,7 @@ def _most_tokens(source: bytes) -> int:
 
 
 class _Bill:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ServiceCall) -> None:
         self._request = request
         self._memory = self._upvalues = 0
 
@@ -56,10 +56,10 @@ class _Bill:
             self.charge(_UPVALUE, upvalues - self._upvalues)
             self._upvalues = upvalues
         else:
-            self._request.driver.budget.check_clock()
+            self._request.driver.meter.check_clock()
 
 
-def compile_metered(request: Request, source: bytes, compile: Callable[[], Program]) -> Code:
+def compile_metered(request: ServiceCall, source: bytes, compile: Callable[[], Program]) -> Code:
     """`compile` makes the program of `source`, or raises `CompileError`."""
     bill = _Bill(request)
     bill.charge(_CHUNK, 1)

@@ -13,7 +13,7 @@ from emberc.source import as_text
 from emberjit.abi.codes import NIL
 from emberjit.limits import LimitReached
 from emberjit.runtime.output import Output
-from emberjit.runtime.services import Refusal, Request, Serve
+from emberjit.runtime.services import Serve, ServiceCall, ServiceError
 from emberjit.runtime.values.kinds import Service
 from emberjit.stdlib.clock import Zone
 from emberjit.stdlib.debug import source_of
@@ -37,7 +37,7 @@ def _next_chunk(stream: io.BufferedIOBase) -> Sequence[Any]:
     try:
         return (stream.read1(_CHUNK_BYTES),)
     except OSError as error:
-        raise Refusal(error.strerror) from None
+        raise ServiceError(error.strerror) from None
 
 
 class _OpenFile:
@@ -49,16 +49,16 @@ class _OpenFile:
     def __del__(self) -> None:
         self._file.close()
 
-    def fill(self, request: Request) -> Sequence[Any]:
+    def fill(self, request: ServiceCall) -> Sequence[Any]:
         return _next_chunk(self._file)
 
-    def seek(self, request: Request) -> Sequence[Any]:
+    def seek(self, request: ServiceCall) -> Sequence[Any]:
         try:
             return (self._file.seek(request.integer(1), _ORIGINS[request.string(0)]),)
         except OSError as error:
             return _failure(error)
 
-    def close(self, request: Request) -> Sequence[Any]:
+    def close(self, request: ServiceCall) -> Sequence[Any]:
         self._file.close()
         return (True,)
 
@@ -69,7 +69,7 @@ class _Folder:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
-    def _find(self, request: Request, name: bytes) -> Path:
+    def _find(self, request: ServiceCall, name: bytes) -> Path:
         """A name may start from the folder, or from the working directory as `arg[0]` does."""
         request.pay(_FUEL_PER_PATH + _FUEL_PER_PATH_BYTE * len(name))
         if b"\0" in name:
@@ -80,7 +80,7 @@ class _Folder:
             raise OSError(errno.EACCES, "outside the script's folder")
         return next(filter(os.path.exists, inside), inside[0])
 
-    def open(self, request: Request) -> Sequence[Any]:
+    def open(self, request: ServiceCall) -> Sequence[Any]:
         name = request.string(0)
         try:
             if request.string(1).rstrip(b"b") != b"r":
@@ -90,13 +90,13 @@ class _Folder:
             return _failure(error, f"{as_text(name)}: ")
         return (_services(fill=file.fill, seek=file.seek, close=file.close),)
 
-    def is_readable(self, request: Request) -> Sequence[Any]:
+    def is_readable(self, request: ServiceCall) -> Sequence[Any]:
         try:
             return (self._find(request, request.string(0)).is_file(),)
         except OSError:
             return (False,)
 
-    def load_file(self, request: Request) -> Sequence[Any]:
+    def load_file(self, request: ServiceCall) -> Sequence[Any]:
         """Without a name, it loads standard input."""
         if request[0].tag == NIL:
             return _load_from(request, sys.stdin.buffer, b"=stdin")
@@ -108,7 +108,7 @@ class _Folder:
             return None, f"cannot open {as_text(name)}: {error.strerror}"
 
 
-def _load_from(request: Request, file: IO[bytes], name: bytes) -> Sequence[Any]:
+def _load_from(request: ServiceCall, file: IO[bytes], name: bytes) -> Sequence[Any]:
     source = bytearray()
     while chunk := file.read(_CHUNK_BYTES):
         source += chunk
@@ -117,12 +117,12 @@ def _load_from(request: Request, file: IO[bytes], name: bytes) -> Sequence[Any]:
     return load_chunk(request, bytes(source), name, request.string(1, b"bt"), from_file=True)
 
 
-def _read_input(request: Request) -> Sequence[Any]:
+def _read_input(request: ServiceCall) -> Sequence[Any]:
     _flush(request)
     return _next_chunk(cast(io.BufferedIOBase, sys.stdin.buffer))
 
 
-def _write_errors(request: Request) -> Sequence[Any]:
+def _write_errors(request: ServiceCall) -> Sequence[Any]:
     """What goes here counts towards the output limit too."""
     text, state = request.string(0), request.memory.state
     _flush(request)
@@ -133,21 +133,21 @@ def _write_errors(request: Request) -> Sequence[Any]:
     return ()
 
 
-def _flush(request: Request) -> Sequence[Any]:
+def _flush(request: ServiceCall) -> Sequence[Any]:
     (request.driver.output.stream or sys.stdout).flush()
     return ()
 
 
-def _refuse_seek(request: Request) -> Sequence[Any]:
+def _refuse_seek(request: ServiceCall) -> Sequence[Any]:
     return _failure(OSError(errno.ESPIPE, os.strerror(errno.ESPIPE)))
 
 
-def _exit(request: Request) -> NoReturn:
+def _exit(request: ServiceCall) -> NoReturn:
     _flush(request)
     raise SystemExit(request.integer(0))
 
 
-def _upvalue_name(request: Request) -> Sequence[Any]:
+def _upvalue_name(request: ServiceCall) -> Sequence[Any]:
     source, number = source_of(request.memory, (request[0].tag, request[0].integer)), request.integer(1)
     captures = source[1].captures if source else ()
     return (captures[number - 1].name if 1 <= number <= len(captures) else None,)

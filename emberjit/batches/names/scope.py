@@ -11,7 +11,7 @@ from emberjit.runtime.backend import Backend
 from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.values.anchors import PRIVATE_TABLE
-from emberjit.runtime.values.kinds import Anchored, Builtin, Global
+from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
 
 _GUARD_FILE: Final = "scope.ember"
 _GUARD_BUILTINS: Final = (
@@ -62,7 +62,7 @@ def load_chunk(driver: Driver, program: Program, columns: Sequence[str], scope: 
     aliases = {name: alias_of(name) for name in scope.aliased}
     if scope.guard is None:
         if columns:
-            library = {alias: Global(name) for name, alias in aliases.items()}
+            library = {alias: GlobalName(name) for name, alias in aliases.items()}
             driver.exchange.set_globals(library | dict.fromkeys(columns, False))
         return code
     builtins = {name: Builtin(driver.memory.kernels.bundle.builtins.index(name)) for name in _GUARD_BUILTINS}

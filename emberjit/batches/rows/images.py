@@ -19,7 +19,7 @@ from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
-from emberjit.runtime.values.kinds import Function, Global
+from emberjit.runtime.values.kinds import Function, GlobalName
 
 _CALL_SLOTS: Final = 2
 """A call from the host takes a slot for its marker, and one for the function."""
@@ -83,7 +83,7 @@ def set_up(
             entry_fuel = _hold_chunk(driver, program, chunk)
         else:
             driver.enter(chunk, ())
-            with watch.timing(driver.budget):
+            with watch.timing(driver.meter):
                 vm.finish_call()
             columns, entry_fuel, reads_varargs = _hold_function(driver, options.function)
         driver.push([*columns, *[None] * _SPARE_SLOTS])
@@ -103,9 +103,9 @@ def set_up(
 
 def _hold_chunk(driver: Driver, program: Program, chunk: Any) -> int:
     """Leaves the chunk on the stack, and its globals after it. Gives what loading it would cost a run."""
-    before = driver.budget.spent
+    before = driver.meter.spent
     driver.push([driver.code_of(program), None])
-    entry_fuel = driver.budget.spent - before
+    entry_fuel = driver.meter.spent - before
     if isinstance(chunk, Function):  # The guard has loaded it already.
         driver.memory.state.top -= _CALL_SLOTS
         driver.push([chunk, None])
@@ -118,9 +118,9 @@ def _hold_chunk(driver: Driver, program: Program, chunk: Any) -> int:
 
 def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
     """Leaves it and its name on the stack. Gives its parameters, the price of a call, and whether it reads `...`."""
-    before = driver.budget.spent
-    driver.push([Global(name), name])
-    entry_fuel, memory = driver.budget.spent - before, driver.memory
+    before = driver.meter.spent
+    driver.push([GlobalName(name), name])
+    entry_fuel, memory = driver.meter.spent - before, driver.memory
     callee = memory.state.top - _CALL_SLOTS
     if callee.tag == NIL:
         raise driver.failures.no_such_function(name)

@@ -100,8 +100,8 @@ class RowRunner:
         loop, driver, memory = self._loop, self._vm.driver, self._vm.memory
         self._aim(data, first_row, part)
         loop.marks_failures = errors is not None
-        with self._watch.timing(driver.budget):
-            loop.slice_fuel = driver.budget.slice_fuel
+        with self._watch.timing(driver.meter):
+            loop.slice_fuel = driver.meter.slice_fuel
             while loop.row < loop.stop and not self._watch.is_over and is_wanted():
                 row, loop.first_object = loop.row, len(part.objects)
                 loop.interpret = ctypes.cast(cast(Any, driver.dispatch_loop()), ctypes.c_void_p).value
@@ -136,7 +136,7 @@ class RowRunner:
         driver = self._vm.driver
         try:
             if status == OUT_OF_FUEL:
-                driver.budget.check()
+                driver.meter.check()
             return GO if driver.serve_routine(status) else status
         except LimitReached as limit:
             return OUT_OF_MEMORY if limit.kind == "memory" else OUT_OF_FUEL
@@ -169,7 +169,7 @@ class RowRunner:
             part.fail((0, row), kept or error, is_kept=kept is not None)
         else:
             part.succeed(row, value)
-        part.fuel[0, row] = driver.budget.spent
+        part.fuel[0, row] = driver.meter.spent
         driver.anchors.forget()
         loop.row, loop.is_running = row + 1, False
         return bool(part.tags[0, row] < rows.FIRST_FAILURE)

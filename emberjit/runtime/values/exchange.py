@@ -10,8 +10,8 @@ from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.anchors import Anchors, NeedsRoom
 from emberjit.runtime.values.inward import Tape
-from emberjit.runtime.values.kinds import Global
-from emberjit.runtime.values.outward import Reader
+from emberjit.runtime.values.kinds import GlobalName
+from emberjit.runtime.values.outward import ValueReader
 
 Namer = Callable[[int], str]
 """Gives the name, for an error, of the value at an index."""
@@ -26,7 +26,7 @@ def argument_name(index: int) -> str:
     return f"argument {index + 1}"
 
 
-def on_the_house(fuel: int) -> None:
+def pay_nothing(fuel: int) -> None:
     """What the host does on its own account costs the script nothing."""
 
 
@@ -47,7 +47,7 @@ class Exchange:
         self.anchors.tidy()
         memory, fuel, anchored = self.memory, self.memory.raw.fuel, []
         while True:
-            reader = Reader(memory, self.anchors, pay)
+            reader = ValueReader(memory, self.anchors, pay)
             try:
                 return reader.read(memory.state.thread.stack.offset + slot * Value.SIZE, count, name_of)
             except NeedsRoom:
@@ -67,13 +67,13 @@ class Exchange:
         slot, fuel = self.slot_of(self.memory.state.top), self.memory.raw.fuel
         self.memory.admit_name()
         try:
-            self.push([Global(name)], lambda _: name)
+            self.push([GlobalName(name)], lambda _: name)
             return look(slot)
         finally:
             self._drop_to(slot, fuel)
 
     def get_global(self, name: str) -> Any:
-        return self._look_at_global(name, lambda slot: self.read(slot, 1, lambda _: name, on_the_house)[0])
+        return self._look_at_global(name, lambda slot: self.read(slot, 1, lambda _: name, pay_nothing)[0])
 
     def has_global(self, name: str) -> bool:
         return bool(self._look_at_global(name, lambda _: (self.memory.state.top - 1).tag != NIL))

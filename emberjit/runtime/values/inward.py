@@ -15,7 +15,7 @@ from emberjit.errors import ConversionError
 from emberjit.runtime.code import Code
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.arrays import HostArray, writable
-from emberjit.runtime.values.kinds import Anchored, Builtin, Function, Global, HostFunction, Service
+from emberjit.runtime.values.kinds import Anchored, Builtin, Function, GlobalName, HostFunction, Service
 from emberjit.runtime.values.paths import Trail
 
 _INTEGERS: Final = range(-(1 << 63), 1 << 63)
@@ -86,7 +86,7 @@ class Tape:
             return self._string(bytes(value))
         if isinstance(value, Builtin):
             return codes.BUILTIN, value.number
-        if isinstance(value, Global):
+        if isinstance(value, GlobalName):
             return codes.TAPE_GLOBAL, self._string(_utf8(value.name))[1]
         if value is _pandas_na():
             return NIL, 0

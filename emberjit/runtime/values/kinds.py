@@ -18,7 +18,7 @@ class Anchored(NamedTuple):
     key: int
 
 
-class Global(NamedTuple):
+class GlobalName(NamedTuple):
     """Whatever the global of this name holds."""
 
     name: str

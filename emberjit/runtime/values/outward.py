@@ -24,7 +24,7 @@ _FUEL_BETWEEN_PAYMENTS: Final = 4096
 _LENGTH_WORD: Final = String.FIELDS["length"].offset // WORD
 
 
-class Reader:
+class ValueReader:
     """Tables wait in a queue rather than on the Python stack, so any depth is fine.
 
     It pays as it goes, so that a limit ends the work.

@@ -8,7 +8,7 @@ from emberjit.runtime.memory import LARGEST_HEAP, Memory
 from emberkit.structs import WORD
 
 
-class Budget(Meter):
+class VMMeter(Meter):
     """Meters the current run or call, or else the last. The kernels start runs too, so they share the counts."""
 
     pause_at = UNLIMITED
