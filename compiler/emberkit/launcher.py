@@ -91,7 +91,8 @@ def _run_builder(path: Path, name: str) -> tuple[int, str]:
     # Forks are delayed here. A child that got the writing end of the pipe would keep it open after the builder's end.
     with (
         subprocess.Popen(
-            [sys.executable, "-P", "-m", _BUILDER, path, name],
+            # The path is given whole, and -S keeps a `sitecustomize`, such as that of a pip build, from editing it.
+            [sys.executable, "-P", "-S", "-m", _BUILDER, path, name],
             env=_environment(path.parent),
             cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
             stdin=subprocess.DEVNULL,
