@@ -150,8 +150,8 @@ class _Function:
         is_negation = op.name in ("f32.neg", "f64.neg")
         if is_negation:
             operands[0] = self._hidden(kinds[0], operands[0])
-        # Integers and memory are other ways for a constant to become a float.
-        hides = is_negation or not set(takes).intersection(_FLOATS)
+        # A constant can also become a float by way of an integer or a global. `_place` deals with memory.
+        hides = is_negation or (op.name not in ACCESSES and set(takes).isdisjoint(_FLOATS))
         for register, kind, value in zip(op.results, gives, self._emit(op, operands), strict=True):
             self._set(register, kind, self._hidden(kind, value) if hides else value)
 
@@ -268,14 +268,21 @@ class _Function:
     def _memory(self) -> str:
         return self._unit.pointer("%instance", WasmInstance, "linear")
 
-    def _place(self, start: str, end: str) -> str:
+    def _place(self, start: str, end: str, is_float: bool = False) -> str:
         unit, memory = self._unit, self._memory()
         self._trap_if(unit.compare("ugt", end, unit.get(memory, Extent, "size")), layout.OUTSIDE_MEMORY)
-        return unit.at(unit.pointer(memory, Extent, "base"), start)
+        base = unit.pointer(memory, Extent, "base")
+        if is_float:
+            # The base is aligned, so the mask changes nothing. But LLVM cannot tell, and so never forwards a stored
+            # integer to a float's load. A fence after the load would do that too, at an instruction for each.
+            masked = unit.integer("and", unit.put(f"ptrtoint ptr {base} to i64"), -WORD)
+            base = unit.put(f"inttoptr i64 {masked} to ptr")
+        return unit.at(base, start)
 
     def _access(self, op: Op, operands: list[str]) -> Sequence[str]:
         unit, access, address = self._unit, ACCESSES[op.name], self._wide(operands[0])
-        place = unit.at(self._place(address, unit.integer("add", address, op.detail + access.size)), op.detail)
+        end = unit.integer("add", address, op.detail + access.size)
+        place = unit.at(self._place(address, end, access.kind in _FLOATS), op.detail)
         own, is_narrow = LLVM_TYPES[access.kind], 8 * access.size < int(access.kind[1:])
         stored, where = f"i{8 * access.size}" if is_narrow else own, f"ptr {place}, align 1, {unit.access(_LINEAR)}"
         if access.is_store:
