@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterator
 from typing import Final
 
-from emberc.wasm.validator import Instruction
+from emberc.wasm.validator import StackInstruction
 from emberjit.runtime.diagnostics.counting import InstructionCounts
 from emberjit.wasm.module import Module
-from emberjit.wasm.tiers.code import Code
+from emberjit.wasm.tiers.code import ModuleCode
 
 _ONLY_MOVE: Final = ("local.", "drop")
 
@@ -19,11 +19,11 @@ class _ModuleCounts(InstructionCounts):
         return sum(count for name, count in self.by_opcode.items() if name.startswith(_ONLY_MOVE) or "const" in name)
 
 
-def counted_code(module: Module) -> Code:
-    return Code(module.structure, module.name, None, is_counted=True)
+def counted_code(module: Module) -> ModuleCode:
+    return ModuleCode(module.structure, module.name, None, is_counted=True)
 
 
-def executions(code: Code) -> Iterator[tuple[int, Instruction, int]]:
+def executions(code: ModuleCode) -> Iterator[tuple[int, StackInstruction, int]]:
     """Each instruction that has run, after its function and before its count."""
     for function, (lowered, encoded) in code.prepared.items():
         for (start, end), count in zip(itertools.pairwise(lowered.firsts), encoded.counts.tolist(), strict=True):
@@ -33,7 +33,7 @@ def executions(code: Code) -> Iterator[tuple[int, Instruction, int]]:
                 )
 
 
-def instruction_counts(code: Code) -> InstructionCounts:
+def instruction_counts(code: ModuleCode) -> InstructionCounts:
     totals = collections.Counter[str]()
     for _, instruction, count in executions(code):
         totals[instruction.name] += count

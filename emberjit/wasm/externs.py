@@ -30,7 +30,7 @@ def reserve(size: int) -> mmap.mmap:
         raise MemoryError(f"cannot reserve {size:,} bytes of address space: {error.strerror}") from None
 
 
-class Allowance:
+class MemoryQuota:
     """What is left of an instance's memory limit, which its memory and its tables share."""
 
     def __init__(self, limit: int | None) -> None:
@@ -48,13 +48,13 @@ class Allowance:
 class _Growable(Holder):
     """It is reserved at its limit, so it never moves."""
 
-    def __init__(self, bounds: Bounds, most: int, unit: int, scale: int, allowance: Allowance | None) -> None:
+    def __init__(self, bounds: Bounds, most: int, unit: int, scale: int, allowance: MemoryQuota | None) -> None:
         super().__init__()
         least, declared = operator.index(bounds.least), None if bounds.most is None else operator.index(bounds.most)
         if least < 0 or (declared is not None and declared < least):
             raise ValueError(f"a size cannot be {bounds}")
         # What Python makes answers to no instance's limit, but to its own maximum if it has one.
-        self._allowance = allowance or Allowance(Limits.memory if declared is None else None)
+        self._allowance = allowance or MemoryQuota(Limits.memory if declared is None else None)
         self._bounds = Bounds(least, declared, bounds.element)
         self._unit, self._scale, self._growing = unit, scale, threading.Lock()
         self._most = min(most, self._allowance.left // unit, most if declared is None else declared)
@@ -85,7 +85,7 @@ class _Growable(Holder):
 class Memory(_Growable):
     """Its `size` is in pages of 64 KiB."""
 
-    def __init__(self, pages: int, most: int | None = None, *, _allowance: Allowance | None = None) -> None:
+    def __init__(self, pages: int, most: int | None = None, *, _allowance: MemoryQuota | None = None) -> None:
         super().__init__(Bounds(pages, most), MOST_PAGES, PAGE, PAGE, _allowance)
 
     @property
@@ -99,7 +99,7 @@ class Memory(_Growable):
 
 
 class Table(_Growable):
-    def __init__(self, kind: str, size: int, most: int | None = None, *, _allowance: Allowance | None = None) -> None:
+    def __init__(self, kind: str, size: int, most: int | None = None, *, _allowance: MemoryQuota | None = None) -> None:
         if kind not in REFERENCES:
             raise ValueError(f"a table holds 'funcref' or 'externref', not {kind!r}")
         super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, WORD, 1, _allowance)

@@ -8,8 +8,8 @@ from typing import Any, Final, NamedTuple
 from emberc.wasm.structure import Signature, Types
 from emberjit.abi.wasm import layout
 from emberjit.errors import ConversionError
-from emberjit.wasm.callees import CALLEES, Callee
 from emberjit.wasm.conversion import NUMBER_FORMATS, Referent, from_word, to_word
+from emberjit.wasm.function_instances import FUNCTION_INSTANCES, FunctionInstance
 from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, HostFiber, Run
 
 _BITS: Final = {"f32": "i32", "f64": "i64"}
@@ -20,14 +20,14 @@ _FUNCTION_AT: Final = layout.Fiber.FIELDS["function"].offset
 class Function(Referent):
     """Call it with Python numbers. It gives None, its one result, or a tuple."""
 
-    def __init__(self, callee: Callee, is_raw: bool = False) -> None:
+    def __init__(self, callee: FunctionInstance, is_raw: bool = False) -> None:
         self._callee, self._store, self.owner, self.address = callee, callee.store, callee.store, callee.address
         self.name, self.type, self._is_raw = callee.name, callee.type, is_raw
         self._packers: _Packers | None = None
 
     @classmethod
     def at(cls, address: int) -> "Function":
-        return cls(CALLEES[address])
+        return cls(FUNCTION_INSTANCES[address])
 
     @property
     def raw(self) -> "Function":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberjit.limits import Limits, Usage
-from emberjit.wasm.runs import Allowed
+from emberjit.wasm.runs import CallLimits
 from emberjit.wasm.store import Store
 
 
@@ -28,7 +28,7 @@ class Instance:
     def limits(self, limits: Limits) -> None:
         if limits.memory != self.limits.memory:
             raise ValueError("the memory limit is fixed when a module is instantiated")
-        self._store.allowed = Allowed(limits)
+        self._store.allowed = CallLimits(limits)
 
     @property
     def usage(self) -> Usage:

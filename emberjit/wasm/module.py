@@ -12,7 +12,7 @@ from emberjit.limits import Limits
 from emberjit.policy import TierPolicy, policy_for
 from emberjit.wasm.instance import Instance
 from emberjit.wasm.store import Imports, Store
-from emberjit.wasm.tiers.code import Code
+from emberjit.wasm.tiers.code import ModuleCode
 
 
 class Module:
@@ -29,7 +29,7 @@ class Module:
             self.structure = decode(bytes(memoryview(data)))
         except ModuleError as error:
             raise ModuleError(f"{self.name}: at byte {error.offset}: {error.message}", offset=error.offset) from None
-        self._code: dict[TierPolicy | None, Code] = {}
+        self._code: dict[TierPolicy | None, ModuleCode] = {}
 
     @property
     def imports(self) -> list[Import]:
@@ -40,9 +40,9 @@ class Module:
         """Each name, with "function", "table", "memory" or "global"."""
         return {name: space for name, (space, _) in self.structure.exports.items()}
 
-    def code_for(self, engine: str | TierPolicy) -> Code:
+    def code_for(self, engine: str | TierPolicy) -> ModuleCode:
         policy = policy_for(engine)
-        return self._code.get(policy) or self._code.setdefault(policy, Code(self.structure, self.name, policy))
+        return self._code.get(policy) or self._code.setdefault(policy, ModuleCode(self.structure, self.name, policy))
 
     def instantiate(
         self, imports: Imports | None = None, limits: Limits | None = None, engine: str | TierPolicy = "auto"

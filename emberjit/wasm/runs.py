@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Final
 from emberjit.abi.wasm import layout
 from emberjit.errors import LimitExceeded, ScriptError, StackFrame
 from emberjit.limits import SLICE_FUEL, TIMED_SLICE_FUEL, UNLIMITED, LimitReached, Limits
-from emberjit.wasm.callees import CALLEES, Callee
 from emberjit.wasm.externs import reserve
+from emberjit.wasm.function_instances import FUNCTION_INSTANCES, FunctionInstance
 from emberjit.wasm.requests import Trap
 from emberjit.wasm.tiers.code import wasm_kernels
 from emberjit.wasm.tiers.encoding import read_request
@@ -67,7 +67,7 @@ def current_run() -> "Run":
     return RUNNING.run
 
 
-class Allowed:
+class CallLimits:
     """An instance's limits, in the form that each call starts from."""
 
     def __init__(self, limits: Limits) -> None:
@@ -129,7 +129,7 @@ class Run:
             RUNNING.run = self
             status = fiber.start(fiber.address) if status is None else status
             while status != layout.FINISHED:
-                self._serve(status, CALLEES[self._record.function])
+                self._serve(status, FUNCTION_INSTANCES[self._record.function])
                 status = fiber.resume(fiber.address)
         except LimitReached as limit:
             raise limit_error(limit.kind, self._limits_behind(limit.kind), self._frames()) from None
@@ -150,10 +150,10 @@ class Run:
         return self._store.allowed.limits
 
     def _frames(self) -> list[StackFrame]:
-        function = CALLEES[self._record.function]
+        function = FUNCTION_INSTANCES[self._record.function]
         return [StackFrame(f"function '{function.name}'", None if function.host else function.store.code.name)]
 
-    def _serve(self, status: int, function: Callee) -> None:
+    def _serve(self, status: int, function: FunctionInstance) -> None:
         record, code = self._record, function.store.code
         if status == layout.CALLING_HOST:
             self.pay(HOST_FUEL)

@@ -11,13 +11,13 @@ from emberc.wasm.structure import REFERENCES, Bounds, GlobalType, Import, Initia
 from emberjit.abi.wasm.layout import FIRST_TRAP, TRAPS, WasmInstance
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.limits import Limits
-from emberjit.wasm.callees import Callee
 from emberjit.wasm.conversion import Holder
-from emberjit.wasm.externs import Allowance, Global, Memory, Table
+from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
+from emberjit.wasm.function_instances import FunctionInstance
 from emberjit.wasm.functions import Function
 from emberjit.wasm.requests import Storage, Trap
-from emberjit.wasm.runs import Allowed, limit_error
-from emberjit.wasm.tiers.code import Code
+from emberjit.wasm.runs import CallLimits, limit_error
+from emberjit.wasm.tiers.code import ModuleCode
 from emberkit.errors import EmberError
 from emberkit.structs import plain_fields
 
@@ -43,10 +43,10 @@ def _carries_references(kind: Signature | Bounds | GlobalType) -> bool:
 
 
 class Store(Holder):
-    def __init__(self, code: Code, imports: Imports, limits: Limits) -> None:
+    def __init__(self, code: ModuleCode, imports: Imports, limits: Limits) -> None:
         super().__init__()
-        self.code, self.allowed, self.fuel_used = code, Allowed(limits), 0
-        self.allowance, self._record = Allowance(limits.memory), _PlainInstance()
+        self.code, self.allowed, self.fuel_used = code, CallLimits(limits), 0
+        self.allowance, self._record = MemoryQuota(limits.memory), _PlainInstance()
         self.address = ctypes.addressof(self._record)
         self._spaces: dict[str, list[Any]] = {space: [] for space in _CLASSES}
         for each in code.module.imports:
@@ -63,7 +63,7 @@ class Store(Holder):
     def extern(self, space: str, index: int) -> Any:
         """Gives a function, table, memory or global in the form that Python may hold."""
         item = self._spaces[space][index]
-        if isinstance(item, Callee):
+        if isinstance(item, FunctionInstance):
             return Function(item)
         is_imported = isinstance(item, Function) or id(item) in self.kept
         if not is_imported and _carries_references(item.type):
@@ -80,7 +80,7 @@ class Store(Holder):
             raise LinkError(f"{place} cannot be looked up: imports are as in {{'env': {{'log': print}}}}") from None
         if wanted.space == "function" and callable(given) and not isinstance(given, Function):
             self.code.module.names.setdefault(len(self._spaces["function"]), wanted.name)
-            return Callee(self, len(self._spaces["function"]), given)
+            return FunctionInstance(self, len(self._spaces["function"]), given)
         if isinstance(wanted.wanted, GlobalType) and isinstance(given, numbers.Real):
             try:
                 given = Global(wanted.wanted.kind, given)
@@ -97,7 +97,7 @@ class Store(Holder):
 
     def _allocate(self) -> None:
         module, (functions, tables, memories, cells) = self.code.module, self._spaces.values()
-        functions += [Callee(self, index) for index in module.bodies]
+        functions += [FunctionInstance(self, index) for index in module.bodies]
         for bounds in module.tables[len(tables) :]:
             tables.append(Table(str(bounds.element), bounds.least, bounds.most, _allowance=self.allowance))
         if not memories:

@@ -20,7 +20,7 @@ from emberjit.wasm.instance import Instance
 from emberjit.wasm.module import Module
 from emberjit.wasm.runs import current_run
 from emberjit.wasm.store import Imports, LinkError, Store
-from emberjit.wasm.tiers.code import Code
+from emberjit.wasm.tiers.code import ModuleCode
 
 NAMESPACE: Final = "wasi_snapshot_preview1"
 
@@ -137,7 +137,7 @@ class Wasi:
         self._outputs = [Output(stdout), Output((sys.stderr or io.BytesIO()) if stderr is None else stderr)]
         self._open = {number: _Stream(number + 1, output) for number, output in enumerate([None, *self._outputs])}
 
-    def run(self, code: Code, limits: Limits, imports: Imports | None = None) -> int:
+    def run(self, code: ModuleCode, limits: Limits, imports: Imports | None = None) -> int:
         space, index = code.module.exports.get("_start", ("", 0))
         if space != "function" or any(code.module.functions[index]):
             raise LinkError(f"{code.name} is no command-line program: it exports no function _start() -> ()")

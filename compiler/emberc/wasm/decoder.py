@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
-from emberc.wasm.reader import ModuleError, Reader
+from emberc.wasm.reader import BinaryReader, ModuleError
 from emberc.wasm.structure import (
     MOST_PAGES,
     MOST_VALUES,
@@ -45,7 +45,7 @@ def decode(data: bytes) -> Structure:
 
 class _Decoder:
     def __init__(self, data: bytes) -> None:
-        self._module, self._reader = Structure(data), Reader(data, 0, len(data))
+        self._module, self._reader = Structure(data), BinaryReader(data, 0, len(data))
         self._imported_functions = self._imported_globals = 0
 
     def decode(self) -> Structure:

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
 from emberc.wasm.structure import NO_VALUES, Signature, Types
-from emberc.wasm.validator import Label, StackCode
+from emberc.wasm.validator import BranchTarget, StackCode
 
 REQUESTS: Final = (
     "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop"
@@ -27,7 +27,7 @@ _LOCALS_PER_FUEL: Final = 8
 _ZERO_TESTS: Final = {"i32.eqz": "i32", "i64.eqz": "i64", "ref.is_null": "i64"}
 
 
-class Origin(NamedTuple):
+class TypedOrigin(NamedTuple):
     signature: Signature
     """The types of the operands and results."""
     offset: int
@@ -60,7 +60,7 @@ class _Lowering:
         self._stack: list[Operand] = []
         self._types: list[str] = []
         self._blocks, self._firsts, self._deepest, self._index = [Block()], [0], 0, 0
-        self._labels = collections.defaultdict[Label, Block](Block)
+        self._labels = collections.defaultdict[BranchTarget, Block](Block)
         self._loops: dict[Block, Types] = {}
         self._targets = {
             label
@@ -117,7 +117,7 @@ class _Lowering:
             self._settle(depth)
 
     def _emit(self, op: Op, signature: Signature = NO_VALUES) -> None:
-        op.origin = Origin(signature, self._now.offset)
+        op.origin = TypedOrigin(signature, self._now.offset)
         self._blocks[-1].ops.append(op)
 
     def _copy(self, target: int, source: Operand, kind: str) -> None:
@@ -184,11 +184,11 @@ class _Lowering:
             self._loops[self._labels[label]] = tuple(self._types)
         self._begin(self._labels[label])
 
-    def _edge(self, name: str, label: Label, *operands: Operand, onward: Sequence[Block] = ()) -> None:
+    def _edge(self, name: str, label: BranchTarget, *operands: Operand, onward: Sequence[Block] = ()) -> None:
         distance = self._now.position - label.position
         self._emit(Op(name, (), operands, distance, targets=(self._labels[label], *onward)))
 
-    def _jump(self, label: Label) -> None:
+    def _jump(self, label: BranchTarget) -> None:
         lowest = len(self._stack) - len(label.types)
         for index, kind in enumerate(label.types):
             self._copy(self._first + label.height + index, self._stack[lowest + index], kind)

@@ -37,7 +37,7 @@ class Numeric(NamedTuple):
     result: str
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     name: str
     kind: str
     size: int
@@ -62,9 +62,9 @@ def _numerics() -> Iterator[Numeric]:
     yield from (Numeric(name, (name[:3],), name[:3]) for name in _SIGN_EXTENSIONS.split())
 
 
-def _access(name: str) -> Access:
+def _access(name: str) -> MemoryAccess:
     bits = int("".join(filter(str.isdigit, name[4:])) or name[1:3])
-    return Access(name, name[:3], bits // 8, "store" in name, name.endswith("_s"))
+    return MemoryAccess(name, name[:3], bits // 8, "store" in name, name.endswith("_s"))
 
 
 _SATURATING: Final = (name.replace("trunc", "trunc_sat") for name in _CONVERSIONS.split() if "trunc" in name)

@@ -21,7 +21,7 @@ class ModuleError(VerifyError):
         return self.message
 
 
-class Reader:
+class BinaryReader:
     def __init__(self, data: bytes, start: int, end: int) -> None:
         self.data, self.at, self.end = data, start, end
         self.blamed = start
@@ -37,11 +37,11 @@ class Reader:
         self.at = at + 1
         return self.data[at]
 
-    def part(self, size: int) -> "Reader":
+    def part(self, size: int) -> "BinaryReader":
         if size > self.end - self.at:
             self.fail(f"unexpected end: {size:,} bytes are announced, and {self.end - self.at:,} are left")
         self.at += size
-        return Reader(self.data, self.at - size, self.at)
+        return BinaryReader(self.data, self.at - size, self.at)
 
     def take(self, size: int) -> bytes:
         return self.data[self.part(size).at : self.at]

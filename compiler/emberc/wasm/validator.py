@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from emberc.wasm.operations import ACCESS_AT, NUMERIC_AT, PREFIX, PREFIXED, Access, Numeric
-from emberc.wasm.reader import VALUE_TYPES, Reader
+from emberc.wasm.operations import ACCESS_AT, NUMERIC_AT, PREFIX, PREFIXED, MemoryAccess, Numeric
+from emberc.wasm.reader import VALUE_TYPES, BinaryReader
 from emberc.wasm.structure import NO_VALUES, REFERENCES, Signature, Structure, Types
 
 CONSTANTS: Final = {0x41: "i32", 0x42: "i64", 0x43: "f32", 0x44: "f64"}
@@ -25,7 +25,7 @@ _RANGE: Final = ("i32", "i32", "i32")
 
 
 @dataclasses.dataclass(eq=False)
-class Label:
+class BranchTarget:
     """A jump to it leaves values of these types on a stack of this height."""
 
     height: int
@@ -37,7 +37,7 @@ class Label:
         return f"@{self.position}"
 
 
-class Instruction(NamedTuple):
+class StackInstruction(NamedTuple):
     name: str
     detail: Any
     signature: Signature
@@ -53,16 +53,16 @@ class StackCode(NamedTuple):
     signature: Signature
     locals: list[str]
     """The parameters come first."""
-    instructions: list[Instruction]
+    instructions: list[StackInstruction]
 
 
 @dataclasses.dataclass
 class _Block:
     kind: str
     signature: Signature
-    label: Label
+    label: BranchTarget
     is_live: bool
-    otherwise: Label | None = None
+    otherwise: BranchTarget | None = None
     has_jumped: bool = False
 
 
@@ -74,11 +74,11 @@ class Validator:
     def __init__(self, module: Structure, function: int, effort: int) -> None:
         """One byte can move a thousand values. `effort` limits that, so that time stays linear in the size."""
         self._module, self._signature, self.effort_left = module, module.functions[function], effort
-        self._reader = Reader(module.data, *module.bodies[function])
+        self._reader = BinaryReader(module.data, *module.bodies[function])
         self._locals = list(self._signature.parameters)
         self._stack: list[str] = []
         self._blocks: list[_Block] = []
-        self._code: list[Instruction] = []
+        self._code: list[StackInstruction] = []
         self._position, self._is_live = 0, True
 
     def run(self) -> StackCode:
@@ -135,7 +135,7 @@ class Validator:
         if self._is_live:
             self._position += (name != "label") + (moved + len(signature.parameters) + len(signature.results)) // 4
             self._code.append(
-                Instruction(name, detail, signature, self._position, self._reader.blamed, len(self._stack))
+                StackInstruction(name, detail, signature, self._position, self._reader.blamed, len(self._stack))
             )
 
     def _apply(self, name: str, detail: Any, parameters: Types, results: Types) -> None:
@@ -146,12 +146,14 @@ class Validator:
 
     # Control
 
-    def _place(self, label: Label) -> None:
+    def _place(self, label: BranchTarget) -> None:
         label.position = self._position
         self._emit("label", label)
 
     def _open(self, kind: str, signature: Signature) -> _Block:
-        label = Label(len(self._stack), signature.parameters if kind == "loop" else signature.results, kind == "loop")
+        label = BranchTarget(
+            len(self._stack), signature.parameters if kind == "loop" else signature.results, kind == "loop"
+        )
         self._blocks.append(block := _Block(kind, signature, label, self._is_live))
         self._push_all(signature.parameters)
         return block
@@ -177,7 +179,7 @@ class Validator:
             self._spend(len(self._stack))
             self._place(block.label)
         elif kind == "if":
-            block.otherwise = Label(block.label.height, signature.parameters)
+            block.otherwise = BranchTarget(block.label.height, signature.parameters)
             self._emit("br_unless", block.otherwise)
 
     def _check_results(self, block: _Block) -> None:
@@ -206,7 +208,7 @@ class Validator:
             if block.signature.parameters != block.signature.results:
                 self._reader.fail("type mismatch: an if without else must give what it takes")
             self._place(block.otherwise)
-        self._place(Label(block.label.height, block.signature.results) if block.kind == "loop" else block.label)
+        self._place(BranchTarget(block.label.height, block.signature.results) if block.kind == "loop" else block.label)
 
     def _leave(self, name: str, detail: Any = None, takes: Types = (), moved: int = 0) -> None:
         self._pop_all(takes)
@@ -214,7 +216,7 @@ class Validator:
         del self._stack[self._blocks[-1].label.height :]
         self._is_live, self._blocks[-1].has_jumped = False, True
 
-    def _label(self) -> Label:
+    def _label(self) -> BranchTarget:
         return self._blocks[-1 - self._reader.index(len(self._blocks), "label")].label
 
     def _br(self) -> None:
@@ -317,7 +319,7 @@ class Validator:
         if not self._module.memories:
             self._reader.fail("unknown memory 0")
 
-    def _access(self, access: Access) -> None:
+    def _access(self, access: MemoryAccess) -> None:
         alignment, offset = self._reader.unsigned(), self._reader.unsigned()
         if not self._module.memories:
             self._reader.fail("unknown memory 0")

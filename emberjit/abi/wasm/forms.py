@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, Access
+from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, MemoryAccess
 
 SLOT, CONSTANT = "slot", "constant"
 JUMP_IF_SLOT, JUMP_IF_CONSTANT = "jump if slot", "jump if constant"
@@ -16,7 +16,7 @@ PLAIN: Final = (
 COMPARISONS: Final = tuple(f"{kind}.{relation}" for kind in ("i32", "i64") for relation in INTEGER_RELATIONS)
 
 
-def untyped(access: Access) -> Access:
+def untyped(access: MemoryAccess) -> MemoryAccess:
     """Slots have no types, so accesses that move the same bits share one form."""
     moves = access.size, access.is_store, access.is_signed
     alike = (each for each in ACCESSES.values() if (each.size, each.is_store, each.is_signed) == moves)

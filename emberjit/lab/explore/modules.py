@@ -10,7 +10,7 @@ from emberc.wasm.validator import stack_code
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Fact, Page, Pane, Row
 from emberjit.wasm.counting import executions, instruction_counts
-from emberjit.wasm.tiers.code import LLVM_LEVEL, Code
+from emberjit.wasm.tiers.code import LLVM_LEVEL, ModuleCode
 from emberjit.wasm.tiers.emitter import emit_unit
 from emberjit.wasm.tiers.stages import function_listing
 from emberkit.errors import Unsupported
@@ -50,7 +50,7 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
     return [Pane("LLVM IR", optimised, note), Pane("Assembly", assembly, note)]
 
 
-def module_page(code: Code, problem: str = "") -> Page:
+def module_page(code: ModuleCode, problem: str = "") -> Page:
     """`code` counts what it runs."""
     module, counts, heat = code.module, instruction_counts(code), collections.Counter[int]()
     work = collections.Counter[int]()

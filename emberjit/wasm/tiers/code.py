@@ -17,8 +17,8 @@ from emberjit.limits import SLICE_FUEL, UNLIMITED
 from emberjit.policy import Candidate, TierPolicy
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.template import shared_kernels
+from emberjit.wasm.tiers.complexity import is_too_complex
 from emberjit.wasm.tiers.encoding import SPARE_SLOTS, STEP, Encoded, encode
-from emberjit.wasm.tiers.tangles import is_tangled
 from emberkit.errors import BuildError
 from emberkit.forks import SetUpLock
 from emberkit.loading.loader import MachineCode, compile_and_load
@@ -56,7 +56,7 @@ class SignatureToken:
             return cls._shared.setdefault(signature, cls())
 
 
-class Prepared(NamedTuple):
+class PreparedFunction(NamedTuple):
     lowered: Lowered
     encoded: Encoded
 
@@ -73,7 +73,7 @@ class Prepared(NamedTuple):
         return next((head for head, steps in self.encoded.loops if step in steps), None)
 
 
-class Code:
+class ModuleCode:
     def __init__(self, module: Structure, name: str, policy: TierPolicy | None, is_counted: bool = False) -> None:
         self.module, self.name, self._policy, self._is_counted = module, name, policy, is_counted
         self.tokens = {signature: SignatureToken.of(signature) for signature in module.types}
@@ -87,7 +87,7 @@ class Code:
         self.compiled: set[int] = set()
         self.loop_entries: dict[int, int] = {}
         """From the address of the step at a loop's head to that of its native code."""
-        self.prepared: dict[int, Prepared] = {}
+        self.prepared: dict[int, PreparedFunction] = {}
         self.refusals: dict[int, str] = {}
         """Why each function that was due to be compiled was not."""
         self._tried: set[tuple[int, Block | None]] = set()
@@ -95,10 +95,12 @@ class Code:
         self._machine_code: list[MachineCode] = []
         self._budget = policy.budget * _WASM_PER_EMBER if policy else 0
 
-    def _lowered(self, index: int) -> Prepared:
+    def _lowered(self, index: int) -> PreparedFunction:
         if index not in self.prepared:
             lowered = lower(stack_code(self.module, index))
-            self.prepared.setdefault(index, Prepared(lowered, encode(lowered, self.signatures, self._is_counted)))
+            self.prepared.setdefault(
+                index, PreparedFunction(lowered, encode(lowered, self.signatures, self._is_counted))
+            )
         return self.prepared[index]
 
     def prepare(self, index: int, check: Callable[[], object]) -> None:
@@ -148,7 +150,7 @@ class Code:
                 extra = self._lowered(callee).size
                 is_new_and_hot = callee in self._heat and callee not in self.compiled
                 fits = size + extra <= _UNIT_SIZE and (extra <= _SMALL_CALLEE or is_new_and_hot)
-                if fits and not is_tangled(self.prepared[callee].lowered) and self._wants(callee):
+                if fits and not is_too_complex(self.prepared[callee].lowered) and self._wants(callee):
                     members.append(callee)
                     size += extra
         return {index: self.prepared[index].lowered for index in members}

@@ -17,8 +17,8 @@ from emberc.wasm.structure import PAGE, Types
 from emberjit.abi.wasm import layout, numerics
 from emberjit.abi.wasm.layout import Extent, Fiber, WasmBody, WasmFunction, WasmInstance
 from emberjit.abi.wasm.numerics import LLVM_TYPES
+from emberjit.wasm.tiers.complexity import is_too_complex
 from emberjit.wasm.tiers.encoding import request_word
-from emberjit.wasm.tiers.tangles import is_tangled
 from emberkit.errors import Unsupported
 from emberkit.llvm_writer import LINE_MARK, Writer, offset_of
 from emberkit.structs import WORD, Struct
@@ -53,7 +53,7 @@ def emit_unit(
     functions: Mapping[int, Lowered], signatures: Sequence[int], loop: Block | None = None, marks_lines: bool = False
 ) -> str:
     """Its symbol enters the first of the functions: at the start, or else at `loop`."""
-    if any(map(is_tangled, functions.values())):
+    if any(map(is_too_complex, functions.values())):
         raise Unsupported("its jumps and loops carry too many values")
     unit = _Unit(functions, signatures, marks_lines)
     for index in unit.direct:

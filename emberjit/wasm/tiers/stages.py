@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from emberc.wasm.lowering import Lowered, lower
 from emberc.wasm.operations import ACCESSES, NUMERICS
 from emberc.wasm.structure import Structure
-from emberc.wasm.validator import Instruction, stack_code
+from emberc.wasm.validator import StackInstruction, stack_code
 from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
 from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.code import LLVM_LEVEL
@@ -71,7 +71,7 @@ def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line
         yield from (Line(text, start) for text in _native(module, index, function, stage).splitlines())
 
 
-def _base(instruction: Instruction) -> str:
+def _base(instruction: StackInstruction) -> str:
     name, detail = instruction[:2]
     if name == "label":
         return f"{detail}:"

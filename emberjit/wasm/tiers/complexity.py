@@ -18,7 +18,7 @@ def _read_before_written(block: Block) -> Iterator[int]:
         written.update(op.results)
 
 
-def is_tangled(function: Lowered) -> bool:
+def is_too_complex(function: Lowered) -> bool:
     """Each jump may carry each register that outlives a block. Those that a loop changes may chain, at a cubic cost."""
     blocks = function.blocks
     carried = {register for block in blocks for register in _read_before_written(block)}

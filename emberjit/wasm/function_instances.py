@@ -14,13 +14,13 @@ from emberkit.structs import plain_fields
 if TYPE_CHECKING:
     from emberjit.wasm.store import Store
 
-CALLEES: Final = weakref.WeakValueDictionary[int, "Callee"]()
+FUNCTION_INSTANCES: Final = weakref.WeakValueDictionary[int, "FunctionInstance"]()
 """By address."""
 
 _PlainFunction: Final[Any] = plain_fields(WasmFunction)
 
 
-class Callee:
+class FunctionInstance:
     """It does not keep its store alive. In a cycle, the store's memory would wait for Python's collector."""
 
     def __init__(self, store: "Store", index: int, host: Callable[..., Any] | None = None) -> None:
@@ -34,7 +34,7 @@ class Callee:
             result_count=len(self.type.results),
         )
         self.address = ctypes.addressof(self._record)
-        CALLEES[self.address] = self
+        FUNCTION_INSTANCES[self.address] = self
 
     @property
     def store(self) -> "Store":
