@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from emberc.operators import OPERATORS
+
 # Tags of values. A heap object's kind is the tag of the values that refer to it.
 NIL: Final = 0
 FALSE: Final = 1
@@ -117,16 +119,10 @@ NATIVE_FUEL_MARGIN: Final = 8
 CONTINUE: Final = -21
 """The step of an instruction that was interrupted for the host. Its frame is pushed meanwhile."""
 
-OBJECT_FUEL: Final = 4
-"""What making an object costs, besides its contents."""
-LIBRARY_FUEL: Final = 8
-"""What a call of the C library's mathematics costs."""
 
 NEXT_PAIR, NO_MORE_PAIRS = 1, 2
 """How `next` went, for native code."""
 
-REQUEST_FUEL: Final = 400
-"""What a trip to Python and back costs, in the time of base instructions."""
 
 # Markers: frames that wait for results on behalf of the runtime. They continue the numbering of what an
 # instruction does with results, in `emberjit.fusion.forms`.
@@ -149,8 +145,7 @@ TAPE_OBJECT: Final = 35
 TAPE_GLOBAL: Final = 36
 
 WORDS: Final = (
-    *("__add", "__sub", "__mul", "__mod", "__pow", "__div", "__idiv"),
-    *("__band", "__bor", "__bxor", "__shl", "__shr", "__unm", "__bnot"),
+    *(each.metamethod for each in OPERATORS.values()),
     *("__index", "__newindex", "__len", "__eq", "__lt", "__le", "__concat", "__call", "__close"),
     *("__gc", "__mode", "__name", "__metatable", "__tostring", "__pairs"),
     *TYPE_NAMES,
@@ -158,8 +153,8 @@ WORDS: Final = (
 )
 """Strings that every VM keeps at hand. The operators come first, in the order of their opcodes."""
 
-(ON_ADD, ON_SUB, ON_MUL, ON_MOD, ON_POW, ON_DIV, ON_IDIV) = range(7)
-(ON_BAND, ON_BOR, ON_BXOR, ON_SHL, ON_SHR, ON_NEG, ON_BNOT) = range(7, 14)
+ON_MOD, ON_POW, ON_IDIV = (OPERATORS[name].event for name in ("mod", "pow", "idiv"))
+ON_DIV, ON_NEG, ON_BNOT = (OPERATORS[name].event for name in ("div", "neg", "bnot"))
 (ON_INDEX, ON_NEWINDEX, ON_LEN, ON_EQ, ON_LT, ON_LE, ON_CONCAT, ON_CALL, ON_CLOSE) = range(14, 23)
 (ON_GC, ON_MODE, ON_NAME, ON_METATABLE, ON_TOSTRING, ON_PAIRS, FIRST_TYPE_NAME) = range(23, 30)
 HANDLER_FAILED: Final = len(WORDS) - 1

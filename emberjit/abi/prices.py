@@ -1,7 +1,67 @@
-"""What Python's work on a value costs in fuel, whichever way it crosses. A unit buys about 20 ns."""
+"""What a script's work costs in fuel, beyond the one unit of each base instruction.
+
+Every engine charges these, so a change here changes what scripts are seen to spend. The compiler holds the two prices
+that it needs itself: `remainder_fuel` in `emberc.operators`, and `NILS_PER_FUEL_SHIFT` in `emberc.bytecode.opcodes`.
+"""
 
 from typing import Final
 
+# Work in kernels.
+OBJECT_FUEL: Final = 4
+"""Making an object, besides its contents."""
+LIBRARY_FUEL: Final = 8
+"""A call of the C library's mathematics."""
+FLOAT_FUEL: Final = 40
+"""Converting a float to or from text with the C library."""
+DECIMAL_FUEL: Final = 4
+"""The same by the short cuts of `emberjit.kernels.numbers.decimals`."""
+CONVERSION_FUEL: Final = 3
+"""Each conversion of `string.format`."""
+REPLACEMENT_FUEL: Final = 2
+"""Each replacement of `string.gsub`."""
+SORTED_STRING_FUEL: Final = 3
+SORTED_BYTES_PER_FUEL: Final = 64
+"""These two are for each comparison of a string in a sort."""
+ESCAPE_FUEL: Final = 15
+"""Printing a byte that is not UTF-8, which Python is slow to escape. Fuel cannot depend on whether the stream does."""
+
+# Work in bulk. With a shift, `count` things cost `count >> shift`.
+BYTES_PER_FUEL: Final = 16
+"""Bytes that are copied or compared."""
+SEARCHED_BYTES_PER_FUEL: Final = 256
+"""Bytes that are searched for a single byte."""
+FAST_SCAN_SHIFT: Final = 3
+SCAN_SHIFT: Final = 2
+SLOW_SCAN_SHIFT: Final = 1
+"""These three are for text that is read a byte at a time, by how much is done with each."""
+VALUES_SHIFT: Final = 2
+"""Arguments and results that are moved along the stack."""
+ELEMENTS_SHIFT: Final = 1
+"""Elements that the `table` library moves."""
+
+# Work in Python, where a unit buys about 20 ns.
+REQUEST_FUEL: Final = 400
+"""A trip to Python and back."""
+FAULT_FUEL: Final = 800
+"""Putting a runtime error into words."""
+FRAME_FUEL: Final = 800
+NAME_FUEL: Final = 400
+"""These two are for each frame that a traceback or `debug` reads, and each name that a traceback looks through."""
+DEBUG_ANSWER_FUEL: Final = 5000
+SEARCHED_TABLE_FUEL: Final = 150
+SEARCHED_ITEM_FUEL: Final = 15
+"""These two are for each table that `debug` searches, and each field or instruction that it reads."""
+DATE_FIELD_FUEL: Final = 200
+PATH_FUEL: Final = 5000
+PATH_BYTE_FUEL: Final = 200
+
+# Compiling with `load`.
+CHUNK_FUEL: Final = 8000
+SOURCE_BYTE_FUEL: Final = 1
+TOKEN_FUEL: Final = 200
+UPVALUE_FUEL: Final = 100
+
+# Converting a value to or from Python.
 NUMBER_IN_BULK: Final = 1
 """In a list of integers alone, or of floats alone."""
 VALUE: Final = 12

@@ -17,28 +17,39 @@ The result goes to slot `a`. Slots, upvalues, sites and jumps are all counted in
 import struct
 from typing import Final
 
-INSTRUCTION: Final = struct.Struct("<4HihHqii")
-"""opcode, a, b, c, progress, results, live, integer, jump or site, refund or count.
+from emberc import operators
+from emberjit.abi.layout import FunctionHeader, Instruction, Site, Upvalue, Value
+from emberkit.structs import Struct
+
+
+def _format_of(layout: type[Struct]) -> str:
+    """Returns the `struct` format of a layout that has no gaps. Of fields that share their bytes, the first counts."""
+    formats: dict[int, str] = {}
+    for field in layout.FIELDS.values():
+        if field.offset < layout.SIZE:
+            formats.setdefault(field.offset, field.format)
+    return "".join(formats.values())
+
+
+INSTRUCTION: Final = struct.Struct("<H" + _format_of(Instruction)[2:])
+"""Packs the fields of an `Instruction` in order, with the two copies of its opcode as one number.
 
 `progress` is the number of base instructions from the function's start through this one. Fuel is kept with that
 added, so straight-line code pays nothing as it runs, and a jump corrects the sum by its `refund`. `live` is
 the stack depth before the instruction, for the collector.
 """
 
-FUNCTION: Final = struct.Struct("<h3H4iq")
-"""What precedes a function's instructions: see `Function` in `emberjit.abi.layout`."""
+FUNCTION: Final = struct.Struct("<" + _format_of(FunctionHeader))
+"""Packs the `FunctionHeader` that precedes a function's instructions."""
 
-SLOT_BYTES: Final = 16
-SITE_BYTES: Final = 16
-UPVALUE_BYTES: Final = 8
+SLOT_BYTES: Final = Value.SIZE
+SITE_BYTES: Final = Site.SIZE
+UPVALUE_BYTES: Final = Upvalue.SIZE
 SCRATCH_SLOTS: Final = 6
 """Room above a frame's operands for a long name, a metamethod and its arguments."""
 
 LIVE_OPEN: Final = 0xFFFF
 """As `live`: the stack ends in an open list."""
-
-# The tags of constants.
-NIL_TAG, FALSE_TAG, TRUE_TAG, INTEGER_TAG, FLOAT_TAG, STRING_TAG, LONG_STRING_TAG = 0, 1, 2, 3, 4, 6, 7
 
 # `results` is how many results of a call the instruction keeps at slot `a`, or one of these.
 KEEP_ALL: Final = -1
@@ -53,8 +64,8 @@ RETURN_THEM: Final = -9
 FILLS: Final = 0x7FFF
 """It calls nothing, and only writes out a value that base code has already pushed or stored."""
 
-ARITHMETIC: Final = ("ADD", "SUB", "MUL", "MOD", "POW", "DIV", "IDIV")
-BITWISE: Final = ("BAND", "BOR", "BXOR", "SHL", "SHR")
+ARITHMETIC: Final = tuple(name.upper() for name, each in operators.ARITHMETIC.items() if each.arity == 2)
+BITWISE: Final = tuple(name.upper() for name, each in operators.BITWISE.items() if each.arity == 2)
 NUMBER_OPERANDS: Final = ("RR", "RI", "IR", "RF", "FR")
 INTEGER_OPERANDS: Final = ("RR", "RI", "IR")
 CALLS: Final = ("CALL", "CALL_OPEN", "TAIL_CALL", "TAIL_CALL_OPEN")

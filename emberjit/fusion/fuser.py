@@ -11,6 +11,7 @@ from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import MAX_SHORT_STRING, OPCODES, Operand
 from emberc.bytecode.program import Program, Prototype
 from emberc.watching import checkpoint, with_checkpoints
+from emberjit.abi import codes
 from emberjit.fusion import forms
 from emberjit.fusion.forms import FORM, INSTRUCTION, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
 from emberjit.fusion.operands import Note, OperandStack, Trace, tag_and_payload
@@ -128,13 +129,13 @@ class Fuser(OperandStack):
     @_translates(op.LOAD_NIL)
     def _load_nil(self, count: int, _: int, top: int) -> None:
         if count == 1:
-            self.notes[top] = "T", forms.NIL_TAG
+            self.notes[top] = "T", codes.NIL
         else:
             self.emit(FORM["LOAD_NILS"], top, count=count)
 
     @_translates(op.LOAD_FALSE, op.LOAD_TRUE)
     def _load_boolean(self, _a: int, _b: int, top: int) -> None:
-        self.notes[top] = "T", forms.TRUE_TAG if self.opcodes[self.at] == op.LOAD_TRUE else forms.FALSE_TAG
+        self.notes[top] = "T", codes.TRUE if self.opcodes[self.at] == op.LOAD_TRUE else codes.FALSE
 
     @_translates(op.LOAD_INT)
     def _load_int(self, _: int, integer: int, top: int) -> None:

@@ -8,16 +8,8 @@ import struct
 from typing import Any, Final, NamedTuple
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.fusion.forms import (
-    FILLS,
-    FLOAT_TAG,
-    FORM,
-    INSTRUCTION,
-    INTEGER_TAG,
-    LONG_STRING_TAG,
-    SITE_BYTES,
-    STRING_TAG,
-)  # fmt: skip
+from emberjit.abi import codes
+from emberjit.fusion.forms import FILLS, FORM, INSTRUCTION, SITE_BYTES  # fmt: skip
 
 Note = tuple[str, Any]
 """An operand's letter, as in `forms`, and its slot, upvalue, number, tag or string."""
@@ -38,9 +30,9 @@ def tag_and_payload(note: Note) -> tuple[int, int]:
     """Of a constant that is not a string."""
     kind, value = note
     if kind == "I":
-        return INTEGER_TAG, value
+        return codes.INTEGER, value
     if kind == "F":
-        return FLOAT_TAG, struct.unpack("q", struct.pack("d", value))[0]
+        return codes.FLOAT, struct.unpack("q", struct.pack("d", value))[0]
     return value, 0
 
 
@@ -80,7 +72,7 @@ class OperandStack:
         elif kind == "U":
             self.emit(_GET_UPVALUE, slot, value, 0, results)
         elif kind == "S":
-            tag = STRING_TAG if len(value) <= MAX_SHORT_STRING else LONG_STRING_TAG
+            tag = codes.STRING if len(value) <= MAX_SHORT_STRING else codes.LONG_STRING
             self.emit(_LOAD_STRING, slot, 0, tag, results, site=self.shared_site(value))
         else:
             tag, payload = tag_and_payload(note)

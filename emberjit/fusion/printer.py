@@ -8,6 +8,7 @@ from emberc.bytecode.disassembler import literal
 from emberc.bytecode.display import heading, source_notes
 from emberc.bytecode.program import Program
 from emberc.source import clip
+from emberjit.abi import codes
 from emberjit.fusion import forms
 from emberjit.fusion.forms import FORMS, FUNCTION, INSTRUCTION, SITE_BYTES, SLOT_BYTES, UPVALUE_BYTES
 from emberjit.fusion.image import Image, fuse
@@ -15,7 +16,7 @@ from emberjit.fusion.positions import Places
 
 _WIDEST_STRING: Final = 48
 _FORM_WIDTH: Final = max(map(len, FORMS))
-_KEYWORDS: Final = {forms.NIL_TAG: "nil", forms.FALSE_TAG: "false", forms.TRUE_TAG: "true"}
+_KEYWORDS: Final = {codes.NIL: "nil", codes.FALSE: "false", codes.TRUE: "true"}
 
 # `_Instruction._word` explains the words of a layout. A form with a suffix goes by its stem.
 _LAYOUTS: Final = {
@@ -79,8 +80,8 @@ class _Instruction:
             return _slot(place) if letter == "R" else f"u{place // UPVALUE_BYTES}"
         if letter == "S":
             return self._string(self.integer)
-        tag = {"I": forms.INTEGER_TAG, "F": forms.FLOAT_TAG}.get(letter, self.c)
-        number = struct.unpack("d", struct.pack("q", self.integer))[0] if tag == forms.FLOAT_TAG else self.integer
+        tag = {"I": codes.INTEGER, "F": codes.FLOAT}.get(letter, self.c)
+        number = struct.unpack("d", struct.pack("q", self.integer))[0] if tag == codes.FLOAT else self.integer
         return _KEYWORDS.get(tag) or literal(number)
 
     def _word(self, word: str) -> str:

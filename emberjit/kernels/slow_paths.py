@@ -8,11 +8,6 @@ from emberjit.abi.codes import (
     LONG_STRING,
     NEXT,
     NIL,
-    ON_ADD,
-    ON_BAND,
-    ON_BNOT,
-    ON_BOR,
-    ON_BXOR,
     ON_CONCAT,
     ON_DIV,
     ON_EQ,
@@ -20,11 +15,7 @@ from emberjit.abi.codes import (
     ON_LE,
     ON_LEN,
     ON_MOD,
-    ON_MUL,
-    ON_NEG,
     ON_POW,
-    ON_SHL,
-    ON_SUB,
     RETRY,
     TABLE,
     USERDATA,
@@ -48,14 +39,12 @@ from emberjit.kernels.heap.tagged import (
     set_object,
 )
 from emberjit.kernels.numbers.arithmetic import (
-    float_floor_division,
     float_modulo,
     float_power,
+    float_result,
     fmod_fuel,
-    integer_floor_division,
-    integer_modulo,
+    integer_result,
     numbers_less,
-    shift_left,
 )
 from emberjit.kernels.numbers.numerals import add_number
 from emberjit.kernels.tables.lookup import metamethod, raw_length
@@ -104,47 +93,24 @@ def _either_metamethod(vm: State, x: Value, y: Value, event: int) -> Value:
 
 
 @inline
-def _integer_arithmetic(event: int, x: int, y: int) -> int:
-    if event == ON_ADD:
-        return x + y
-    if event == ON_SUB:
-        return x - y
-    if event == ON_MUL:
-        return x * y
-    if event == ON_NEG:
-        return -x
-    return integer_modulo(x, y) if event == ON_MOD else integer_floor_division(x, y)
-
-
-@inline
-def _float_arithmetic(event: int, x: float, y: float) -> float:
+def _float_arithmetic(vm: State, event: int, x: float, y: float) -> float:
     if event == ON_MOD:
+        pay(vm, fmod_fuel(x, y))
         return float_modulo(x, y)
-    if event == ON_POW:
-        return float_power(x, y)
-    if event == ON_ADD:
-        return x + y
-    if event == ON_SUB:
-        return x - y
-    if event == ON_MUL:
-        return x * y
-    if event == ON_NEG:
-        return -x
-    return x / y if event == ON_DIV else float_floor_division(x, y)
+    return float_power(x, y) if event == ON_POW else float_result(event, x, y)
 
 
 @kernel
 def calculate(vm: State, event: int, x: Value, y: Value, target: Value) -> int:
     """Arithmetic on two numbers. Gives `NEXT`, or the fault of a division by zero."""
     if x.tag == FLOAT or y.tag == FLOAT or event == ON_DIV or event == ON_POW:
-        pay(vm, fmod_fuel(as_float(x), as_float(y)) if event == ON_MOD else 0)
-        set_float(target, _float_arithmetic(event, as_float(x), as_float(y)))
+        set_float(target, _float_arithmetic(vm, event, as_float(x), as_float(y)))
     elif y.integer == 0 and event == ON_MOD:
         return fault(vm, "{runtime}attempt to perform 'n%0'")
     elif y.integer == 0 and event == ON_IDIV:
         return fault(vm, "{runtime}attempt to divide by zero")
     else:
-        set_integer(target, _integer_arithmetic(event, x.integer, y.integer))
+        set_integer(target, integer_result(event, x.integer, y.integer))
     return NEXT
 
 
@@ -170,21 +136,10 @@ def _whole(value: Value) -> int:
     return value.integer if value.tag == INTEGER else int(value.number)
 
 
-@inline
-def _combine_bits(event: int, x: int, y: int) -> int:
-    if event == ON_BAND:
-        return x & y
-    if event == ON_BOR:
-        return x | y
-    if event == ON_BXOR:
-        return x ^ y
-    return ~x if event == ON_BNOT else shift_left(x, y if event == ON_SHL else -y)
-
-
 @kernel
 def bitwise(vm: State, event: int, x: Value, y: Value) -> int:
     if _is_whole(x) and _is_whole(y):
-        set_integer(destination(vm), _combine_bits(event, _whole(x), _whole(y)))
+        set_integer(destination(vm), integer_result(event, _whole(x), _whole(y)))
         return NEXT
     handler = _either_metamethod(vm, x, y, event)
     if handler.tag != NIL:

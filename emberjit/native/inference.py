@@ -1,12 +1,13 @@
 """Works out the type of each register, and which are live, at the start of each block."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
+from operator import or_
 from typing import Final
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-from emberc.ir.lowering import ALL, BITWISE, FLAG, Origin
+from emberc.ir.lowering import ALL, FLAG, Origin
+from emberc.operators import OPERATORS, Operator, Result
 from emberjit.native.job import Access
 from emberjit.native.passes.builtins import C_FUNCTIONS
 from emberjit.native.types import (
@@ -38,7 +39,7 @@ _FIXED: Final = {
 _INTRINSICS: Final[dict[str, Callable[..., tuple[int, ...]]]] = {
     **dict.fromkeys(("math.sqrt", *C_FUNCTIONS), lambda _: (FLOAT,)),
     **dict.fromkeys(("math.floor", "math.ceil", "string.byte", "select.count"), lambda *_: (INTEGER,)),
-    **dict.fromkeys(("math.min", "math.max"), lambda *numbers: (functools.reduce(operator.or_, numbers),)),
+    **dict.fromkeys(("math.min", "math.max"), lambda *numbers: (functools.reduce(or_, numbers),)),
     "math.abs": lambda x: (x,),
     "type": lambda _: (SHORT_STRING,),
     "setmetatable": lambda *_: (TABLE,),
@@ -50,10 +51,10 @@ _INTRINSICS: Final[dict[str, Callable[..., tuple[int, ...]]]] = {
 }
 
 
-def arithmetic_type(name: str, x: int, y: int) -> int:
-    """Of two numbers."""
-    if name in ("div", "pow"):
-        return FLOAT
+def operator_type(operator: Operator, x: int, y: int) -> int:
+    """Returns the type of an operator's result, given those of its numeric operands."""
+    if operator.result is not Result.LIKE_OPERANDS:
+        return FLOAT if operator.result is Result.FLOAT else INTEGER
     return (x & y & INTEGER) | ((x | y) & FLOAT)
 
 
@@ -71,7 +72,7 @@ def result_types(op: Op, operands: Sequence[int]) -> Sequence[int]:
     if isinstance(op.detail, Access):
         return (op.detail.expects,)
     if op.variant == "number":
-        return (INTEGER if name in BITWISE or name == "bnot" else arithmetic_type(name, operands[0], operands[-1]),)
+        return (operator_type(OPERATORS[name], operands[0], operands[-1]),)
     if name == "intrinsic":
         return _INTRINSICS[op.variant](*operands)
     if name == "for_prepare":

@@ -7,6 +7,7 @@ from emberc.limits import MAX_INTEGER, MIN_INTEGER
 from emberc.syntax.literals import LiteralError, numeral
 from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING
 from emberjit.abi.layout import Value
+from emberjit.abi.prices import SLOW_SCAN_SHIFT
 from emberjit.runtime.diagnostics.wording import Fault, float_text
 from emberjit.runtime.values.anchors import NeedsRoom
 from emberjit.runtime.values.kinds import Anchored, Service
@@ -67,7 +68,7 @@ class ServiceCall:
     def string(self, index: int, default: bytes | None = None) -> bytes:
         value = self[index]
         if value.tag in (STRING, LONG_STRING):
-            self.pay(value.string.length >> 1)
+            self.pay(value.string.length >> SLOW_SCAN_SHIFT)
             return self.memory.bytes_of(value.string)
         if value.tag == INTEGER:
             return b"%d" % value.integer

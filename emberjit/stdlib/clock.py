@@ -7,10 +7,10 @@ from typing import Any, Final
 
 from emberc.source import as_text
 from emberjit.abi.codes import FALSE, NIL
+from emberjit.abi.prices import DATE_FIELD_FUEL
 from emberjit.runtime.services import ServiceCall, service
 from emberjit.stdlib.complaints import blame_caller
 
-_FUEL_PER_FIELD: Final = 200
 _GREGORIAN_CYCLE_YEARS: Final = 400
 _GREGORIAN_CYCLE_SECONDS: Final = 146_097 * 86_400
 
@@ -51,7 +51,7 @@ class Zone:
     def make_time(self, request: ServiceCall) -> Sequence[Any]:
         """From year, month, day, hour, minute, second and summer time, to seconds and the date in normal form."""
         is_summer = -1 if request[6].tag == NIL else int(request[6].tag > FALSE)
-        request.pay(9 * _FUEL_PER_FIELD)
+        request.pay(9 * DATE_FIELD_FUEL)
         try:
             seconds = int(self._to_seconds((*map(request.integer, range(6)), 0, 1, is_summer)))
             return seconds, _as_table(self._to_date(seconds))
@@ -60,7 +60,7 @@ class Zone:
 
     def format_time(self, request: ServiceCall) -> Sequence[Any]:
         """`os.date`, except that it gives nothing for a time out of range."""
-        request.pay(4 * _FUEL_PER_FIELD)
+        request.pay(4 * DATE_FIELD_FUEL)
         layout, seconds = request.string(0, b"%c"), request.integer(1, int(time.time()))
         try:
             date = (time.gmtime if layout.startswith(b"!") else self._to_date)(seconds)
@@ -68,11 +68,11 @@ class Zone:
             return ()
         layout = layout.removeprefix(b"!")
         if layout == b"*t":
-            request.pay(9 * _FUEL_PER_FIELD)
+            request.pay(9 * DATE_FIELD_FUEL)
             return (_as_table(date),)
 
         def convert(conversion: re.Match[bytes]) -> bytes:
-            request.pay(_FUEL_PER_FIELD)
+            request.pay(DATE_FIELD_FUEL)
             if conversion[1] is None:
                 detail = f"invalid conversion specifier '{as_text(layout[conversion.start() :])}'"
                 raise blame_caller(request, "os.date", 0, detail)

@@ -22,6 +22,14 @@ from emberjit.abi.codes import (
     THREAD,
 )
 from emberjit.abi.layout import Closure, Entry, Frame, String, Table, Thread, Value
+from emberjit.abi.prices import (
+    DEBUG_ANSWER_FUEL,
+    FRAME_FUEL,
+    SCAN_SHIFT,
+    SEARCHED_ITEM_FUEL,
+    SEARCHED_TABLE_FUEL,
+    SLOW_SCAN_SHIFT,
+)
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.diagnostics.stack import Position
@@ -29,11 +37,6 @@ from emberjit.runtime.diagnostics.wording import call_site
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.services import ServiceCall, service
 from emberjit.runtime.values.anchors import PRIVATE_TABLE
-
-_FUEL_PER_FRAME: Final = 800
-_FUEL_PER_TABLE: Final = 150
-_FUEL_PER_FIELD: Final = 15
-_FUEL_PER_ANSWER: Final = 5000
 
 _INNERMOST_SHOWN: Final = 10
 _OUTERMOST_SHOWN: Final = 11
@@ -74,7 +77,7 @@ def _calls_in(request: ServiceCall, thread: Thread, start: int, stop: int = 0) -
     """Among frames `start` down to `stop`."""
     memory = request.memory
     for index in range(start, stop, -1):
-        request.pay(_FUEL_PER_FRAME)
+        request.pay(FRAME_FUEL)
         frame = thread.frames + index
         if not frame.block and stack.marker_of(memory, frame) == FOR_HANDLER:
             yield from _interrupted_builtin(memory, frame - 1)
@@ -82,7 +85,7 @@ def _calls_in(request: ServiceCall, thread: Thread, start: int, stop: int = 0) -
             if level.position:
                 function: Identity | None = _identity(frame.base - 1)
             elif frame.block:
-                request.pay(_FUEL_PER_ANSWER)
+                request.pay(DEBUG_ANSWER_FUEL)
                 number = stack.builtin_behind(memory, frame.base - 1)
                 function = None if number is None else (BUILTIN, number)
             else:
@@ -116,7 +119,7 @@ def source_of(memory: Memory, closure: Identity) -> tuple[Code, Prototype] | Non
 
 def _fields(request: ServiceCall, table: Table) -> Iterator[tuple[int, Identity]]:
     """Each short string key, by its offset, with its value."""
-    request.pay(_FUEL_PER_TABLE + _FUEL_PER_FIELD * table.used)
+    request.pay(SEARCHED_TABLE_FUEL + SEARCHED_ITEM_FUEL * table.used)
     start = table.entries.offset
     for tag, key_tag, payload, key in _ENTRY.iter_unpack(
         request.memory.view[start : start + table.used * Entry.SIZE].tobytes()
@@ -193,14 +196,14 @@ def _thread_and_first_argument(request: ServiceCall) -> tuple[Thread, int]:
 
 @service("debug.traceback")
 def traceback(request: ServiceCall) -> Sequence[Any]:
-    request.pay(2 * _FUEL_PER_ANSWER)
+    request.pay(2 * DEBUG_ANSWER_FUEL)
     thread, first = _thread_and_first_argument(request)
     if request[first].tag not in (NIL, *_TEXT_TAGS):
         return (request.keep(*_identity(request[first])),)
     heading = b"" if request[first].tag == NIL else request.string(first) + b"\n"
     level = request.integer(first + 1, int(thread == request.memory.state.thread))
     lines = _traceback_lines(request, thread, level) if level >= 0 else []
-    request.pay(sum(map(len, lines)) >> 1)
+    request.pay(sum(map(len, lines)) >> SLOW_SCAN_SHIFT)
     return (as_text(heading) + "\n\t".join(["stack traceback:", *lines]),)
 
 
@@ -225,7 +228,7 @@ def _describe(request: ServiceCall, call: Call, options: str) -> dict[str, Any]:
     info: dict[str, Any] = {}
     if "S" in options:
         info |= _source_fields(source)
-        request.pay(len(info["source"]) >> 2)
+        request.pay(len(info["source"]) >> SCAN_SHIFT)
     if "l" in options:
         info["currentline"] = (call.position and call.position.line) or -1
     if "u" in options and source:
@@ -240,7 +243,7 @@ def _describe(request: ServiceCall, call: Call, options: str) -> dict[str, Any]:
         info["istailcall"] = False
     if "L" in options and source:
         code, function = source
-        request.pay(_FUEL_PER_FIELD * (function.end - function.start))
+        request.pay(SEARCHED_ITEM_FUEL * (function.end - function.start))
         info["activelines"] = {
             line: True for line in code.program.lines[function.start : function.end].tolist() if line
         }
@@ -249,7 +252,7 @@ def _describe(request: ServiceCall, call: Call, options: str) -> dict[str, Any]:
 
 @service("debug.getinfo")
 def getinfo(request: ServiceCall) -> Sequence[Any]:
-    request.pay(_FUEL_PER_ANSWER)
+    request.pay(DEBUG_ANSWER_FUEL)
     _, first = _thread_and_first_argument(request)
     options = as_text(request.string(first + 1, b"flnSrtu"))
     if options.startswith(">"):

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 from emberc import Program
 from emberc.watching import checkpoint, watched_by
+from emberjit.abi.prices import CHUNK_FUEL, SOURCE_BYTE_FUEL, TOKEN_FUEL, UPVALUE_FUEL
 from emberjit.limits import LimitReached
 from emberjit.runtime.code import Code
 from emberjit.runtime.services import ServiceCall
@@ -20,10 +21,10 @@ class Price(NamedTuple):
     """Bytes of Python's, at the height of the compile."""
 
 
-_CHUNK: Final = Price(8000, 0)
-_BYTE: Final = Price(1, 8)
-_TOKEN: Final = Price(200, 500)
-_UPVALUE: Final = Price(100, 200)
+_CHUNK: Final = Price(CHUNK_FUEL, 0)
+_BYTE: Final = Price(SOURCE_BYTE_FUEL, 8)
+_TOKEN: Final = Price(TOKEN_FUEL, 500)
+_UPVALUE: Final = Price(UPVALUE_FUEL, 200)
 
 _WORD_BYTES: Final = (string.ascii_letters + string.digits + "_").encode() + bytes(range(0x80, 0x100))
 _CLASSES: Final = b"".join(b"w" if byte in _WORD_BYTES else b" " if byte in b" \t\n" else b"." for byte in range(0x100))

@@ -11,6 +11,7 @@ from typing import IO, Any, Final, NoReturn, cast
 
 from emberc.source import as_text
 from emberjit.abi.codes import NIL
+from emberjit.abi.prices import PATH_BYTE_FUEL, PATH_FUEL
 from emberjit.limits import LimitReached
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import Serve, ServiceCall, ServiceError
@@ -20,8 +21,6 @@ from emberjit.stdlib.debug import source_of
 from emberjit.stdlib.loading import load_chunk
 
 _CHUNK_BYTES: Final = 1 << 16
-_FUEL_PER_PATH: Final = 5000
-_FUEL_PER_PATH_BYTE: Final = 200
 _ORIGINS: Final = {b"set": os.SEEK_SET, b"cur": os.SEEK_CUR, b"end": os.SEEK_END}
 
 
@@ -71,7 +70,7 @@ class _Folder:
 
     def _find(self, request: ServiceCall, name: bytes) -> Path:
         """A name may start from the folder, or from the working directory as `arg[0]` does."""
-        request.pay(_FUEL_PER_PATH + _FUEL_PER_PATH_BYTE * len(name))
+        request.pay(PATH_FUEL + PATH_BYTE_FUEL * len(name))
         if b"\0" in name:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
         paths = [Path(os.path.realpath(start / os.fsdecode(name))) for start in (self._root, Path())]

@@ -18,6 +18,9 @@ MAX_UPVALUES: Final = 255
 MAX_RECORD_KEYS: Final = 32
 MAX_SHORT_STRING: Final = 40
 
+NILS_PER_FUEL_SHIFT: Final = 4
+"""`LOAD_NIL` costs a further unit of fuel for every 16 nils."""
+
 WATCHED_NAMES: Final = (b"__index", b"__mode")
 """Caches depend on these fields, so no fast path may store to them."""
 

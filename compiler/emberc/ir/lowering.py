@@ -16,13 +16,12 @@ from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import stack_effect
 from emberc.ir.checker import Shape
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-
-ARITHMETIC: Final = ("add", "sub", "mul", "mod", "pow", "div", "idiv")
-BITWISE: Final = ("band", "bor", "bxor", "shl", "shr")
+from emberc.operators import OPERATORS
 
 DIALECT: Final = {
-    **dict.fromkeys((*ARITHMETIC, *BITWISE, "eq", "ne", "lt", "le", "get_index"), Shape(1, 2)),
-    **dict.fromkeys(("move", "neg", "bnot", "not", "len", "is_nil", "get_field"), Shape(1, 1)),
+    **{name: Shape(1, each.arity) for name, each in OPERATORS.items()},
+    **dict.fromkeys(("eq", "ne", "lt", "le", "get_index"), Shape(1, 2)),
+    **dict.fromkeys(("move", "not", "len", "is_nil", "get_field"), Shape(1, 1)),
     **dict.fromkeys(("new_cell", "get_cell", "get_upvalue"), Shape(1, 1)),
     **dict.fromkeys(("set_cell", "set_upvalue", "set_field"), Shape(0, 2)),
     **dict.fromkeys(("closure", "new_list", "new_record", "concat"), Shape(1, None)),
@@ -45,7 +44,6 @@ FLAG: Final = 1 << 16
 ALL: Final = "all"
 """The detail of a `call` or `vararg` whose one result is an open list."""
 
-_NILS_PER_FUEL_SHIFT: Final = 4
 _CONSTANTS: Final = {base.LOAD_FALSE: Constant(False), base.LOAD_TRUE: Constant(True)}
 _SWAPPED: Final = {base.GT: "lt", base.GE: "le"}
 _COMPARISONS: Final = range(base.EQ, base.GE + 1)
@@ -174,8 +172,8 @@ class _Lowering:
         slot = self.scope.base + a
         if opcode == base.LOAD_NIL:
             self.notes.update(dict.fromkeys(range(top, top + a), Constant(None)))
-            if a >> _NILS_PER_FUEL_SHIFT:
-                self.ops.append(Op("charge", detail=a >> _NILS_PER_FUEL_SHIFT))
+            if a >> base.NILS_PER_FUEL_SHIFT:
+                self.ops.append(Op("charge", detail=a >> base.NILS_PER_FUEL_SHIFT))
         elif opcode == base.POP:
             self._take(self.first, top)
         elif opcode == base.GET_LOCAL:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from emberc.bytecode import opcodes as op
 from emberc.limits import MAX_LIST_LENGTH, MAX_NESTING
+from emberc.operators import OPERATORS, UNARY_PRECEDENCE
 from emberc.syntax import folding
 from emberc.syntax.lexer import LITERAL, NAME, STRING
 from emberc.syntax.scopes import Scopes
@@ -12,25 +13,16 @@ from emberc.watching import checkpoint
 
 TOO_MANY_SLOTS = "function or expression needs too many registers"
 
-_LEVELS: tuple[dict[str, int], ...] = (
-    {"or": op.OR},
-    {"and": op.AND},
-    {"<": op.LT, ">": op.GT, "<=": op.LE, ">=": op.GE, "~=": op.NE, "==": op.EQ},
-    {"|": op.BOR},
-    {"~": op.BXOR},
-    {"&": op.BAND},
-    {"<<": op.SHL, ">>": op.SHR},
-    {"..": op.CONCAT},
-    {"+": op.ADD, "-": op.SUB},
-    {"*": op.MUL, "/": op.DIV, "//": op.IDIV, "%": op.MOD},
-    {},  # the unary operators
-    {"^": op.POW},
-)
+_COMPARISONS = {"<": op.LT, ">": op.GT, "<=": op.LE, ">=": op.GE, "~=": op.NE, "==": op.EQ}
 _BINARY = {
-    symbol: (precedence, opcode) for precedence, level in enumerate(_LEVELS, 1) for symbol, opcode in level.items()
+    "or": (1, op.OR),
+    "and": (2, op.AND),
+    **{symbol: (3, opcode) for symbol, opcode in _COMPARISONS.items()},
+    "..": (8, op.CONCAT),
+    **{each.symbol: (each.precedence, each.opcode) for each in OPERATORS.values() if each.arity == 2},
 }
-_UNARY = {"-": op.NEG, "not": op.NOT, "#": op.LEN, "~": op.BNOT}
-_UNARY_PRECEDENCE = _LEVELS.index({}) + 1
+"""The precedence and opcode of each symbol."""
+_UNARY = {"not": op.NOT, "#": op.LEN, **{each.symbol: each.opcode for each in OPERATORS.values() if each.arity == 1}}
 _COMPARISON_PRECEDENCE = _BINARY["=="][0]
 _SUFFIXES = frozenset({".", "[", ":", "(", "{", STRING})
 
@@ -76,7 +68,7 @@ class ExpressionParser(Scopes, ABC):
             left = self.table()
         elif kind in _UNARY:
             self.position = position + 1
-            left = folding.unary(_UNARY[kind], self.expression(_UNARY_PRECEDENCE), lines[position])
+            left = folding.unary(_UNARY[kind], self.expression(UNARY_PRECEDENCE), lines[position])
         elif kind == "function":
             self.position = position + 1
             left = self.function_body("", lines[position + 1])

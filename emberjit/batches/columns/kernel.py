@@ -9,6 +9,7 @@ import llvmlite
 import numpy as np
 from numpy.typing import NDArray
 
+from emberc import operators
 from emberjit.abi import columns
 from emberjit.abi.columns import MOST_SLOTS
 from emberjit.batches.columns.units import VectorUnit, host_unit
@@ -78,16 +79,18 @@ class Kernel:
 
 
 def _object_code(unit: VectorUnit) -> bytes:
-    from emberkit import llvm
+    from emberkit import expressions, llvm
 
     def make() -> bytes:
         from emberjit.batches.columns.generator.dispatch import write_kernel
 
         return bytes(llvm.translate(write_kernel(unit, ENTRY), _OPTIMISATION_LEVEL))
 
-    generator = sorted(Path(__file__).with_name("generator").glob("*.py"))
+    sources = [module.__file__ or "" for module in (columns, operators, expressions, llvm)]
+    sources += __file__, str(Path(llvm.__file__).with_name("lanes.py"))
+    sources += sorted(map(str, Path(__file__).with_name("generator").glob("*.py")))
     facts = llvmlite.__version__, llvm.host_processor(), unit
-    return find_or_make(f"columns-{key_of(facts, (columns.__file__, llvm.__file__, __file__, *generator))}.o", make)
+    return find_or_make(f"columns-{key_of(facts, sources)}.o", make)
 
 
 _kernel_for = Once(Kernel)

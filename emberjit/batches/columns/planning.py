@@ -8,8 +8,9 @@ import numpy as np
 
 from emberc import Program
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.abi.codes import FLOAT, INTEGER, NIL, OBJECT_FUEL, STRING
+from emberjit.abi.codes import FLOAT, INTEGER, NIL, STRING
 from emberjit.abi.columns import FORMS, REFUSED, Operation
+from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.abi.rows import PENDING
 from emberjit.batches.columns import formulas
 from emberjit.batches.columns.kernel import CHUNK_ROWS, ONE_PROGRAM, Words, host_kernel
@@ -29,7 +30,6 @@ _WORDS_AT_ONCE, _WORK_AT_ONCE = 1 << 20, 1 << 25
 """Long steps spare threads from queueing for the GIL. These bound a step's memory, and its time."""
 
 _PUSHED_VALUES: Final = 2
-_BYTES_PER_FUEL: Final = 16
 _PLANS_PER_PROGRAM: Final = 8
 _AMPLE_MEMORY: Final = 4 << 20
 _AMPLE_DEPTH: Final = 2 * MOST_CALLS_DEEP
@@ -140,7 +140,7 @@ def _entry_fuel(program: Program, function: str | None) -> int:
 
 
 def _string_fuel(text: bytes) -> int:
-    return OBJECT_FUEL + len(text) // _BYTES_PER_FUEL
+    return OBJECT_FUEL + len(text) // BYTES_PER_FUEL
 
 
 def _as_formula(program: Program, request: _Request) -> ColumnProgram | None:
@@ -182,7 +182,7 @@ class _Planner:
 
     def _load(self, source: Source, is_mask: bool) -> Any:
         node = self._tracer.make(Operation.LOAD, self._layout.place(source))
-        return self._tracer.make(Operation.INTEGER_NEGATE, node) if is_mask else node
+        return self._tracer.make(Operation.INTEGER_NEG, node) if is_mask else node
 
     def _pay_for_strings(self, function: str, parameters: Sequence[str], arguments: Sequence[Value]) -> None:
         """A string is free if it repeats one before it, which only the function's name can be known to."""
@@ -195,9 +195,7 @@ class _Planner:
             repeats = tracer.equal(
                 only(STRING, case.payload), tracer.literal(function.encode("utf-8", "surrogateescape"))
             )
-            extra = tracer.combine_bits("shl", self._length(name), constant(1 - _BYTES_PER_FUEL.bit_length()))[
-                0
-            ].payload
+            extra = tracer.combine_bits("shl", self._length(name), constant(1 - BYTES_PER_FUEL.bit_length()))[0].payload
             price = tracer.make(Operation.INTEGER_ADD, extra, OBJECT_FUEL)
             tracer.varying_charges.append(tracer.both(price, tracer.both(case.mask, tracer.invert(repeats))))
             tracer.most_fuel += _string_fuel(bytes(MAX_SHORT_STRING))

@@ -3,10 +3,9 @@
 import math
 from typing import Final, NamedTuple
 
-from emberjit.abi.codes import LIBRARY_FUEL
+from emberc.operators import ARITHMETIC, MOST_REMAINDER_FUEL
 from emberjit.abi.columns import AS_FLOATS, Operation
-
-_MOST_REMAINDER_FUEL: Final = 1023
+from emberjit.abi.prices import LIBRARY_FUEL
 
 
 class Rule(NamedTuple):
@@ -20,18 +19,17 @@ class Rule(NamedTuple):
     varying_fuel: int = 0
 
 
-DIVIDE_INTEGERS: Final = (Operation.INTEGER_MODULO, Operation.INTEGER_FLOOR_DIVIDE, Operation.INTEGER_REMAINDER)
+DIVIDE_INTEGERS: Final = (Operation.INTEGER_MOD, Operation.INTEGER_IDIV, Operation.INTEGER_REMAINDER)
 """Lua fails where their divisor is zero."""
 
 OPERATORS: Final = {
-    "add": Rule(2, Operation.ADD, Operation.INTEGER_ADD),
-    "sub": Rule(2, Operation.SUBTRACT, Operation.INTEGER_SUBTRACT),
-    "mul": Rule(2, Operation.MULTIPLY, Operation.INTEGER_MULTIPLY),
-    "div": Rule(2, Operation.DIVIDE),
-    "idiv": Rule(2, Operation.FLOOR_DIVIDE, Operation.INTEGER_FLOOR_DIVIDE),
-    "mod": Rule(2, Operation.MODULO, Operation.INTEGER_MODULO, varying_fuel=_MOST_REMAINDER_FUEL),
-    "pow": Rule(2, Operation.POWER),
-    "neg": Rule(1, Operation.NEGATE, Operation.INTEGER_NEGATE),
+    name: Rule(
+        each.arity,
+        Operation[name.upper()],
+        Operation[f"INTEGER_{name.upper()}"] if each.on_integers else AS_FLOATS,
+        varying_fuel=MOST_REMAINDER_FUEL if each.float_fuel else 0,
+    )
+    for name, each in ARITHMETIC.items()
 }
 
 _IN_LIBRARY: Final = ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log")
@@ -45,7 +43,7 @@ FUNCTIONS: Final = {
     ("abs", 1): Rule(1, Operation.ABSOLUTE, Operation.INTEGER_ABSOLUTE),
     ("min", 2): Rule(2, Operation.MINIMUM, Operation.INTEGER_MINIMUM, converts=False),
     ("max", 2): Rule(2, Operation.MAXIMUM, Operation.INTEGER_MAXIMUM, converts=False),
-    ("fmod", 2): Rule(2, Operation.REMAINDER, Operation.INTEGER_REMAINDER, varying_fuel=_MOST_REMAINDER_FUEL),
+    ("fmod", 2): Rule(2, Operation.REMAINDER, Operation.INTEGER_REMAINDER, varying_fuel=MOST_REMAINDER_FUEL),
 }
 """By name and number of arguments."""
 

@@ -12,8 +12,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.abi.codes import FALSE, FLOAT, INTEGER, LIBRARY_FUEL, NIL, STRING, TRUE
+from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, STRING, TRUE
 from emberjit.abi.columns import AS_FLOATS, Operation
+from emberjit.abi.prices import LIBRARY_FUEL
 from emberjit.batches.columns.nodes import ALL, NONE, Nodes, Unsupported, Word, bits_of
 from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, Rule
 from emberjit.batches.columns.words import MOST_WORDS, NO_WORD
@@ -186,7 +187,7 @@ class Calculator(Nodes):
     def combine_bits(self, name: str, left: Value, right: Value) -> Value:
         x, y = self._integer(left), self._integer(right)
         if name == "shr":
-            y = self.make(Operation.INTEGER_NEGATE, y)
+            y = self.make(Operation.INTEGER_NEG, y)
         return only(INTEGER, self.make(_BITWISE.get(name, Operation.SHIFT_LEFT), x, y))
 
     def equal(self, left: Value, right: Value) -> Word:
@@ -281,7 +282,7 @@ class Calculator(Nodes):
 
     def _log(self, number: Case, base_case: Case) -> Word:
         x, base = self._float(number), self._float(base_case)
-        result: Word = self.make(Operation.DIVIDE, self.make(Operation.LOG, x), self.make(Operation.LOG, base))
+        result: Word = self.make(Operation.DIV, self.make(Operation.LOG, x), self.make(Operation.LOG, base))
         for special, operation in ((bits_of(2.0), Operation.LOG2), (bits_of(10.0), Operation.LOG10)):
             result = self.choose(self._compare_integers("eq", base, special), self.make(operation, x), result)
         return result

@@ -5,11 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from emberc import Program
-from emberc.bytecode.opcodes import LOAD_NIL, decode
+from emberc.bytecode.opcodes import LOAD_NIL, NILS_PER_FUEL_SHIFT, decode
 from emberc.ir import lowering
 from emberc.ir.graph import Block, Constant, Op, Operand
+from emberc.operators import BITWISE
 from emberc.source import as_text
-from emberjit.abi.codes import FLOAT, INTEGER, NIL, OBJECT_FUEL
+from emberjit.abi.codes import FLOAT, INTEGER, NIL
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.batches.columns.nodes import ALL, NONE, Unsupported, Word
 from emberjit.batches.columns.rules import FUNCTIONS, MATH_CONSTANTS, OPERATORS
 from emberjit.batches.columns.semantics import BOOLEAN, Calculator, Case, Value, constant, only
@@ -19,7 +21,7 @@ MOST_CALLS_DEEP: Final = 16
 _MOST_INSTRUCTIONS: Final = 10_000
 _MOST_ENTRIES: Final = 64
 _MOST_STEPS: Final = 100_000
-_MOST_FREE_NILS: Final = 15
+_MOST_FREE_NILS: Final = (1 << NILS_PER_FUEL_SHIFT) - 1
 _MATH_FUNCTIONS: Final = {"floor", "ceil", "tointeger", "ult", *(name for name, _ in FUNCTIONS)}
 _REASONS: Final = {
     **dict.fromkeys(("set_index", "extend", "len"), "it uses tables for more than looking up"),
@@ -216,13 +218,13 @@ class Tracer(Calculator):
         name = op.name
         if name in OPERATORS:
             return self.apply(OPERATORS[name], *values)
-        if name in lowering.BITWISE:
-            return self.combine_bits(name, *values)
         match name:
             case "move":
                 return values[0]
             case "bnot":
                 return self.combine_bits("bxor", values[0], constant(-1))
+            case _ if name in BITWISE:
+                return self.combine_bits(name, *values)
             case "not":
                 return only(BOOLEAN, self.invert(self.truth(values[0])))
             case "eq" | "ne":

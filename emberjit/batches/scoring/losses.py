@@ -35,18 +35,18 @@ _CLIP: Final = [
 _BINARY_LOG_LOSS: Final = [
     *_CLIP,
     # The probability given to what happened is |target - 1 + p|.
-    *(_step(Operation.LOAD, _TARGET), _step(Operation.SUBTRACT, 1.0), _step(Operation.ADD, _KEPT)),
-    *(_step(Operation.ABSOLUTE), _step(Operation.LOG), _step(Operation.NEGATE)),
+    *(_step(Operation.LOAD, _TARGET), _step(Operation.SUB, 1.0), _step(Operation.ADD, _KEPT)),
+    *(_step(Operation.ABSOLUTE), _step(Operation.LOG), _step(Operation.NEG)),
 ]
 _LOSSES: Final = {
-    "mse": [_step(Operation.SUBTRACT, _TARGET), _step(Operation.SQUARE)],
-    "mae": [_step(Operation.SUBTRACT, _TARGET), _step(Operation.ABSOLUTE)],
+    "mse": [_step(Operation.SUB, _TARGET), _step(Operation.SQUARE)],
+    "mae": [_step(Operation.SUB, _TARGET), _step(Operation.ABSOLUTE)],
     "log_loss": [
         *_CLIP,
-        *(_step(Operation.LOG), _step(Operation.MULTIPLY, _TARGET), _step(Operation.STORE, _PART)),
-        *(_step(Operation.LOAD, _KEPT), _step(Operation.SUBTRACT, 1.0, REVERSED), _step(Operation.LOG)),
-        *(_step(Operation.STORE, _KEPT), _step(Operation.LOAD, _TARGET), _step(Operation.SUBTRACT, 1.0)),
-        *(_step(Operation.MULTIPLY, _KEPT), _step(Operation.SUBTRACT, _PART)),
+        *(_step(Operation.LOG), _step(Operation.MUL, _TARGET), _step(Operation.STORE, _PART)),
+        *(_step(Operation.LOAD, _KEPT), _step(Operation.SUB, 1.0, REVERSED), _step(Operation.LOG)),
+        *(_step(Operation.STORE, _KEPT), _step(Operation.LOAD, _TARGET), _step(Operation.SUB, 1.0)),
+        *(_step(Operation.MUL, _KEPT), _step(Operation.SUB, _PART)),
     ],
     "accuracy": [
         *(_step(Operation.STORE, _KEPT), _step(Operation.EQUAL, _TARGET), _step(Operation.AND, 1.0)),
@@ -103,6 +103,6 @@ def make_loss(name: str, target: Column, weights: Column | None) -> Loss:
     parts = (values[start : start + CHUNK_ROWS] for start in range(0, len(values), CHUNK_ROWS))
     is_binary = name == "log_loss" and all(((part == 0) | (part == 1)).all() for part in parts)
     steps = _BINARY_LOG_LOSS if is_binary else _LOSSES[name]
-    weighing = [] if weights is None else [_step(Operation.MULTIPLY, _WEIGHT)]
+    weighing = [] if weights is None else [_step(Operation.MUL, _WEIGHT)]
     code = np.array([*steps, *weighing, _step(Operation.AND, _PRESENT), _step(Operation.SUM)])
     return Loss(code, values, None if weights is None else _numbers("weights", weights, 0))

@@ -17,6 +17,7 @@ from emberc import VerifyError
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import OPCODES, decode, encode
 from emberc.limits import MAX_OPERAND_B, MIN_INTEGER, MIN_OPERAND_B
+from emberc.operators import OPERATORS, UNARY_PRECEDENCE
 from emberjit.batches.columns.formulas import Formulas, make_pool
 from emberjit.batches.columns.rules import FUNCTIONS
 from emberjit.batches.data.table import plain_name
@@ -34,16 +35,16 @@ _RESERVED: Final = """
     and break do else elseif end false for function goto if in local nil not or repeat return then true until while
 """.split()
 
-_UNARY, _POWER, _ATOM = 8, 9, 10
+_POWER: Final = OPERATORS["pow"].precedence
+_ATOM: Final = _POWER + 1
 _OPERATORS: Final = {
     **{opcode: (symbol, 1) for opcode, symbol in enumerate(("==", "~=", "<", "<=", ">", ">="), op.EQ)},
-    **{op.BOR: ("|", 2), op.BXOR: ("~", 3), op.BAND: ("&", 4), op.SHL: ("<<", 5), op.SHR: (">>", 5)},
-    **{op.ADD: ("+", 6), op.SUB: ("-", 6), op.MUL: ("*", 7), op.DIV: ("/", 7), op.IDIV: ("//", 7), op.MOD: ("%", 7)},
-    **{op.NEG: ("-", _UNARY), op.BNOT: ("~", _UNARY), op.NOT: ("not ", _UNARY), op.POW: ("^", _POWER)},
+    **{each.opcode: (each.symbol, each.precedence) for each in OPERATORS.values()},
+    op.NOT: ("not ", UNARY_PRECEDENCE),
 }
 """The symbol and precedence of each."""
 _BY_SYMBOL: Final = {
-    OPCODES[opcode].name.lower() if precedence == _UNARY else symbol: opcode
+    OPCODES[opcode].name.lower() if precedence == UNARY_PRECEDENCE else symbol: opcode
     for opcode, (symbol, precedence) in _OPERATORS.items()
 }
 _CALLS: Final = {*FUNCTIONS, ("floor", 1), ("ceil", 1), ("log", 2)}
@@ -292,7 +293,7 @@ def _number(value: float) -> _Text:
     if value == MIN_INTEGER and isinstance(value, int):
         return _Text("0x8000000000000000")  # In decimal it would be read as a float.
     text = repr(value).replace("inf", "1e999")
-    return _Text(text, _UNARY, 1) if text.startswith("-") else _Text(text)
+    return _Text(text, UNARY_PRECEDENCE, 1) if text.startswith("-") else _Text(text)
 
 
 def _global(name: str) -> _Text:

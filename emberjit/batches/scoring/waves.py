@@ -6,8 +6,8 @@ from typing import IO, Any, Final, NamedTuple
 import numpy as np
 
 from emberc import EmberError, Program
-from emberjit.abi.codes import OBJECT_FUEL
 from emberjit.abi.columns import FORMS, IMMEDIATE, REFUSED
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.batches.columns.formulas import Formulas, gather, translate
 from emberjit.batches.columns.kernel import Words
 from emberjit.batches.columns.names import RESERVED_COLUMNS, Layout, Meaning, global_meaning

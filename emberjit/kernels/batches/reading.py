@@ -7,8 +7,9 @@ does not do from one call of a function to the next. A staged row is the functio
 from typing import Final, cast
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.abi.codes import FALSE, FLOAT, GO, INTEGER, NIL, OBJECT_FUEL, RETRY, STRING, TRUE
+from emberjit.abi.codes import FALSE, FLOAT, GO, INTEGER, NIL, RETRY, STRING, TRUE
 from emberjit.abi.layout import State, Value
+from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.abi.rows import (
     BOOLEAN,
     FLOAT32,
@@ -27,7 +28,7 @@ from emberjit.abi.rows import (
 )
 from emberjit.kernels.heap.sizing import make_room
 from emberjit.kernels.heap.strings import new_string
-from emberjit.kernels.heap.tagged import BYTES_PER_FUEL, copy, is_string, pay, set_object
+from emberjit.kernels.heap.tagged import copy, is_string, pay, set_object
 from emberkit.structs import WORD, Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import (

@@ -17,6 +17,7 @@ from emberjit.abi.codes import (
     TRUE,
 )
 from emberjit.abi.layout import State, String, Value
+from emberjit.abi.prices import ESCAPE_FUEL, SLOW_SCAN_SHIFT
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_integer,
@@ -37,8 +38,6 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes, shifted
 
 _OUTPUT_BUFFER: Final = 8192
-_ESCAPE_FUEL: Final = 15
-"""For a byte that is not UTF-8, which Python is slow to escape for a text stream. Fuel cannot depend on the stream."""
 _ADDRESS_DIGITS: Final = 14
 _FIRST_OBJECT_ADDRESS: Final = 1 << 36
 
@@ -93,7 +92,7 @@ def tostring(vm: State, args: Value, count: int) -> int:
 @inline
 def _parse_in_base(vm: State, args: Value, string: String, base: int) -> int:
     text, at, number = string.text, 0, 0
-    pay(vm, string.length >> 1)
+    pay(vm, string.length >> SLOW_SCAN_SHIFT)
     while is_space(text[at]):
         at += 1
     negative = text[at] == MINUS
@@ -139,7 +138,7 @@ def write_text(vm: State) -> int:
     text = shifted(cast(String, vm), vm.free).text
     move_bytes(vm.output.data + vm.output_length, text, allowed)
     text[allowed] = 0
-    pay(vm, _ESCAPE_FUEL * count_invalid_bytes(vm, text, allowed))
+    pay(vm, ESCAPE_FUEL * count_invalid_bytes(vm, text, allowed))
     vm.output_length, vm.output_allowed = vm.output_length + allowed, vm.output_allowed - allowed
     pay_for_bytes(vm, length)
     return GO if allowed == length else OUT_OF_OUTPUT

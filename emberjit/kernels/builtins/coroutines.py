@@ -19,6 +19,7 @@ from emberjit.abi.codes import (
     UNWIND,
 )
 from emberjit.abi.layout import State, Thread, Value
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_object, want_function
 from emberjit.kernels.calls.stacks import ensure_slots, new_thread, push_marker, set_marker
 from emberjit.kernels.calls.switching import hand_back, push_values, switch_into
@@ -79,7 +80,7 @@ def _resume(vm: State, args: Value, thread: Thread, first: Value, count: int) ->
     push_values(vm, first, count)
     if unlikely(is_fresh):
         vm.callee -= 1
-        pay(vm, count >> 2)
+        pay(vm, count >> VALUES_SHIFT)
         return INVOKE
     return DELIVER
 

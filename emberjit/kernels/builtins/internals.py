@@ -10,11 +10,11 @@ from emberjit.abi.codes import (
     HOST_CALL,
     INVOKE,
     NIL,
-    REQUEST_FUEL,
     RETRY,
     USERDATA,
 )
 from emberjit.abi.layout import HEAP_START, State, Value
+from emberjit.abi.prices import REQUEST_FUEL
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_boolean,

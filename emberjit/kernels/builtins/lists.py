@@ -4,6 +4,7 @@ from typing import Final
 
 from emberjit.abi.codes import COLLECT, DELEGATE, NIL, ON_INDEX, ON_LEN, ON_NEWINDEX, TABLE
 from emberjit.abi.layout import State, Table, Value
+from emberjit.abi.prices import ELEMENTS_SHIFT
 from emberjit.kernels.builtins.arguments import (
     builtin,
     failing,
@@ -71,7 +72,7 @@ def _can_shift(vm: State, subject: Value, first: int, last: int) -> bool:
     """Whether this part of the array can be read and written raw. Only its holes lead to metamethods."""
     if last - first >= _MOST_MOVED:
         return False
-    pay(vm, (last - first + 1) >> 1)
+    pay(vm, (last - first + 1) >> ELEMENTS_SHIFT)
     if is_table_without(vm, subject, ON_INDEX) and is_table_without(vm, subject, ON_NEWINDEX):
         return True
     for index in range(first - 1, last):
@@ -162,7 +163,7 @@ def move_elements(vm: State, args: Value, count: int) -> int:
         if not lengthen_array(vm, table, start - 1 + moved):
             return COLLECT
     _move_values(vm, table, table.array + (start - 1), source.array + (first - 1), moved)
-    pay(vm, moved >> 1)
+    pay(vm, moved >> ELEMENTS_SHIFT)
     return give_value(args, target)
 
 
@@ -195,7 +196,7 @@ def unpack_elements(vm: State, args: Value, count: int) -> int:
     if not below(last - first, MAX_VALUES - 1):
         return fault(vm, "too many results to unpack")
     result_count = last - first + 1
-    pay(vm, result_count >> 1)
+    pay(vm, result_count >> ELEMENTS_SHIFT)
     if not is_table_without(vm, args, ON_INDEX):
         for index in range(result_count):
             if get_integer(vm, table, first + index).tag == NIL:

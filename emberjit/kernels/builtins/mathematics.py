@@ -4,8 +4,9 @@
 from collections.abc import Callable
 from typing import Final
 
-from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, LIBRARY_FUEL, NIL
+from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import State, Value
+from emberjit.abi.prices import LIBRARY_FUEL
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_boolean,

@@ -4,6 +4,7 @@ from typing import Final, cast
 
 from emberjit.abi.codes import COLLECT, DELEGATE, FLOAT, INTEGER, NIL, ON_LEN, STRING
 from emberjit.abi.layout import State, Table, Value
+from emberjit.abi.prices import SORTED_BYTES_PER_FUEL, SORTED_STRING_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_boolean, want_integer, want_table
 from emberjit.kernels.builtins.lists import MEASURES, READS, WRITES, is_in_array, is_table_without, want_list
 from emberjit.kernels.heap.allocation import has_room, take
@@ -17,8 +18,6 @@ from emberkit.toolkit.intrinsics import byte_span, leading_zeros, shifted, span
 
 _HEAVIEST_RUN: Final = 1 << 17
 """This many numbers take about 10 ms. A string weighs more, and a long one more still."""
-_STRING_WEIGHT: Final = 3
-_BYTES_PER_WEIGHT: Final = 64
 
 # The kind of a run is INTEGER, FLOAT, STRING or one of these.
 _MIXED_NUMBERS: Final = -1
@@ -34,7 +33,7 @@ def _kind_of_run(vm: State, values: Value, count: int) -> int:
         value = values + index
         pay(vm, 1)
         if kind == STRING and is_string(value):
-            weight += _STRING_WEIGHT + value.string.length // _BYTES_PER_WEIGHT
+            weight += SORTED_STRING_FUEL + value.string.length // SORTED_BYTES_PER_FUEL
         elif kind == STRING or not is_number(value):
             return _LEFT_TO_FALLBACK
         elif value.tag != kind:
@@ -89,7 +88,7 @@ def sort_naturally(vm: State, table: Table, first: int, count: int) -> int:
         return DELEGATE
     if not has_room(vm, count * Value.SIZE):
         return COLLECT
-    pay(vm, count * (64 - leading_zeros(count)) * (_STRING_WEIGHT if kind == STRING else 1))
+    pay(vm, count * (64 - leading_zeros(count)) * (SORTED_STRING_FUEL if kind == STRING else 1))
     touch(vm, table)
     touch_all(vm, values, values + count)
     # Each call becomes a loop of its own, with one comparison in it.

@@ -4,13 +4,14 @@ from typing import Final
 
 from emberjit.abi.codes import BOUND, DELEGATE, FLOAT, GO, TABLE, USERDATA
 from emberjit.abi.layout import State, Value
+from emberjit.abi.prices import FLOAT_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_boolean, give_object, give_value, want_table
 from emberjit.kernels.builtins.conversions import write_text
 from emberjit.kernels.faults import wrong_type
 from emberjit.kernels.heap.allocation import new_userdata
 from emberjit.kernels.heap.strings import add_bytes, begin_text, finish_text
 from emberjit.kernels.heap.tagged import pay, raw_equal
-from emberjit.kernels.numbers.numerals import FLOAT_FUEL, format_float
+from emberjit.kernels.numbers.numerals import format_float
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberjit.kernels.tables.lookup import get_integer
 from emberjit.kernels.tables.updates import watch

@@ -20,6 +20,7 @@ from emberjit.abi.codes import (
     RETRY,
 )
 from emberjit.abi.layout import FunctionHeader, State, Value
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.kernels.calls.stacks import grow_frames, grow_stack, has_slots, live_top, push_frame
 from emberjit.kernels.faults import value_fault
 from emberjit.kernels.heap.tagged import copy, copy_values, fill_with_nil, pay, set_integer
@@ -36,7 +37,7 @@ _VARARG_HEADER: Final = 2
 
 @inline
 def pay_for_values(vm: State, count: int) -> None:
-    pay(vm, count >> 2)
+    pay(vm, count >> VALUES_SHIFT)
 
 
 @inline

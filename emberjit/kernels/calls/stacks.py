@@ -2,8 +2,9 @@
 
 from typing import Final, cast
 
-from emberjit.abi.codes import COLLECT, EXECUTE, FIRST_MARKER, FRESH, GO, OBJECT_FUEL, RETRY, THREAD
+from emberjit.abi.codes import COLLECT, EXECUTE, FIRST_MARKER, FRESH, GO, RETRY, THREAD
 from emberjit.abi.layout import SPARE_FRAMES, SPARE_SLOTS, Block, Frame, State, Thread, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.fusion.forms import LIVE_OPEN
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap.allocation import allocate

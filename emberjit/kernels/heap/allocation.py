@@ -7,8 +7,9 @@ Objects move only then, so a pointer stays good until its kernel returns.
 
 from typing import cast
 
-from emberjit.abi.codes import BOUND, CELL, CLOSURE, OBJECT_FUEL, USERDATA
+from emberjit.abi.codes import BOUND, CELL, CLOSURE, USERDATA
 from emberjit.abi.layout import Block, Bound, Cell, Closure, FunctionHeader, Object, State, Upvalue, Userdata, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.heap.tagged import copy, fill_with_nil, no_table, pay, pay_for_bytes
 from emberkit.structs import WORD, Struct
 from emberkit.toolkit.functions import inline, kernel

@@ -8,8 +8,9 @@ the collector learns the exact size to make room for.
 from typing import Final, cast
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.abi.codes import LONG_STRING, OBJECT_FUEL, ON_EQ, ON_GC, ON_LEN, ON_NEWINDEX, STRING
+from emberjit.abi.codes import LONG_STRING, ON_EQ, ON_GC, ON_LEN, ON_NEWINDEX, STRING
 from emberjit.abi.layout import State, String
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.heap.allocation import allocate, has_room, take
 from emberjit.kernels.heap.tagged import pay, pay_for_bytes
 from emberkit.structs import WORD, Bytes, Words

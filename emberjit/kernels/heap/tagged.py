@@ -4,6 +4,7 @@ from typing import Final, cast
 
 from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, FALSE, FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE
 from emberjit.abi.layout import Object, State, String, Table, Value
+from emberjit.abi.prices import BYTES_PER_FUEL
 from emberjit.kernels.heap.barrier import is_older, touch
 from emberkit.toolkit.functions import inline
 from emberkit.toolkit.intrinsics import below, compare_bytes
@@ -11,9 +12,6 @@ from emberkit.toolkit.intrinsics import below, compare_bytes
 MIN_INTEGER: Final = -(1 << 63)
 MAX_INTEGER: Final = (1 << 63) - 1
 TWO_TO_THE_63: Final = 2.0**63
-
-BYTES_PER_FUEL: Final = 16
-"""Copying or scanning this many bytes takes about as long as an instruction or two."""
 
 
 @inline

@@ -1,12 +1,11 @@
 """Handlers of the operators that compute a value: arithmetic, bitwise, `not`, `#` and `..`."""
 
 import operator
-from collections.abc import Callable
 
-from emberjit.abi import codes
+from emberc.operators import OPERATORS
 from emberjit.abi.codes import FLOAT, INTEGER, ON_BNOT, ON_LEN, ON_NEG, TABLE
 from emberjit.abi.layout import State
-from emberjit.fusion.forms import INTEGER_OPERANDS, NUMBER_OPERANDS
+from emberjit.fusion.forms import ARITHMETIC, BITWISE, INTEGER_OPERANDS, NUMBER_OPERANDS
 from emberjit.kernels.heap.tagged import as_float, is_number, is_string, is_true, set_boolean, set_float, set_integer
 from emberjit.kernels.interpreter.registers import (
     FIRST,
@@ -22,68 +21,26 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.numbers.arithmetic import float_floor_division, shift_left
+from emberjit.kernels.numbers.arithmetic import integer_result, on_floats, on_integers
 from emberjit.kernels.slow_paths import arithmetic, bitwise, concatenate, length
 from emberjit.kernels.tables.lookup import raw_length, surely_lacks
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import likely, quotient, remainder
-
-IntegerOperation = Callable[[int, int], int]
-FloatOperation = Callable[[float, float], float]
-
-
-@inline
-def _modulo(x: int, positive: int) -> int:
-    rest = remainder(x, positive)
-    # Lua's remainder takes the divisor's sign, so a negative one, whose shift is all ones, gains the divisor.
-    return rest + (positive & rest >> 63)
-
-
-@inline
-def _floor_division(x: int, positive: int) -> int:
-    # Division truncates. For a negative x, `~(~x / positive)` rounds down instead, and `^ sign` is that `~`.
-    sign = x >> 63
-    return quotient(x ^ sign, positive) ^ sign
-
-
-@inline
-def _shift_right(x: int, count: int) -> int:
-    return shift_left(x, -count)
-
-
-_ARITHMETIC: dict[str, tuple[IntegerOperation | None, FloatOperation | None]] = {
-    "ADD": (operator.add, operator.add),
-    "SUB": (operator.sub, operator.sub),
-    "MUL": (operator.mul, operator.mul),
-    "DIV": (None, operator.truediv),
-    "IDIV": (_floor_division, float_floor_division),
-    "MOD": (_modulo, None),
-    "POW": (None, None),
-}
-"""Each operator's fast paths, for two integers and for two floats."""
-
-_BITWISE: dict[str, IntegerOperation] = {
-    "BAND": operator.and_,
-    "BOR": operator.or_,
-    "BXOR": operator.xor,
-    "SHL": shift_left,
-    "SHR": _shift_right,
-}
+from emberkit.toolkit.intrinsics import likely
 
 
 def arithmetic_handler(name: str, target: Accessor, first: Operand, second: Operand) -> Handler:
     """Makes a handler for the arithmetic operator of this name. Its slow path may fail or call a metamethod."""
     left, locate_left = first
     right, locate_right = second
-    on_integers, on_floats = _ARITHMETIC[name]
-    event = getattr(codes, f"ON_{name}")
-    divides = name in ("MOD", "IDIV")
+    row = OPERATORS[name.lower()]
+    event = row.event
+    divides = row.by_positive is not None
     squares = name == "POW"
-    has_integers = on_integers is not None
-    has_floats = on_floats is not None
+    has_integers = row.on_integers is not None
+    has_floats = row.on_floats is not None
     # Numba types a branch even if it is never taken, so a missing operation needs a stand-in.
-    integer_operation = on_integers or operator.add
-    float_operation = on_floats or operator.add
+    integer_operation = on_integers(row.by_positive or row.on_integers or operator.add)
+    float_operation = on_floats(row.on_floats or operator.add)
 
     @inline
     def calculate(vm: State, cpu: Registers) -> int:
@@ -112,14 +69,13 @@ def bitwise_handler(name: str, target: Accessor, first: Operand, second: Operand
     """Makes a handler for the bitwise operator of this name. Its slow path may fail or call a metamethod."""
     left, locate_left = first
     right, locate_right = second
-    operation = _BITWISE[name]
-    event = getattr(codes, f"ON_{name}")
+    event = OPERATORS[name.lower()].event
 
     @inline
     def combine_bits(vm: State, cpu: Registers) -> int:
         x, y = left(vm, cpu), right(vm, cpu)
         if likely(x.tag == INTEGER and y.tag == INTEGER):
-            set_integer(target(vm, cpu), operation(x.integer, y.integer))
+            set_integer(target(vm, cpu), integer_result(event, x.integer, y.integer))
             return advance(cpu)
         suspend(vm, cpu)
         return bitwise(vm, event, locate_left(vm, cpu), locate_right(vm, cpu))
@@ -198,10 +154,10 @@ def join(vm: State, cpu: Registers) -> int:
     return concatenate(vm, slot_b(vm, cpu) + cpu.pc.count)
 
 
-for _name in _ARITHMETIC:
+for _name in ARITHMETIC:
     for _form in NUMBER_OPERANDS:
         HANDLERS[f"{_name}_{_form}"] = arithmetic_handler(_name, slot_a, FIRST[_form[0]], SECOND[_form[1]])
-for _name in _BITWISE:
+for _name in BITWISE:
     for _form in INTEGER_OPERANDS:
         HANDLERS[f"{_name}_{_form}"] = bitwise_handler(_name, slot_a, FIRST[_form[0]], SECOND[_form[1]])
 for _form in "RU":

@@ -2,6 +2,7 @@
 
 from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, DELIVER, EXECUTE, INVOKE, NIL, ON_CALL
 from emberjit.abi.layout import Frame, State, Value
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.fusion.forms import CALLS, KEEP_ALL, LIVE_OPEN
 from emberjit.kernels.calls.closing import must_close
 from emberjit.kernels.calls.invoking import (
@@ -205,7 +206,7 @@ def return_values(vm: State, cpu: Registers, first: Value, count: int) -> int:
         suspend(vm, cpu)
         vm.callee, vm.top = first, first + count
         return DELIVER
-    cpu.fuel -= count >> 2  # Four values cost one unit.
+    cpu.fuel -= count >> VALUES_SHIFT
     place_results(vm, frame.instruction, frame.base, first, count)
     return _resume_caller(vm, cpu, frame)
 
@@ -256,6 +257,6 @@ def vararg(vm: State, cpu: Registers) -> int:
         if unlikely(not has_slots(vm, slot_a(vm, cpu), count)):
             suspend(vm, cpu)
             return grow_stack(vm, EXECUTE, count)
-        cpu.fuel -= count >> 2  # Four values cost one unit.
+        cpu.fuel -= count >> VALUES_SHIFT
     place_results(vm, cpu.pc, cpu.base, extra_arguments(cpu.base), count)
     return advance(cpu)

@@ -1,7 +1,8 @@
 """Handlers of table constructors. Their values start at slot `b`."""
 
-from emberjit.abi.codes import COLLECT, GO, NEXT, OBJECT_FUEL, STRING, TABLE
+from emberjit.abi.codes import COLLECT, GO, NEXT, STRING, TABLE
 from emberjit.abi.layout import LINEAR_ENTRIES, Site, State, Table, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.calls.stacks import live_top
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap.allocation import has_room

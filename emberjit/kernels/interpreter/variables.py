@@ -2,8 +2,10 @@
 
 from typing import cast
 
-from emberjit.abi.codes import CELL, CLOSURE, COLLECT, OBJECT_FUEL, ON_CLOSE, RETRY
+from emberc.bytecode.opcodes import NILS_PER_FUEL_SHIFT
+from emberjit.abi.codes import CELL, CLOSURE, COLLECT, ON_CLOSE, RETRY
 from emberjit.abi.layout import Cell, FunctionHeader, State, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.calls.closing import mark_to_close, must_close, take_to_close, value_of
 from emberjit.kernels.calls.invoking import call_metamethod
 from emberjit.kernels.calls.stacks import live_top
@@ -72,7 +74,7 @@ def load_handler(target: Accessor) -> Handler:
 def load_nils(vm: State, cpu: Registers) -> int:
     """Sets `count` slots to nil, from slot `a` up."""
     fill_with_nil(slot_a(vm, cpu), cpu.pc.count)
-    cpu.fuel -= cpu.pc.count >> 4  # Sixteen nils cost one unit.
+    cpu.fuel -= cpu.pc.count >> NILS_PER_FUEL_SHIFT
     return advance(cpu)
 
 

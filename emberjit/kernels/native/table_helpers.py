@@ -6,19 +6,9 @@ instruction to the interpreter. A pointer to the VM itself is false, since its o
 
 from typing import cast
 
-from emberjit.abi.codes import (
-    GO,
-    INTEGER,
-    LONG_STRING,
-    NEXT_PAIR,
-    NIL,
-    NO_MORE_PAIRS,
-    OBJECT_FUEL,
-    ON_NEWINDEX,
-    STRING,
-    TABLE,
-)
+from emberjit.abi.codes import GO, INTEGER, LONG_STRING, NEXT_PAIR, NIL, NO_MORE_PAIRS, ON_NEWINDEX, STRING, TABLE
 from emberjit.abi.layout import Site, State, Table, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.heap.allocation import has_room
 from emberjit.kernels.heap.tagged import pay
 from emberjit.kernels.tables.indexing import find_inherited, is_plain_hash_key, search_field, store_in_hash

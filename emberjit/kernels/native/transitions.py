@@ -20,6 +20,7 @@ from emberjit.abi.codes import (
 )
 from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK, Exit, Outcome
 from emberjit.abi.layout import SPARE_FRAMES, Frame, Instruction, State, Value
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.kernels.calls.closing import must_close
 from emberjit.kernels.calls.invoking import (
     arrange_arguments,
@@ -187,6 +188,6 @@ def call_from_native(vm: State, callee: Value, count: int, frame: Frame) -> int:
             return status
         vm.action = EXECUTE
         count = span(callee + 1, vm.top)
-    if unlikely(vm.fuel - (result_count >> 2) < NATIVE_FUEL_MARGIN):  # Four results cost one unit.
+    if unlikely(vm.fuel - (result_count >> VALUES_SHIFT) < NATIVE_FUEL_MARGIN):
         return deliver_later(vm, callee, result_count, frame)
     return result_count

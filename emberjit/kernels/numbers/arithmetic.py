@@ -1,46 +1,88 @@
-"""Lua's arithmetic and order on numbers, where they differ from the machine's."""
+"""Lua's arithmetic and order on numbers. The recipes of `emberc.operators` become intrinsics here."""
+# mypy: disable-error-code="empty-body"
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from emberc import operators
+from emberc.operators import ARITHMETIC, OPERATORS, Operator, Recipe
 from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.layout import Value
 from emberjit.kernels.heap.tagged import fits_integer, is_integral
-from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import below, bits_of, ceil, fabs, floor, fmod, power, quotient, remainder, shift_right
+from emberkit.lanes import Lanes
+from emberkit.toolkit.functions import inline, intrinsic, kernel
+from emberkit.toolkit.intrinsics import ceil, floor, fmod, power, remainder
 
 
-@inline
-def integer_modulo(x: int, y: int) -> int:
-    """The divisor is not zero."""
-    if y == -1:
-        return 0
-    rest = remainder(x, y)
-    return rest + y if rest != 0 and rest ^ y < 0 else rest
+def _emitting(recipe: Recipe) -> Callable[..., Any]:
+    """Adapts a recipe to the way in which `intrinsic` calls for code."""
+    return lambda builder, *operands: recipe(*(Lanes(builder, each) for each in operands)).value
 
 
-@inline
-def integer_floor_division(x: int, y: int) -> int:
-    """The divisor is not zero."""
-    if y == -1:
-        return -x
-    return quotient(x, y) - (remainder(x, y) != 0 and x ^ y < 0)
+def on_integers(recipe: Recipe) -> Callable[[int, int], int]:
+    """Makes an intrinsic that follows a recipe on two integers."""
+
+    @intrinsic(_emitting(recipe))
+    def operate(x: int, y: int) -> int: ...
+
+    return operate
 
 
-@inline
-def fmod_fuel(x: float, y: float) -> int:
-    """The C library's `fmod` takes a step for each power of two between its operands."""
-    return max(0, (bits_of(fabs(x)) - bits_of(fabs(y))) >> 53)
+def on_floats(recipe: Recipe) -> Callable[[float, float], float]:
+    """Makes an intrinsic that follows a recipe on two floats."""
+
+    @intrinsic(_emitting(recipe))
+    def operate(x: float, y: float) -> float: ...
+
+    return operate
+
+
+def _switching(cases: Iterable[tuple[Operator, Recipe | None]]) -> Callable[..., Any]:
+    """Returns what writes a switch on an event, with a case for each operator that has a recipe."""
+
+    def emit(builder: Any, event: Any, *operands: Any) -> Any:
+        impossible = builder.append_basic_block()
+        done = builder.append_basic_block()
+        switch = builder.switch(event, impossible)
+        builder.position_at_end(impossible)
+        builder.unreachable()
+        builder.position_at_end(done)
+        result = builder.phi(operands[0].type)
+        for operator, recipe in cases:
+            if recipe:
+                builder.position_at_end(builder.append_basic_block())
+                switch.add_case(operator.event, builder.block)
+                result.add_incoming(_emitting(recipe)(builder, *operands[: operator.arity]), builder.block)
+                builder.branch(done)
+        builder.position_at_end(done)
+        return result
+
+    return emit
+
+
+@intrinsic(_switching([(each, each.on_integers) for each in OPERATORS.values()]))
+def integer_result(event: int, x: int, y: int) -> int:
+    """Applies any operator but `/` and `^` to integers. A unary one ignores `y`."""
+
+
+@intrinsic(_switching([(each, each.on_floats) for each in ARITHMETIC.values()]))
+def float_result(event: int, x: float, y: float) -> float:
+    """Applies any arithmetic operator but `%` and `^` to floats. A unary one ignores `y`."""
+
+
+@intrinsic(_emitting(operators.remainder_fuel))
+def fmod_fuel(x: float, y: float) -> int: ...
+
+
+_towards_divisor = on_floats(operators.towards_divisor)
 
 
 @kernel
 def float_modulo(x: float, y: float) -> float:
+    """Computes `x % y`. The caller pays `fmod_fuel`."""
     if x > 0.0 and y > 0.0 and is_integral(x) and is_integral(y):
         return float(remainder(int(x), int(y)))  # Exact, and much faster than fmod.
-    rest = fmod(x, y)
-    return rest + y if (rest > 0.0 and y < 0.0) or (rest < 0.0 and y > 0.0) else rest
-
-
-@inline
-def float_floor_division(x: float, y: float) -> float:
-    return floor(x / y)
+    return _towards_divisor(fmod(x, y), y)
 
 
 @kernel
@@ -49,15 +91,8 @@ def float_power(x: float, y: float) -> float:
 
 
 @inline
-def shift_left(x: int, count: int) -> int:
-    if below(count, 64):
-        return x << count
-    return shift_right(x, -count) if below(-count, 64) else 0
-
-
-@inline
 def numbers_less(x: Value, y: Value, or_equal: bool) -> bool:
-    """Exact, even between an integer and a float that cannot hold it."""
+    """Computes `x < y` or `x <= y` exactly, even between an integer and a float that cannot hold it."""
     if x.tag == INTEGER and y.tag == INTEGER:
         return x.integer <= y.integer if or_equal else x.integer < y.integer
     if x.tag == FLOAT and y.tag == FLOAT:

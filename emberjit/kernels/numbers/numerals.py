@@ -4,6 +4,7 @@ from typing import Final
 
 from emberjit.abi.codes import INTEGER
 from emberjit.abi.layout import State, String, Value
+from emberjit.abi.prices import DECIMAL_FUEL, FLOAT_FUEL, SLOW_SCAN_SHIFT
 from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal, begin_text, finish_text
 from emberjit.kernels.heap.tagged import MAX_INTEGER, is_integral, pay, set_float, set_integer
 from emberjit.kernels.numbers.decimals import DECIMAL_WIDTH, UNSUITED, write_general
@@ -27,10 +28,6 @@ LOWER_CASE_BIT: Final = 0x20
 NOT_A_DIGIT: Final = 99
 
 INTEGER_WIDTH: Final = 20
-FLOAT_FUEL: Final = 40
-"""What the C library's conversion of a float costs."""
-DECIMAL_FUEL: Final = 4
-"""What a conversion in `decimals` costs."""
 
 _FLOAT_WIDTH: Final = 40
 _SHOWN_DIGITS: Final = 14
@@ -233,7 +230,7 @@ def _parse_short_decimal(text: Bytes, start: int, end: int, negative: bool, targ
 def parse_number(vm: State, string: String, target: Value) -> bool:
     """Reads a numeral with optional spaces and sign. The target changes only on success."""
     text, start, end = string.text, 0, string.length
-    pay(vm, end >> 1)
+    pay(vm, end >> SLOW_SCAN_SHIFT)
     while start < end and is_space(text[start]):
         start += 1
     while start < end and is_space(text[end - 1]):

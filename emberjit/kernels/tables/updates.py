@@ -21,7 +21,6 @@ from emberjit.abi.codes import (
     INTEGER,
     LONG_STRING,
     NIL,
-    OBJECT_FUEL,
     ON_GC,
     ON_INDEX,
     ON_MODE,
@@ -30,6 +29,7 @@ from emberjit.abi.codes import (
     WATCHED,
 )
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Finalizer, State, String, Table, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap.allocation import allocate, has_room, reallocate, take
 from emberjit.kernels.heap.barrier import touch, touch_roots

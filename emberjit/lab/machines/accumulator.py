@@ -9,7 +9,8 @@ from typing import ClassVar, Final
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.program import Program, Prototype
 from emberc.bytecode.verifier import stack_effect
-from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, NIL_TAG, SLOT_BYTES
+from emberjit.abi import codes
+from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, SLOT_BYTES
 from emberjit.fusion.fuser import Fuser, Rule
 from emberjit.fusion.operands import Trace
 from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS, CONVERSIONS, WITH_RESULTS
@@ -17,7 +18,7 @@ from emberjit.lab.machines.operations import Operation, decode, encode
 from emberjit.lab.machines.register import RegisterTranslator
 
 _PUSHES: Final = (op.LOAD_NIL, op.LOAD_FALSE, op.LOAD_TRUE, op.LOAD_INT, op.LOAD_CONST, op.GET_UPVALUE)
-_NIL: Final = "T", NIL_TAG
+_NIL: Final = "T", codes.NIL
 """How the fuser notes a nil that it has yet to load: T is a constant that is all tag."""
 _TESTS: Final = {op.AND: "UNLESS_TRUE", op.OR: "IF_TRUE"}
 

@@ -6,18 +6,17 @@ from typing import Final, NamedTuple
 
 from emberc.bytecode.disassembler import literal
 from emberc.source import clip
+from emberjit.abi import codes
 from emberjit.fusion.forms import (
     ARITHMETIC,
     BITWISE,
     CALLS,
-    FLOAT_TAG,
     FORMS,
     FUNCTION,
     INSTRUCTION,
     KEEP_ALL,
     SITE_BYTES,
     SLOT_BYTES,
-    TRUE_TAG,
     UPVALUE_BYTES,
 )
 from emberjit.fusion.image import Image
@@ -67,7 +66,7 @@ class Operation(NamedTuple):
 
         Nil, false and true are opcodes.
         """
-        is_opcode = self.form in ("LOAD", "LDA_CONSTANT") and self.c <= TRUE_TAG
+        is_opcode = self.form in ("LOAD", "LDA_CONSTANT") and self.c <= codes.TRUE
         return 1 + sum(JUMP_BYTES if operand == "jump" else 1 for operand in self.written_operands) - is_opcode
 
 
@@ -167,9 +166,9 @@ OPERANDS: Final = {
 
 
 def _constant_text(tag: int, payload: int) -> str:
-    if tag <= TRUE_TAG:
+    if tag <= codes.TRUE:
         return ("nil", "false", "true")[tag]
-    return repr(struct.unpack("d", struct.pack("q", payload))[0] if tag == FLOAT_TAG else payload)
+    return repr(struct.unpack("d", struct.pack("q", payload))[0] if tag == codes.FLOAT else payload)
 
 
 def _describe(operation: Operation, operand: str, index: int, image: Image) -> str:
@@ -182,7 +181,7 @@ def _describe(operation: Operation, operand: str, index: int, image: Image) -> s
         case "#c" | "#amount" | "#results" | "integer":
             return str(getattr(operation, operand.lstrip("#")))
         case "float":
-            return _constant_text(FLOAT_TAG, operation.integer)
+            return _constant_text(codes.FLOAT, operation.integer)
         case "constant" | "tag":
             return _constant_text(operation.c, operation.integer)
         case "name" | "string":

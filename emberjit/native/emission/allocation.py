@@ -2,8 +2,8 @@
 
 from emberc.ir.graph import Op
 from emberjit.abi import codes
-from emberjit.abi.codes import OBJECT_FUEL
 from emberjit.abi.layout import Cell, Closure, Entry, Site, State, Table, Upvalue, Value
+from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.native.emission.calls import function_address, place
 from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, emits
 from emberjit.native.emission.ssa import IN_ARRAY, IN_CELL, Held, held

@@ -5,8 +5,9 @@ from typing import Final
 
 from emberc.ir.graph import Op
 from emberjit.abi import codes
-from emberjit.abi.codes import LIBRARY_FUEL, NEXT_PAIR
+from emberjit.abi.codes import NEXT_PAIR
 from emberjit.abi.layout import State, String, Table
+from emberjit.abi.prices import LIBRARY_FUEL, VALUES_SHIFT
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import extra_arguments, extra_count, slots_on
 from emberjit.native.emission.comparisons import compare_numbers
@@ -101,7 +102,7 @@ def _set_metatable(e: Emitter, _: str, subject: Held, given: Held) -> Held:
 
 @_intrinsic("select.count")
 def _select_count(e: Emitter, _: str) -> Held:
-    e.pay(e.integer("lshr", count := extra_count(e), 2))
+    e.pay(e.integer("lshr", count := extra_count(e), VALUES_SHIFT))
     return held(INTEGER, count)
 
 
@@ -109,7 +110,13 @@ def _select_count(e: Emitter, _: str) -> Held:
 def _select_one(e: Emitter, _: str, position: Held) -> Held:
     count, index = extra_count(e), e.integer("sub", position.payload, 1)
     e.require(e.compare("ult", index, count), "outside the arguments")
-    e.pay(e.integer("add", e.integer("lshr", count, 2), e.integer("lshr", e.integer("sub", count, index), 2)))
+    e.pay(
+        e.integer(
+            "add",
+            e.integer("lshr", count, VALUES_SHIFT),
+            e.integer("lshr", e.integer("sub", count, index), VALUES_SHIFT),
+        )
+    )
     return e.value_at(slots_on(e, extra_arguments(e, count), index), STACK)
 
 

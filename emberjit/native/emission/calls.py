@@ -10,6 +10,7 @@ from emberjit.abi import codes
 from emberjit.abi.codes import LEFT_NATIVE
 from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK
 from emberjit.abi.layout import Closure, FunctionHeader, State, Value
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.native.emission.emitter import Emitter, Join, Stop, emits
 from emberjit.native.emission.exits import OUTCOME, emit_return
@@ -199,7 +200,7 @@ def _return(e: Emitter, op: Op) -> None:
         e.margin += len(values) >> 2
         fuel = e.settle_fuel()
         if values[-1].types == LIST:
-            e.pay(e.integer("lshr", values[-1].payload, 2))
+            e.pay(e.integer("lshr", values[-1].payload, VALUES_SHIFT))
         _return_from_stack(e, e.slot(e.origin.top), place(e, e.origin.top, values), fuel)
 
 
@@ -251,7 +252,7 @@ def _vararg(e: Emitter, op: Op) -> None:
         return
     target = e.slot(op.results[0])
     e.require(e.compare("sle", e.offset(slots_on(e, target, count)), e.state("stack_limit")), "stack", is_routine=True)
-    e.pay(e.integer("lshr", count, 2))
+    e.pay(e.integer("lshr", count, VALUES_SHIFT))
     size = e.integer("mul", count, Value.SIZE)
     e.call("llvm.memmove.p0.p0.i64", "void", f"ptr {target}", f"ptr {first}", f"i64 {size}", "i1 false")
     e.give(op, Held(LIST, "0", count))

@@ -2,139 +2,146 @@
 
 import math
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, Self
 
 from emberc.bytecode.opcodes import POP, decode
 from emberc.ir.graph import Op, Operand
-from emberc.ir.lowering import ARITHMETIC, BITWISE
-from emberjit.abi import codes
+from emberc.operators import BITWISE, OPERATORS, Operator
 from emberjit.abi.codes import NEXT
 from emberjit.native.emission.calls import place
 from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.slow import has_finished, run_kernel, slow_path
 from emberjit.native.emission.ssa import STACK, Held, held
-from emberjit.native.inference import arithmetic_type, result_types
+from emberjit.native.inference import operator_type, result_types
 from emberjit.native.types import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER
+from emberkit.expressions import Expression
 
-_BITWISE: Final = {"band": "and", "bor": "or", "bxor": "xor"}
-_ALWAYS_INLINE: Final = ("add", "sub", "mul", "div")
+_FLOAT_KERNELS: Final = {"mod": "ember_float_modulo", "pow": "ember_float_power"}
+_RELATIONS: Final = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq"}
 _LOOP_SLOTS: Final = 4
 
 
-def _event(op: Op) -> int:
-    event: int = getattr(codes, f"ON_{op.name.upper()}")
-    return event
-
-
-def _on_integers(e: Emitter, name: str, x: str, y: str) -> str:
-    if name == "neg":
-        return e.integer("sub", 0, x)
-    if name not in ("mod", "idiv"):
-        return e.integer(name, x, y)
-    if not y.isdigit() or y == "0":
-        e.require(e.compare("sgt", y, 0), "divisor not positive")
-    elif int(y).bit_count() == 1:
-        return e.integer("and", x, int(y) - 1) if name == "mod" else e.integer("ashr", x, int(y).bit_length() - 1)
-    if name == "mod":
-        rest = e.integer("srem", x, y)
-        return e.integer("add", rest, e.integer("and", y, e.integer("ashr", rest, 63)))
-    sign = e.integer("ashr", x, 63)
-    return e.integer("xor", e.integer("udiv", e.integer("xor", x, sign), y), sign)
-
-
 def _exact_reciprocal(constant: object) -> float | None:
-    """Gives 1 / constant if that is a power of two, so that multiplying by it is the same as dividing."""
+    """Returns 1 / constant if that is a power of two, so that multiplying by it is the same as dividing."""
     if not isinstance(constant, int | float):
         return None
     divisor = float(constant)  # Lua rounds an integer first, where Python would divide by its exact value.
     return 1 / divisor if abs(math.frexp(divisor)[0]) == 0.5 and 1e-300 < abs(divisor) < 1e300 else None
 
 
-def _divide(e: Emitter, x: Held, y: Held) -> str:
-    if reciprocal := _exact_reciprocal(y.constant):
-        return e.put(f"fmul double {e.as_float(x)}, {e.float_constant(reciprocal)}")
-    return e.put(f"fdiv double {e.as_float(x)}, {e.as_float(y)}")
+class _Scalar(Expression):
+    """An operand of a recipe, as the emitter names it. A float constant's value is hidden from LLVM, but not here."""
+
+    def __init__(self, e: Emitter, text: str, kind: str = "i64", constant: object = None) -> None:
+        self._emitter = e
+        self.text = text
+        self.kind = kind
+        self.constant = constant
+        self.is_float = kind == "double"
+
+    def _wrap(self, text: str, kind: str | None = None) -> Self:
+        return type(self)(self._emitter, text, kind or self.kind)
+
+    def like(self, other: Self | float) -> Self:
+        if isinstance(other, Expression):
+            return other
+        return self._wrap(self._emitter.float_constant(other) if self.is_float else str(other))
+
+    def apply(self, instruction: str, other: Self | float) -> Self:
+        right = self.like(other)
+        if instruction == "fdiv" and (reciprocal := _exact_reciprocal(right.constant)):
+            return self * reciprocal
+        return self._wrap(self._emitter.put(f"{instruction} {self.kind} {self.text}, {right.text}"))
+
+    def intrinsic(self, name: str, *others: Self | float) -> Self:
+        texts = self.text, *(self.like(each).text for each in others)
+        return self._wrap(self._emitter.call(f"llvm.{name}.f64", "double", *(f"double {each}" for each in texts)))
+
+    def compare(self, relation: str, other: Self | float) -> Self:
+        prefix = "o" if self.is_float else "" if relation == "==" else "s"
+        predicate = prefix + _RELATIONS[relation]
+        return self._wrap(self._emitter.compare(predicate, self.text, self.like(other).text, self.kind), "i1")
+
+    def is_below(self, limit: int) -> Self:
+        return self._wrap(self._emitter.compare("ult", self.text, limit), "i1")
+
+    def choose(self, chosen: Self, otherwise: Self | float) -> Self:
+        return chosen._wrap(self._emitter.select(self.text, chosen.text, chosen.like(otherwise).text, chosen.kind))
+
+    @property
+    def bits(self) -> Self:
+        return self._wrap(self._emitter.put(f"bitcast {self.kind} {self.text} to i64"), "i64")
+
+    def __neg__(self) -> Self:
+        if not self.is_float:
+            return self.like(0) - self
+        return self._wrap(self._emitter.fenced(self._emitter.put(f"fneg double {self._emitter.fenced(self.text)}")))
 
 
-def _float_modulo(e: Emitter, x: str, y: str) -> str:
-    magnitudes = (
-        e.put(f"bitcast double {e.call('llvm.fabs.f64', 'double', f'double {each}')} to i64") for each in (x, y)
-    )
-    steps = e.integer("ashr", e.integer("sub", *magnitudes), 53)
-    e.pay(e.select(e.compare("sgt", steps, 0), steps, 0))
-    return e.call("ember_float_modulo", "double", f"double {x}", f"double {y}", attributes="memory(none)")
+def _on_integers(e: Emitter, operator: Operator, values: Sequence[Held]) -> Held:
+    """Applies an operator to integers. A division leaves native code unless its divisor is positive."""
+    operands = [_Scalar(e, value.payload) for value in values]
+    if operator.by_positive:
+        x, y = operands
+        if not y.text.isdigit() or y.text == "0":
+            e.require((y > 0).text, "divisor not positive")
+        elif (divisor := int(y.text)).bit_count() == 1:
+            # Division by a power of two splits the bits: the low ones are the remainder, and the rest the quotient.
+            return held(INTEGER, (x & divisor - 1 if operator.name == "mod" else x >> divisor.bit_length() - 1).text)
+    recipe = operator.by_positive or operator.on_integers
+    assert recipe
+    return held(INTEGER, recipe(*operands).text)
 
 
-def _on_floats(e: Emitter, name: str, x: Held, y: Held) -> str:
-    if name in ("div", "idiv"):
-        return _divide(e, x, y) if name == "div" else e.call("llvm.floor.f64", "double", f"double {_divide(e, x, y)}")
-    left, right = e.as_float(x), e.as_float(y)
-    if name == "neg":
-        return e.fenced(e.put(f"fneg double {e.fenced(left)}"))
-    if name == "mod":
-        return _float_modulo(e, left, right)
-    if name == "pow" and y.constant != 2:
-        return e.call("ember_float_power", "double", f"double {left}", f"double {right}", attributes="memory(none)")
-    return e.put(f"fmul double {left}, {left}" if name == "pow" else f"f{name} double {left}, {right}")
+def _on_floats(e: Emitter, operator: Operator, values: Sequence[Held]) -> Held:
+    operands = [_Scalar(e, e.as_float(value), "double", value.constant) for value in values]
+    if operator.float_fuel:
+        e.pay(operator.float_fuel(*operands).text)
+    if operator.on_floats:
+        return held(FLOAT, operator.on_floats(*operands).text)
+    x, y = operands
+    if operator.name == "pow" and y.constant == 2:
+        return held(FLOAT, (x * x).text)
+    kernel = _FLOAT_KERNELS[operator.name]
+    return held(FLOAT, e.call(kernel, "double", f"double {x.text}", f"double {y.text}", attributes="memory(none)"))
 
 
-def calculate(e: Emitter, name: str, x: Held, y: Held) -> Held:
-    """Both are numbers."""
-    types = arithmetic_type(name, x.types, y.types)
+def _calculate(e: Emitter, operator: Operator, values: Sequence[Held]) -> Held:
+    """Applies an operator to numbers, with a branch if their types do not settle that of the result."""
+    x, y = values[0], values[-1]
+    types = operator_type(operator, x.types, y.types)
     if types != NUMBER:
-        return held(
-            types, _on_integers(e, name, x.payload, y.payload) if types == INTEGER else _on_floats(e, name, x, y)
-        )
+        return (_on_integers if types == INTEGER else _on_floats)(e, operator, values)
     floats, done, fuel = e.new_label(), Join(e, [NUMBER]), e.settle_fuel()
     e.go_unless(e.both(e.has_type(x, INTEGER), e.has_type(y, INTEGER)), floats, is_rare=False)
-    done.arrive(held(INTEGER, _on_integers(e, name, x.payload, y.payload)))
+    done.arrive(_on_integers(e, operator, values))
     e.begin(floats)
     e.fuel = fuel
-    done.arrive(held(FLOAT, _on_floats(e, name, x, y)))
+    done.arrive(_on_floats(e, operator, values))
     return done.enter()[0]
 
 
-@emits(*ARITHMETIC, "neg", variants=("number",))
-def _arithmetic_on_numbers(e: Emitter, op: Op) -> None:
-    values = e.operands(op)
-    e.give(op, calculate(e, op.name, values[0], values[-1]))
+@emits(*OPERATORS, variants=("number",))
+def _operator_on_numbers(e: Emitter, op: Op) -> None:
+    e.give(op, _calculate(e, OPERATORS[op.name], e.operands(op)))
 
 
-def _shift_left(e: Emitter, x: str, count: str) -> str:
-    back = e.integer("sub", 0, count)
-    right = e.select(e.compare("ult", back, 64), e.integer("lshr", x, back), 0)
-    return e.select(e.compare("ult", count, 64), e.integer("shl", x, count), right)
-
-
-def _combine_bits(e: Emitter, name: str, x: str, y: str) -> Held:
-    if name in ("shl", "shr"):
-        return held(INTEGER, _shift_left(e, x, y if name == "shl" else e.integer("sub", 0, y)))
-    return held(INTEGER, e.integer("xor", x, -1) if name == "bnot" else e.integer(_BITWISE[name], x, y))
-
-
-@emits(*BITWISE, "bnot", variants=("number",))
-def _bitwise_on_integers(e: Emitter, op: Op) -> None:
-    values = e.operands(op)
-    e.give(op, _combine_bits(e, op.name, values[0].payload, values[-1].payload))
-
-
-@emits(*ARITHMETIC, *BITWISE, "neg", "bnot", variants=("", "plain"))
+@emits(*OPERATORS, variants=("", "plain"))
 def _any_operator(e: Emitter, op: Op) -> None:
-    """Without feedback, the commonest case is still tried in place."""
-    values, is_bitwise = e.operands(op), op.name in BITWISE or op.name == "bnot"
-    x, y, usual = values[0], values[-1], INTEGER if is_bitwise or op.name in ("mod", "idiv") else NUMBER
+    """Emits an operator whose operands may be anything: the commonest case in place, and the rest by the slow path."""
+    operator = OPERATORS[op.name]
+    values = e.operands(op)
+    x, y = values[0], values[-1]
+    usual = INTEGER if op.name in BITWISE or operator.by_positive else NUMBER
     rare, done, fuel = e.new_label(), Join(e, [ANY]), e.settle_fuel()
     if x.types & usual and y.types & usual and op.name != "pow":
         e.go_unless(e.both(e.has_type(x, usual), e.has_type(y, usual)), rare)
-        if op.name in ("mod", "idiv"):
+        if operator.by_positive:
             e.go_unless(e.compare("sgt", y.payload, 0), rare)
-        left, right = e.with_type(x, x.types & usual), e.with_type(y, y.types & usual)
-        done.arrive(
-            _combine_bits(e, op.name, x.payload, y.payload) if is_bitwise else calculate(e, op.name, left, right)
-        )
+        done.arrive(_calculate(e, operator, [e.with_type(value, value.types & usual) for value in values]))
         e.begin(rare)
         e.fuel = fuel
-    done.arrive(slow_path(e, op, "bitwise" if is_bitwise else "arithmetic", (x, y), _event(op)))
+    done.arrive(slow_path(e, op, "bitwise" if op.name in BITWISE else "arithmetic", (x, y), operator.event))
     e.give(op, *done.enter())
 
 

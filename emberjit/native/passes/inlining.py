@@ -7,8 +7,8 @@ its frame. An arithmetic metamethod is first turned into a call, and a tail call
 from typing import Final
 
 from emberc.ir.graph import Block, Graph, Op
-from emberc.ir.lowering import ALL, ARITHMETIC, FLAG, Scope, lower
-from emberjit.abi.codes import ON_ADD
+from emberc.ir.lowering import ALL, FLAG, Scope, lower
+from emberc.operators import ARITHMETIC
 from emberjit.native import types
 from emberjit.native.job import ONE, Job, moves
 from emberjit.native.passes.pruning import prune
@@ -39,7 +39,7 @@ class _Inliner:
     def run(self) -> None:
         for block in self.pending:
             for index, op in enumerate(block.ops):
-                if op.name in ARITHMETIC:
+                if op.name in ARITHMETIC and len(op.operands) == 2:
                     self._expose_metamethod(block, index)
                 elif op.name in ("call", "tail_call") and self._inline(block, index):
                     break
@@ -51,7 +51,7 @@ class _Inliner:
             block.ops[index : index + 1] = [
                 self.job.guard(op, left, types.TABLE),
                 *moves((top + 2, top + 1), (right, left)),
-                Op("metamethod", (top,), (top + 1,), ON_ADD + ARITHMETIC.index(op.name), op.origin),
+                Op("metamethod", (top,), (top + 1,), ARITHMETIC[op.name].event, op.origin),
                 self.job.guard(op, top, types.CLOSURE),
                 Op("call", op.results, range(top, top + 3), None, op.origin),
             ]

@@ -4,14 +4,13 @@ from typing import Final
 
 from emberc.bytecode.opcodes import FOR_IN_CALL
 from emberc.ir.graph import Graph, Op
-from emberc.ir.lowering import ALL, ARITHMETIC, BITWISE
+from emberc.ir.lowering import ALL
+from emberc.operators import ARITHMETIC, BITWISE, OPERATORS
 from emberjit.native.job import Job
 from emberjit.native.types import ANY, INTEGER, NIL, NUMBER, Types, within, worth_guarding
 
-_ON_NUMBERS: Final = (*ARITHMETIC, "neg", "lt", "le")
-_ON_INTEGERS: Final = (*BITWISE, "bnot")
 _SOURCES: Final = frozenset(
-    (*ARITHMETIC, "neg", "len", "get_field", "get_index", "get_cell", "get_upvalue", "call", "vararg", "intrinsic")
+    (*ARITHMETIC, "len", "get_field", "get_index", "get_cell", "get_upvalue", "call", "vararg", "intrinsic")
 )
 
 
@@ -19,10 +18,10 @@ def _operand_guards(op: Op, job: Job) -> list[Op]:
     seen = job.seen(op)
     if not seen.times or seen.functions or seen.calls_unknown:
         return []
-    allowed = INTEGER if op.name in _ON_INTEGERS else NUMBER
+    allowed = INTEGER if op.name in BITWISE else NUMBER
     if op.name in ("eq", "ne", "concat") or not seen.others or not within(seen.others | seen.place, allowed):
         # Arithmetic on strings is a metamethod, though a built-in one.
-        op.variant = "" if op.name in ARITHMETIC or op.name == "neg" else "plain"
+        op.variant = "" if op.name in ARITHMETIC else "plain"
         return []
     op.variant = "number"
     return [
@@ -60,7 +59,7 @@ def unbox_numbers(graph: Graph, job: Job) -> None:
         # What may have called something cannot be done again, so its guards wait for the next checkpoint.
         waiting: list[Op] = []
         for op in block.ops:
-            if op.name in _ON_NUMBERS or op.name in _ON_INTEGERS or op.name in ("eq", "ne", "concat"):
+            if op.name in OPERATORS or op.name in ("lt", "le", "eq", "ne", "concat"):
                 ops += _operand_guards(op, job)
             ops.append(op)
             if op.name == "checkpoint":

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from emberc.source import as_text
 from emberjit.abi.codes import LONG_STRING, STRING, THROW
+from emberjit.abi.prices import FAULT_FUEL, FRAME_FUEL, NAME_FUEL
 from emberjit.errors import ConversionError, HostError, LimitExceeded, ScriptConversionError, ScriptError, StackFrame
 from emberjit.limits import Limits
 from emberjit.runtime.diagnostics import stack
@@ -14,9 +15,6 @@ from emberjit.runtime.diagnostics.wording import Fault, float_text, type_name
 from emberjit.runtime.values.exchange import Exchange
 from emberjit.runtime.values.kinds import Anchored
 
-_FAULT_FUEL: Final = 800
-_FUEL_PER_FRAME: Final = 800
-_FUEL_PER_NAME: Final = 400
 _MOST_FRAMES: Final = 200
 
 
@@ -53,7 +51,7 @@ class Failures:
         message = Fault(self._memory).with_position(text)
         self._latest = (message, cause) if cause else None
         self.throw(message)
-        self._memory.raw.fuel -= _FAULT_FUEL + len(message)
+        self._memory.raw.fuel -= FAULT_FUEL + len(message)
 
     def throw_fault(self) -> None:
         fault = Fault(self._memory)
@@ -61,7 +59,7 @@ class Failures:
         self._latest = message, fault
         self.throw(message)
         state = self._memory.state
-        state.fuel -= _FAULT_FUEL + len(message)
+        state.fuel -= FAULT_FUEL + len(message)
         if fault.is_overflow:
             state.overflow = state.error.string
 
@@ -106,7 +104,7 @@ class Failures:
         behind, names = self._behind_error(), None
         self._frames, self._hint = self.traceback(), None
         self._history = self.recall()
-        fuel = _FUEL_PER_FRAME * len(self._frames)
+        fuel = FRAME_FUEL * len(self._frames)
         if self._escaped and behind is self._escaped[0]:
             escaped = self._escaped[0]
             self._frames, self._hint, self._history = escaped.frames, escaped.hint, escaped.history
@@ -115,7 +113,7 @@ class Failures:
             is_there = behind.position is not None and stack.position_of(self._memory, frame) == behind.position
             names = names_near(self._memory, frame, behind.nil_operand) if is_there else None
         if is_nested:
-            self._exchange.pay(fuel + (_FUEL_PER_NAME * len(names[1]) if names else 0))
+            self._exchange.pay(fuel + (NAME_FUEL * len(names[1]) if names else 0))
         if names and (meant := closest(*names)):
             self._hint = f"did you mean '{meant}'?"
 

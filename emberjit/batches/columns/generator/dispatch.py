@@ -13,8 +13,8 @@ from llvmlite import ir
 
 from emberjit.abi.columns import FORMS, IMMEDIATE, REVERSED, Operation
 from emberjit.batches.columns.generator.operations import BINARY, LIBRARY, ROUTINES, UNARY, Binary, LibraryCall
-from emberjit.batches.columns.generator.vectors import BIT, FLOAT, WORD, Vector, call, splat
 from emberjit.batches.columns.units import VectorUnit
+from emberkit.lanes import BIT, FLOAT, WORD, Lanes, call
 
 _SUM_LANES: Final = 16
 """A total is kept in this many parts on every unit, so that all of them add in the same order."""
@@ -51,15 +51,20 @@ class _Writer:
     def read(self, pointer: Any, index: Any, kind: Any) -> Any:
         return self.builder.load(self.at(pointer, index, kind), typ=kind)
 
-    def load(self, pointer: Any, index: Any) -> Vector:
+    def load(self, pointer: Any, index: Any) -> Lanes:
         place = self.at(pointer, index, self.vector)
-        return Vector(self.builder, self.builder.load(place, align=_ALIGNMENT, typ=self.vector))
+        return Lanes(self.builder, self.builder.load(place, align=_ALIGNMENT, typ=self.vector))
 
-    def store(self, pointer: Any, index: Any, vector: Vector) -> None:
+    def store(self, pointer: Any, index: Any, vector: Lanes) -> None:
         self.builder.store(vector.floats.value, self.at(pointer, index, self.vector), align=_ALIGNMENT)
 
-    def splat(self, scalar: Any) -> Vector:
-        return Vector(self.builder, splat(self.builder, scalar, self.unit.width))
+    def splat(self, scalar: Any) -> Lanes:
+        """Returns a vector that has the scalar in every lane."""
+        empty = ir.VectorType(scalar.type, self.unit.width)(ir.Undefined)
+        lane = ir.IntType(32)
+        first = self.builder.insert_element(empty, scalar, lane(0))
+        all_first = ir.VectorType(lane, self.unit.width)(None)
+        return Lanes(self.builder, self.builder.shuffle_vector(first, empty, all_first))
 
     @contextlib.contextmanager
     def repeat(self, count: Any) -> Iterator[Any]:
@@ -175,7 +180,7 @@ class _Kernel(_Writer):
     def _interpret(self, block: Any, slots: Any, ending: Any, exact: Any) -> None:
         builder = self.builder
         self.dispatch, other, next_block = (self.function.append_basic_block() for _ in range(3))
-        self._go_on([Vector(builder, self.vector(ir.Undefined))] * self.unit.vectors)
+        self._go_on([Lanes(builder, self.vector(ir.Undefined))] * self.unit.vectors)
         builder.position_at_end(self.dispatch)
         pc = builder.load(self.pc, typ=_POINTER)
         opcode, self.operand = self.read(pc, 0, WORD), self.read(pc, 1, WORD)
@@ -209,7 +214,7 @@ class _Kernel(_Writer):
         self.builder.position_at_end(self.function.append_basic_block())
         self.switch.add_case(WORD(operation * FORMS + form), self.builder.block)
 
-    def _go_on(self, vectors: Sequence[Vector]) -> None:
+    def _go_on(self, vectors: Sequence[Lanes]) -> None:
         for register, vector in zip(self.registers, vectors, strict=True):
             self.store(register, 0, vector)
         self.builder.branch(self.dispatch)

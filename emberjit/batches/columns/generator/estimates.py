@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from emberjit.batches.columns.generator.vectors import FLOAT, Vector
+from emberkit.lanes import FLOAT, Lanes
 
 # The d of glibc from 2.28 on, in units in the last place. Its bounds are 0.511, 0.52 and 0.55.
 _EXP_DOUBT: Final = 0.015
@@ -39,14 +39,14 @@ _REDUCTION_ERROR: Final = 2.0**-98
 
 
 class Estimate(NamedTuple):
-    value: Vector
-    is_close: Vector
+    value: Lanes
+    is_close: Lanes
     """Where it is within one unit in the last place."""
-    is_same: Vector | None = None
+    is_same: Lanes | None = None
     """Where a close value is also glibc's. None if it is every library's."""
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """The even and odd terms are summed apart, which halves the chain of dependent steps."""
     square, halves = x * x, []
     for terms in (coefficients[0::2], coefficients[1::2]):
@@ -57,24 +57,24 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return halves[1].times_plus(x, halves[0])
 
 
-def _exact_sum(larger: Vector, smaller: Vector) -> tuple[Vector, Vector]:
+def _exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
     total = larger + smaller
     return total, (larger - total) + smaller
 
 
-def _exact_product(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+def _exact_product(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
     product = x * y
     return product, x.times_plus(y, -product)
 
 
-def _rounded(high: Vector, low: Vector, error: Vector, doubt: float) -> tuple[Vector, Vector]:
+def _rounded(high: Lanes, low: Lanes, error: Lanes, doubt: float) -> tuple[Lanes, Lanes]:
     """The sum, and whether all that lies within the error and the library's doubt of it rounds the same way."""
     value = high + low
     margin = (value.bits & _EXPONENT_MASK).floats.times_plus(doubt * _EPSILON, error)
     return value, (high + (low + margin)).equals(high + (low - margin))
 
 
-def exp(x: Vector) -> Estimate:
+def exp(x: Lanes) -> Estimate:
     shifted = x.times_plus(1 / math.log(2), _ROUNDER)
     doublings = shifted - _ROUNDER
     rough = doublings.times_plus(-_LN2_HIGH, x)
@@ -90,7 +90,7 @@ def exp(x: Vector) -> Estimate:
     return Estimate((value.bits + (shifted.bits << _FRACTION_BITS)).floats, abs(x) < _LARGEST_EXPONENT, is_same)
 
 
-def log(x: Vector) -> Estimate:
+def log(x: Lanes) -> Estimate:
     """With x = 2^k (1 + f), the logarithm of 1 + f is twice the inverse hyperbolic tangent of s = f / (2 + f)."""
     exponent = (x.bits - x.like(math.sqrt(0.5)).bits) >> _FRACTION_BITS
     f = (x.bits - (exponent << _FRACTION_BITS)).floats - 1.0
@@ -109,7 +109,7 @@ def log(x: Vector) -> Estimate:
     return Estimate(value, (x >= _SMALLEST_NORMAL) & (x < math.inf), is_same)
 
 
-def _sine(x: Vector, quarter_turns: int) -> Estimate:
+def _sine(x: Lanes, quarter_turns: int) -> Estimate:
     """In an even quadrant it is r - r^3/6 + ..., and in an odd one 1 - r^2/2 + ..., which has the same shape."""
     shifted = x.times_plus(2 / math.pi, _ROUNDER)
     turns, quadrant = shifted - _ROUNDER, shifted.bits + quarter_turns
@@ -136,15 +136,15 @@ def _sine(x: Vector, quarter_turns: int) -> Estimate:
     return Estimate((value.bits ^ ((quadrant << 62) & _SIGN)).floats, is_close, is_same)
 
 
-def sin(x: Vector) -> Estimate:
+def sin(x: Lanes) -> Estimate:
     return _sine(x, 0)
 
 
-def cos(x: Vector) -> Estimate:
+def cos(x: Lanes) -> Estimate:
     return _sine(x, 1)
 
 
-def fmod(x: Vector, y: Vector) -> Estimate:
+def fmod(x: Lanes, y: Lanes) -> Estimate:
     """Exact, unless the division rounded up to a whole number, which leaves less than nothing."""
     quotient = (abs(x) / abs(y)).intrinsic("floor")
     rest = (-quotient).times_plus(abs(y), abs(x))

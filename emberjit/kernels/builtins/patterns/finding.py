@@ -4,6 +4,7 @@ from typing import Final
 
 from emberjit.abi.codes import BOUND, BUILTIN_GMATCH_STEP, BUILTIN_RESUME_SEARCH, COLLECT, INTEGER
 from emberjit.abi.layout import BYTE_VALUES, State, String, Value
+from emberjit.abi.prices import FAST_SCAN_SHIFT
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_nil,
@@ -138,7 +139,7 @@ def _is_plain(vm: State, pattern: String) -> bool:
     at = 0
     while at < pattern.length and literal_bytes(_SPECIALS)[pattern.text[at]] == _ORDINARY:
         at += 1
-    pay(vm, at >> 3)
+    pay(vm, at >> FAST_SCAN_SHIFT)
     return at == pattern.length
 
 

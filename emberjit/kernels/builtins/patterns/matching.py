@@ -7,6 +7,7 @@ The fuel is tested between steps, where the whole state is in the `Search`.
 from typing import Final
 
 from emberjit.abi.layout import State, String
+from emberjit.abi.prices import FAST_SCAN_SHIFT, SCAN_SHIFT, SLOW_SCAN_SHIFT
 from emberjit.kernels.builtins.patterns.classes import (
     ANY,
     DASH,
@@ -59,7 +60,7 @@ def _scan_limit(width: int) -> int:
 @inline
 def _scan(vm: State, pattern: String, item: int, end: int, text: Bytes, most: int, matching: bool) -> int:
     count = run_length(pattern.text, item, end, text, most, matching)
-    pay(vm, count * (end - item) >> 3)
+    pay(vm, count * (end - item) >> FAST_SCAN_SHIFT)
     return count
 
 
@@ -116,7 +117,7 @@ def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> 
     if wanted != _NO_BYTE:
         while at >= choice.shortest and subject.text[at] != wanted:
             at -= 1
-        pay(vm, choice.at - at >> 3)
+        pay(vm, choice.at - at >> FAST_SCAN_SHIFT)
     choice.at = at
     return at >= choice.shortest
 
@@ -124,7 +125,7 @@ def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> 
 @inline
 def _take_more(vm: State, choice: Choice, subject: String, pattern: String) -> bool:
     at, item, end = choice.at, choice.item, choice.next - 1
-    pay(vm, end - item >> 2)
+    pay(vm, end - item >> SCAN_SHIFT)
     if at == subject.length or not item_matches(pattern.text, item, end, subject.text[at]):
         return False
     choice.at = at = at + 1
@@ -191,7 +192,7 @@ def _match_balance(vm: State, search: Search, subject: String, pattern: String) 
     while nesting > 0 and at < subject.length:
         nesting += -1 if subject.text[at] == closing else 1 if subject.text[at] == opening else 0
         at += 1
-    pay(vm, at - search.at >> 3)
+    pay(vm, at - search.at >> FAST_SCAN_SHIFT)
     search.at, search.item = at, search.item + 4
     return MATCHED if nesting == 0 else UNMATCHED
 
@@ -211,7 +212,7 @@ def _match_capture(vm: State, search: Search, subject: String, index: int) -> in
 
 @kernel
 def malformed_item(vm: State, pattern: String, item: int) -> int:
-    pay(vm, pattern.length - item >> 2)
+    pay(vm, pattern.length - item >> SCAN_SHIFT)
     if pattern.text[item] == ESCAPE:
         return fault(vm, "malformed pattern (ends with '%')")
     return fault(vm, "malformed pattern (missing ']')")
@@ -233,7 +234,7 @@ def _match_frontier(vm: State, search: Search, subject: String, pattern: String,
     end = item_end(pattern, item)
     if end == MALFORMED:
         return malformed_item(vm, pattern, item)
-    pay(vm, end - item >> 1)
+    pay(vm, end - item >> SLOW_SCAN_SHIFT)
     if not in_set(pattern.text, item, end, subject.text[at]):
         if leads:
             _skip_hopeless_starts(vm, search, subject, pattern, item, end)
@@ -264,7 +265,7 @@ def _match_item(vm: State, search: Search, subject: String, pattern: String, lea
     end = item_end(pattern, item)
     if unlikely(end == MALFORMED):
         return malformed_item(vm, pattern, item)
-    pay(vm, end - item >> 2)
+    pay(vm, end - item >> SCAN_SHIFT)
     suffix = pattern.text[end]
     if at == subject.length or not item_matches(pattern.text, item, end, subject.text[at]):
         if suffix == STAR or suffix == QUESTION or suffix == DASH:
@@ -337,7 +338,7 @@ def _sift(vm: State, subject: String, wanted: String, start: int) -> int:
     at, stop = start, min(start + _SIFT_AT_ONCE, subject.length - last)
     while at < stop and (subject.text[at] ^ first_byte) | (subject.text[at + last] ^ last_byte) != 0:
         at += 1
-    pay(vm, at - start >> 3)
+    pay(vm, at - start >> FAST_SCAN_SHIFT)
     return at
 
 

@@ -24,6 +24,7 @@ from emberjit.abi.codes import (
     USERDATA,
 )
 from emberjit.abi.layout import State, String, Table, Value
+from emberjit.abi.prices import REPLACEMENT_FUEL, SEARCHED_BYTES_PER_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_object, integer_or, want_optional_integer, want_string
 from emberjit.kernels.builtins.patterns.classes import ESCAPE
 from emberjit.kernels.builtins.patterns.finding import is_bound, keep_integer, make_captures, unfinished_capture
@@ -77,8 +78,6 @@ from emberkit.toolkit.intrinsics import below, fill_bytes, find_byte, local, mov
 _CALLBACK, _BUFFER, _START, _END, _COPIED, _STORED, _COUNT, _MOST, _STEP_VALUES = range(2, 11)
 """The values of the step that the Lua fallback calls, after the subject and the pattern."""
 
-_REPLACEMENT_FUEL: Final = 2
-_SEARCHED_PER_FUEL: Final = 256
 _SMALLEST_BUFFER: Final = 64
 _PROBE_BYTES: Final = String.SIZE + MAX_SHORT_STRING + WORD
 
@@ -156,7 +155,7 @@ def _add_until_escape(vm: State, text: Bytes, most: int) -> int:
     found = find_byte(text, ESCAPE, most)
     length = most if found < 0 else found
     add_bytes(vm, text, length)
-    pay(vm, length // _SEARCHED_PER_FUEL)
+    pay(vm, length // SEARCHED_BYTES_PER_FUEL)
     return length
 
 
@@ -293,7 +292,7 @@ def _replace_all(vm: State, args: Value, search: Search) -> int:
         if outcome != MATCHED:
             return outcome
         search.count += 1
-        pay(vm, _REPLACEMENT_FUEL)
+        pay(vm, REPLACEMENT_FUEL)
         if search.task == CALL_BACK:
             return _call_back(vm, args, search)
         extra = search.extra

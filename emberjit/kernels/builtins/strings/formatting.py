@@ -7,6 +7,7 @@ from typing import Final
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.codes import BUILTIN, COLLECT, DELEGATE, FLOAT, GO, INTEGER, LONG_STRING
 from emberjit.abi.layout import State, String, Value
+from emberjit.abi.prices import CONVERSION_FUEL, DECIMAL_FUEL, FAST_SCAN_SHIFT, FLOAT_FUEL, SCAN_SHIFT
 from emberjit.kernels.builtins.arguments import builtin, give_nil, want_string
 from emberjit.kernels.builtins.conversions import add_address, add_value, has_tostring
 from emberjit.kernels.builtins.strings.pieces import (
@@ -25,8 +26,6 @@ from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal, begi
 from emberjit.kernels.heap.tagged import MIN_INTEGER, as_float, is_string, is_true, pay, pay_for_bytes, set_integer
 from emberjit.kernels.numbers.decimals import DECIMAL_WIDTH, UNSUITED, write_fixed, write_general
 from emberjit.kernels.numbers.numerals import (
-    DECIMAL_FUEL,
-    FLOAT_FUEL,
     INTEGER_WIDTH,
     LOWER_CASE_BIT,
     MINUS,
@@ -65,7 +64,6 @@ _LONGEST_CONVERSION: Final = 22
 _DEFAULT_PRECISION: Final = 6
 _LONGEST_FLOAT: Final = 512
 _OCTAL_WIDTH: Final = 22
-_CONVERSION_FUEL: Final = 3
 _FUEL_AT_ONCE: Final = 1 << 18
 """A call that costs more is left to the Lua fallback, which can pause between conversions."""
 _ADDRESS_BITS: Final = 55
@@ -207,7 +205,7 @@ def _add_float(vm: State, template: String, item: Conversion, number: float) -> 
 @inline
 def _add_quoted(vm: State, string: String) -> None:
     text = string.text
-    pay(vm, string.length >> 2)
+    pay(vm, string.length >> SCAN_SHIFT)
     add_byte(vm, _QUOTE)
     for index in range(string.length):
         byte = text[index]
@@ -318,7 +316,7 @@ def add_conversion(vm: State, template: String, item: Conversion, value: Value, 
     """Gives `GO` or a status. A bad value and bad modifiers are found in the same order as PUC Lua finds them."""
     letter, number, start = item.letter, local(Value, 1), vm.text_length
     is_bare = item.end - item.start == 2
-    pay(vm, _CONVERSION_FUEL)
+    pay(vm, CONVERSION_FUEL)
     if item.end - item.start > _LONGEST_CONVERSION:
         return fault(vm, "invalid format (too long)")
     if letter == _S:
@@ -366,7 +364,7 @@ def _add_plain_text(vm: State, template: String, start: int) -> int:
     while at < template.length and (text[at] != _PERCENT or text[at + 1] == _PERCENT):
         add_byte(vm, text[at])
         at += 2 if text[at] == _PERCENT else 1
-    pay(vm, (at - start) >> 3)
+    pay(vm, (at - start) >> FAST_SCAN_SHIFT)
     return at
 
 

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from emberjit.abi.codes import COLLECT, GO
 from emberjit.abi.layout import State, String, Value
+from emberjit.abi.prices import SCAN_SHIFT
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_integer,
@@ -129,7 +130,7 @@ def _read_letter(vm: State, text: Bytes, form: PackFormat) -> int:
         form.size = _read_size(text, form, -1)
     elif letter == _LITTLE or letter == _BIG or letter == _NATIVE:
         form.is_big_endian = letter == _BIG
-    pay(vm, 2 + (form.at - start >> 2))
+    pay(vm, 2 + (form.at - start >> SCAN_SHIFT))
     if form.kind == _INVALID:
         return number_fault(vm, "invalid format option '{byte}'", letter)
     if form.kind == _FIXED_TEXT:

@@ -2,19 +2,8 @@
 
 from typing import Final, cast
 
-from emberjit.abi.codes import (
-    COLLECT,
-    FIRST_TYPE_NAME,
-    INVOKE,
-    LONG_STRING,
-    NEXT,
-    NIL,
-    ON_ADD,
-    ON_IDIV,
-    ON_NEG,
-    STRING,
-    WORDS,
-)
+from emberc.operators import ARITHMETIC
+from emberjit.abi.codes import COLLECT, FIRST_TYPE_NAME, INVOKE, LONG_STRING, NEXT, NIL, STRING, WORDS
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.builtins.arguments import (
     builtin,
@@ -243,5 +232,5 @@ def _define_metamethod(event: int) -> None:
         return string_arithmetic(vm, args, count, event)
 
 
-for _event in (*range(ON_ADD, ON_IDIV + 1), ON_NEG):
-    _define_metamethod(_event)
+for _operator in ARITHMETIC.values():
+    _define_metamethod(_operator.event)

@@ -4,6 +4,7 @@ from typing import Final, cast
 
 from emberjit.abi.codes import DELEGATE, INTEGER, NIL
 from emberjit.abi.layout import State, Value
+from emberjit.abi.prices import FAST_SCAN_SHIFT, SCAN_SHIFT, SLOW_SCAN_SHIFT
 from emberjit.kernels.builtins.arguments import (
     builtin,
     give_integer,
@@ -125,7 +126,7 @@ def length_of(vm: State, args: Value, count: int) -> int:
         if width == _INVALID:
             break
         at, length = at + width, length + 1
-    pay(vm, at - start >> 2)
+    pay(vm, at - start >> SCAN_SHIFT)
     if at >= end:
         return give_integer(args, length)
     (args - 1).tag = NIL
@@ -149,7 +150,7 @@ def codepoint(vm: State, args: Value, count: int) -> int:
         return fault(vm, "stack overflow (string slice too long)")
     if not want_slots(vm, max(end - at, 0)):
         return vm.failure
-    pay(vm, max(end - at, 0) >> 1)
+    pay(vm, max(end - at, 0) >> SLOW_SCAN_SHIFT)
     while at < end:
         width = _decode(string.text + at, is_lax, first + results)
         if width == _INVALID:
@@ -179,7 +180,7 @@ def offset(vm: State, args: Value, count: int) -> int:
     while steps > 1 and at < length:
         at += 1
         steps -= not _is_continuation(text[at])
-    pay(vm, max(at - start, start - at) >> 3)
+    pay(vm, max(at - start, start - at) >> FAST_SCAN_SHIFT)
     return give_integer(args, at + 1) if steps == 0 or steps == 1 else give_nil(args)
 
 
@@ -199,7 +200,7 @@ def _next_code(vm: State, args: Value, is_lax: bool) -> int:
     start = at = (args + 1).integer if (args + 1).tag == INTEGER else 0
     while below(at, string.length) and _is_continuation(string.text[at]):
         at += 1
-    pay(vm, 1 + (at - start >> 3))
+    pay(vm, 1 + (at - start >> FAST_SCAN_SHIFT))
     if not below(at, string.length):
         return 0
     code = local(Value, 1)
