@@ -14,9 +14,9 @@ Each function returns `FAULT`, for its caller to return. A template may hold the
 
 from typing import Final
 
-from emberjit.abi.codes import FAULT
-from emberjit.abi.layout import State, Value
-from emberjit.kernels.heap.tagged import copy
+from emberjit.abi.codes import COLLECT, FAULT
+from emberjit.abi.layout import State, String, Value
+from emberjit.kernels.heap.tagged import copy, set_object
 from emberkit.toolkit.functions import kernel
 
 NO_OPERAND: Final = -1
@@ -41,6 +41,15 @@ def value_fault(vm: State, template: str, value: Value, number: int) -> int:
 
 
 @kernel
+def string_fault(vm: State, template: str, string: String) -> int:
+    """Records a fault whose `{text}` is a string. Returns `COLLECT` if that is a failed allocation's false pointer."""
+    if not string:
+        return COLLECT
+    set_object(vm, vm.fault_values, string)
+    return number_fault(vm, template, 0)
+
+
+@kernel
 def pair_fault(vm: State, template: str, value: Value, other: Value) -> int:
     copy(vm.fault_values + 1, other)
     return value_fault(vm, template, value, NO_OPERAND)
@@ -49,11 +58,13 @@ def pair_fault(vm: State, template: str, value: Value, other: Value) -> int:
 @kernel
 def bad_argument(vm: State, index: int, detail: str) -> int:
     """Blames an argument of the running built-in, counted from zero."""
-    vm.fault_detail, vm.fault_argument = detail, index
+    vm.fault_detail = detail
+    vm.fault_argument = index
     return fault(vm, "{bad_argument} ({detail})")
 
 
 @kernel
 def wrong_type(vm: State, index: int, expected: str) -> int:
-    vm.fault_detail, vm.fault_argument = expected, index
+    vm.fault_detail = expected
+    vm.fault_argument = index
     return fault(vm, "{bad_argument} ({detail} expected, got {argument_type})")

@@ -21,33 +21,44 @@ def _copy_back(vm: State, pristine: State, start: int, count: int) -> None:
 
 @kernel
 def undo_changes(vm: State, pristine: State) -> None:
-    links, card = pointer_to(HalfWords, vm.card_links), vm.last_card
+    links = pointer_to(HalfWords, vm.card_links)
+    card = vm.last_card
     while card != NO_CARD:
-        start, following = card << CARD_SHIFT, links[card]
+        start = card << CARD_SHIFT
+        following = links[card]
         if likely(start + _RESTORED_BYTES <= vm.boundary):
             _copy_back(vm, pristine, start, _RESTORED_BYTES)
         else:
             _copy_back(vm, pristine, start, vm.boundary - start)
-        links[card], card = 0, following
+        links[card] = 0
+        card = following
     _copy_back(vm, pristine, _ROOTS_START, _ROOTS_BYTES)
     _copy_back(vm, pristine, byte_span(vm, vm.main_thread), Thread.SIZE)
-    vm.weight, vm.collector_stopped, vm.finalizing = pristine.weight, pristine.collector_stopped, False
-    vm.last_card, vm.epoch = NO_CARD, vm.epoch + 1
+    vm.weight = pristine.weight
+    vm.collector_stopped = pristine.collector_stopped
+    vm.finalizing = False
+    vm.last_card = NO_CARD
+    vm.epoch += 1
 
 
 @kernel
 def undo_everything(vm: State, loop: RowLoop) -> None:
     """This also drops the garbage, and with it every string that is staged or in a cache."""
     pristine = pointer_to(State, loop.pristine)
-    vm.free, vm.live, vm.spare, vm.collected_at = pristine.free, pristine.live, pristine.spare, -1
+    vm.free = pristine.free
+    vm.live = pristine.live
+    vm.spare = pristine.spare
+    vm.collected_at = -1
     undo_changes(vm, pristine)
     _copy_back(vm, pristine, HEAP_START, pristine.free - HEAP_START)
     vm.strings = shifted(cast(Words, vm), vm.boundary)
-    vm.string_mask, vm.string_count = pristine.string_mask, pristine.string_count
+    vm.string_mask = pristine.string_mask
+    vm.string_count = pristine.string_count
     fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
     fill_bytes(pointer_to(Bytes, loop.arguments), 0, KNOWN_STRINGS * KnownString.SIZE)
     fill_bytes(pointer_to(Bytes, loop.results), 0, KNOWN_STRINGS * KnownString.SIZE)
-    loop.collections, loop.staged_count = vm.collections, 0
+    loop.collections = vm.collections
+    loop.staged_count = 0
 
 
 @inline

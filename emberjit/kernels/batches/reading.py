@@ -77,7 +77,8 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
     line = cache_line(loop.arguments, start + key)
     if unlikely((line.key ^ key) | (line.start ^ start) != 0):
         line.answer = byte_span(vm, new_string(vm, text, length))
-        line.key, line.start = key if line.answer != 0 else 0, start
+        line.key = key if line.answer != 0 else 0
+        line.start = start
     return line.answer
 
 
@@ -85,21 +86,27 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
 def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue, slot: StagedValue) -> None:
     """The slot holds its code."""
     offsets = pointer_to(Words, source.offsets) + slot.payload
-    start, length, offset = offsets[0], offsets[1] - offsets[0], 0
+    start = offsets[0]
+    length = offsets[1] - offsets[0]
+    offset = 0
     if likely(length <= MAX_SHORT_STRING):
         offset = _short_string(vm, loop, pointer_to(Bytes, source.text) + start, length, source.text_size - start)
     if offset == 0:
         row.has_unread = True
         return
-    slot.payload, earlier, repeats = offset, row, 0
+    slot.payload = offset
+    earlier = row
+    repeats = 0
     while earlier < slot:
-        earlier, repeats = earlier + 1, repeats + ((earlier.payload ^ offset) | (earlier.tag ^ STRING) == 0)
+        repeats += (earlier.payload ^ offset) | (earlier.tag ^ STRING) == 0
+        earlier += 1
     row.price += OBJECT_FUEL + length // BYTES_PER_FUEL if repeats == 0 else 0
 
 
 @inline
 def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -> None:
-    form, bits = source.form, _bits_at(cell, source.item_bits)
+    form = source.form
+    bits = _bits_at(cell, source.item_bits)
     if form == BOOLEAN:
         slot.tag = TRUE if bits != 0 else FALSE
     elif form == FLOAT32:
@@ -113,8 +120,12 @@ def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -
 
 @inline
 def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
-    source, rows = pointer_to(RowSource, loop.sources) + column, pointer_to(StagedValue, loop.stage)
-    slots, width, first, stride = rows + (column + 1), loop.source_count + 1, loop.row, source.stride
+    source = pointer_to(RowSource, loop.sources) + column
+    rows = pointer_to(StagedValue, loop.stage)
+    slots = rows + (column + 1)
+    width = loop.source_count + 1
+    first = loop.row
+    stride = source.stride
     cells = pointer_to(Bytes, source.values) + first * stride
     if source.form <= INT64:
         tag = FLOAT if source.form == FLOAT64 else INTEGER
@@ -137,14 +148,20 @@ def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
 @kernel
 def stage_rows(vm: State, loop: RowLoop) -> None:
     """Between rows. Its strings join the pile of garbage, and take no fuel yet."""
-    count, fuel, name = min(STAGED_ROWS, loop.stop - loop.row), vm.fuel, vm.thread.stack + (HELD_SLOTS - 1)
+    count = min(STAGED_ROWS, loop.stop - loop.row)
+    fuel = vm.fuel
+    name = vm.thread.stack + (HELD_SLOTS - 1)
     vm.heap_limit = loop.most_free
     for index in range(count):
         row = pointer_to(StagedValue, loop.stage) + index * (loop.source_count + 1)
-        row.tag, row.payload, row.price, row.has_unread = name.tag, name.integer, 0, False
+        row.tag, row.payload = name.tag, name.integer
+        row.price = 0
+        row.has_unread = False
     for column in range(loop.source_count):
         _stage_column(vm, loop, column, count)
-    loop.first_staged, loop.staged_count, vm.fuel = loop.row, count, fuel
+    loop.first_staged = loop.row
+    loop.staged_count = count
+    vm.fuel = fuel
 
 
 @inline
@@ -156,7 +173,8 @@ def _same_text(vm: State, left: Value, right: Value) -> bool:
 
 @inline
 def _make_string(vm: State, source: RowSource, code: int) -> int:
-    offsets, fuel = pointer_to(Words, source.offsets) + code, vm.fuel
+    offsets = pointer_to(Words, source.offsets) + code
+    fuel = vm.fuel
     while True:
         string = new_string(vm, pointer_to(Bytes, source.text) + offsets[0], offsets[1] - offsets[0])
         vm.fuel = fuel
@@ -185,7 +203,8 @@ def _share_or_pay(vm: State, loop: RowLoop) -> None:
 def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
     """Gives `GO`, or what only the host can do about the room. Making a string may move those that are staged."""
     for column in range(loop.source_count):
-        source, slot = pointer_to(RowSource, loop.sources) + column, row + (column + 1)
+        source = pointer_to(RowSource, loop.sources) + column
+        slot = row + (column + 1)
         vm.top.tag, vm.top.integer = slot.tag, slot.payload
         if is_string(vm.top):
             cell = pointer_to(Bytes, source.values) + loop.row * source.stride
@@ -200,7 +219,8 @@ def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
 @inline
 def push_row(vm: State, loop: RowLoop) -> int:
     """Pushes a staged row's values. Gives a status as `push_with_unread` does."""
-    count, top = loop.source_count, vm.top
+    count = loop.source_count
+    top = vm.top
     row = pointer_to(StagedValue, loop.stage) + (loop.row - loop.first_staged) * (count + 1)
     if unlikely(row.has_unread):
         return push_with_unread(vm, loop, row)

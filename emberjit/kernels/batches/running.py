@@ -72,7 +72,8 @@ def _fuel_left(vm: State) -> int:
 def _refuel(vm: State, slice_end: int) -> None:
     spent = vm.fuel_granted - vm.fuel
     fuel = min(vm.run_start + vm.fuel_limit, slice_end) - spent
-    vm.fuel, vm.fuel_granted = fuel, spent + fuel
+    vm.fuel = fuel
+    vm.fuel_granted = spent + fuel
 
 
 @inline
@@ -90,9 +91,13 @@ def _wait_for_call(vm: State) -> None:
     """Leaves the main thread as `begin_call` would, and as a row that ends well does."""
     thread = vm.thread
     base = thread.stack + HELD_SLOTS
-    vm.frame, vm.host_calls, thread.barriers = thread.frames, 1, 2
+    vm.frame = thread.frames
+    vm.host_calls = 1
+    thread.barriers = 2
     push_marker(vm, FOR_HOST, base)
-    thread.frames.top, base.tag, vm.output_allowed = base, NIL, vm.output_limit
+    vm.output_allowed = vm.output_limit
+    thread.frames.top = base
+    base.tag = NIL
     set_limits(vm, thread)
 
 
@@ -103,12 +108,18 @@ def _begin_row(vm: State, loop: RowLoop) -> int:
         _wait_for_call(vm)
     if unlikely(not below(loop.row - loop.first_staged, loop.staged_count)):
         stage_rows(vm, loop)
-    stack, fuel = vm.thread.stack, vm.fuel
-    vm.heap_limit, vm.stream, vm.is_unseeded = vm.free + loop.room, loop.first_row + loop.row, True
-    vm.run_start, vm.fuel = vm.fuel_granted - fuel, fuel - loop.entry_fuel
+    stack = vm.thread.stack
+    fuel = vm.fuel
+    vm.heap_limit = vm.free + loop.room
+    vm.stream = loop.first_row + loop.row
+    vm.is_unseeded = True
+    vm.run_start = vm.fuel_granted - fuel
+    vm.fuel = fuel - loop.entry_fuel
     callee = stack + (HELD_SLOTS + 1)
     copy(callee, stack + 1)
-    vm.callee, vm.top, vm.action = callee, callee + 1, INVOKE
+    vm.callee = callee
+    vm.top = callee + 1
+    vm.action = INVOKE
     status = push_row(vm, loop)
     if loop.sets_globals != 0 and status == GO:
         _move_to_globals(vm, loop)
@@ -173,7 +184,8 @@ def run_rows(vm: State, loop: RowLoop) -> int:
     After `OUT_OF_FUEL`, `GROW` or `WANTS_NATIVE` it can be called again. Any other status is for the host to go on
     from, until that row is done.
     """
-    slice_end, tags = min(vm.sample_at, vm.fuel_granted - vm.fuel + loop.slice_fuel), pointer_to(Bytes, loop.tags)
+    slice_end = min(vm.sample_at, vm.fuel_granted - vm.fuel + loop.slice_fuel)
+    tags = pointer_to(Bytes, loop.tags)
     touch_roots(vm)  # Whatever the host has done meanwhile is undone with the row.
     while loop.row < loop.stop:
         if unlikely(loop.is_running != 0):

@@ -1,16 +1,16 @@
 """Taking a row's result out of the VM, at the price that `emberjit.runtime.values.outward` asks for it."""
 
-from typing import Final, cast
+from typing import Final
 
 from emberjit.abi import prices
 from emberjit.abi.codes import FLOAT, LONG_STRING, NIL, STRING, TABLE
 from emberjit.abi.layout import State, String, Table, Value
 from emberjit.abi.rows import OBJECT, RECORD, RowField, RowLoop
 from emberjit.kernels.batches.reading import cache_line
-from emberjit.kernels.heap.tagged import is_string
+from emberjit.kernels.heap.tagged import is_string, string_at
 from emberkit.structs import Bytes, Words
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import byte_span, likely, move_bytes, pointer_to, shifted
+from emberkit.toolkit.intrinsics import byte_span, likely, move_bytes, pointer_to
 
 FOR_THE_HOST: Final = -1
 """In place of a price: only Python can convert this value, or there is no room for it here."""
@@ -46,15 +46,17 @@ def _is_repeat(vm: State, record: Table, index: int) -> bool:
 def record_price(vm: State, loop: RowLoop, record: Table) -> int:
     if record.length != 0 or record.used > min(_MOST_FIELDS, loop.field_capacity - loop.field_count):
         return FOR_THE_HOST
-    price, byte_count = 0, 0
+    price = 0
+    byte_count = 0
     for index in range(record.used):
         entry = record.entries + index
         if entry.tag == NIL:
             continue
         if entry.key_tag != STRING or not (entry.tag <= FLOAT or is_string(entry.value)):
             return FOR_THE_HOST
-        name = shifted(cast(String, vm), entry.key)
-        price, byte_count = price + string_price(name), byte_count + name.length
+        name = string_at(vm, entry.key)
+        price += string_price(name)
+        byte_count += name.length
         if is_string(entry.value):
             price += 0 if _is_repeat(vm, record, index) else string_price(entry.value.string)
             byte_count += entry.value.string.length
@@ -80,7 +82,8 @@ def _object_number(vm: State, loop: RowLoop, string: String) -> int:
         end = pointer_to(Words, loop.text_ends) + loop.string_count
         move_bytes(pointer_to(Bytes, loop.text) + end[0], string.text, string.length)
         end[1] = end[0] + string.length
-        line.key, line.answer = byte_span(vm, string), loop.first_object + loop.string_count
+        line.answer = loop.first_object + loop.string_count
+        line.key = byte_span(vm, string)
         loop.string_count += 1
     return line.answer
 
@@ -88,9 +91,11 @@ def _object_number(vm: State, loop: RowLoop, string: String) -> int:
 @kernel
 def write_record(vm: State, loop: RowLoop, record: Table) -> None:
     for index in range(record.used):
-        entry, field = record.entries + index, pointer_to(RowField, loop.fields) + loop.field_count
+        entry = record.entries + index
+        field = pointer_to(RowField, loop.fields) + loop.field_count
         if entry.tag != NIL:
-            field.row, field.name = loop.row, _object_number(vm, loop, shifted(cast(String, vm), entry.key))
+            field.row = loop.row
+            field.name = _object_number(vm, loop, string_at(vm, entry.key))
             field.tag, field.payload = entry.tag, entry.integer
             if is_string(entry.value):
                 field.tag, field.payload = OBJECT, _object_number(vm, loop, entry.value.string)
@@ -99,10 +104,16 @@ def write_record(vm: State, loop: RowLoop, record: Table) -> None:
 
 @inline
 def write_outcome(vm: State, loop: RowLoop, tag: int, payload: int) -> None:
-    row, fuel = loop.row, vm.fuel_granted - vm.fuel - vm.run_start
-    tags, payloads, fuels = pointer_to(Bytes, loop.tags), pointer_to(Words, loop.payloads), pointer_to(Words, loop.fuel)
-    loop.row, loop.is_running = row + 1, 0
-    tags[row], payloads[row], fuels[row] = tag, payload, fuel
+    row = loop.row
+    fuel = vm.fuel_granted - vm.fuel - vm.run_start
+    tags = pointer_to(Bytes, loop.tags)
+    payloads = pointer_to(Words, loop.payloads)
+    fuels = pointer_to(Words, loop.fuel)
+    loop.row = row + 1
+    loop.is_running = 0
+    tags[row] = tag
+    payloads[row] = payload
+    fuels[row] = fuel
 
 
 @inline

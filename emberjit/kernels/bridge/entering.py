@@ -18,7 +18,9 @@ from emberkit.toolkit.intrinsics import span
 @kernel
 def begin_run(vm: State) -> int:
     """Starts the count of what the limits hold to."""
-    vm.run_start, vm.output_allowed, vm.peak = vm.fuel_granted - vm.fuel, vm.output_limit, 0
+    vm.run_start = vm.fuel_granted - vm.fuel
+    vm.output_allowed = vm.output_limit
+    vm.peak = 0
     vm.runs += 1
     return GO
 
@@ -29,7 +31,8 @@ def begin_call(vm: State, count: int) -> int:
     base = vm.top - count - 2
     push_marker(vm, FOR_HOST, base)
     (vm.frame - 1).top = vm.callee
-    vm.callee, vm.action = base + 1, INVOKE
+    vm.callee = base + 1
+    vm.action = INVOKE
     vm.thread.barriers += 1
     vm.host_calls += 1
     set_limits(vm, vm.thread)
@@ -40,8 +43,11 @@ def begin_call(vm: State, count: int) -> int:
 def end_call(vm: State) -> int:
     """After `FINISHED` or `FAILED`, goes back to the host function that made the call, or to rest."""
     marker = vm.frame = vm.frame - 1
-    vm.top, vm.callee, vm.action = marker.base, marker.top, INVOKE
-    vm.error.tag, vm.crashed = NIL, cast(Thread, vm)
+    vm.top = marker.base
+    vm.callee = marker.top
+    vm.action = INVOKE
+    vm.error.tag = NIL
+    vm.crashed = cast(Thread, vm)
     vm.thread.barriers -= 1
     vm.host_calls -= 1
     return GO
@@ -68,7 +74,8 @@ def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
     call ends at once with one plain value or none, it gives that value's tag, and the value is in `immediates`.
     Otherwise it gives `DECLINED` with nothing done, or the status for the host to go on from.
     """
-    count, slot = signature[0], vm.top
+    count = signature[0]
+    slot = vm.top
     if vm.host_calls != 0 or vm.is_profiling != 0 or vm.recording != 0 or not has_slots(vm, slot, count + 2):
         return DECLINED
     begin_run(vm)
@@ -81,7 +88,8 @@ def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
     copy(slot + 1, raw_get(vm, vm.globals, slot))
     if (slot + 1).tag == NIL:
         return DECLINED
-    slot.tag, vm.top = NIL, slot + 2
+    slot.tag = NIL
+    vm.top = slot + 2
     _push_numbers(vm, signature + 2, payloads, count)
     pay(vm, count + 2)
     begin_call(vm, count)

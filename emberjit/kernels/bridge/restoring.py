@@ -40,15 +40,19 @@ def lay_out_table(vm: State, offset: int, shape_address: int, values_address: in
 
     The values are its metatable, its array, and then each entry's key and value.
     """
-    table, shape = shifted(cast(Table, vm), offset), pointer_to(StoredShape, shape_address)
+    table = shifted(cast(Table, vm), offset)
+    shape = pointer_to(StoredShape, shape_address)
     values = pointer_to(Value, values_address)
     if values.tag != NIL and values.tag != TABLE:
         return FAULT
-    table.metatable, table.flags = values.table, (shape.origin << ORIGIN_SHIFT) & ORIGIN_FLAGS
-    table.entries, table.entry_capacity = cast(Entry, table + 1), shape.entry_capacity
+    table.metatable = values.table
+    table.flags = (shape.origin << ORIGIN_SHIFT) & ORIGIN_FLAGS
+    table.entries = cast(Entry, table + 1)
+    table.entry_capacity = shape.entry_capacity
     table.array = shifted(cast(Value, table + 1), entries_size(shape.entry_capacity))
     fill_list(vm, table, values + 1, shape.length)
-    table.array_capacity, table.border = shape.array_capacity, shape.border
+    table.array_capacity = shape.array_capacity
+    table.border = shape.border
     for index in range((value_count - 1 - shape.length) >> 1):
         key = values + (1 + shape.length + 2 * index)
         if key.tag == NIL and (key + 1).tag == NIL:

@@ -55,7 +55,7 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import local, move_bytes, pointer_to, shifted
 
 
-class Reader(Struct):
+class TapeReader(Struct):
     OUTSIDE = True
 
     words: Words
@@ -64,19 +64,19 @@ class Reader(Struct):
 
 
 @inline
-def _next_word(reader: Reader) -> int:
+def _next_word(reader: TapeReader) -> int:
     reader.words += 1
     return reader.words[-1]
 
 
 @inline
-def _next_text(reader: Reader, length: int) -> Bytes:
+def _next_text(reader: TapeReader, length: int) -> Bytes:
     reader.text += length
     return reader.text - length
 
 
 @inline
-def _read_value(vm: State, reader: Reader, target: Value) -> None:
+def _read_value(vm: State, reader: TapeReader, target: Value) -> None:
     target.tag, target.integer = _next_word(reader), _next_word(reader)
     if target.tag == TAPE_OBJECT:
         copy(target, reader.made + target.integer)
@@ -93,24 +93,32 @@ def _host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
     vm.weight += weight
     userdata = new_userdata(vm, size)
     if userdata:
-        userdata.handle, userdata.weight = handle, weight
+        userdata.handle = handle
+        userdata.weight = weight
     return userdata
 
 
 @inline
-def _read_chunk(vm: State, reader: Reader) -> Object:
+def _read_chunk(vm: State, reader: TapeReader) -> Object:
     """Makes a program's block, and a closure of its main function over the globals."""
     owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
-    function, name = pointer_to(FunctionHeader, _next_word(reader)), reader.made + _next_word(reader)
+    function = pointer_to(FunctionHeader, _next_word(reader))
+    name = reader.made + _next_word(reader)
     site_count = _next_word(reader)
     block_size = Block.SIZE + site_count * Site.SIZE
     if not owner or not has_room(vm, block_size + Cell.SIZE + closure_size(1)):
         return cast(Object, vm)
     block = cast(Block, take(vm, block_size))
-    block.header, block.owner, block.name, block.site_count = BLOCK, owner, name.string, site_count
+    block.header = BLOCK
+    block.owner = owner
+    block.name = name.string
+    block.site_count = site_count
     for index in range(site_count):
-        site, string = block.sites + index, (reader.made + _next_word(reader)).string
-        site.name, site.hint, site.bit = string, 0, string.bit
+        site = block.sites + index
+        string = (reader.made + _next_word(reader)).string
+        site.name = string
+        site.hint = 0
+        site.bit = string.bit
     closure = take_closure(vm, function, block)
     set_table(vm, vm.immediates, vm.globals)
     closure.upvalues.cell = take_cell(vm, vm.immediates)
@@ -118,7 +126,7 @@ def _read_chunk(vm: State, reader: Reader) -> Object:
 
 
 @inline
-def _read_host_function(vm: State, reader: Reader) -> Object:
+def _read_host_function(vm: State, reader: TapeReader) -> Object:
     owner = _host_object(vm, _next_word(reader), 0, 0)
     if not owner:
         return owner
@@ -129,17 +137,20 @@ def _read_host_function(vm: State, reader: Reader) -> Object:
 
 
 @inline
-def _read_table(vm: State, reader: Reader) -> Object:
+def _read_table(vm: State, reader: TapeReader) -> Object:
     """Until it is filled, its `border` holds the number of pairs to come."""
-    length, pair_count, flags = _next_word(reader), _next_word(reader), _next_word(reader)
+    length = _next_word(reader)
+    pair_count = _next_word(reader)
+    flags = _next_word(reader)
     table = new_table(vm, length, pair_count)
     if table:
-        table.flags, table.border = flags, pair_count
+        table.flags = flags
+        table.border = pair_count
     return table
 
 
 @inline
-def _read_userdata(vm: State, reader: Reader) -> Object:
+def _read_userdata(vm: State, reader: TapeReader) -> Object:
     userdata = _host_object(vm, _next_word(reader), _next_word(reader), _next_word(reader))
     if userdata:
         userdata.flags = _next_word(reader)
@@ -148,7 +159,7 @@ def _read_userdata(vm: State, reader: Reader) -> Object:
 
 
 @inline
-def _read_object(vm: State, reader: Reader, target: Value) -> bool:
+def _read_object(vm: State, reader: TapeReader, target: Value) -> bool:
     """A value's `cursor` says whether it is a new table."""
     record = _next_word(reader)
     target.cursor = record == TABLE
@@ -170,8 +181,9 @@ def _read_object(vm: State, reader: Reader, target: Value) -> bool:
 
 
 @inline
-def _fill_table(vm: State, reader: Reader, table: Table) -> int:
-    pair_count, pair = table.border, vm.immediates
+def _fill_table(vm: State, reader: TapeReader, table: Table) -> int:
+    pair_count = table.border
+    pair = vm.immediates
     table.length = table.border = table.array_capacity
     for index in range(table.length):
         _read_value(vm, reader, table.array + index)
@@ -185,8 +197,9 @@ def _fill_table(vm: State, reader: Reader, table: Table) -> int:
 
 
 @inline
-def _read_all(vm: State, reader: Reader) -> int:
-    object_count, value_count = _next_word(reader), _next_word(reader)
+def _read_all(vm: State, reader: TapeReader) -> int:
+    object_count = _next_word(reader)
+    value_count = _next_word(reader)
     if not has_slots(vm, vm.top, value_count):
         return grow_stack(vm, vm.action, value_count)
     reader.made = cast(Value, allocate(vm, object_count * Value.SIZE))
@@ -210,11 +223,16 @@ def _read_all(vm: State, reader: Reader) -> int:
 @kernel
 def read_tape(vm: State, words: Words, text: Bytes) -> int:
     """Pushes the tape's values at `top`. Gives `GO`, or `RETRY` or `COLLECT` with nothing pushed."""
-    reader, fuel, weight = local(Reader, 1), vm.fuel, vm.weight
-    reader.words, reader.text = words, text
+    reader = local(TapeReader, 1)
+    fuel = vm.fuel
+    weight = vm.weight
+    reader.words = words
+    reader.text = text
     status = _read_all(vm, reader)
     if status != GO:
-        vm.fuel, vm.need, vm.weight = fuel, vm.need + vm.weight - weight, weight
+        vm.fuel = fuel
+        vm.need = vm.need + vm.weight - weight
+        vm.weight = weight
     return status
 
 
@@ -244,11 +262,19 @@ def identify(vm: State, offset: int) -> int:
 @kernel
 def boot(vm: State) -> int:
     """Turns a zeroed state, with room in its heap, into an idle VM with no library."""
-    vm.string_mask, vm.epoch, vm.collected_at, vm.action = -1, 1, -1, INVOKE
+    vm.string_mask = -1
+    vm.epoch = 1
+    vm.collected_at = -1
+    vm.action = INVOKE
     grow_string_table(vm, SMALLEST_STRING_TABLE)
     thread = vm.thread = vm.main_thread = new_thread(vm)
-    thread.status, thread.barriers = RUNNING, 1
-    vm.frame, vm.top, vm.callee, vm.base = thread.frame, thread.top, thread.top, thread.top
-    vm.fallbacks, vm.anchors = new_table(vm, 0, 0), new_table(vm, 0, 0)
+    thread.status = RUNNING
+    thread.barriers = 1
+    vm.frame = thread.frame
+    vm.top = thread.top
+    vm.callee = thread.top
+    vm.base = thread.top
+    vm.fallbacks = new_table(vm, 0, 0)
+    vm.anchors = new_table(vm, 0, 0)
     set_limits(vm, thread)
     return GO

@@ -13,16 +13,18 @@ count. It may instead return a status, provided that it has left its arguments a
 Native code writes its frames only when it leaves. So a built-in that reads frames, or collects, first returns
 `RETRY` if `vm.in_native`, and the interpreter then calls it again.
 
-A `want_` function converts an argument in place. When it gives false, return `vm.failure`.
+A `want_` function checks an argument, and converts it in place. Most are listed in `@builtin`. Where one is called
+directly and returns false, return `vm.failure`. A `give_` function writes the results and returns their count.
 """
 
 from collections.abc import Callable
-from typing import cast
+from typing import Final, cast
 
 from emberjit.abi.codes import COLLECT, FLOAT, INTEGER, INVOKE, NIL, TABLE
 from emberjit.abi.layout import Object, State, Value
 from emberjit.kernels.calls.stacks import grow_stack, has_slots
 from emberjit.kernels.faults import bad_argument, wrong_type
+from emberjit.kernels.heap.strings import new_literal
 from emberjit.kernels.heap.tagged import (
     as_float,
     copy,
@@ -38,14 +40,45 @@ from emberjit.kernels.heap.tagged import (
 )
 from emberjit.kernels.numbers.numerals import number_to_string, parse_number
 from emberkit.toolkit.functions import Kernel, inline, kernel
-from emberkit.toolkit.intrinsics import likely
+from emberkit.toolkit.intrinsics import likely, unlikely
 
 Builtin = Callable[[State, Value, int], int]
+Want = Callable[[State, Value, int], bool]
+
+_MOST_CHECKED: Final = 4
 
 
-def builtin(name: str) -> Callable[[Builtin], Builtin]:
-    """`name` is its path from the globals. With a leading underscore, only the Ember library is given it."""
-    return lambda function: cast(Builtin, Kernel(function, f"builtin_{name}", inlined=False))
+def builtin(name: str, *wants: Want, at_least: int = 0) -> Callable[[Builtin], Builtin]:
+    """Defines a built-in. `name` is its path from the globals; with a leading underscore, only `stdlib/` is given it.
+
+    Before the function runs, `wants` check its first arguments, one each. Then there must be `at_least` arguments.
+    """
+    first, second, third, fourth = wants + (unchecked,) * (_MOST_CHECKED - len(wants))
+
+    def with_checks(function: Builtin) -> Builtin:
+        body = inline(function)
+
+        def checked(vm: State, args: Value, count: int) -> int:
+            if not (first(vm, args, 0) and second(vm, args, 1) and third(vm, args, 2) and fourth(vm, args, 3)):
+                return vm.failure
+            if at_least > 0 and unlikely(count < at_least):
+                return bad_argument(vm, count, "value expected")
+            return body(vm, args, count)
+
+        checked.__module__ = function.__module__  # The builder makes one object file for each module.
+        return checked
+
+    def define(function: Builtin) -> Builtin:
+        entry = with_checks(function) if wants or at_least else function
+        return cast(Builtin, Kernel(entry, f"builtin_{name}", inlined=False))
+
+    return define
+
+
+@inline
+def unchecked(vm: State, args: Value, index: int) -> bool:
+    """Accepts any argument, or none. It fills a gap among the `wants` of `builtin`."""
+    return True
 
 
 @inline
@@ -104,6 +137,11 @@ def want_integer(vm: State, args: Value, index: int) -> bool:
 @inline
 def want_string(vm: State, args: Value, index: int) -> bool:
     return likely(is_string(args + index)) or failing(vm, convert_to_string(vm, args, index))
+
+
+@inline
+def want_optional_number(vm: State, args: Value, index: int) -> bool:
+    return (args + index).tag == NIL or want_number(vm, args, index)
 
 
 @inline
@@ -186,3 +224,8 @@ def give_object(vm: State, args: Value, made: Object) -> int:
         return COLLECT
     set_object(vm, args - 1, made)
     return 1
+
+
+@inline
+def give_literal(vm: State, args: Value, text: str) -> int:
+    return give_object(vm, args, new_literal(vm, text))

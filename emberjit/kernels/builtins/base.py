@@ -5,7 +5,6 @@ from emberjit.abi.codes import (
     BUILTIN_NEXT,
     COLLECT,
     DELEGATE,
-    FIRST_TYPE_NAME,
     GO,
     NIL,
     ON_INDEX,
@@ -22,12 +21,13 @@ from emberjit.kernels.builtins.arguments import (
     give_object,
     give_value,
     give_values,
+    unchecked,
     want_integer,
     want_table,
     want_value,
 )
 from emberjit.kernels.faults import bad_argument, fault, wrong_type
-from emberjit.kernels.heap.tagged import copy, is_string, no_table, pay, raw_equal, set_builtin, set_integer, word
+from emberjit.kernels.heap.tagged import copy, is_string, no_table, pay, raw_equal, set_builtin, set_integer, type_name
 from emberjit.kernels.tables.lookup import (
     END,
     NO_SUCH_KEY,
@@ -47,11 +47,9 @@ from emberjit.kernels.tables.views import is_view, read_view
 _HASH_SIGN = ord("#")
 
 
-@builtin("type")
-def type_name(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
-    return give_object(vm, args, word(vm, FIRST_TYPE_NAME + args.tag))
+@builtin("type", at_least=1)
+def type_of(vm: State, args: Value, count: int) -> int:
+    return give_object(vm, args, type_name(vm, args.tag))
 
 
 @builtin("select")
@@ -66,10 +64,8 @@ def select(vm: State, args: Value, count: int) -> int:
     return give_values(args, args + first, count - first)
 
 
-@builtin("getmetatable")
+@builtin("getmetatable", at_least=1)
 def getmetatable(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     metatable = metatable_of(vm, args)
     if not metatable:
         return give_nil(args)
@@ -77,10 +73,8 @@ def getmetatable(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, metatable) if stand_in.tag == NIL else give_value(args, stand_in)
 
 
-@builtin("setmetatable")
+@builtin("setmetatable", want_table)
 def setmetatable(vm: State, args: Value, count: int) -> int:
-    if not want_table(vm, args, 0):
-        return vm.failure
     if (args + 1).tag != TABLE and ((args + 1).tag != NIL or count < 2):
         return wrong_type(vm, 1, "nil or table")
     if event_in(vm, args.table.metatable, ON_METATABLE).tag != NIL:
@@ -90,10 +84,8 @@ def setmetatable(vm: State, args: Value, count: int) -> int:
     return give_value(args, args)
 
 
-@builtin("rawequal")
+@builtin("rawequal", at_least=2)
 def rawequal(vm: State, args: Value, count: int) -> int:
-    if not (want_value(vm, count, 0) and want_value(vm, count, 1)):
-        return vm.failure
     return give_boolean(args, raw_equal(vm, args, args + 1))
 
 
@@ -104,25 +96,19 @@ def rawlen(vm: State, args: Value, count: int) -> int:
     return give_integer(args, args.string.length) if is_string(args) else wrong_type(vm, 0, "table or string")
 
 
-@builtin("rawget")
+@builtin("rawget", want_table, at_least=2)
 def rawget(vm: State, args: Value, count: int) -> int:
-    if not (want_table(vm, args, 0) and want_value(vm, count, 1)):
-        return vm.failure
     return give_value(args, raw_get(vm, args.table, args + 1))
 
 
-@builtin("rawset")
+@builtin("rawset", want_table, at_least=3)
 def rawset(vm: State, args: Value, count: int) -> int:
-    if not (want_table(vm, args, 0) and want_value(vm, count, 1) and want_value(vm, count, 2)):
-        return vm.failure
     status = raw_set(vm, args.table, args + 1, args + 2)
     return give_value(args, args) if status == GO else status
 
 
-@builtin("next")
+@builtin("next", want_table)
 def next_key(vm: State, args: Value, count: int) -> int:
-    if not want_table(vm, args, 0):
-        return vm.failure
     table = args.table
     start = position_after(vm, table, args + 1)
     if start == NO_SUCH_KEY:
@@ -145,19 +131,15 @@ def pairs(vm: State, args: Value, count: int) -> int:
     return 3
 
 
-@builtin("ipairs")
+@builtin("ipairs", at_least=1)
 def ipairs(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     set_builtin(args - 1, BUILTIN_IPAIRS_STEP)
     set_integer(args + 1, 0)
     return 3
 
 
-@builtin("_ipairs_step")
+@builtin("_ipairs_step", unchecked, want_integer)
 def ipairs_step(vm: State, args: Value, count: int) -> int:
-    if not want_integer(vm, args, 1):
-        return vm.failure
     key = (args + 1).integer + 1
     if is_view(vm, args):
         set_integer(args + 2, key)

@@ -1,13 +1,12 @@
 """`tostring`, `tonumber` and `print`, and the buffer that output waits in."""
 
-from typing import Final, cast
+from typing import Final
 
 from emberjit.abi.codes import (
     BUILTIN,
     COLLECT,
     DELEGATE,
     FALSE,
-    FIRST_TYPE_NAME,
     FLUSH,
     GO,
     NIL,
@@ -27,15 +26,16 @@ from emberjit.kernels.builtins.arguments import (
     want_integer,
     want_value,
 )
+from emberjit.kernels.builtins.strings.pieces import built_text
 from emberjit.kernels.builtins.strings.utf8 import count_invalid_bytes
 from emberjit.kernels.faults import bad_argument, wrong_type
 from emberjit.kernels.heap.allocation import has_room, new_userdata
 from emberjit.kernels.heap.strings import add_byte, add_literal, add_string, begin_text, finish_text, string_size
-from emberjit.kernels.heap.tagged import identity_of, is_number, is_string, pay, pay_for_bytes, word
+from emberjit.kernels.heap.tagged import identity_of, is_number, is_string, pay, pay_for_bytes, type_name
 from emberjit.kernels.numbers.numerals import MINUS, PLUS, add_number, digit_value, is_space, parse_number
 from emberjit.kernels.tables.lookup import event_in, metamethod, metatable_of
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes, shifted
+from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes
 
 _OUTPUT_BUFFER: Final = 8192
 _ADDRESS_DIGITS: Final = 14
@@ -71,15 +71,13 @@ def add_value(vm: State, value: Value) -> None:
         add_literal(vm, "true")
     else:
         name = metamethod(vm, value, ON_NAME)
-        add_string(vm, name.string if is_string(name) else word(vm, FIRST_TYPE_NAME + value.tag))
+        add_string(vm, name.string if is_string(name) else type_name(vm, value.tag))
         add_literal(vm, ": ")
         add_address(vm, value)
 
 
-@builtin("tostring")
+@builtin("tostring", at_least=1)
 def tostring(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     if has_tostring(vm, args):
         return DELEGATE
     if is_string(args):
@@ -91,7 +89,9 @@ def tostring(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _parse_in_base(vm: State, args: Value, string: String, base: int) -> int:
-    text, at, number = string.text, 0, 0
+    text = string.text
+    at = 0
+    number = 0
     pay(vm, string.length >> SLOW_SCAN_SHIFT)
     while is_space(text[at]):
         at += 1
@@ -99,7 +99,8 @@ def _parse_in_base(vm: State, args: Value, string: String, base: int) -> int:
     at += negative or text[at] == PLUS
     start = at
     while digit_value(text[at]) < base:
-        number, at = number * base + digit_value(text[at]), at + 1
+        number = number * base + digit_value(text[at])
+        at += 1
     if at == start:
         return give_nil(args)
     while is_space(text[at]):
@@ -135,11 +136,12 @@ def write_text(vm: State) -> int:
             vm.output = new_userdata(vm, max(length, _OUTPUT_BUFFER))
         return FLUSH if vm.output else COLLECT
     allowed = min(length, vm.output_allowed)
-    text = shifted(cast(String, vm), vm.free).text
+    text = built_text(vm)
     move_bytes(vm.output.data + vm.output_length, text, allowed)
     text[allowed] = 0
     pay(vm, ESCAPE_FUEL * count_invalid_bytes(vm, text, allowed))
-    vm.output_length, vm.output_allowed = vm.output_length + allowed, vm.output_allowed - allowed
+    vm.output_length += allowed
+    vm.output_allowed -= allowed
     pay_for_bytes(vm, length)
     return GO if allowed == length else OUT_OF_OUTPUT
 

@@ -20,7 +20,7 @@ from emberjit.abi.codes import (
 )
 from emberjit.abi.layout import State, Thread, Value
 from emberjit.abi.prices import VALUES_SHIFT
-from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_object, want_function
+from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_literal, give_object, want_function
 from emberjit.kernels.calls.stacks import ensure_slots, new_thread, push_marker, set_marker
 from emberjit.kernels.calls.switching import hand_back, push_values, switch_into
 from emberjit.kernels.faults import fault, wrong_type
@@ -33,8 +33,8 @@ from emberkit.toolkit.intrinsics import likely, literal, unlikely
 
 
 @inline
-def _want_thread(vm: State, args: Value) -> bool:
-    return likely(args.tag == THREAD) or failing(vm, wrong_type(vm, 0, "thread"))
+def _want_thread(vm: State, args: Value, index: int) -> bool:
+    return likely((args + index).tag == THREAD) or failing(vm, wrong_type(vm, index, "thread"))
 
 
 @inline
@@ -43,22 +43,20 @@ def _new_coroutine(vm: State, body: Value) -> Thread:
     if thread:
         set_marker(vm, thread.frames, FOR_COROUTINE, thread.stack)
         copy(thread.top, body)
-        thread.frame, thread.top = thread.frames + 1, thread.top + 1
+        thread.frame = thread.frames + 1
+        thread.top += 1
     return thread
 
 
-@builtin("coroutine.create")
+@builtin("coroutine.create", want_function)
 def create(vm: State, args: Value, count: int) -> int:
-    if not want_function(vm, args, 0):
-        return vm.failure
     return give_object(vm, args, _new_coroutine(vm, args))
 
 
-@builtin("coroutine.wrap")
+@builtin("coroutine.wrap", want_function)
 def wrap(vm: State, args: Value, count: int) -> int:
-    if not want_function(vm, args, 0):
-        return vm.failure
-    thread, resumer = _new_coroutine(vm, args), new_bound(vm, BUILTIN_RESUMER, 1)
+    thread = _new_coroutine(vm, args)
+    resumer = new_bound(vm, BUILTIN_RESUMER, 1)
     if not thread or not resumer:
         return COLLECT
     set_object(vm, resumer.values, thread)
@@ -94,10 +92,8 @@ def _why_not_resumable(thread: Thread) -> str:
     return literal("C stack overflow")
 
 
-@builtin("coroutine.resume")
+@builtin("coroutine.resume", _want_thread)
 def resume(vm: State, args: Value, count: int) -> int:
-    if not _want_thread(vm, args):
-        return vm.failure
     if _can_resume(vm, args.thread):
         return _resume(vm, args, args.thread, args + 1, count - 1)
     message = new_literal(vm, _why_not_resumable(args.thread))
@@ -127,17 +123,15 @@ def yield_values(vm: State, args: Value, count: int) -> int:
     return fault(vm, "{runtime}attempt to yield across a C-call boundary")
 
 
-@builtin("coroutine.status")
+@builtin("coroutine.status", _want_thread)
 def status(vm: State, args: Value, count: int) -> int:
-    if not _want_thread(vm, args):
-        return vm.failure
     if args.thread.status <= SUSPENDED:
-        return give_object(vm, args, new_literal(vm, "suspended"))
+        return give_literal(vm, args, "suspended")
     if args.thread.status == RUNNING:
-        return give_object(vm, args, new_literal(vm, "running"))
+        return give_literal(vm, args, "running")
     if args.thread.status == NORMAL:
-        return give_object(vm, args, new_literal(vm, "normal"))
-    return give_object(vm, args, new_literal(vm, "dead"))
+        return give_literal(vm, args, "normal")
+    return give_literal(vm, args, "dead")
 
 
 @builtin("coroutine.running")
@@ -149,16 +143,14 @@ def running(vm: State, args: Value, count: int) -> int:
 
 @builtin("coroutine.isyieldable")
 def isyieldable(vm: State, args: Value, count: int) -> int:
-    if count > 0 and not _want_thread(vm, args):
+    if count > 0 and not _want_thread(vm, args, 0):
         return vm.failure
     return give_boolean(args, (args.thread if count > 0 else vm.thread).barriers == 0)
 
 
-@builtin("coroutine.close")
+@builtin("coroutine.close", _want_thread)
 def close(vm: State, args: Value, count: int) -> int:
     """Enters the coroutine to unwind it. The marker's slot says whether there is an error to report."""
-    if not _want_thread(vm, args):
-        return vm.failure
     thread = args.thread
     if thread.status == RUNNING:
         return fault(vm, "cannot close a running coroutine")
@@ -169,7 +161,9 @@ def close(vm: State, args: Value, count: int) -> int:
     touch_thread(vm, thread)
     copy(vm.error, thread.top - 1 if thread.status == CRASHED else vm.nil)
     set_boolean(thread.stack, thread.status == CRASHED)
-    thread.frame, thread.handlers, thread.barriers = thread.frames, 0, 1
+    thread.frame = thread.frames
+    thread.handlers = 0
+    thread.barriers = 1
     switch_into(vm, thread, args)
     push_marker(vm, FOR_CLOSING, thread.stack)
     return UNWIND

@@ -8,11 +8,12 @@ from emberjit.kernels.builtins.arguments import (
     builtin,
     give_values,
     integer_or,
+    unchecked,
     want_function,
     want_optional_integer,
     want_value,
 )
-from emberjit.kernels.calls.invoking import function_at
+from emberjit.kernels.calls.invoking import function_at, is_library_frame
 from emberjit.kernels.calls.stacks import is_marker, push_marker
 from emberjit.kernels.heap.strings import add_literal, add_string, begin_text, finish_text, new_literal
 from emberjit.kernels.heap.tagged import copy, is_string, is_true, pay, set_object
@@ -20,11 +21,6 @@ from emberjit.kernels.numbers.numerals import add_integer
 from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import shifted
-
-
-@inline
-def _is_library(vm: State, frame: Frame) -> bool:
-    return not is_marker(frame) and function_at(vm, frame.base).is_library != 0
 
 
 @inline
@@ -36,7 +32,7 @@ def _frame_at_level(vm: State, level: int) -> Frame:
         if is_marker(frame):
             level -= frame.instruction.results == FOR_PCALL or frame.instruction.results == FOR_XPCALL
         else:
-            level -= not (_is_library(vm, frame) and _is_library(vm, frame - 1))
+            level -= not (is_library_frame(vm, frame) and is_library_frame(vm, frame - 1))
         if level == 0:
             return frame
         frame -= 1
@@ -60,7 +56,7 @@ def raise_at_level(vm: State, value: Value, level: int) -> int:
     if vm.in_native:
         return RETRY
     frame = _frame_at_level(vm, level) if is_string(value) and level > 0 else cast(Frame, vm)
-    if frame and not is_marker(frame) and not _is_library(vm, frame):
+    if frame and not is_marker(frame) and not is_library_frame(vm, frame):
         begin_text(vm)
         _add_position(vm, frame)
         add_string(vm, value.string)
@@ -74,10 +70,8 @@ def raise_at_level(vm: State, value: Value, level: int) -> int:
     return THROW
 
 
-@builtin("error")
+@builtin("error", unchecked, want_optional_integer)
 def error(vm: State, args: Value, count: int) -> int:
-    if not want_optional_integer(vm, args, 1):
-        return vm.failure
     return raise_at_level(vm, args, integer_or(args + 1, 1))
 
 
@@ -95,20 +89,16 @@ def assertion(vm: State, args: Value, count: int) -> int:
     return raise_at_level(vm, args + 1, 1)
 
 
-@builtin("pcall")
+@builtin("pcall", at_least=1)
 def pcall(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     push_marker(vm, FOR_PCALL, args - 1)
     vm.callee = args
     return INVOKE
 
 
-@builtin("xpcall")
+@builtin("xpcall", unchecked, want_function)
 def xpcall(vm: State, args: Value, count: int) -> int:
     """The handler changes places with the function, and is then the marker's own slot."""
-    if not want_function(vm, args, 1):
-        return vm.failure
     copy(args - 1, args)
     copy(args, args + 1)
     copy(args + 1, args - 1)

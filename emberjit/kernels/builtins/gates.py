@@ -30,9 +30,9 @@ def load_chunk(vm: State, args: Value, count: int) -> int:
     return vm.failure if vm.failure == INVOKE or vm.failure == COLLECT else wrong_type(vm, 0, "function")
 
 
-@builtin("require")
+@builtin("require", want_string)
 def require_module(vm: State, args: Value, count: int) -> int:
-    return DELEGATE if want_string(vm, args, 0) else vm.failure
+    return DELEGATE
 
 
 @builtin("warn")
@@ -49,15 +49,13 @@ def os_time(vm: State, args: Value, count: int) -> int:
     return DELEGATE if args.tag == NIL or want_table(vm, args, 0) else vm.failure
 
 
-@builtin("os.date")
+@builtin("os.date", want_optional_string, want_optional_integer)
 def os_date(vm: State, args: Value, count: int) -> int:
-    return DELEGATE if want_optional_string(vm, args, 0) and want_optional_integer(vm, args, 1) else vm.failure
+    return DELEGATE
 
 
-@builtin("os.difftime")
+@builtin("os.difftime", want_integer, want_integer)
 def os_difftime(vm: State, args: Value, count: int) -> int:
-    if not (want_integer(vm, args, 0) and want_integer(vm, args, 1)):
-        return vm.failure
     return give_float(args, float(args.integer) - float((args + 1).integer))
 
 
@@ -81,14 +79,13 @@ def pass_through_gate(vm: State, args: Value, count: int) -> int:
     return INVOKE
 
 
-@builtin("_calls_of")
+@builtin("_calls_of", want_function)
 def count_calls_of(vm: State, args: Value, count: int) -> int:
     """How many calls of an Ember function are under way in the running thread."""
-    if not want_function(vm, args, 0):
-        return vm.failure
     if vm.in_native:
         return RETRY
-    calls, depth = 0, span(vm.thread.frames, vm.frame)
+    calls = 0
+    depth = span(vm.thread.frames, vm.frame)
     for index in range(depth):
         frame = vm.thread.frames + index
         calls += not is_marker(frame) and args.tag == CLOSURE and (frame.base - 1).integer == args.integer

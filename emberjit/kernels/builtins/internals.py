@@ -71,9 +71,9 @@ def next_finalizer(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, finalizer.table)
 
 
-@builtin("collectgarbage")
+@builtin("collectgarbage", want_optional_string, want_optional_integer)
 def collectgarbage(vm: State, args: Value, count: int) -> int:
-    return DELEGATE if want_optional_string(vm, args, 0) and want_optional_integer(vm, args, 1) else vm.failure
+    return DELEGATE
 
 
 @builtin("_collect")

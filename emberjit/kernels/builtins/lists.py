@@ -6,6 +6,7 @@ from emberjit.abi.codes import COLLECT, DELEGATE, NIL, ON_INDEX, ON_LEN, ON_NEWI
 from emberjit.abi.layout import State, Table, Value
 from emberjit.abi.prices import ELEMENTS_SHIFT
 from emberjit.kernels.builtins.arguments import (
+    Want,
     builtin,
     failing,
     give_boolean,
@@ -13,6 +14,7 @@ from emberjit.kernels.builtins.arguments import (
     give_object,
     give_value,
     integer_or,
+    unchecked,
     want_integer,
     want_optional_integer,
     want_optional_string,
@@ -30,9 +32,9 @@ from emberjit.kernels.tables.views import is_view
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, likely
 
-READS: Final = 1 << ON_INDEX
-WRITES: Final = 1 << ON_NEWINDEX
-MEASURES: Final = 1 << ON_LEN
+_READS: Final = 1 << ON_INDEX
+_WRITES: Final = 1 << ON_NEWINDEX
+_MEASURES: Final = 1 << ON_LEN
 
 _MOST_MOVED: Final = 1 << 22
 _MOST_JOINED: Final = 1 << 16
@@ -49,12 +51,22 @@ def can_pose_as_list(vm: State, value: Value, uses: int) -> bool:
     return True
 
 
-@inline
-def want_list(vm: State, args: Value, index: int, uses: int) -> bool:
-    """A table, or any value that has the metamethods for these uses."""
-    if likely((args + index).tag == TABLE) or can_pose_as_list(vm, args + index, uses):
-        return True
-    return failing(vm, wrong_type(vm, index, "table"))
+def _want_list_that(uses: int) -> Want:
+    """Makes the check for a table, or for any value that has the metamethods for these uses."""
+
+    @inline
+    def want_list(vm: State, args: Value, index: int) -> bool:
+        if likely((args + index).tag == TABLE) or can_pose_as_list(vm, args + index, uses):
+            return True
+        return failing(vm, wrong_type(vm, index, "table"))
+
+    return want_list
+
+
+want_mutable_list = _want_list_that(_READS | _WRITES | _MEASURES)
+_want_sequence = _want_list_that(_READS | _MEASURES)
+_want_source = _want_list_that(_READS)
+_want_target = _want_list_that(_WRITES)
 
 
 @inline
@@ -91,10 +103,8 @@ def _move_values(vm: State, owner: Table, target: Value, source: Value, count: i
             store(vm, owner, target + index, source + index)
 
 
-@builtin("table.insert")
+@builtin("table.insert", want_mutable_list)
 def insert_element(vm: State, args: Value, count: int) -> int:
-    if not want_list(vm, args, 0, READS | WRITES | MEASURES):
-        return vm.failure
     if count != 2 and count != 3:
         return fault(vm, "wrong number of arguments to 'insert'")
     if count == 3 and not want_integer(vm, args, 1):
@@ -118,10 +128,8 @@ def insert_element(vm: State, args: Value, count: int) -> int:
     return 0
 
 
-@builtin("table.remove")
+@builtin("table.remove", want_mutable_list, want_optional_integer)
 def remove_element(vm: State, args: Value, count: int) -> int:
-    if not (want_list(vm, args, 0, READS | WRITES | MEASURES) and want_optional_integer(vm, args, 1)):
-        return vm.failure
     if not is_table_without(vm, args, ON_LEN):
         return DELEGATE
     table = args.table
@@ -137,14 +145,15 @@ def remove_element(vm: State, args: Value, count: int) -> int:
     return 1
 
 
-@builtin("table.move")
+@builtin("table.move", unchecked, want_integer, want_integer, want_integer)
 def move_elements(vm: State, args: Value, count: int) -> int:
-    if not (want_integer(vm, args, 1) and want_integer(vm, args, 2) and want_integer(vm, args, 3)):
-        return vm.failure
     target_index = 0 if (args + 4).tag == NIL else 4
-    if not (want_list(vm, args, 0, READS) and want_list(vm, args, target_index, WRITES)):
+    if not (_want_source(vm, args, 0) and _want_target(vm, args, target_index)):
         return vm.failure
-    first, last, start, target = (args + 1).integer, (args + 2).integer, (args + 3).integer, args + target_index
+    first = (args + 1).integer
+    last = (args + 2).integer
+    start = (args + 3).integer
+    target = args + target_index
     if last < first:
         return give_value(args, target)
     if first <= 0 and last >= MAX_INTEGER + first:
@@ -154,7 +163,8 @@ def move_elements(vm: State, args: Value, count: int) -> int:
         return bad_argument(vm, 3, "destination wrap around")
     if not (is_table_without(vm, args, ON_INDEX) and is_table_without(vm, target, ON_NEWINDEX)):
         return DELEGATE
-    source, table = args.table, target.table
+    source = args.table
+    table = target.table
     if moved > _MOST_MOVED or not is_in_array(source, first, last) or not below(start - 1, table.length + 1):
         return DELEGATE
     if start - 1 + moved > table.length:
@@ -183,13 +193,12 @@ def _can_find_last(vm: State, subject: Value, last: Value) -> bool:
     return subject.tag == TABLE and (last.tag != NIL or is_table_without(vm, subject, ON_LEN))
 
 
-@builtin("table.unpack")
+@builtin("table.unpack", unchecked, want_optional_integer, want_optional_integer)
 def unpack_elements(vm: State, args: Value, count: int) -> int:
-    if not (want_optional_integer(vm, args, 1) and want_optional_integer(vm, args, 2)):
-        return vm.failure
     if not _can_find_last(vm, args, args + 2):
         return DELEGATE
-    table, first = args.table, integer_or(args + 1, 1)
+    table = args.table
+    first = integer_or(args + 1, 1)
     last = raw_length(vm, table) if (args + 2).tag == NIL else (args + 2).integer
     if first > last:
         return 0
@@ -213,7 +222,8 @@ def join_elements(vm: State, args: Value, first: int, last: int) -> int:
     """Joins a list by a separator, the first two arguments. Delegates if an element is not there as text."""
     if first <= last and not below(last - first, _MOST_JOINED):
         return DELEGATE
-    table, separator = args.table, args + 1
+    table = args.table
+    separator = args + 1
     has_separator = is_string(separator) and separator.string.length > 0
     begin_text(vm)
     for index in range(last - first + 1 if first <= last else 0):
@@ -229,21 +239,21 @@ def join_elements(vm: State, args: Value, first: int, last: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
-@builtin("table.concat")
+@builtin(
+    "table.concat",
+    _want_list_that(_READS | _MEASURES),
+    want_optional_string,
+    want_optional_integer,
+    want_optional_integer,
+)
 def concat_elements(vm: State, args: Value, count: int) -> int:
-    if not (want_list(vm, args, 0, READS | MEASURES) and want_optional_string(vm, args, 1)):
-        return vm.failure
-    if not (want_optional_integer(vm, args, 2) and want_optional_integer(vm, args, 3)):
-        return vm.failure
     if not is_table_without(vm, args, ON_LEN):
         return DELEGATE
     return join_elements(vm, args, integer_or(args + 2, 1), integer_or(args + 3, raw_length(vm, args.table)))
 
 
-@builtin("_join_run")
+@builtin("_join_run", unchecked, unchecked, want_integer, want_integer)
 def join_run(vm: State, args: Value, count: int) -> int:
     """`table.concat` with all its arguments, but false where that would delegate."""
-    if not (want_integer(vm, args, 2) and want_integer(vm, args, 3)):
-        return vm.failure
     outcome = join_elements(vm, args, (args + 2).integer, (args + 3).integer) if args.tag == TABLE else DELEGATE
     return give_boolean(args, False) if outcome == DELEGATE else outcome

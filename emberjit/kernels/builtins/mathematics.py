@@ -2,7 +2,7 @@
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable
-from typing import Final
+from math import pi
 
 from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import State, Value
@@ -12,22 +12,19 @@ from emberjit.kernels.builtins.arguments import (
     give_boolean,
     give_float,
     give_integer,
+    give_literal,
     give_nil,
-    give_object,
     give_value,
     want_integer,
     want_number,
-    want_value,
+    want_optional_number,
 )
 from emberjit.kernels.faults import bad_argument
-from emberjit.kernels.heap.strings import new_literal
 from emberjit.kernels.heap.tagged import as_float, fits_integer, is_integral, is_number, is_string, pay, set_float
 from emberjit.kernels.numbers.arithmetic import fmod_fuel, numbers_less
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.toolkit.functions import external, inline
 from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, remainder, sqrt
-
-_PI: Final = 3.141592653589793
 
 FloatFunction = Callable[[float], float]
 
@@ -48,39 +45,38 @@ def _atan2(y: float, x: float) -> float: ...
 
 @inline
 def _degrees(x: float) -> float:
-    return x * (180.0 / _PI)
+    return x * (180.0 / pi)
 
 
 @inline
 def _radians(x: float) -> float:
-    return x * (_PI / 180.0)
+    return x * (pi / 180.0)
+
+
+@inline
+def _give_whole(args: Value, whole: float) -> int:
+    """Gives a whole float as an integer, if it fits one."""
+    return give_integer(args, int(whole)) if fits_integer(whole) else give_float(args, whole)
 
 
 def _define_float_function(name: str, function: FloatFunction, fuel: int) -> None:
-    @builtin(f"math.{name}")
+    @builtin(f"math.{name}", want_number)
     def apply(vm: State, args: Value, count: int) -> int:
-        if not want_number(vm, args, 0):
-            return vm.failure
         pay(vm, fuel)
         return give_float(args, function(as_float(args)))
 
 
 def _define_rounding(name: str, rounded: FloatFunction) -> None:
-    @builtin(f"math.{name}")
+    @builtin(f"math.{name}", want_number)
     def apply(vm: State, args: Value, count: int) -> int:
-        if not want_number(vm, args, 0):
-            return vm.failure
         if args.tag == INTEGER:
             return give_value(args, args)
-        whole = rounded(args.number)
-        return give_integer(args, int(whole)) if fits_integer(whole) else give_float(args, whole)
+        return _give_whole(args, rounded(args.number))
 
 
 def _define_extreme(name: str, wants_least: bool) -> None:
-    @builtin(f"math.{name}")
+    @builtin(f"math.{name}", at_least=1)
     def apply(vm: State, args: Value, count: int) -> int:
-        if not want_value(vm, count, 0):
-            return vm.failure
         best = args
         for index in range(count):
             if not is_number(args + index):
@@ -101,27 +97,21 @@ _define_extreme("min", True)
 _define_extreme("max", False)
 
 
-@builtin("math.abs")
+@builtin("math.abs", want_number)
 def absolute(vm: State, args: Value, count: int) -> int:
-    if not want_number(vm, args, 0):
-        return vm.failure
     if args.tag == INTEGER:
         return give_integer(args, -args.integer if args.integer < 0 else args.integer)
     return give_float(args, fabs(args.number))
 
 
-@builtin("math.atan")
+@builtin("math.atan", want_number, want_optional_number)
 def arc_tangent(vm: State, args: Value, count: int) -> int:
-    if not (want_number(vm, args, 0) and ((args + 1).tag == NIL or want_number(vm, args, 1))):
-        return vm.failure
     pay(vm, LIBRARY_FUEL)
     return give_float(args, _atan2(as_float(args), 1.0 if (args + 1).tag == NIL else as_float(args + 1)))
 
 
-@builtin("math.log")
+@builtin("math.log", want_number, want_optional_number)
 def logarithm(vm: State, args: Value, count: int) -> int:
-    if not (want_number(vm, args, 0) and ((args + 1).tag == NIL or want_number(vm, args, 1))):
-        return vm.failure
     pay(vm, LIBRARY_FUEL)
     x = as_float(args)
     if (args + 1).tag == NIL:
@@ -130,10 +120,8 @@ def logarithm(vm: State, args: Value, count: int) -> int:
     return give_float(args, _log2(x) if base == 2.0 else _log10(x) if base == 10.0 else _log(x) / _log(base))
 
 
-@builtin("math.fmod")
+@builtin("math.fmod", want_number, want_number)
 def truncated_modulo(vm: State, args: Value, count: int) -> int:
-    if not (want_number(vm, args, 0) and want_number(vm, args, 1)):
-        return vm.failure
     if args.tag == FLOAT or (args + 1).tag == FLOAT:
         pay(vm, fmod_fuel(as_float(args), as_float(args + 1)))
         return give_float(args, fmod(as_float(args), as_float(args + 1)))
@@ -143,24 +131,20 @@ def truncated_modulo(vm: State, args: Value, count: int) -> int:
     return give_integer(args, 0 if divisor == -1 else remainder(args.integer, divisor))
 
 
-@builtin("math.modf")
+@builtin("math.modf", want_number)
 def split_fraction(vm: State, args: Value, count: int) -> int:
-    if not want_number(vm, args, 0):
-        return vm.failure
     if args.tag == INTEGER:
         give_value(args, args)
         set_float(args, 0.0)
         return 2
     whole = ceil(args.number) if args.number < 0.0 else floor(args.number)
-    give_integer(args, int(whole)) if fits_integer(whole) else give_float(args, whole)
+    _give_whole(args, whole)
     set_float(args, 0.0 if args.number == whole else args.number - whole)
     return 2
 
 
-@builtin("math.tointeger")
+@builtin("math.tointeger", at_least=1)
 def tointeger(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     if is_string(args):
         parse_number(vm, args.string, args)
     if args.tag == FLOAT and is_integral(args.number):
@@ -168,17 +152,13 @@ def tointeger(vm: State, args: Value, count: int) -> int:
     return give_value(args, args) if args.tag == INTEGER else give_nil(args)
 
 
-@builtin("math.type")
+@builtin("math.type", at_least=1)
 def number_type(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     if args.tag == INTEGER:
-        return give_object(vm, args, new_literal(vm, "integer"))
-    return give_object(vm, args, new_literal(vm, "float")) if args.tag == FLOAT else give_nil(args)
+        return give_literal(vm, args, "integer")
+    return give_literal(vm, args, "float") if args.tag == FLOAT else give_nil(args)
 
 
-@builtin("math.ult")
+@builtin("math.ult", want_integer, want_integer)
 def unsigned_less(vm: State, args: Value, count: int) -> int:
-    if not (want_integer(vm, args, 0) and want_integer(vm, args, 1)):
-        return vm.failure
     return give_boolean(args, below(args.integer, (args + 1).integer))

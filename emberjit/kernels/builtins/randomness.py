@@ -31,14 +31,23 @@ def _rotate(bits: int, count: int) -> int:
 @inline
 def _next_bits(vm: State) -> int:
     state = vm.random
-    first, second, third, fourth = state[0], state[1], state[2] ^ state[0], state[3] ^ state[1]
-    state[0], state[1], state[2], state[3] = (first ^ fourth, second ^ third, third ^ second << 17, _rotate(fourth, 45))
+    first = state[0]
+    second = state[1]
+    third = state[2] ^ state[0]
+    fourth = state[3] ^ state[1]
+    state[0] = first ^ fourth
+    state[1] = second ^ third
+    state[2] = third ^ second << 17
+    state[3] = _rotate(fourth, 45)
     return _rotate(second * 5, 7) * 9
 
 
 @kernel
 def seed_random(vm: State, first: int, second: int) -> int:
-    vm.random[0], vm.random[1], vm.random[2], vm.random[3] = first, 0xFF, second, 0
+    vm.random[0] = first
+    vm.random[1] = 0xFF
+    vm.random[2] = second
+    vm.random[3] = 0
     vm.is_unseeded = False
     for _ in range(_WARM_UP):
         _next_bits(vm)
@@ -55,7 +64,8 @@ def random(vm: State, args: Value, count: int) -> int:
         return fault(vm, "wrong number of arguments")
     if not (want_integer(vm, args, 0) and want_integer(vm, args, count - 1)):
         return vm.failure
-    low, high = args.integer if count == 2 else 1, (args + (count - 1)).integer
+    low = args.integer if count == 2 else 1
+    high = (args + (count - 1)).integer
     if count == 1 and high == 0:
         return give_integer(args, _next_bits(vm))
     if low > high:
@@ -71,7 +81,8 @@ def random(vm: State, args: Value, count: int) -> int:
 def randomseed(vm: State, args: Value, count: int) -> int:
     if count > 0 and not (want_number(vm, args, 0) and want_optional_integer(vm, args, 1)):
         return vm.failure
-    first, second = args.integer if count > 0 else vm.seed, integer_or(args + 1, 0 if count > 0 else vm.stream)
+    first = args.integer if count > 0 else vm.seed
+    second = integer_or(args + 1, 0 if count > 0 else vm.stream)
     if args.tag == FLOAT:
         first = int(args.number) if is_integral(args.number) else bits_of(args.number)
     pay(vm, _WARM_UP)

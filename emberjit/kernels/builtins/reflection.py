@@ -2,12 +2,12 @@
 
 from typing import cast
 
-from emberjit.abi.codes import BOUND, CELL, CLOSURE, COLLECT, FIRST_TYPE_NAME, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
+from emberjit.abi.codes import BOUND, CELL, CLOSURE, COLLECT, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
 from emberjit.abi.layout import Finalizer, State, Upvalue, Value
-from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value, want_value
+from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value
 from emberjit.kernels.faults import wrong_type
 from emberjit.kernels.heap.barrier import touch, touch_roots
-from emberjit.kernels.heap.tagged import no_table, pay, store, word
+from emberjit.kernels.heap.tagged import no_table, pay, store, type_name
 from emberjit.kernels.tables.lookup import metatable_of
 from emberjit.kernels.tables.updates import set_metatable, watch
 from emberkit.toolkit.functions import inline
@@ -60,10 +60,8 @@ def join_upvalue(vm: State, args: Value, count: int) -> int:
     return 0
 
 
-@builtin("_get_any_metatable")
+@builtin("_get_any_metatable", at_least=1)
 def get_any_metatable(vm: State, args: Value, count: int) -> int:
-    if not want_value(vm, count, 0):
-        return vm.failure
     metatable = metatable_of(vm, args)
     return give_object(vm, args, metatable) if metatable else give_nil(args)
 
@@ -84,13 +82,13 @@ def set_any_metatable(vm: State, args: Value, count: int) -> int:
     else:
         touch_roots(vm)
         for tag in range(TAG_COUNT):
-            if word(vm, FIRST_TYPE_NAME + tag) == word(vm, FIRST_TYPE_NAME + args.tag):
+            if type_name(vm, tag) == type_name(vm, args.tag):
                 (vm.metatables + tag).table = metatable
     return give_value(args, args)
 
 
 @builtin("_doom_all")
-def doom_all(vm: State, args: Value, count: int) -> int:
+def make_finalizers_due(vm: State, args: Value, count: int) -> int:
     """Makes every finalizer due, after those that already are."""
     last = vm.due_finalizers
     while last and last.next:

@@ -6,7 +6,7 @@ from emberjit.abi.codes import COLLECT, DELEGATE, FLOAT, INTEGER, NIL, ON_LEN, S
 from emberjit.abi.layout import State, Table, Value
 from emberjit.abi.prices import SORTED_BYTES_PER_FUEL, SORTED_STRING_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_boolean, want_integer, want_table
-from emberjit.kernels.builtins.lists import MEASURES, READS, WRITES, is_in_array, is_table_without, want_list
+from emberjit.kernels.builtins.lists import is_in_array, is_table_without, want_mutable_list
 from emberjit.kernels.heap.allocation import has_room, take
 from emberjit.kernels.heap.barrier import touch, touch_all
 from emberjit.kernels.heap.strings import compare_strings
@@ -28,7 +28,8 @@ _LEFT_TO_FALLBACK: Final = -2
 def _kind_of_run(vm: State, values: Value, count: int) -> int:
     if count > _HEAVIEST_RUN:
         return _LEFT_TO_FALLBACK
-    kind, weight = STRING if is_string(values) else values.tag, 0
+    kind = STRING if is_string(values) else values.tag
+    weight = 0
     for index in range(count):
         value = values + index
         pay(vm, 1)
@@ -58,7 +59,9 @@ def _merge(vm: State, kind: int, target: Value, left: Value, middle: Value, end:
             # Arithmetic picks the side, since a branch here would be mispredicted every other time.
             from_right = int(_precedes(vm, kind, right, left))
             copy(target, shifted(left, byte_span(left, right) & -from_right))
-            target, left, right = target + 1, left + (1 - from_right), right + from_right
+            target += 1
+            left += 1 - from_right
+            right += from_right
     copy_values(target, left, span(left, middle))
     copy_values(target + span(left, middle), right, span(right, end))
 
@@ -66,14 +69,18 @@ def _merge(vm: State, kind: int, target: Value, left: Value, middle: Value, end:
 @inline
 def _merge_sort(vm: State, kind: int, values: Value, count: int) -> None:
     """The second buffer is borrowed from the heap."""
-    source, target, width = values, cast(Value, take(vm, count * Value.SIZE)), 1
+    source = values
+    target = cast(Value, take(vm, count * Value.SIZE))
+    width = 1
     while width < count:
         start = 0
         while start < count:
-            middle, end = min(start + width, count), min(start + 2 * width, count)
+            middle = min(start + width, count)
+            end = min(start + 2 * width, count)
             _merge(vm, kind, target + start, source + start, source + middle, source + end)
             start = end
-        source, target, width = target, source, 2 * width
+        source, target = target, source
+        width *= 2
     if source != values:
         copy_values(values, source, count)
     vm.free -= count * Value.SIZE
@@ -101,10 +108,8 @@ def sort_naturally(vm: State, table: Table, first: int, count: int) -> int:
     return 0
 
 
-@builtin("table.sort")
+@builtin("table.sort", want_mutable_list)
 def sort_elements(vm: State, args: Value, count: int) -> int:
-    if not want_list(vm, args, 0, READS | WRITES | MEASURES):
-        return vm.failure
     if not is_table_without(vm, args, ON_LEN):
         return DELEGATE
     length = raw_length(vm, args.table)
@@ -113,12 +118,11 @@ def sort_elements(vm: State, args: Value, count: int) -> int:
     return sort_naturally(vm, args.table, 1, length) if (args + 1).tag == NIL else DELEGATE
 
 
-@builtin("_sort_run")
+@builtin("_sort_run", want_table, want_integer, want_integer)
 def sort_run(vm: State, args: Value, count: int) -> int:
     """`_sort_run(list, first, last)` says whether it could."""
-    if not (want_table(vm, args, 0) and want_integer(vm, args, 1) and want_integer(vm, args, 2)):
-        return vm.failure
-    first, last = (args + 1).integer, (args + 2).integer
+    first = (args + 1).integer
+    last = (args + 2).integer
     if first > last or not is_in_array(args.table, first, last):
         return give_boolean(args, False)
     outcome = sort_naturally(vm, args.table, first, last - first + 1)

@@ -78,11 +78,9 @@ def as_written(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
-@builtin("_new_userdata")
+@builtin("_new_userdata", want_table)
 def make_userdata(vm: State, args: Value, count: int) -> int:
     """An empty one, with this metatable."""
-    if not want_table(vm, args, 0):
-        return vm.failure
     userdata = new_userdata(vm, 0)
     if userdata:
         userdata.metatable = args.table

@@ -25,7 +25,8 @@ def mark_to_close(vm: State, variable: Value) -> int:
         return NEXT
     if metamethod(vm, value_of(vm, variable), ON_CLOSE).tag == NIL:
         return fault(vm, "variable '{variable}' got a non-closable value")
-    thread, fuel = vm.thread, vm.fuel
+    thread = vm.thread
+    fuel = vm.fuel
     listed = thread.to_close if thread.to_close else new_table(vm, 1, 0)
     vm.fuel = fuel
     set_integer(vm.immediates, span(thread.stack, variable))
@@ -50,7 +51,8 @@ def must_close(vm: State, level: Value) -> bool:
 def take_to_close(vm: State, level: Value) -> Value:
     """Unmarks the topmost variable at or above `level`, and gives it, or else a false pointer."""
     while must_close(vm, level):
-        variable, listed = _last_marked(vm), vm.thread.to_close
+        variable = _last_marked(vm)
+        listed = vm.thread.to_close
         touch(vm, listed)
         listed.border = listed.length = listed.length - 1
         if listed.length == 0:

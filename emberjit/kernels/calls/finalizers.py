@@ -25,7 +25,9 @@ def enter_finalizers(vm: State) -> int:
     set_integer(slot, span(vm.callee, slot))
     push_marker(vm, FOR_FINALIZERS, slot)
     copy(slot + 1, get_integer(vm, vm.fallbacks, BUILTIN_NEXT_FINALIZER + 1))
-    vm.callee, vm.top, vm.finalizing = slot + 1, slot + 2, True
+    vm.callee = slot + 1
+    vm.top = slot + 2
+    vm.finalizing = True
     vm.thread.barriers += 1
     return INVOKE
 
@@ -33,7 +35,9 @@ def enter_finalizers(vm: State) -> int:
 @inline
 def leave_finalizers(vm: State, marker: Frame) -> int:
     slot = marker.base
-    vm.callee, vm.top, vm.finalizing = slot - slot.integer, slot, False
+    vm.callee = slot - slot.integer
+    vm.top = slot
+    vm.finalizing = False
     vm.thread.barriers -= 1
     if slot.integer > 0:
         return INVOKE

@@ -19,9 +19,9 @@ from emberjit.abi.codes import (
     OUT_OF_FUEL,
     RETRY,
 )
-from emberjit.abi.layout import FunctionHeader, State, Value
+from emberjit.abi.layout import Frame, FunctionHeader, State, Value
 from emberjit.abi.prices import VALUES_SHIFT
-from emberjit.kernels.calls.stacks import grow_frames, grow_stack, has_slots, live_top, push_frame
+from emberjit.kernels.calls.stacks import grow_frames, grow_stack, has_slots, is_marker, live_top, push_frame
 from emberjit.kernels.faults import value_fault
 from emberjit.kernels.heap.tagged import copy, copy_values, fill_with_nil, pay, set_integer
 from emberjit.kernels.tables.lookup import get_integer, metamethod
@@ -80,6 +80,12 @@ def function_at(vm: State, base: Value) -> FunctionHeader:
 
 
 @inline
+def is_library_frame(vm: State, frame: Frame) -> bool:
+    """Tells whether a frame runs a Lua function of `stdlib/`."""
+    return not is_marker(frame) and function_at(vm, frame.base).is_library != 0
+
+
+@inline
 def original_callee(vm: State, base: Value) -> Value:
     """Where the running function was called, and so where a tail call replaces it."""
     function = function_at(vm, base)
@@ -94,7 +100,8 @@ def builtin_number(vm: State, callee: Value) -> int:
 @inline
 def call_builtin(vm: State, callee: Value, count: int) -> int:
     """Gives the number of results, which start at `callee`, or a status for `finish_builtin`."""
-    vm.callee, vm.top = callee, callee + 1 + count
+    vm.callee = callee
+    vm.top = callee + 1 + count
     fill_with_nil(callee + 1 + count, PADDED_ARGUMENTS)
     return call_address(pointer_to(Words, vm.builtins)[builtin_number(vm, callee)], vm, callee + 1, count)
 
@@ -117,7 +124,8 @@ def finish_builtin(vm: State, outcome: int, fuel_before: int) -> int:
 @kernel
 def call_through_metamethod(vm: State) -> int:
     """Makes `callee` the first argument of its own `__call`."""
-    callee, handler = vm.callee, metamethod(vm, vm.callee, ON_CALL)
+    callee = vm.callee
+    handler = metamethod(vm, vm.callee, ON_CALL)
     if handler.tag == NIL:
         return value_fault(vm, "attempt to call a {type} value{callee}", callee, 0)
     count = span(callee, vm.top)
@@ -160,7 +168,8 @@ def call_at(vm: State, callee: Value, handler: Value, first: Value, second: Valu
     copy(callee + 1, first)
     copy(callee, handler)
     push_frame(vm, callee)
-    vm.callee, vm.top = callee, callee + 3
+    vm.callee = callee
+    vm.top = callee + 3
     return INVOKE
 
 

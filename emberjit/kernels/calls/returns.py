@@ -31,9 +31,11 @@ from emberkit.toolkit.intrinsics import likely, shifted, span
 @inline
 def place_results(vm: State, waiting: Instruction, base: Value, first: Value, count: int) -> None:
     """For an instruction that keeps some or all of them."""
-    target, wanted = shifted(base, waiting.a), waiting.results
+    target = shifted(base, waiting.a)
+    wanted = waiting.results
     if wanted == KEEP_ALL:
-        wanted, vm.top = count, target + count
+        wanted = count
+        vm.top = target + count
     copy_values(target, first, min(count, wanted))
     fill_with_nil(target + count, wanted - count)
 
@@ -41,7 +43,8 @@ def place_results(vm: State, waiting: Instruction, base: Value, first: Value, co
 @kernel
 def finish_instruction(vm: State, frame: Frame, result: Value) -> int:
     """Goes on with an instruction that called a metamethod."""
-    results, top = frame.instruction.results, frame.top
+    results = frame.instruction.results
+    top = frame.top
     pop_frame(vm)
     if results == START_AGAIN:
         vm.top = top
@@ -62,7 +65,8 @@ def finish_instruction(vm: State, frame: Frame, result: Value) -> int:
 
 @kernel
 def deliver_to_marker(vm: State, frame: Frame) -> int:
-    marker, count = frame.instruction.results, span(vm.callee, vm.top)
+    marker = frame.instruction.results
+    count = span(vm.callee, vm.top)
     if marker == FOR_HOST:
         return FINISHED
     if marker == FOR_COROUTINE:
@@ -83,7 +87,9 @@ def deliver_to_marker(vm: State, frame: Frame) -> int:
 def deliver(vm: State) -> int:
     while True:
         frame = vm.frame - 1
-        waiting, first, count = frame.instruction, vm.callee, span(vm.callee, vm.top)
+        waiting = frame.instruction
+        first = vm.callee
+        count = span(vm.callee, vm.top)
         if likely(waiting.results >= KEEP_ALL):
             pop_frame(vm)
             pay_for_values(vm, count)

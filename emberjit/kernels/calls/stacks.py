@@ -31,11 +31,15 @@ def new_thread(vm: State) -> Thread:
     thread = cast(Thread, allocate(vm, thread_size(_FIRST_SLOTS, _FIRST_FRAMES)))
     if thread:
         thread.header = THREAD
-        thread.status, thread.resumer, thread.to_close = FRESH, cast(Thread, vm), no_table(vm)
+        thread.status = FRESH
+        thread.resumer = cast(Thread, vm)
+        thread.to_close = no_table(vm)
         thread.depth_beneath = thread.handlers = thread.barriers = 0
         thread.frame = thread.frames = cast(Frame, thread + 1)
         thread.stack = cast(Value, thread.frames + _FIRST_FRAMES)
-        thread.stack_size, thread.frame_capacity, thread.top = _FIRST_SLOTS, _FIRST_FRAMES, thread.stack + 1
+        thread.top = thread.stack + 1
+        thread.stack_size = _FIRST_SLOTS
+        thread.frame_capacity = _FIRST_FRAMES
         fill_with_nil(thread.stack, _FIRST_SLOTS)
         pay(vm, OBJECT_FUEL + _FIRST_SLOTS)
     return thread
@@ -70,8 +74,10 @@ def park(vm: State) -> None:
 def unpark(vm: State, old_stack_offset: int) -> None:
     thread = vm.thread
     moved_by = byte_span(vm, thread.stack) - old_stack_offset
-    vm.base, vm.callee = shifted(vm.base, moved_by), shifted(vm.callee, moved_by)
-    vm.top, vm.frame = thread.top, thread.frame
+    vm.base = shifted(vm.base, moved_by)
+    vm.callee = shifted(vm.callee, moved_by)
+    vm.top = thread.top
+    vm.frame = thread.frame
     set_limits(vm, thread)
 
 
@@ -82,7 +88,8 @@ def move_stack(vm: State, thread: Thread, frames: Frame, stack: Value) -> None:
     for index in range(span(thread.frames, thread.frame)):
         frame = frames + index
         frame.base, frame.top = shifted(frame.base, moved_by), shifted(frame.top, moved_by)
-    thread.stack, thread.top = stack, shifted(thread.top, moved_by)
+    thread.top = shifted(thread.top, moved_by)
+    thread.stack = stack
 
 
 @kernel
@@ -128,11 +135,14 @@ def grow_stack(vm: State, action: int, extra: int) -> int:
 @kernel
 def enlarge_frames(vm: State) -> bool:
     thread = vm.thread
-    depth, capacity = span(thread.frames, vm.frame), 2 * thread.frame_capacity
+    depth = span(thread.frames, vm.frame)
+    capacity = 2 * thread.frame_capacity
     frames = cast(Frame, allocate(vm, capacity * Frame.SIZE))
     if frames:
         move_bytes(frames, thread.frames, depth * Frame.SIZE)
-        thread.frames, thread.frame_capacity, vm.frame = frames, capacity, frames + depth
+        thread.frames = frames
+        thread.frame_capacity = capacity
+        vm.frame = frames + depth
         set_limits(vm, thread)
     return bool(frames)
 
@@ -168,7 +178,9 @@ def pop_frame(vm: State) -> None:
 
 @inline
 def set_marker(vm: State, frame: Frame, marker: int, base: Value) -> None:
-    frame.instruction, frame.base, frame.block = vm.markers + (FIRST_MARKER - marker), base, cast(Block, vm)
+    frame.instruction = vm.markers + (FIRST_MARKER - marker)
+    frame.base = base
+    frame.block = cast(Block, vm)
 
 
 @inline

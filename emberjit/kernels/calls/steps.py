@@ -43,10 +43,12 @@ def settle(vm: State, status: int) -> int:
         elif status == CONTINUE:
             progress = vm.progress
             pop_frame(vm)
-            vm.action, vm.progress = EXECUTE, progress
+            vm.action = EXECUTE
+            vm.progress = progress
             return EXECUTE
         else:
             if vm.action == EXECUTE:
-                vm.action, vm.top = CONTINUE, live_top(vm)
+                vm.top = live_top(vm)
+                vm.action = CONTINUE
                 push_frame(vm, vm.top)
             return status

@@ -14,8 +14,12 @@ from emberkit.toolkit.intrinsics import span
 @inline
 def _switch(vm: State, thread: Thread, status: int, top: Value) -> None:
     leaving = vm.thread
-    leaving.status, leaving.top, leaving.frame = status, top, vm.frame
-    thread.status, vm.thread, vm.frame = RUNNING, thread, thread.frame
+    leaving.frame = vm.frame
+    leaving.status = status
+    leaving.top = top
+    vm.frame = thread.frame
+    thread.status = RUNNING
+    vm.thread = thread
     vm.callee = vm.top = thread.top
     set_limits(vm, thread)
 
@@ -24,7 +28,8 @@ def _switch(vm: State, thread: Thread, status: int, top: Value) -> None:
 def switch_into(vm: State, thread: Thread, top: Value) -> None:
     """Afterwards `callee` and `top` are both the thread's first free slot."""
     resumer = vm.thread
-    thread.resumer, thread.nesting = resumer, resumer.nesting + 1
+    thread.nesting = resumer.nesting + 1
+    thread.resumer = resumer
     thread.depth_beneath = resumer.depth_beneath + span(resumer.frames, vm.frame) - 1
     _switch(vm, thread, NORMAL, top)
 

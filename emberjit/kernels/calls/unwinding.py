@@ -83,13 +83,15 @@ def _drop_frames_above(vm: State, catcher: Frame) -> None:
 @inline
 def _close_variable(vm: State, variable: Value) -> int:
     """Everything above the variable is dead. The error waits there while `__close` runs."""
-    kept, callee = variable + 1, variable + 2
+    kept = variable + 1
+    callee = variable + 2
     copy(kept, vm.error)
     copy(callee, metamethod(vm, value_of(vm, variable), ON_CLOSE))
     copy(callee + 1, value_of(vm, variable))
     copy(callee + 2, kept)
     push_marker(vm, FOR_UNWINDING, kept)
-    vm.callee, vm.top = callee, callee + 3
+    vm.callee = callee
+    vm.top = callee + 3
     return INVOKE
 
 
@@ -99,7 +101,9 @@ def _report(vm: State, first: Value, failed: bool) -> int:
     vm.crashed = cast(Thread, vm)
     set_boolean(first, not failed)
     copy(first + 1, vm.error)
-    vm.callee, vm.top, vm.error.tag = first, first + (1 + failed), NIL
+    vm.callee = first
+    vm.top = first + (1 + failed)
+    vm.error.tag = NIL
     return DELIVER
 
 
@@ -111,7 +115,8 @@ def _crash(vm: State) -> int:
     switch_back(vm, CRASHED, vm.top + 1)
     if not waits_in_wrapper(vm.top):
         return _report(vm, vm.top - 1, True)
-    thread.resumer, vm.crashed = vm.crashed if vm.crashed else thread, thread
+    thread.resumer = vm.crashed if vm.crashed else thread
+    vm.crashed = thread
     # A wrapper raises the error again, with its caller's position in front, which is just what `error` does.
     vm.callee = vm.top - 1
     set_builtin(vm.callee, BUILTIN_ERROR)
@@ -123,8 +128,10 @@ def _crash(vm: State) -> int:
 @kernel
 def unwind(vm: State) -> int:
     """Closes one variable, and is called again after it; or else gives the error to the frame that catches it."""
-    catcher, thread = _find_catcher(vm), vm.thread
-    marker, base = catcher.instruction.results, catcher.base
+    catcher = _find_catcher(vm)
+    thread = vm.thread
+    marker = catcher.instruction.results
+    base = catcher.base
     if marker == FOR_COROUTINE and not (thread.to_close and waits_in_wrapper(thread.resumer.top)):
         return _crash(vm)
     _drop_frames_above(vm, catcher)
@@ -137,11 +144,14 @@ def unwind(vm: State) -> int:
     if marker == FOR_HOST:
         return FAILED
     if marker == FOR_FINALIZERS:
-        vm.callee, vm.error.tag, vm.crashed = vm.top, NIL, cast(Thread, vm)
+        vm.callee = vm.top
+        vm.error.tag = NIL
+        vm.crashed = cast(Thread, vm)
         return DELIVER
     vm.frame = catcher
     if marker == FOR_CLOSING:
-        failed, thread.barriers = base.tag > FALSE, 0
+        failed = base.tag > FALSE
+        thread.barriers = 0
         switch_back(vm, DEAD, base + 1)
         return _report(vm, vm.top - 1, failed)
     return _report(vm, base, True)

@@ -72,7 +72,9 @@ def take_closure(vm: State, function: FunctionHeader, block: Block) -> Closure:
     """The caller fills in the upvalues."""
     closure = cast(Closure, take(vm, closure_size(function.capture_count)))
     closure.header = CLOSURE
-    closure.count, closure.function, closure.block = function.capture_count, function, block
+    closure.count = function.capture_count
+    closure.function = function
+    closure.block = block
     return closure
 
 
@@ -82,7 +84,8 @@ def new_bound(vm: State, builtin: int, value_count: int) -> Bound:
     bound = cast(Bound, allocate(vm, Bound.SIZE + value_count * Value.SIZE))
     if bound:
         bound.header = BOUND
-        bound.count, bound.builtin = value_count, builtin
+        bound.count = value_count
+        bound.builtin = builtin
         fill_with_nil(bound.values, value_count)
         pay(vm, OBJECT_FUEL + value_count)
     return bound
@@ -94,7 +97,10 @@ def new_userdata(vm: State, size: int) -> Userdata:
     userdata = cast(Userdata, allocate(vm, Userdata.SIZE + whole_words(size)))
     if userdata:
         userdata.header = USERDATA
-        userdata.size, userdata.metatable, userdata.handle, userdata.weight = size, no_table(vm), 0, 0
+        userdata.size = size
+        userdata.metatable = no_table(vm)
+        userdata.handle = 0
+        userdata.weight = 0
         pay(vm, OBJECT_FUEL)
         pay_for_bytes(vm, size)
     return userdata

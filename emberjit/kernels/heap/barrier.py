@@ -14,7 +14,8 @@ from emberkit.toolkit.intrinsics import byte_span, pointer_to, unlikely
 def _list_card(vm: State, card: int) -> None:
     links = pointer_to(HalfWords, vm.card_links)
     if links[card] == 0:
-        links[card], vm.last_card = vm.last_card, card
+        links[card] = vm.last_card
+        vm.last_card = card
 
 
 @inline

@@ -80,13 +80,13 @@ _FIRST_ROOT: Final = State.FIELDS["thread"].offset
 _ROOT_COUNT: Final = (State.FIELDS["finalizers"].offset - _FIRST_ROOT) // Root.SIZE
 
 
-class Husk(Object):
+class Forwarder(Object):
     """What is left where an object was, or the header of one that is awaited."""
 
     target: Object
     waiter: Waiter = overlay("target")
     displaced: int = overlay("target")
-    next_string: Husk
+    next_string: Forwarder
 
 
 class Waiter(Struct):
@@ -106,7 +106,7 @@ class Copier(Struct):
     slide: int
     """How many bytes below its copy a survivor will end up."""
     woken: Waiter
-    strings: Husk
+    strings: Forwarder
     string_count: int
     weak_tables: Root
     """The last of a list that grows down from the end of the array."""
@@ -133,11 +133,12 @@ def _size_of(target: Object) -> int:
 
 
 @kernel
-def wake_waiters(vm: State, copier: Copier, key: Husk) -> None:
+def wake_waiters(vm: State, copier: Copier, key: Forwarder) -> None:
     while key.kind == AWAITED:
         waiter = key.waiter
         key.kind, key.displaced = waiter.entry.held_kind, waiter.displaced
-        waiter.next, copier.woken = copier.woken, waiter
+        waiter.next = copier.woken
+        copier.woken = waiter
 
 
 @inline
@@ -153,9 +154,10 @@ def _trim_thread(vm: State, thread: Thread) -> None:
 
 @kernel
 def evacuate(vm: State, copier: Copier, old: Object) -> Object:
-    husk, new = cast(Husk, old), copier.free
+    forwarder = cast(Forwarder, old)
+    new = copier.free
     if unlikely(old.kind == AWAITED):
-        wake_waiters(vm, copier, husk)
+        wake_waiters(vm, copier, forwarder)
     if old.kind == TABLE:
         move_bytes(new, old, Table.SIZE)
     elif unlikely(old.kind == THREAD):
@@ -165,16 +167,18 @@ def evacuate(vm: State, copier: Copier, old: Object) -> Object:
         move_bytes(new, old, _size_of(old))
     copier.free = shifted(new, _size_of(old))
     if old.kind == STRING:
-        husk.next_string, copier.strings = copier.strings, husk
+        forwarder.next_string = copier.strings
+        copier.strings = forwarder
         copier.string_count += 1
-    husk.kind, husk.target = MOVED, shifted(new, -copier.slide)
-    return husk.target
+    forwarder.target = shifted(new, -copier.slide)
+    forwarder.kind = MOVED
+    return forwarder.target
 
 
 @inline
 def _forward(vm: State, copier: Copier, old: Object) -> Object:
     """Where an object will end up. That place cannot be read until the slide."""
-    return cast(Husk, old).target if old.kind == MOVED else evacuate(vm, copier, old)
+    return cast(Forwarder, old).target if old.kind == MOVED else evacuate(vm, copier, old)
 
 
 @inline
@@ -202,10 +206,16 @@ def _is_weakly_held(tag: int) -> bool:
 @inline
 def _await_key(vm: State, entry: Entry, waiter: Waiter) -> None:
     """Until it is woken the entry reads as removed, which is how it stays if the key is dead."""
-    key = shifted(cast(Husk, vm), entry.key)
-    entry.held_tag, entry.held_kind, entry.tag, entry.key_tag = entry.tag, key.kind, NIL, NIL
-    waiter.entry, waiter.displaced, waiter.key = entry, key.displaced, key
-    key.kind, key.waiter = AWAITED, waiter
+    key = shifted(cast(Forwarder, vm), entry.key)
+    entry.held_tag = entry.tag
+    entry.held_kind = key.kind
+    entry.tag = NIL
+    entry.key_tag = NIL
+    waiter.displaced = key.displaced
+    waiter.entry = entry
+    waiter.key = key
+    key.kind = AWAITED
+    key.waiter = waiter
 
 
 @inline
@@ -238,7 +248,9 @@ def _scan_table(vm: State, copier: Copier, table: Table) -> None:
     if unlikely(mode & GIVES_WEAK_VALUES != 0):
         copier.weak_tables -= 1
         copier.weak_tables.table = table
-    entries, old_entries, capacity = cast(Entry, table + 1), table.entries, table.entry_capacity
+    entries = cast(Entry, table + 1)
+    old_entries = table.entries
+    capacity = table.entry_capacity
     for index in range(table.used):
         entry = entries + index
         move_bytes(entry, old_entries + index, Entry.SIZE)
@@ -250,7 +262,8 @@ def _scan_table(vm: State, copier: Copier, table: Table) -> None:
             _scan_entry(vm, copier, entry, old_entries + index, mode)
     if capacity > LINEAR_ENTRIES:
         move_bytes(entries + capacity, old_entries + capacity, 2 * capacity * HalfWords.SIZE)
-    array, old_array = shifted(cast(Value, entries), entries_size(capacity)), table.array
+    array = shifted(cast(Value, entries), entries_size(capacity))
+    old_array = table.array
     for index in range(table.length):
         move_bytes(array + index, old_array + index, Value.SIZE)
         tag = (old_array + index).tag
@@ -261,8 +274,10 @@ def _scan_table(vm: State, copier: Copier, table: Table) -> None:
 
 @inline
 def _scan_thread(vm: State, copier: Copier, thread: Thread) -> None:
-    frames, depth = cast(Frame, thread + 1), span(thread.frames, thread.frame)
-    stack, used = cast(Value, frames + thread.frame_capacity), span(thread.stack, thread.top)
+    frames = cast(Frame, thread + 1)
+    depth = span(thread.frames, thread.frame)
+    stack = cast(Value, frames + thread.frame_capacity)
+    used = span(thread.stack, thread.top)
     move_bytes(frames, thread.frames, depth * Frame.SIZE)
     move_bytes(stack, thread.stack, used * Value.SIZE)
     fill_with_nil(stack + used, thread.stack_size - used)
@@ -318,9 +333,12 @@ def trace(vm: State, copier: Copier) -> None:
                 _scan_other(vm, copier, target)
         if not copier.woken:
             return
-        waiter, copier.woken = copier.woken, copier.woken.next
-        entry, key = waiter.entry, cast(Husk, waiter.key).target
-        entry.tag, entry.held_tag = entry.held_tag, NIL
+        waiter = copier.woken
+        copier.woken = copier.woken.next
+        entry = waiter.entry
+        key = cast(Forwarder, waiter.key).target
+        entry.tag = entry.held_tag
+        entry.held_tag = NIL
         entry.key_tag, entry.key = shifted(key, copier.slide).kind, byte_span(vm, key)
         _keep(vm, copier, entry.value)
 
@@ -329,7 +347,7 @@ def trace(vm: State, copier: Copier) -> None:
 def _settle_weak_value(vm: State, value: Value) -> None:
     if _is_weakly_held(value.tag):
         if value.target.kind == MOVED:
-            value.target = cast(Husk, value.target).target
+            value.target = cast(Forwarder, value.target).target
         else:
             value.tag = NIL
 
@@ -370,16 +388,19 @@ def _relink(vm: State, copier: Copier, link: Root, finalizer: Finalizer) -> Root
 def _keep_finalized(vm: State, copier: Copier, first: Finalizer) -> None:
     while first:
         copied = shifted(first, copier.slide)
-        copied.table, first = cast(Table, _forward(vm, copier, copied.table)), copied.next
+        first = copied.next
+        copied.table = cast(Table, _forward(vm, copier, copied.table))
 
 
 @inline
 def _sort_finalizers(vm: State, copier: Copier) -> None:
     """Finalizers of tables that were not reached become due, and their tables live once more."""
     waiting_end = shifted(cast(Root, vm), _FIRST_ROOT) + _ROOT_COUNT
-    due_end, finalizer = waiting_end + 1, vm.due_finalizers
+    due_end = waiting_end + 1
+    finalizer = vm.due_finalizers
     while finalizer:
-        due_end, finalizer = _relink(vm, copier, due_end, finalizer), finalizer.next
+        due_end = _relink(vm, copier, due_end, finalizer)
+        finalizer = finalizer.next
     finalizer = vm.finalizers
     while finalizer:
         if finalizer.table.kind == MOVED:
@@ -400,13 +421,16 @@ def _list_strings(vm: State, copier: Copier) -> None:
         size > 8 * vm.string_count or size * WORD > vm.memory_limit >> 4
     ):
         size >>= 1
-    slots, husk = cast(Words, copier.free), copier.strings
+    slots = cast(Words, copier.free)
+    forwarder = copier.strings
     copier.free = cast(Object, slots + size)
     fill_bytes(slots, 0, size * WORD)
-    while husk:
-        list_string(slots, size - 1, byte_span(vm, husk.target), cast(String, husk).hash)
-        husk = husk.next_string
-    vm.strings, vm.string_mask, vm.string_count = shifted(slots, -copier.slide), size - 1, copier.string_count
+    while forwarder:
+        list_string(slots, size - 1, byte_span(vm, forwarder.target), cast(String, forwarder).hash)
+        forwarder = forwarder.next_string
+    vm.strings = shifted(slots, -copier.slide)
+    vm.string_mask = size - 1
+    vm.string_count = copier.string_count
     fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
 
 
@@ -420,12 +444,16 @@ def capacity_to_collect(heap_end: int) -> int:
 @kernel
 def collect(vm: State) -> None:
     """The array must have `capacity_to_collect(vm.free)` bytes. Every pointer into the heap goes stale."""
-    copier, heap = local(Copier, 1), shifted(cast(Object, vm), HEAP_START)
+    copier = local(Copier, 1)
+    heap = shifted(cast(Object, vm), HEAP_START)
     copier.free = copier.scanned = start = shifted(cast(Object, vm), vm.free)
     copier.weak_tables = all_weak = shifted(cast(Root, vm), capacity_to_collect(vm.free))
-    copier.slide, copier.string_count = byte_span(heap, start), 0
-    copier.woken, copier.strings = cast(Waiter, vm), cast(Husk, vm)
-    old_stack_offset, vm.weight = byte_span(vm, vm.thread.stack), 0
+    copier.slide = byte_span(heap, start)
+    copier.string_count = 0
+    copier.woken = cast(Waiter, vm)
+    copier.strings = cast(Forwarder, vm)
+    old_stack_offset = byte_span(vm, vm.thread.stack)
+    vm.weight = 0
     park(vm)
 
     for index in range(_ROOT_COUNT):
@@ -446,7 +474,8 @@ def collect(vm: State) -> None:
 
     survivors = byte_span(start, copier.free)
     move_bytes(heap, start, survivors)
-    vm.free, vm.live = HEAP_START + survivors, survivors + vm.weight
+    vm.live = survivors + vm.weight
+    vm.free = HEAP_START + survivors
     vm.peak = max(vm.peak, vm.live)
     vm.collections += 1
     vm.epoch += 1

@@ -35,14 +35,16 @@ def collect_now(vm: State) -> int:
         return _ask_for_capacity(vm, vm.free)
     vm.string_count = 0
     collect(vm)
-    vm.heap_limit, vm.collected_at = max(vm.heap_limit, vm.free), -1
+    vm.heap_limit = max(vm.heap_limit, vm.free)
+    vm.collected_at = -1
     return GO
 
 
 @kernel
 def make_room(vm: State) -> int:
     """Answers `COLLECT` with `RETRY`, `GROW` or `OUT_OF_MEMORY`."""
-    need, fuel_spent = vm.need, vm.fuel_granted - vm.fuel
+    need = vm.need
+    fuel_spent = vm.fuel_granted - vm.fuel
     if fuel_spent == vm.collected_at:
         # The step that failed last time has failed again, so it needs all that it allocated on the way, too.
         need += vm.free - vm.free_after_collection
@@ -53,7 +55,8 @@ def make_room(vm: State) -> int:
     if capacity_to_collect(vm.free) > vm.capacity:
         return _ask_for_capacity(vm, vm.free)
     collect(vm)
-    vm.collected_at, vm.free_after_collection = fuel_spent, vm.free
+    vm.collected_at = fuel_spent
+    vm.free_after_collection = vm.free
     if vm.live + need > vm.memory_limit:
         vm.heap_limit = vm.free
         return OUT_OF_MEMORY

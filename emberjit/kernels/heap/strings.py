@@ -12,7 +12,7 @@ from emberjit.abi.codes import LONG_STRING, ON_EQ, ON_GC, ON_LEN, ON_NEWINDEX, S
 from emberjit.abi.layout import State, String
 from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.heap.allocation import allocate, has_room, take
-from emberjit.kernels.heap.tagged import pay, pay_for_bytes
+from emberjit.kernels.heap.tagged import pay, pay_for_bytes, string_at
 from emberkit.structs import WORD, Bytes, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import (
@@ -25,7 +25,6 @@ from emberkit.toolkit.intrinsics import (
     literal_length,
     move_bytes,
     shift_right,
-    shifted,
 )
 
 MAX_STRING: Final = (1 << 31) - 1
@@ -52,7 +51,8 @@ def string_size(length: int) -> int:
 
 @inline
 def _hash_text(vm: State, string: String) -> int:
-    words, mixed = cast(Words, string.text), string.length
+    words = cast(Words, string.text)
+    mixed = string.length
     for index in range((string.length >> 3) + 1):
         mixed = scramble(vm, mixed + words[index]) + mixed
     return mixed & _HASH_MASK
@@ -61,7 +61,8 @@ def _hash_text(vm: State, string: String) -> int:
 @kernel
 def long_string_hash(vm: State, string: String) -> int:
     if string.flags != _HASHED:
-        string.flags, string.hash = _HASHED, _hash_text(vm, string)
+        string.hash = _hash_text(vm, string)
+        string.flags = _HASHED
     return string.hash
 
 
@@ -84,7 +85,8 @@ def grow_string_table(vm: State, size: int) -> bool:
         listed = vm.strings[index]
         if listed != 0:
             list_string(slots, size - 1, shift_right(listed, 32) << 3, listed & _HASH_MASK)
-    vm.strings, vm.string_mask = slots, size - 1
+    vm.strings = slots
+    vm.string_mask = size - 1
     return True
 
 
@@ -111,11 +113,12 @@ def _next_bit(vm: State) -> int:
 
 @inline
 def _find_listed(vm: State, draft: String, hashed: int) -> String:
-    slots, mask = vm.strings, vm.string_mask
+    slots = vm.strings
+    mask = vm.string_mask
     index = hashed & mask
     while slots[index] != 0:
         if slots[index] & _HASH_MASK == hashed:
-            known = shifted(cast(String, vm), shift_right(slots[index], 32) << 3)
+            known = string_at(vm, shift_right(slots[index], 32) << 3)
             if likely(_same_short_text(known, draft)):
                 return known
         index = (index + 1) & mask
@@ -130,7 +133,8 @@ def find_interned(vm: State, draft: String) -> String:
 
 @inline
 def _intern(vm: State, draft: String) -> String:
-    hashed, mask = _hash_text(vm, draft), vm.string_mask
+    hashed = _hash_text(vm, draft)
+    mask = vm.string_mask
     known = _find_listed(vm, draft, hashed)
     if known:
         return known
@@ -138,7 +142,8 @@ def _intern(vm: State, draft: String) -> String:
     if vm.string_count * 2 > mask and not grow_string_table(vm, (mask + 1) * 2):
         return cast(String, vm)
     draft.header = STRING
-    draft.bit, draft.hash = _next_bit(vm), hashed
+    draft.bit = _next_bit(vm)
+    draft.hash = hashed
     vm.string_count += 1
     list_string(vm.strings, vm.string_mask, byte_span(vm, draft), hashed)
     return draft
@@ -186,7 +191,7 @@ def finish_text(vm: State) -> String:
     length = vm.text_length
     if not has_room(vm, string_size(length)):
         return cast(String, vm)
-    draft = shifted(cast(String, vm), vm.free)
+    draft = string_at(vm, vm.free)
     draft.length = length
     last_word = cast(Words, draft.text) + (length >> 3)
     last_word[0] &= (1 << 8 * (length & 7)) - 1
@@ -204,7 +209,7 @@ def character(vm: State, byte: int) -> String:
     """The string of one byte."""
     if likely(vm.characters[byte] != 0):
         pay(vm, OBJECT_FUEL)
-        return shifted(cast(String, vm), vm.characters[byte] << 3)
+        return string_at(vm, vm.characters[byte] << 3)
     begin_text(vm)
     add_byte(vm, byte)
     string = finish_text(vm)

@@ -2,12 +2,25 @@
 
 from typing import Final, cast
 
-from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, FALSE, FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE
+from emberjit.abi.codes import (
+    BOUND,
+    BUILTIN,
+    CLOSURE,
+    FALSE,
+    FIRST_TYPE_NAME,
+    FLOAT,
+    INTEGER,
+    LONG_STRING,
+    NIL,
+    STRING,
+    TABLE,
+    TRUE,
+)
 from emberjit.abi.layout import Object, State, String, Table, Value
 from emberjit.abi.prices import BYTES_PER_FUEL
 from emberjit.kernels.heap.barrier import is_older, touch
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import below, compare_bytes
+from emberkit.toolkit.intrinsics import below, compare_bytes, shifted
 
 MIN_INTEGER: Final = -(1 << 63)
 MAX_INTEGER: Final = (1 << 63) - 1
@@ -123,6 +136,18 @@ def is_integral(number: float) -> bool:
 def word(vm: State, index: int) -> String:
     """One of the strings listed in `codes.WORDS`."""
     return (vm.words + index).string
+
+
+@inline
+def type_name(vm: State, tag: int) -> String:
+    """Returns what `type` calls the values with this tag."""
+    return word(vm, FIRST_TYPE_NAME + tag)
+
+
+@inline
+def string_at(vm: State, offset: int) -> String:
+    """Returns the string at an offset in the VM's memory, which is the form in which a key holds one."""
+    return shifted(cast(String, vm), offset)
 
 
 @inline

@@ -66,7 +66,10 @@ def cached_method(vm: State, metatable: Table, name: String) -> Value:
 def _remember(vm: State, metatable: Table, name: String, value: Value) -> None:
     line = _cache_lines(vm, metatable, name)
     move_bytes(line + 1, line, CachedMethod.SIZE)
-    line.metatable, line.name, line.value, line.epoch = metatable, name, value, vm.epoch
+    line.epoch = vm.epoch
+    line.metatable = metatable
+    line.name = name
+    line.value = value
 
 
 @inline
@@ -155,7 +158,8 @@ def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -
         handler = event_in(vm, metatable, ON_INDEX)
         if handler.tag == TABLE:
             watch(vm, handler.table)
-            found, metatable = find_name(vm, handler.table, name).value, handler.table.metatable
+            found = find_name(vm, handler.table, name).value
+            metatable = handler.table.metatable
             if found.tag == NIL:
                 continue
         elif handler.tag == NIL and (hops > 0 or may_be_absent):

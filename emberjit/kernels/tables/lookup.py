@@ -11,7 +11,7 @@ from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, 
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Object, State, String, Table, Value
 from emberjit.kernels.heap.barrier import touch
 from emberjit.kernels.heap.strings import long_string_hash, scramble
-from emberjit.kernels.heap.tagged import copy, identity_of, is_integral, pay_for_bytes, set_integer, word
+from emberjit.kernels.heap.tagged import copy, identity_of, is_integral, pay_for_bytes, set_integer, string_at, word
 from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, byte_span, compare_bytes, likely, shifted
@@ -83,7 +83,7 @@ def find_name(vm: State, table: Table, name: String) -> Entry:
 def _has_long_key(vm: State, entry: Entry, string: String) -> bool:
     if entry.key_tag != LONG_STRING:
         return False
-    held = shifted(cast(String, vm), entry.key)
+    held = string_at(vm, entry.key)
     if held.length != string.length or long_string_hash(vm, held) != long_string_hash(vm, string):
         return False
     return held == string or compare_bytes(held.text, string.text, string.length) == 0
@@ -127,7 +127,7 @@ def normal_bits(key: Value) -> int:
 def find_key(vm: State, table: Table, tag: int, key: int) -> Entry:
     """Searches the hash part for a normal key of any type."""
     if tag == LONG_STRING:
-        return find_long_string(vm, table, shifted(cast(String, vm), key))
+        return find_long_string(vm, table, string_at(vm, key))
     return absent(vm) if tag == NIL else find_entry(vm, table, tag, key)
 
 
@@ -142,7 +142,8 @@ def raw_get(vm: State, table: Table, key: Value) -> Value:
 @inline
 def raw_length(vm: State, table: Table) -> int:
     """A border near the last one. Each step of the search was paid for by the store that moved the border."""
-    border, array = table.border, table.array
+    border = table.border
+    array = table.array
     while border < table.length and (array + border).tag != NIL:
         border += 1
     while border > 0 and (array + (border - 1)).tag == NIL:
@@ -190,7 +191,8 @@ def resume_position(vm: State, table: Table, control: Value) -> int:
 @inline
 def next_pair(vm: State, table: Table, start: int, pair: Value) -> int:
     """Writes the first key and value at or after a position, and gives the position after them, or `END`."""
-    position, length = start, table.length
+    position = start
+    length = table.length
     while position < length and (table.array + position).tag == NIL:
         position += 1
     if position < length:

@@ -33,7 +33,7 @@ from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap.allocation import allocate, has_room, reallocate, take
 from emberjit.kernels.heap.barrier import touch, touch_roots
-from emberjit.kernels.heap.tagged import copy, fill_with_nil, is_string, no_table, pay, store, word
+from emberjit.kernels.heap.tagged import copy, fill_with_nil, is_string, no_table, pay, store, string_at, word
 from emberjit.kernels.tables.lookup import (
     absent,
     bucket_of,
@@ -80,11 +80,17 @@ def _clear_buckets(vm: State, table: Table) -> None:
 def take_table(vm: State, array_capacity: int, entry_capacity: int) -> Table:
     """An empty table with both parts behind it, for which there is room."""
     table = cast(Table, take(vm, table_size(array_capacity, entry_capacity)))
-    table.header, table.metatable, table.names = TABLE, no_table(vm), 0
+    table.header = TABLE
+    table.metatable = no_table(vm)
+    table.names = 0
     table.entries = cast(Entry, table + 1)
     table.array = shifted(cast(Value, table + 1), entries_size(entry_capacity))
-    table.length, table.array_capacity, table.border = 0, array_capacity, 0
-    table.used, table.named, table.entry_capacity = 0, 0, entry_capacity
+    table.length = 0
+    table.array_capacity = array_capacity
+    table.border = 0
+    table.used = 0
+    table.named = 0
+    table.entry_capacity = entry_capacity
     _clear_buckets(vm, table)
     return table
 
@@ -114,13 +120,14 @@ def add_entry(vm: State, table: Table, tag: int, key: int, value: Value) -> None
     store(vm, table, entry.value, value)
     if tag == STRING:
         table.named += table.named + 1 == table.used
-        table.names |= 1 << (shifted(cast(String, vm), key).bit & 63)
+        table.names |= 1 << (string_at(vm, key).bit & 63)
     elif tag == INTEGER and key > 0:
         table.flags |= HAS_INDEXES
     if table.entry_capacity > LINEAR_ENTRIES:
         bucket = bucket_of(vm, table, hash_of(vm, tag, key))
         touch(vm, bucket)
-        entry.next, bucket[0] = bucket[0], table.used
+        entry.next = bucket[0]
+        bucket[0] = table.used
 
 
 @kernel
@@ -130,9 +137,14 @@ def rebuild_entries(vm: State, table: Table, capacity: int) -> bool:
     if not entries:
         return False
     touch(vm, table)
-    old, used = table.entries, table.used
-    table.entries, table.entry_capacity, table.used, table.names = entries, capacity, 0, 0
-    table.flags, table.named = table.flags & ~HAS_INDEXES, 0
+    old = table.entries
+    used = table.used
+    table.entries = entries
+    table.entry_capacity = capacity
+    table.used = 0
+    table.names = 0
+    table.flags &= ~HAS_INDEXES
+    table.named = 0
     _clear_buckets(vm, table)
     for index in range(used):
         entry = old + index
@@ -163,7 +175,8 @@ def reserve_array(vm: State, table: Table, length: int) -> bool:
     array = reallocate(vm, table.array, table.array_capacity * Value.SIZE, capacity * Value.SIZE)
     if array:
         touch(vm, table)
-        table.array, table.array_capacity = cast(Value, array), capacity
+        table.array = cast(Value, array)
+        table.array_capacity = capacity
         table.flags &= ~ENDS_IN_NONE
     return bool(array)
 
@@ -197,9 +210,11 @@ def _live_entries(vm: State, table: Table) -> int:
 
 
 @kernel
-def evict_if_hollow(vm: State, table: Table) -> bool:
+def evict_if_sparse(vm: State, table: Table) -> bool:
     """Moves the keys of a nearly empty array to the hash part, or a queue would grow for ever."""
-    array, length, count = table.array, table.length, 0
+    array = table.array
+    length = table.length
+    count = 0
     for index in range(length):
         count += (array + index).tag != NIL
         if count * 2 * _SLOTS_PER_KEY > length:
@@ -220,11 +235,13 @@ def evict_if_hollow(vm: State, table: Table) -> bool:
 @inline
 def _dense_length(vm: State, table: Table) -> int:
     """How long the array should be, to take in the hash part's integer keys if they are dense enough."""
-    count, highest = 0, table.length
+    count = 0
+    highest = table.length
     for index in range(table.used):
         entry = table.entries + index
         if entry.key_tag == INTEGER and entry.tag != NIL and entry.key > 0:
-            count, highest = count + 1, max(highest, entry.key)
+            count += 1
+            highest = max(highest, entry.key)
     return highest if highest - table.length <= count * _SLOTS_PER_KEY else table.length
 
 
@@ -281,7 +298,7 @@ def insert_key(vm: State, table: Table, tag: int, key: int, source: Value) -> bo
         if not make_entry_room(vm, table):
             return False
     if is_near_array(table, tag, key) and key > table.array_capacity and table.length >= _SMALL_ARRAY:
-        if table.flags & HOLDS_NONE == 0 and not evict_if_hollow(vm, table):
+        if table.flags & HOLDS_NONE == 0 and not evict_if_sparse(vm, table):
             return False
     if is_near_array(table, tag, key):
         return _set_near_array(vm, table, key, source)
@@ -366,7 +383,9 @@ def set_metatable(vm: State, table: Table, metatable: Table) -> bool:
         finalizer = cast(Finalizer, allocate(vm, Finalizer.SIZE))
         if not finalizer:
             return False
-        finalizer.header, finalizer.table, finalizer.next = FINALIZER, table, vm.finalizers
+        finalizer.next = vm.finalizers
+        finalizer.header = FINALIZER
+        finalizer.table = table
         vm.finalizers = finalizer
         touch_roots(vm)
         table.flags |= FINALIZABLE

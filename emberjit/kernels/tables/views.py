@@ -102,9 +102,11 @@ def _read_row(vm: State, view: View, index: int, target: Value) -> int:
     row = cast(View, new_userdata(vm, view.size - Axis.SIZE))
     if not row:
         return COLLECT
-    row.flags, row.handle = IS_VIEW, view.handle
+    row.handle = view.handle
+    row.flags = IS_VIEW
     move_bytes(row.data, view.data, row.size)
-    row.address, row.rank = view.address + index * view.axes.stride, view.rank - 1
+    row.address = view.address + index * view.axes.stride
+    row.rank = view.rank - 1
     row.position = view.position * view.axes.length + index
     move_bytes(row.axes, view.axes + 1, row.rank * Axis.SIZE)
     set_object(vm, target, row)
@@ -114,7 +116,8 @@ def _read_row(vm: State, view: View, index: int, target: Value) -> int:
 @kernel
 def read_view(vm: State, subject: Value, key: Value, target: Value) -> int:
     """As with a table, any key that is out of range gives nil. Gives `GO`, `COLLECT` or `FAULT`."""
-    view, index = cast(View, subject.userdata), normal_bits(key) - 1
+    view = cast(View, subject.userdata)
+    index = normal_bits(key) - 1
     if normal_tag(key) != INTEGER or not below(index, view.axes.length):
         target.tag = NIL
         return GO
@@ -142,7 +145,8 @@ def _real_bits(view: View, number: float) -> int:
 @kernel
 def write_view(vm: State, subject: Value, key: Value, value: Value) -> int:
     """Gives `GO` or `FAULT`."""
-    view, index = cast(View, subject.userdata), normal_bits(key) - 1
+    view = cast(View, subject.userdata)
+    index = normal_bits(key) - 1
     if not view.is_writable:
         return fault(vm, "{runtime}attempt to write to a read-only array")
     if normal_tag(key) != INTEGER:
@@ -154,7 +158,8 @@ def write_view(vm: State, subject: Value, key: Value, value: Value) -> int:
     if not (value.tag == TRUE or value.tag == FALSE if view.form == _BOOLEAN else is_number(value)):
         return value_fault(vm, "{runtime}the array cannot hold a {type} value", value, 0)
     if view.form == _BOOLEAN:
-        bits, fits = 1 if value.tag == TRUE else 0, True
+        bits = 1 if value.tag == TRUE else 0
+        fits = True
     elif view.form == _REAL:
         bits = _real_bits(view, as_float(value))
         fits = fabs(_read_real(view, bits)) != _INFINITY or fabs(as_float(value)) == _INFINITY

@@ -56,7 +56,8 @@ def _in_class(letter: int, byte: int) -> bool:
 @inline
 def in_set(pattern: Bytes, item: int, end: int, byte: int) -> bool:
     is_plain = pattern[item + 1] != CARET
-    at, last = item + (1 if is_plain else 2), end - 1
+    at = item + (1 if is_plain else 2)
+    last = end - 1
     while at < last:
         member = pattern[at]
         if member == ESCAPE:
@@ -103,9 +104,11 @@ def item_matches(pattern: Bytes, item: int, end: int, byte: int) -> bool:
 @kernel
 def run_length(pattern: Bytes, item: int, end: int, text: Bytes, most: int, matching: bool) -> int:
     """How many of the first `most` bytes in a row match the item, or else how many do not."""
-    first, count = pattern[item], 0
+    first = pattern[item]
+    count = 0
     if first == ESCAPE and names_class(pattern[item + 1]):
-        row, wanted = _row(pattern[item + 1]), _FIRST_CODE + matching
+        row = _row(pattern[item + 1])
+        wanted = _FIRST_CODE + matching
         while count < most and row[text[count]] == wanted:
             count += 1
     elif first == OPEN_SET:

@@ -51,15 +51,18 @@ def unfinished_capture(vm: State) -> int:
 @kernel
 def make_captures(vm: State, search: Search, skip: int) -> int:
     """Puts the captures, or else the whole match, `skip` slots above the arguments. Gives their count or a status."""
-    subject, count = search.subject.string, max(search.level, 1)
+    subject = search.subject.string
+    count = max(search.level, 1)
     if search.unclosed != 0:
         return unfinished_capture(vm)
     if not want_slots(vm, skip + count):
         return vm.failure
     if search.level == 0:
-        search.captures.start, search.captures.length = search.start, search.at - search.start
+        search.captures.start = search.start
+        search.captures.length = search.at - search.start
     for index in range(count):
-        capture, target = search.captures + index, vm.top + (skip + index)
+        capture = search.captures + index
+        target = vm.top + (skip + index)
         if capture.length == POSITION:
             set_integer(target, capture.start + 1)
         else:
@@ -116,18 +119,14 @@ def resume_search(vm: State, args: Value, count: int) -> int:
 
 
 @inline
-def _want_search(vm: State, args: Value) -> bool:
-    return want_string(vm, args, 0) and want_string(vm, args, 1) and want_optional_integer(vm, args, 2)
-
-
-@inline
 def _first_start(vm: State, args: Value) -> int:
     return start_offset(integer_or(args + 2, 1), args.string.length)
 
 
 @inline
 def _search_once(vm: State, args: Value, task: int) -> int:
-    search, start = local(Search, 1), _first_start(vm, args)
+    search = local(Search, 1)
+    start = _first_start(vm, args)
     if start > args.string.length:
         return give_nil(args)
     begin_search(vm, search, task, args, start)
@@ -143,22 +142,18 @@ def _is_plain(vm: State, pattern: String) -> bool:
     return at == pattern.length
 
 
-@builtin("string.find")
+@builtin("string.find", want_string, want_string, want_optional_integer)
 def find(vm: State, args: Value, count: int) -> int:
-    if not _want_search(vm, args):
-        return vm.failure
     return _search_once(vm, args, FIND_PLAIN if is_true(args + 3) or _is_plain(vm, (args + 1).string) else FIND)
 
 
-@builtin("string.match")
+@builtin("string.match", want_string, want_string, want_optional_integer)
 def match(vm: State, args: Value, count: int) -> int:
-    return _search_once(vm, args, MATCH) if _want_search(vm, args) else vm.failure
+    return _search_once(vm, args, MATCH)
 
 
-@builtin("string.gmatch")
+@builtin("string.gmatch", want_string, want_string, want_optional_integer)
 def gmatch(vm: State, args: Value, count: int) -> int:
-    if not _want_search(vm, args):
-        return vm.failure
     iterator = new_bound(vm, BUILTIN_GMATCH_STEP, _ITERATOR_VALUES)
     if iterator:
         copy_values(iterator.values, args, 2)
@@ -171,8 +166,10 @@ def gmatch(vm: State, args: Value, count: int) -> int:
 def gmatch_step(vm: State, args: Value, count: int) -> int:
     if not is_bound(vm, args - 1, BUILTIN_GMATCH_STEP, _ITERATOR_VALUES):
         return damaged(vm)
-    values, search = (args - 1).bound.values, local(Search, 1)
-    start, last_end = values + _NEXT_START, values + _LAST_END
+    values = (args - 1).bound.values
+    search = local(Search, 1)
+    start = values + _NEXT_START
+    last_end = values + _LAST_END
     if not (is_string(values) and is_string(values + 1) and start.tag == INTEGER and last_end.tag == INTEGER):
         return damaged(vm)
     if not below(start.integer, values.string.length + 1):

@@ -49,7 +49,7 @@ _COMPARE_AT_ONCE: Final = 64
 _BRACKETS_SKIPPED: Final = 4
 _CROWDED: Final = 16
 """Where a first byte comes this often, calling the C library to find each one costs more than a loop."""
-_SIFT_AT_ONCE: Final = 256
+_SKIP_AT_ONCE: Final = 256
 
 
 @inline
@@ -89,7 +89,8 @@ def _past_brackets(pattern: String, item: int) -> int:
 @inline
 def _required_byte(pattern: String, next_item: int) -> int:
     """The byte that the rest of the pattern must start with, if that is plain to see."""
-    text, item = pattern.text, _past_brackets(pattern, next_item)
+    text = pattern.text
+    item = _past_brackets(pattern, next_item)
     byte = text[item]
     if byte == ESCAPE and digit_value(text[item + 1]) == NOT_A_DIGIT:
         item += 1
@@ -105,15 +106,20 @@ def _add_choice(vm: State, search: Search, item: int, shortest: int) -> int:
     if unlikely(search.depth == MOST_CHOICES):
         return fault(vm, "pattern too complex")
     choice = search.choices + search.depth
-    choice.item, choice.next, choice.shortest, choice.at = item, search.item, shortest, search.at
-    choice.level, choice.unclosed = search.level, search.unclosed
+    choice.item = item
+    choice.next = search.item
+    choice.shortest = shortest
+    choice.at = search.at
+    choice.level = search.level
+    choice.unclosed = search.unclosed
     search.depth += 1
     return MATCHED
 
 
 @inline
 def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> bool:
-    at, wanted = choice.at - 1, _required_byte(pattern, choice.next)
+    at = choice.at - 1
+    wanted = _required_byte(pattern, choice.next)
     if wanted != _NO_BYTE:
         while at >= choice.shortest and subject.text[at] != wanted:
             at -= 1
@@ -124,7 +130,9 @@ def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> 
 
 @inline
 def _take_more(vm: State, choice: Choice, subject: String, pattern: String) -> bool:
-    at, item, end = choice.at, choice.item, choice.next - 1
+    at = choice.at
+    item = choice.item
+    end = choice.next - 1
     pay(vm, end - item >> SCAN_SHIFT)
     if at == subject.length or not item_matches(pattern.text, item, end, subject.text[at]):
         return False
@@ -139,19 +147,17 @@ def _take_more(vm: State, choice: Choice, subject: String, pattern: String) -> b
 
 
 @inline
-def _go_back(vm: State, search: Search, subject: String, pattern: String) -> bool:
+def _backtrack(vm: State, search: Search, subject: String, pattern: String) -> bool:
     """Tries the latest choice another way. Gives false if none is left."""
     while search.depth > 0:
         choice = search.choices + (search.depth - 1)
         pay(vm, 1)
         is_greedy = choice.item == GREEDY
         if _take_fewer(vm, choice, subject, pattern) if is_greedy else _take_more(vm, choice, subject, pattern):
-            search.at, search.item, search.level, search.unclosed = (
-                choice.at,
-                choice.next,
-                choice.level,
-                choice.unclosed,
-            )
+            search.at = choice.at
+            search.item = choice.next
+            search.level = choice.level
+            search.unclosed = choice.unclosed
             return True
         search.depth -= 1
     return False
@@ -163,10 +169,14 @@ def _open_capture(vm: State, search: Search, pattern: String) -> int:
         return fault(vm, "too many captures")
     capture = search.captures + search.level
     if pattern.text[search.item + 1] == CLOSE:
-        capture.length, search.item = POSITION, search.item + 2
+        capture.length = POSITION
+        search.item += 2
     else:
-        capture.length, search.item, search.unclosed = 0, search.item + 1, search.unclosed | 1 << search.level
-    capture.start, search.level = search.at, search.level + 1
+        capture.length = 0
+        search.item += 1
+        search.unclosed |= 1 << search.level
+    capture.start = search.at
+    search.level += 1
     return MATCHED
 
 
@@ -177,7 +187,8 @@ def _close_capture(vm: State, search: Search) -> int:
     index = 63 - leading_zeros(search.unclosed)
     capture = search.captures + index
     capture.length = max(search.at - capture.start, 0)
-    search.item, search.unclosed = search.item + 1, search.unclosed ^ 1 << index
+    search.item += 1
+    search.unclosed ^= 1 << index
     return MATCHED
 
 
@@ -185,15 +196,18 @@ def _close_capture(vm: State, search: Search) -> int:
 def _match_balance(vm: State, search: Search, subject: String, pattern: String) -> int:
     if search.item + 4 > pattern.length:
         return fault(vm, "malformed pattern (missing arguments to '%b')")
-    opening, closing = pattern.text[search.item + 2], pattern.text[search.item + 3]
+    opening = pattern.text[search.item + 2]
+    closing = pattern.text[search.item + 3]
     if search.at == subject.length or subject.text[search.at] != opening:
         return UNMATCHED
-    at, nesting = search.at + 1, 1
+    at = search.at + 1
+    nesting = 1
     while nesting > 0 and at < subject.length:
         nesting += -1 if subject.text[at] == closing else 1 if subject.text[at] == opening else 0
         at += 1
     pay(vm, at - search.at >> FAST_SCAN_SHIFT)
-    search.at, search.item = at, search.item + 4
+    search.at = at
+    search.item += 4
     return MATCHED if nesting == 0 else UNMATCHED
 
 
@@ -206,7 +220,8 @@ def _match_capture(vm: State, search: Search, subject: String, index: int) -> in
         return UNMATCHED
     if not _same_bytes(vm, subject.text + capture.start, subject.text + search.at, capture.length):
         return UNMATCHED
-    search.at, search.item = search.at + capture.length, search.item + 2
+    search.at += capture.length
+    search.item += 2
     return MATCHED
 
 
@@ -219,7 +234,7 @@ def malformed_item(vm: State, pattern: String, item: int) -> int:
 
 
 @inline
-def _skip_hopeless_starts(vm: State, search: Search, subject: String, pattern: String, item: int, end: int) -> None:
+def _skip_failing_starts(vm: State, search: Search, subject: String, pattern: String, item: int, end: int) -> None:
     """When the first item fails, so would every attempt that starts at another byte which it does not match."""
     most = min(subject.length - search.at - 1, _scan_limit(end - item))
     if most > 0:
@@ -228,7 +243,8 @@ def _skip_hopeless_starts(vm: State, search: Search, subject: String, pattern: S
 
 @inline
 def _match_frontier(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
-    item, at = search.item + 2, search.at
+    item = search.item + 2
+    at = search.at
     if pattern.text[item] != OPEN_SET:
         return fault(vm, "missing '[' after '%f' in pattern")
     end = item_end(pattern, item)
@@ -237,7 +253,7 @@ def _match_frontier(vm: State, search: Search, subject: String, pattern: String,
     pay(vm, end - item >> SLOW_SCAN_SHIFT)
     if not in_set(pattern.text, item, end, subject.text[at]):
         if leads:
-            _skip_hopeless_starts(vm, search, subject, pattern, item, end)
+            _skip_failing_starts(vm, search, subject, pattern, item, end)
         return UNMATCHED
     search.item = end
     return UNMATCHED if in_set(pattern.text, item, end, subject.text[at - 1] if at > 0 else 0) else MATCHED
@@ -246,7 +262,8 @@ def _match_frontier(vm: State, search: Search, subject: String, pattern: String,
 @inline
 def _match_run(vm: State, search: Search, subject: String, pattern: String, end: int, fewest: int) -> int:
     """The byte at `at` matches. A long run takes several steps."""
-    item, at = search.item, search.at
+    item = search.item
+    at = search.at
     reached = subject.length
     if pattern.text[item] != ANY:
         known = min(at + max(search.run, 1), subject.length)
@@ -255,13 +272,16 @@ def _match_run(vm: State, search: Search, subject: String, pattern: String, end:
         if unlikely(reached == known + most and reached < subject.length):
             search.run = reached - at
             return MATCHED
-    search.at, search.item, search.run = reached, end + 1, 0
+    search.at = reached
+    search.item = end + 1
+    search.run = 0
     return _add_choice(vm, search, GREEDY, at + fewest) if reached > at + fewest else MATCHED
 
 
 @inline
 def _match_item(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
-    item, at = search.item, search.at
+    item = search.item
+    at = search.at
     end = item_end(pattern, item)
     if unlikely(end == MALFORMED):
         return malformed_item(vm, pattern, item)
@@ -272,7 +292,7 @@ def _match_item(vm: State, search: Search, subject: String, pattern: String, lea
             search.item = end + 1
             return MATCHED
         if leads:
-            _skip_hopeless_starts(vm, search, subject, pattern, item, end)
+            _skip_failing_starts(vm, search, subject, pattern, item, end)
         return UNMATCHED
     if suffix == PLUS or suffix == STAR:
         return _match_run(vm, search, subject, pattern, end, 1 if suffix == PLUS else 0)
@@ -289,7 +309,8 @@ def _match_item(vm: State, search: Search, subject: String, pattern: String, lea
 
 @inline
 def _step(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
-    first, second = pattern.text[search.item], pattern.text[search.item + 1]
+    first = pattern.text[search.item]
+    second = pattern.text[search.item + 1]
     if first == OPEN:
         return _open_capture(vm, search, pattern)
     if first == CLOSE:
@@ -310,7 +331,9 @@ def _step(vm: State, search: Search, subject: String, pattern: String, leads: bo
 @kernel
 def find_match(vm: State, search: Search) -> int:
     """Goes on with the search. A match lies from `start` up to `at`. It neither allocates nor adds text."""
-    subject, pattern, anchored = search.subject.string, search.pattern.string, is_anchored(vm, search)
+    subject = search.subject.string
+    pattern = search.pattern.string
+    anchored = is_anchored(vm, search)
     leading_item = -1 if anchored else _past_brackets(pattern, 0)
     while likely(vm.fuel >= 0):
         pay(vm, 1)
@@ -320,7 +343,7 @@ def find_match(vm: State, search: Search) -> int:
                 continue
             if unlikely(outcome < 0):
                 return outcome
-            if _go_back(vm, search, subject, pattern):
+            if _backtrack(vm, search, subject, pattern):
                 continue
         elif search.at != search.last_end:
             return MATCHED
@@ -331,11 +354,13 @@ def find_match(vm: State, search: Search) -> int:
 
 
 @inline
-def _sift(vm: State, subject: String, wanted: String, start: int) -> int:
+def _skip_mismatches(vm: State, subject: String, wanted: String, start: int) -> int:
     """Passes over some of the places where the first byte or the last one differs."""
     last = wanted.length - 1
-    first_byte, last_byte = wanted.text[0], wanted.text[last]
-    at, stop = start, min(start + _SIFT_AT_ONCE, subject.length - last)
+    first_byte = wanted.text[0]
+    last_byte = wanted.text[last]
+    at = start
+    stop = min(start + _SKIP_AT_ONCE, subject.length - last)
     while at < stop and (subject.text[at] ^ first_byte) | (subject.text[at + last] ^ last_byte) != 0:
         at += 1
     pay(vm, at - start >> FAST_SCAN_SHIFT)
@@ -345,7 +370,8 @@ def _sift(vm: State, subject: String, wanted: String, start: int) -> int:
 @kernel
 def find_plain(vm: State, search: Search) -> int:
     """Like `find_match`, for a pattern whose every byte stands for itself."""
-    subject, wanted = search.subject.string, search.pattern.string
+    subject = search.subject.string
+    wanted = search.pattern.string
     while likely(vm.fuel >= 0):
         start = search.start
         places = subject.length - wanted.length - start + 1
@@ -357,7 +383,8 @@ def find_plain(vm: State, search: Search) -> int:
             return UNMATCHED
         start += skipped
         if _same_bytes(vm, subject.text + start, wanted.text, wanted.length):
-            search.start, search.at = start, start + wanted.length
+            search.start = start
+            search.at = start + wanted.length
             return MATCHED
-        search.start = search.at = _sift(vm, subject, wanted, start + 1) if skipped < _CROWDED else start + 1
+        search.start = search.at = _skip_mismatches(vm, subject, wanted, start + 1) if skipped < _CROWDED else start + 1
     return PAUSED

@@ -11,6 +11,7 @@ from typing import Final, cast
 
 from emberjit.abi.codes import COLLECT, INVOKE, NIL
 from emberjit.abi.layout import State, Value
+from emberjit.kernels.builtins.patterns.classes import CARET
 from emberjit.kernels.heap.strings import add_bytes, begin_text, finish_text
 from emberjit.kernels.heap.tagged import copy, copy_values, is_string, set_builtin, set_object
 from emberkit.structs import Bytes, Struct
@@ -29,11 +30,10 @@ POSITION: Final = -1
 GREEDY: Final = -1
 NOWHERE: Final = -1
 
-_CARET: Final = ord("^")
 _VALUES: Final = 4
 
 
-class Capture(Struct):
+class PatternCapture(Struct):
     start: int
     length: int
 
@@ -81,13 +81,13 @@ class Search(Progress):
     extra: Value = in_place()
     """The replacement, or the bound built-in that is searching."""
     buffer: Value = in_place()
-    captures: Capture = in_place(MOST_CAPTURES)
+    captures: PatternCapture = in_place(MOST_CAPTURES)
     choices: Choice = in_place(MOST_CHOICES)
 
 
 @inline
 def is_anchored(vm: State, search: Search) -> bool:
-    return search.pattern.string.text[0] == _CARET and search.task != ITERATE and search.task != FIND_PLAIN
+    return search.pattern.string.text[0] == CARET and search.task != ITERATE and search.task != FIND_PLAIN
 
 
 @inline
@@ -103,7 +103,8 @@ def begin_search(vm: State, search: Search, task: int, strings: Value, start: in
     copy(search.subject, strings)
     copy(search.pattern, strings + 1)
     search.extra.tag = search.buffer.tag = NIL
-    search.task, search.last_end = task, NOWHERE
+    search.task = task
+    search.last_end = NOWHERE
     search.copied = search.stored = search.count = search.most = 0
     attempt_at(search, start, 1 if is_anchored(vm, search) else 0)
 
@@ -114,7 +115,7 @@ def pause_search(vm: State, args: Value, search: Search, continuation: int) -> i
     fuel = vm.fuel
     begin_text(vm)
     add_bytes(vm, cast(Bytes, search), Progress.SIZE)
-    add_bytes(vm, cast(Bytes, search.captures), search.level * Capture.SIZE)
+    add_bytes(vm, cast(Bytes, search.captures), search.level * PatternCapture.SIZE)
     add_bytes(vm, cast(Bytes, search.choices), search.depth * Choice.SIZE)
     saved = finish_text(vm)
     if not saved:
@@ -122,7 +123,8 @@ def pause_search(vm: State, args: Value, search: Search, continuation: int) -> i
     set_builtin(args - 1, continuation)
     copy_values(args, search.subject, _VALUES)
     set_object(vm, args + _VALUES, saved)
-    vm.top, vm.fuel = args + _VALUES + 1, fuel
+    vm.top = args + _VALUES + 1
+    vm.fuel = fuel
     return INVOKE
 
 
@@ -133,7 +135,8 @@ def is_within(low: int, number: int, high: int) -> bool:
 
 @inline
 def _is_sound(search: Search, subject_length: int, pattern_length: int) -> bool:
-    start, level = search.start, 0
+    start = search.start
+    level = 0
     if not (is_within(0, search.copied, start) and is_within(start, search.at, subject_length)):
         return False
     if not (is_within(0, search.run, subject_length - search.at) and is_within(0, search.item, pattern_length)):
@@ -169,7 +172,8 @@ def load_search(vm: State, args: Value, count: int, search: Search) -> bool:
     move_bytes(search, saved.text, Progress.SIZE)
     if not (below(search.level, MOST_CAPTURES + 1) and below(search.depth, MOST_CHOICES + 1)):
         return False
-    capture_bytes, choice_bytes = search.level * Capture.SIZE, search.depth * Choice.SIZE
+    capture_bytes = search.level * PatternCapture.SIZE
+    choice_bytes = search.depth * Choice.SIZE
     if saved.length != Progress.SIZE + capture_bytes + choice_bytes:
         return False
     move_bytes(search.captures, saved.text + Progress.SIZE, capture_bytes)

@@ -13,7 +13,6 @@ from emberjit.abi.codes import (
     COLLECT,
     DELEGATE,
     FAULT,
-    FIRST_TYPE_NAME,
     GO,
     INTEGER,
     INVOKE,
@@ -25,7 +24,14 @@ from emberjit.abi.codes import (
 )
 from emberjit.abi.layout import State, String, Table, Value
 from emberjit.abi.prices import REPLACEMENT_FUEL, SEARCHED_BYTES_PER_FUEL
-from emberjit.kernels.builtins.arguments import builtin, give_object, integer_or, want_optional_integer, want_string
+from emberjit.kernels.builtins.arguments import (
+    builtin,
+    give_object,
+    integer_or,
+    unchecked,
+    want_optional_integer,
+    want_string,
+)
 from emberjit.kernels.builtins.patterns.classes import ESCAPE
 from emberjit.kernels.builtins.patterns.finding import is_bound, keep_integer, make_captures, unfinished_capture
 from emberjit.kernels.builtins.patterns.matching import MATCHED, PAUSED, UNMATCHED, find_match
@@ -33,7 +39,7 @@ from emberjit.kernels.builtins.patterns.searches import (
     CALL_BACK,
     POSITION,
     REPLACE,
-    Capture,
+    PatternCapture,
     Search,
     attempt_at,
     begin_search,
@@ -43,7 +49,7 @@ from emberjit.kernels.builtins.patterns.searches import (
     pause_search,
 )
 from emberjit.kernels.builtins.strings.pieces import as_fallback, built_text, damaged, too_large
-from emberjit.kernels.faults import fault, number_fault, value_fault, wrong_type
+from emberjit.kernels.faults import fault, number_fault, string_fault, wrong_type
 from emberjit.kernels.heap.allocation import has_room, new_bound, new_userdata, take
 from emberjit.kernels.heap.strings import (
     MAX_STRING,
@@ -66,14 +72,15 @@ from emberjit.kernels.heap.tagged import (
     set_integer,
     set_object,
     store,
-    word,
+    string_at,
+    type_name,
 )
 from emberjit.kernels.numbers.numerals import ZERO, add_integer, is_digit
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberjit.kernels.tables.lookup import event_in, find_long_string, find_name, get_integer
 from emberkit.structs import WORD, Bytes, Words
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import below, fill_bytes, find_byte, local, move_bytes, shifted
+from emberkit.toolkit.intrinsics import below, fill_bytes, find_byte, local, move_bytes
 
 _CALLBACK, _BUFFER, _START, _END, _COPIED, _STORED, _COUNT, _MOST, _STEP_VALUES = range(2, 11)
 """The values of the step that the Lua fallback calls, after the subject and the pattern."""
@@ -89,7 +96,7 @@ def _capacity(vm: State, buffer: Value) -> int:
 
 
 @inline
-def _is_lost(vm: State, search: Search) -> bool:
+def _only_counts(vm: State, search: Search) -> bool:
     """Whether the result is only being counted. With or without pauses, there must be room for it twice."""
     return search.stored > _capacity(vm, search.buffer) or search.stored + vm.text_length > vm.memory_limit >> 1
 
@@ -97,9 +104,11 @@ def _is_lost(vm: State, search: Search) -> bool:
 @kernel
 def move_text_to_buffer(vm: State, search: Search) -> bool:
     """It is free. Until the search's state is kept, nothing that the old state refers to has changed."""
-    length, fuel, text = vm.text_length, vm.fuel, built_text(vm)
+    length = vm.text_length
+    fuel = vm.fuel
+    text = built_text(vm)
     total = search.stored + length
-    if _is_lost(vm, search):
+    if _only_counts(vm, search):
         search.buffer.tag = NIL
     elif length > 0:
         if not has_room(vm, string_size(length)):
@@ -114,7 +123,8 @@ def move_text_to_buffer(vm: State, search: Search) -> bool:
             fill_bytes(larger.data + total, 0, larger.size - total)
             set_object(vm, search.buffer, larger)
         move_bytes(search.buffer.userdata.data + search.stored, text, length)
-    search.stored, vm.fuel = total, fuel
+    search.stored = total
+    vm.fuel = fuel
     return True
 
 
@@ -133,16 +143,18 @@ def _add_kept_text(vm: State, search: Search, end: int) -> None:
 
 
 @inline
-def _read_capture(vm: State, search: Search, index: int, capture: Capture) -> int:
+def _read_capture(vm: State, search: Search, index: int, capture: PatternCapture) -> int:
     """Capture -1 is the whole match, and so is the first if the pattern has none."""
     if index < 0 or (index == 0 and search.level == 0):
-        capture.start, capture.length = search.start, search.at - search.start
+        capture.start = search.start
+        capture.length = search.at - search.start
     elif index >= search.level:
         return number_fault(vm, "invalid capture index %{number}", index + 1)
     elif search.unclosed >> index & 1:
         return unfinished_capture(vm)
     else:
-        capture.start, capture.length = (search.captures + index).start, (search.captures + index).length
+        capture.start = (search.captures + index).start
+        capture.length = (search.captures + index).length
     return GO
 
 
@@ -161,7 +173,9 @@ def _add_until_escape(vm: State, text: Bytes, most: int) -> int:
 
 @inline
 def _expand(vm: State, search: Search, template: String) -> int:
-    text, at, capture = template.text, 0, local(Capture, 1)
+    text = template.text
+    at = 0
+    capture = local(PatternCapture, 1)
     _add_kept_text(vm, search, search.start)
     search.copied = search.at
     while at < template.length:
@@ -169,7 +183,8 @@ def _expand(vm: State, search: Search, template: String) -> int:
         if text[at] != ESCAPE:
             at += _add_until_escape(vm, text + at, template.length - at)
             continue
-        code, at = text[at + 1], at + 2
+        code = text[at + 1]
+        at += 2
         if code == ESCAPE:
             add_byte(vm, code)
         elif not is_digit(code):
@@ -191,9 +206,7 @@ def _replace_with(vm: State, search: Search, value: Value) -> int:
         add_text(vm, value)
         search.copied = search.at
     elif is_true(value):
-        name = local(Value, 1)
-        set_object(vm, name, word(vm, FIRST_TYPE_NAME + value.tag))
-        return value_fault(vm, "invalid replacement value (a {text})", name, 0)
+        return string_fault(vm, "invalid replacement value (a {text})", type_name(vm, value.tag))
     return GO
 
 
@@ -201,16 +214,18 @@ def _replace_with(vm: State, search: Search, value: Value) -> int:
 def _fill_probe(probe: String, text: Bytes, length: int) -> None:
     cast(Words, probe.text)[length // WORD] = 0
     move_bytes(probe.text, text, length)
-    probe.header, probe.length = 0, length
+    probe.header = 0
+    probe.length = length
 
 
 @inline
 def _replace_from(vm: State, search: Search, table: Table) -> int:
     """The key is looked up through a probe that is no object, since making one would overwrite the text."""
-    capture = local(Capture, 1)
+    capture = local(PatternCapture, 1)
     if _read_capture(vm, search, 0, capture) != GO:
         return FAULT
-    text, length = search.subject.string.text + capture.start, capture.length
+    text = search.subject.string.text + capture.start
+    length = capture.length
     if length == POSITION:
         value = get_integer(vm, table, capture.start + 1)
     elif length <= MAX_SHORT_STRING:
@@ -222,7 +237,7 @@ def _replace_from(vm: State, search: Search, table: Table) -> int:
         in_use = string_size(vm.text_length) if has_room(vm, string_size(vm.text_length)) else 0
         if not has_room(vm, in_use + string_size(length)):
             return COLLECT
-        probe = shifted(cast(String, vm), vm.free + in_use)
+        probe = string_at(vm, vm.free + in_use)
         _fill_probe(probe, text, length)
         value = find_long_string(vm, table, probe).value
     return _replace_with(vm, search, value)
@@ -239,7 +254,8 @@ def _call_back(vm: State, args: Value, search: Search) -> int:
     """Turns the running call into one of the callback, whose result the Lua fallback passes to the next step."""
     if vm.text_length > 0 and not move_text_to_buffer(vm, search):
         return COLLECT
-    count, step = make_captures(vm, search, 0), search.extra
+    count = make_captures(vm, search, 0)
+    step = search.extra
     if count < 0:
         return count
     store(vm, step.bound, step.bound.values + _BUFFER, search.buffer)
@@ -260,10 +276,11 @@ def _finish(vm: State, args: Value, search: Search) -> int:
     result = search.subject.string
     if search.copied > 0 or search.stored + vm.text_length > 0:
         _add_kept_text(vm, search, result.length)
-        length, stored = vm.text_length, search.stored
+        length = vm.text_length
+        stored = search.stored
         if stored + length > MAX_STRING:
             return too_large(vm)
-        if _is_lost(vm, search):
+        if _only_counts(vm, search):
             return OUT_OF_MEMORY
         if stored > 0 and extend_text(vm, stored):
             move_bytes(built_text(vm) + stored, built_text(vm), length)
@@ -319,11 +336,10 @@ def _most_matches(vm: State, search: Search, most: Value) -> int:
     return min(integer_or(most, MAX_STRING + 1), 1 if is_anchored(vm, search) else MAX_STRING + 1)
 
 
-@builtin("string.gsub")
+@builtin("string.gsub", want_string, want_string, unchecked, want_optional_integer)
 def gsub(vm: State, args: Value, count: int) -> int:
-    replacement, search = args + 2, local(Search, 1)
-    if not (want_string(vm, args, 0) and want_string(vm, args, 1) and want_optional_integer(vm, args, 3)):
-        return vm.failure
+    replacement = args + 2
+    search = local(Search, 1)
     if is_function(replacement):
         return DELEGATE
     if replacement.tag == TABLE:
@@ -351,11 +367,9 @@ def resume_substitution(vm: State, args: Value, count: int) -> int:
     return run_substitution(vm, args, search) if replaces or calls_back else damaged(vm)
 
 
-@builtin("_substitution")
+@builtin("_substitution", want_string, want_string, unchecked, want_optional_integer)
 def substitution(vm: State, args: Value, count: int) -> int:
     """`_substitution(subject, pattern, callback, most)` makes the step that the Lua fallback calls."""
-    if not (want_string(vm, args, 0) and want_string(vm, args, 1) and want_optional_integer(vm, args, 3)):
-        return vm.failure
     step = new_bound(vm, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES)
     if step:
         copy_values(step.values, args, _CALLBACK + 1)
@@ -366,31 +380,34 @@ def substitution(vm: State, args: Value, count: int) -> int:
 
 
 @inline
-def _is_sound_step(vm: State, values: Value) -> bool:
+def _is_sound_step(vm: State, step: Value) -> bool:
+    if not is_bound(vm, step, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES):
+        return False
+    values = step.bound.values
     for index in range(_START, _STEP_VALUES):
         if (values + index).tag != INTEGER:
             return False
-    start = (values + _START).integer
     if not (is_string(values) and is_string(values + 1) and below((values + _STORED).integer, MAX_STRING + 1)):
         return False
-    return is_within(0, (values + _COPIED).integer, start) and is_within(
-        start, (values + _END).integer, values.string.length
-    )
+    start = (values + _START).integer
+    end = (values + _END).integer
+    return is_within(0, (values + _COPIED).integer, start) and is_within(start, end, values.string.length)
 
 
 @builtin("_substitution_step")
 def substitution_step(vm: State, args: Value, count: int) -> int:
     """Takes what the callback made of the latest match, and goes on to the next."""
-    if not (
-        is_bound(vm, args - 1, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES) and _is_sound_step(vm, (args - 1).bound.values)
-    ):
+    if not _is_sound_step(vm, args - 1):
         return damaged(vm)
-    values, search = (args - 1).bound.values, local(Search, 1)
+    values = (args - 1).bound.values
+    search = local(Search, 1)
     begin_search(vm, search, CALL_BACK, values, (values + _START).integer)
     copy(search.extra, args - 1)
     copy(search.buffer, values + _BUFFER)
-    search.at, search.copied = (values + _END).integer, (values + _COPIED).integer
-    search.stored, search.count = (values + _STORED).integer, (values + _COUNT).integer
+    search.at = (values + _END).integer
+    search.copied = (values + _COPIED).integer
+    search.stored = (values + _STORED).integer
+    search.count = (values + _COUNT).integer
     search.most = _most_matches(vm, search, values + _MOST)
     begin_text(vm)
     if search.count > 0:

@@ -71,7 +71,7 @@ _ADDRESS_MULTIPLIER: Final = 0x2545F4914F6CDD1D
 _SERIAL_NUMBERS: Final = 0xFFFF
 
 
-class Conversion(Struct):
+class FormatItem(Struct):
     """A parsed `%` item. It lies in the template from `start` up to `end`."""
 
     start: int
@@ -92,38 +92,51 @@ def _flag_of(byte: int) -> int:
 
 
 @inline
-def _parse(text: Bytes, start: int, item: Conversion) -> None:
-    at, flags, width, precision = start + 1, 0, 0, 0
+def _parse(text: Bytes, start: int, item: FormatItem) -> None:
+    at = start + 1
+    flags = 0
+    width = 0
+    precision = 0
     while _flag_of(text[at]) != 0 and at - start < _LONGEST_CONVERSION:
-        at, flags = at + 1, flags | _flag_of(text[at])
+        flags |= _flag_of(text[at])
+        at += 1
     for _ in range(2):
         if is_digit(text[at]):
-            at, width = at + 1, width * 10 + text[at] - ZERO
+            width = width * 10 + text[at] - ZERO
+            at += 1
     if text[at] == POINT:
-        at, flags = at + 1, flags | _PRECISE
+        at += 1
+        flags |= _PRECISE
         for _ in range(2):
             if is_digit(text[at]):
-                at, precision = at + 1, precision * 10 + text[at] - ZERO
+                precision = precision * 10 + text[at] - ZERO
+                at += 1
     while (is_digit(text[at]) or text[at] == POINT or _flag_of(text[at]) != 0) and at - start < _LONGEST_CONVERSION:
-        at, flags = at + 1, flags | _MALFORMED
-    item.start, item.end, item.letter = start, at + 1, text[at]
-    item.flags, item.width, item.precision = flags, width, precision
+        at += 1
+        flags |= _MALFORMED
+    item.start = start
+    item.end = at + 1
+    item.letter = text[at]
+    item.flags = flags
+    item.width = width
+    item.precision = precision
 
 
 @kernel
-def bad_conversion(vm: State, template: String, item: Conversion) -> int:
-    text, length = template.text + item.start, item.end - item.start
+def bad_conversion(vm: State, template: String, item: FormatItem) -> int:
+    text = template.text + item.start
+    length = item.end - item.start
     return quoting_fault(vm, "invalid conversion specification: '{text}'", text, length)
 
 
 @inline
-def _add_sign(vm: State, item: Conversion, negative: bool) -> None:
+def _add_sign(vm: State, item: FormatItem, negative: bool) -> None:
     if negative or item.flags & (_SIGNED | _SPACED):
         add_byte(vm, MINUS if negative else PLUS if item.flags & _SIGNED else SPACE)
 
 
 @kernel
-def pad_conversion(vm: State, item: Conversion, start: int, digits_start: int) -> None:
+def pad_conversion(vm: State, item: FormatItem, start: int, digits_start: int) -> None:
     """Widens what was added since `start`. Zeros go after any sign or prefix, at `digits_start`."""
     end = vm.text_length
     missing = item.width - (end - start)
@@ -138,24 +151,30 @@ def pad_conversion(vm: State, item: Conversion, start: int, digits_start: int) -
 @inline
 def _write_unsigned(field: Bytes, number: int, letter: int) -> int:
     """At the right end of `_OCTAL_WIDTH` bytes. Zero has no digits."""
-    start, bits = _OCTAL_WIDTH, 3 if letter == _O else 4
+    start = _OCTAL_WIDTH
+    bits = 3 if letter == _O else 4
     digits = literal_bytes("0123456789ABCDEF") if letter == _UPPER_X else literal_bytes("0123456789abcdef")
     while number != 0:
         start -= 1
         if letter == _U:
             tens = unsigned_quotient(number, 10)
-            field[start], number = ZERO + number - tens * 10, tens
+            field[start] = ZERO + number - tens * 10
+            number = tens
         else:
-            field[start], number = digits[number & (1 << bits) - 1], shift_right(number, bits)
+            field[start] = digits[number & (1 << bits) - 1]
+            number = shift_right(number, bits)
     return start
 
 
 @kernel
-def add_formatted_integer(vm: State, item: Conversion, number: int) -> None:
-    start, field, letter = vm.text_length, local(Bytes, _OCTAL_WIDTH), item.letter
+def add_formatted_integer(vm: State, item: FormatItem, number: int) -> None:
+    start = vm.text_length
+    field = local(Bytes, _OCTAL_WIDTH)
+    letter = item.letter
     if letter == _D or letter == _I:
         _add_sign(vm, item, number < 0)
-        number, letter = -number if number < 0 else number, _U
+        number = -number if number < 0 else number
+        letter = _U
     first = _write_unsigned(field, number, letter)
     zeros = (item.precision if item.flags & _PRECISE else 1) - (_OCTAL_WIDTH - first)
     if item.flags & _ALTERNATE and letter == _O:
@@ -181,8 +200,9 @@ def add_printed_float(vm: State, form: Bytes, number: float) -> None:
 
 
 @inline
-def _add_float(vm: State, template: String, item: Conversion, number: float) -> None:
-    field, first = local(Bytes, DECIMAL_WIDTH), UNSUITED
+def _add_float(vm: State, template: String, item: FormatItem, number: float) -> None:
+    field = local(Bytes, DECIMAL_WIDTH)
+    first = UNSUITED
     precision = item.precision if item.flags & _PRECISE else _DEFAULT_PRECISION
     if item.letter == _F and not item.flags & _ALTERNATE:
         first = write_fixed(field, fabs(number), precision)
@@ -271,7 +291,7 @@ def add_pointer(vm: State, value: Value) -> None:
 
 
 @inline
-def _add_shown(vm: State, template: String, item: Conversion, value: Value, index: int) -> int:
+def _add_shown(vm: State, template: String, item: FormatItem, value: Value, index: int) -> int:
     """For `%s` with modifiers."""
     start = vm.text_length
     if is_string(value):
@@ -312,9 +332,11 @@ def _is_float_letter(letter: int) -> bool:
 
 
 @kernel
-def add_conversion(vm: State, template: String, item: Conversion, value: Value, index: int) -> int:
+def add_conversion(vm: State, template: String, item: FormatItem, value: Value, index: int) -> int:
     """Gives `GO` or a status. A bad value and bad modifiers are found in the same order as PUC Lua finds them."""
-    letter, number, start = item.letter, local(Value, 1), vm.text_length
+    letter = item.letter
+    number = local(Value, 1)
+    start = vm.text_length
     is_bare = item.end - item.start == 2
     pay(vm, CONVERSION_FUEL)
     if item.end - item.start > _LONGEST_CONVERSION:
@@ -360,7 +382,8 @@ def add_conversion(vm: State, template: String, item: Conversion, value: Value, 
 @inline
 def _add_plain_text(vm: State, template: String, start: int) -> int:
     """Gives the offset of the next conversion, or the template's length."""
-    text, at = template.text, start
+    text = template.text
+    at = start
     while at < template.length and (text[at] != _PERCENT or text[at + 1] == _PERCENT):
         add_byte(vm, text[at])
         at += 2 if text[at] == _PERCENT else 1
@@ -368,11 +391,12 @@ def _add_plain_text(vm: State, template: String, start: int) -> int:
     return at
 
 
-@builtin("string.format")
+@builtin("string.format", want_string)
 def format_values(vm: State, args: Value, count: int) -> int:
-    if not want_string(vm, args, 0):
-        return vm.failure
-    template, item, index, fuel = args.string, local(Conversion, 1), 1, vm.fuel
+    template = args.string
+    item = local(FormatItem, 1)
+    index = 1
+    fuel = vm.fuel
     begin_text(vm)
     at = _add_plain_text(vm, template, 0)
     while at < template.length:
@@ -384,7 +408,8 @@ def format_values(vm: State, args: Value, count: int) -> int:
         status = add_conversion(vm, template, item, args + index, index)
         if status != GO:
             return drop_text(vm, status)
-        at, index = _add_plain_text(vm, template, item.end), index + 1
+        at = _add_plain_text(vm, template, item.end)
+        index += 1
     return give_text(vm, args)
 
 
@@ -395,10 +420,14 @@ def format_part(vm: State, args: Value, count: int) -> int:
     It gives the text as far as the end of the next conversion, and the offset after that. It gives nil if the
     value must go through `tostring` first.
     """
-    offset, index, value_count, value = args + 1, args + 2, args + 3, args + 4
+    offset = args + 1
+    index = args + 2
+    value_count = args + 3
+    value = args + 4
     if count < 5 or not is_string(args) or offset.tag != INTEGER or index.tag != INTEGER:
         return damaged(vm)
-    template, item = args.string, local(Conversion, 1)
+    template = args.string
+    item = local(FormatItem, 1)
     if value_count.tag != INTEGER or not below(offset.integer, template.length + 1):
         return damaged(vm)
     begin_text(vm)
@@ -409,7 +438,8 @@ def format_part(vm: State, args: Value, count: int) -> int:
         _parse(template.text, at, item)
         if item.letter == _S and has_tostring(vm, value) and not is_true(args + 5):
             return give_nil(args)
-        status, at = add_conversion(vm, template, item, value, index.integer), item.end
+        status = add_conversion(vm, template, item, value, index.integer)
+        at = item.end
         if status != GO:
             return as_fallback(vm, drop_text(vm, status))
     status = give_text(vm, args)

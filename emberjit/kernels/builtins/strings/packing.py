@@ -1,11 +1,8 @@
 """`string.pack`, `string.unpack` and `string.packsize`. Native means what it does on a 64-bit little-endian machine."""
-# mypy: disable-error-code="empty-body"
 
 from __future__ import annotations
 
 from typing import Final
-
-from llvmlite import ir
 
 from emberjit.abi.codes import COLLECT, GO
 from emberjit.abi.layout import State, String, Value
@@ -22,8 +19,8 @@ from emberjit.kernels.builtins.arguments import (
 from emberjit.kernels.builtins.strings.pieces import (
     add_repeated,
     drop_text,
+    exceeds_memory_limit,
     give_text,
-    is_hopeless,
     is_quick_to_read,
     read_integer,
     read_number,
@@ -46,8 +43,18 @@ from emberjit.kernels.heap.tagged import (
 from emberjit.kernels.numbers.numerals import ZERO, is_digit
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberkit.structs import WORD, Bytes, Struct
-from emberkit.toolkit.functions import inline, intrinsic, kernel
-from emberkit.toolkit.intrinsics import below, bits_of, find_byte, float_from_bits, literal_bytes, local, shift_right
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import (
+    below,
+    bits_of,
+    find_byte,
+    float_from_bits,
+    float_from_single,
+    literal_bytes,
+    local,
+    shift_right,
+    single_bits_of,
+)
 
 _SIGNED, _UNSIGNED, _FLOAT, _FIXED_TEXT, _COUNTED_TEXT, _ENDED_TEXT, _PADDING, _ALIGNMENT, _SETTING = range(9)
 """The kinds of option. Those before `_PADDING` stand for a value."""
@@ -91,39 +98,29 @@ class PackFormat(Struct):
     padding: int
 
 
-@intrinsic(
-    lambda builder, x: builder.zext(builder.bitcast(builder.fptrunc(x, ir.FloatType()), ir.IntType(32)), ir.IntType(64))
-)
-def _bits_of_single(x: float) -> int: ...
-
-
-@intrinsic(
-    lambda builder, x: builder.fpext(builder.bitcast(builder.trunc(x, ir.IntType(32)), ir.FloatType()), ir.DoubleType())
-)
-def _single_from_bits(x: int) -> float: ...
-
-
 @inline
 def _begin_format(form: PackFormat) -> None:
-    form.at, form.is_big_endian, form.most_alignment = 0, False, 1
+    form.at = 0
+    form.is_big_endian = False
+    form.most_alignment = 1
 
 
 @inline
 def _read_size(text: Bytes, form: PackFormat, default: int) -> int:
     size = 0 if is_digit(text[form.at]) else default
     while is_digit(text[form.at]) and size <= _LARGEST_PREFIX:
-        size, form.at = size * 10 + text[form.at] - ZERO, form.at + 1
+        size = size * 10 + text[form.at] - ZERO
+        form.at += 1
     return size
 
 
 @inline
 def _read_letter(vm: State, text: Bytes, form: PackFormat) -> int:
-    letter, start = text[form.at], form.at
-    form.at, form.kind, form.size = (
-        start + 1,
-        literal_bytes(_KINDS)[letter] - ZERO,
-        literal_bytes(_SIZES)[letter] - ZERO,
-    )
+    letter = text[form.at]
+    start = form.at
+    form.at = start + 1
+    form.kind = literal_bytes(_KINDS)[letter] - ZERO
+    form.size = literal_bytes(_SIZES)[letter] - ZERO
     if letter == _INT or letter == _UNSIGNED_INT or letter == _COUNTED or letter == _ALIGN:
         form.size = _read_size(text, form, WORD if letter == _ALIGN else form.size)
     elif form.kind == _FIXED_TEXT:
@@ -138,7 +135,8 @@ def _read_letter(vm: State, text: Bytes, form: PackFormat) -> int:
     if form.at > start + 1 and not below(form.size - 1, _WIDEST_INTEGER):
         return number_fault(vm, "integral size ({number}) out of limits [1,16]", form.size)
     if letter == _ALIGN:
-        form.most_alignment, form.size = form.size, 0
+        form.most_alignment = form.size
+        form.size = 0
     return GO
 
 
@@ -146,13 +144,16 @@ def _read_letter(vm: State, text: Bytes, form: PackFormat) -> int:
 def read_pack_option(vm: State, text: Bytes, form: PackFormat, offset: int) -> int:
     """Reads the next option, and the padding that it needs at this offset. Gives `GO` or a fault."""
     status = _read_letter(vm, text, form)
-    alignment, form.padding = form.size, 0
+    alignment = form.size
+    form.padding = 0
     if status == GO and form.kind == _ALIGNMENT:
         if text[form.at] != 0:
             status = _read_letter(vm, text, form)
         if status == GO and (form.kind == _FIXED_TEXT or form.size == 0):
             return bad_argument(vm, 0, "invalid next option for option 'X'")
-        alignment, form.kind, form.size = form.size, _ALIGNMENT, 0
+        alignment = form.size
+        form.kind = _ALIGNMENT
+        form.size = 0
     if status == GO and alignment > 1 and form.kind != _FIXED_TEXT:
         alignment = min(alignment, form.most_alignment)
         if alignment & alignment - 1 != 0:
@@ -191,7 +192,7 @@ def _pack_number(vm: State, args: Value, index: int, form: PackFormat) -> int:
     if form.kind == _FLOAT:
         if not read_number(vm, args + index, index, number):
             return vm.failure
-        number.integer = bits_of(as_float(number)) if form.size == WORD else _bits_of_single(as_float(number))
+        number.integer = bits_of(as_float(number)) if form.size == WORD else single_bits_of(as_float(number))
     elif not read_integer(vm, args + index, index, number):
         return vm.failure
     elif form.kind == _SIGNED and not _fits(form, number.integer):
@@ -219,18 +220,18 @@ def _pack_text(vm: State, value: Value, index: int, form: PackFormat) -> int:
         if not _fits(form, length):
             return bad_argument(vm, index, "string length does not fit in given size")
         _write_bits(vm, prefix, form, length)
-    elif is_string(value) and not is_hopeless(vm) and find_byte(value.string.text, 0, length) >= 0:
+    elif is_string(value) and not exceeds_memory_limit(vm) and find_byte(value.string.text, 0, length) >= 0:
         return bad_argument(vm, index, "string contains zeros")
     else:
         add_byte(vm, 0)
     return GO
 
 
-@builtin("string.pack")
+@builtin("string.pack", want_string)
 def pack(vm: State, args: Value, count: int) -> int:
-    if not want_string(vm, args, 0):
-        return vm.failure
-    text, form, index = args.string.text, local(PackFormat, 1), 0
+    text = args.string.text
+    form = local(PackFormat, 1)
+    index = 0
     _begin_format(form)
     begin_text(vm)
     while text[form.at] != 0:
@@ -248,11 +249,11 @@ def pack(vm: State, args: Value, count: int) -> int:
     return give_text(vm, args)
 
 
-@builtin("string.packsize")
+@builtin("string.packsize", want_string)
 def packsize(vm: State, args: Value, count: int) -> int:
-    if not want_string(vm, args, 0):
-        return vm.failure
-    text, form, total = args.string.text, local(PackFormat, 1), 0
+    text = args.string.text
+    form = local(PackFormat, 1)
+    total = 0
     _begin_format(form)
     while text[form.at] != 0:
         status = read_pack_option(vm, text, form, total)
@@ -268,7 +269,8 @@ def packsize(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _read_bits(vm: State, source: Bytes, form: PackFormat, target: Value) -> int:
-    bits, unused = 0, 8 * max(WORD - form.size, 0)
+    bits = 0
+    unused = 8 * max(WORD - form.size, 0)
     for index in range(min(form.size, WORD)):
         bits |= source[_place(form, index)] << 8 * index
     if form.kind == _SIGNED:
@@ -283,7 +285,8 @@ def _read_bits(vm: State, source: Bytes, form: PackFormat, target: Value) -> int
 @inline
 def _unpack_value(vm: State, data: String, offset: int, form: PackFormat, target: Value) -> int:
     """Gives the offset after the value, or a status. The option's own size is known to lie within the data."""
-    start, length = offset, form.size
+    start = offset
+    length = form.size
     if form.kind == _ENDED_TEXT:
         length = find_byte(data.text + offset, 0, data.length - offset)
         if length < 0:
@@ -294,10 +297,11 @@ def _unpack_value(vm: State, data: String, offset: int, form: PackFormat, target
         if status != GO:
             return status
         if form.kind == _FLOAT:
-            set_float(target, float_from_bits(target.integer) if length == WORD else _single_from_bits(target.integer))
+            set_float(target, float_from_bits(target.integer) if length == WORD else float_from_single(target.integer))
         if form.kind != _COUNTED_TEXT:
             return offset + length
-        start, length = offset + length, target.integer
+        start = offset + length
+        length = target.integer
         if not below(length, data.length - start + 1):
             return bad_argument(vm, 1, "data string too short")
     string = substring(vm, data, start, length)
@@ -307,11 +311,12 @@ def _unpack_value(vm: State, data: String, offset: int, form: PackFormat, target
     return start + length + (form.kind == _ENDED_TEXT)
 
 
-@builtin("string.unpack")
+@builtin("string.unpack", want_string, want_string, want_optional_integer)
 def unpack(vm: State, args: Value, count: int) -> int:
-    if not (want_string(vm, args, 0) and want_string(vm, args, 1) and want_optional_integer(vm, args, 2)):
-        return vm.failure
-    text, data, form, results = args.string.text, (args + 1).string, local(PackFormat, 1), 0
+    text = args.string.text
+    data = (args + 1).string
+    form = local(PackFormat, 1)
+    results = 0
     offset = start_offset(integer_or(args + 2, 1), data.length)
     if offset > data.length:
         return bad_argument(vm, 2, "initial position out of string")
@@ -330,7 +335,8 @@ def unpack(vm: State, args: Value, count: int) -> int:
             return fault(vm, "stack overflow (too many results)")
         if not want_slots(vm, results + 2):
             return vm.failure
-        offset, results = _unpack_value(vm, data, offset, form, vm.top + results), results + 1
+        offset = _unpack_value(vm, data, offset, form, vm.top + results)
+        results += 1
         if offset < 0:
             return offset
     set_integer(vm.top + results, offset + 1)

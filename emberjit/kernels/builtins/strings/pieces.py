@@ -1,19 +1,18 @@
 """What the string functions share: positions, results of any size, and long lists of arguments."""
 
-from typing import Final, cast
+from typing import Final
 
-from emberjit.abi.codes import COLLECT, FAULT, INTEGER, LONG_STRING, RETRY
+from emberjit.abi.codes import FAULT, INTEGER, LONG_STRING, RETRY
 from emberjit.abi.layout import State, String, Value
 from emberjit.kernels.builtins.arguments import convert_to_number, failing, give_object
-from emberjit.kernels.calls.invoking import function_at
-from emberjit.kernels.calls.stacks import is_marker
-from emberjit.kernels.faults import bad_argument, fault, value_fault
+from emberjit.kernels.calls.invoking import is_library_frame
+from emberjit.kernels.faults import bad_argument, fault, string_fault
 from emberjit.kernels.heap.strings import MAX_STRING, begin_text, character, extend_text, finish_text, new_string
-from emberjit.kernels.heap.tagged import copy, is_integral, is_number, is_string, pay_for_bytes, set_integer, set_object
+from emberjit.kernels.heap.tagged import copy, is_integral, is_number, is_string, pay_for_bytes, set_integer, string_at
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import fill_bytes, likely, local, shifted
+from emberkit.toolkit.intrinsics import fill_bytes, likely
 
 EACH_BYTE: Final = 0x0101010101010101
 
@@ -48,11 +47,11 @@ def add_repeated(vm: State, byte: int, count: int) -> None:
 @inline
 def built_text(vm: State) -> Bytes:
     """The bytes of the text that is being built, as far as they fit."""
-    return shifted(cast(String, vm), vm.free).text
+    return string_at(vm, vm.free).text
 
 
 @inline
-def is_hopeless(vm: State) -> bool:
+def exceeds_memory_limit(vm: State) -> bool:
     """Whether the text can never be made. All that matters then is which error its length leads to."""
     return vm.text_length > vm.memory_limit
 
@@ -80,12 +79,9 @@ def give_text(vm: State, args: Value) -> int:
 def quoting_fault(vm: State, template: str, text: Bytes, length: int) -> int:
     """A fault whose `{text}` is these bytes. It drops the text that is being built."""
     drop_text(vm, FAULT)
-    string, value = new_string(vm, text, length), local(Value, 1)
-    if not string:
-        return COLLECT
+    string = new_string(vm, text, length)
     begin_text(vm)
-    set_object(vm, value, string)
-    return value_fault(vm, template, value, 0)
+    return string_fault(vm, template, string)
 
 
 @kernel
@@ -94,7 +90,7 @@ def as_fallback(vm: State, status: int) -> int:
     if status == FAULT and vm.in_native:
         return RETRY
     frame = vm.frame - 1
-    if status == FAULT and not is_marker(frame) and function_at(vm, frame.base).is_library != 0:
+    if status == FAULT and is_library_frame(vm, frame):
         vm.frame = frame
     return status
 

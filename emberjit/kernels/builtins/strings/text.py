@@ -3,7 +3,7 @@
 from typing import Final, cast
 
 from emberc.operators import ARITHMETIC
-from emberjit.abi.codes import COLLECT, FIRST_TYPE_NAME, INVOKE, LONG_STRING, NEXT, NIL, STRING, WORDS
+from emberjit.abi.codes import INVOKE, LONG_STRING, NEXT, NIL, STRING, WORDS
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.builtins.arguments import (
     builtin,
@@ -28,7 +28,7 @@ from emberjit.kernels.builtins.strings.pieces import (
     too_large,
 )
 from emberjit.kernels.calls.stacks import MAX_VALUES
-from emberjit.kernels.faults import bad_argument, fault, value_fault
+from emberjit.kernels.faults import bad_argument, fault, string_fault
 from emberjit.kernels.heap.allocation import whole_words
 from emberjit.kernels.heap.strings import (
     MAX_STRING,
@@ -40,7 +40,7 @@ from emberjit.kernels.heap.strings import (
     extend_text,
     finish_text,
 )
-from emberjit.kernels.heap.tagged import copy, is_number, is_string, pay, set_integer, set_object, word
+from emberjit.kernels.heap.tagged import copy, is_number, is_string, pay, set_integer, type_name, word
 from emberjit.kernels.numbers.numerals import parse_number
 from emberjit.kernels.slow_paths import calculate
 from emberjit.kernels.tables.lookup import metamethod
@@ -55,15 +55,13 @@ _EVEN_BYTES: Final = 0x00FF00FF00FF00FF
 _EVEN_PAIRS: Final = 0x0000FFFF0000FFFF
 
 
-@builtin("string.len")
+@builtin("string.len", want_string)
 def length_of(vm: State, args: Value, count: int) -> int:
-    return give_integer(args, args.string.length) if want_string(vm, args, 0) else vm.failure
+    return give_integer(args, args.string.length)
 
 
-@builtin("string.sub")
+@builtin("string.sub", want_string, want_integer, want_optional_integer)
 def sub(vm: State, args: Value, count: int) -> int:
-    if not (want_string(vm, args, 0) and want_integer(vm, args, 1) and want_optional_integer(vm, args, 2)):
-        return vm.failure
     string = args.string
     start = min(start_offset((args + 1).integer, string.length), string.length)
     length = max(end_offset(integer_or(args + 2, -1), string.length) - start, 0)
@@ -72,11 +70,10 @@ def sub(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, substring(vm, string, start, length))
 
 
-@builtin("string.byte")
+@builtin("string.byte", want_string, want_optional_integer, want_optional_integer)
 def byte(vm: State, args: Value, count: int) -> int:
-    if not (want_string(vm, args, 0) and want_optional_integer(vm, args, 1) and want_optional_integer(vm, args, 2)):
-        return vm.failure
-    string, first = args.string, integer_or(args + 1, 1)
+    string = args.string
+    first = integer_or(args + 1, 1)
     if likely((args + 2).tag == NIL and below(first - 1, string.length)):
         return give_integer(args, string.text[first - 1])
     start = start_offset(first, string.length)
@@ -107,9 +104,8 @@ def char(vm: State, args: Value, count: int) -> int:
 @inline
 def _change_case(vm: State, args: Value, first_letter: int) -> int:
     """Takes eight bytes at a time. Each sum carries into a byte's top bit if the byte is past a bound."""
-    if not want_string(vm, args, 0):
-        return vm.failure
-    source, length = cast(Words, args.string.text), args.string.length
+    source = cast(Words, args.string.text)
+    length = args.string.length
     begin_text(vm)
     target = cast(Words, extend_text(vm, whole_words(length)))
     if target:
@@ -123,12 +119,12 @@ def _change_case(vm: State, args: Value, first_letter: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
-@builtin("string.upper")
+@builtin("string.upper", want_string)
 def upper(vm: State, args: Value, count: int) -> int:
     return _change_case(vm, args, _LOWER_A)
 
 
-@builtin("string.lower")
+@builtin("string.lower", want_string)
 def lower(vm: State, args: Value, count: int) -> int:
     return _change_case(vm, args, _UPPER_A)
 
@@ -140,11 +136,10 @@ def _reversed_bytes(bits: int) -> int:
     return bits << 32 | shift_right(bits, 32)
 
 
-@builtin("string.reverse")
+@builtin("string.reverse", want_string)
 def reverse(vm: State, args: Value, count: int) -> int:
-    if not want_string(vm, args, 0):
-        return vm.failure
-    source, length = args.string.text, args.string.length
+    source = args.string.text
+    length = args.string.length
     begin_text(vm)
     target = extend_text(vm, length)
     if target:
@@ -155,11 +150,10 @@ def reverse(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
-@builtin("string.rep")
+@builtin("string.rep", want_string, want_integer, want_optional_string)
 def repeat(vm: State, args: Value, count: int) -> int:
-    if not (want_string(vm, args, 0) and want_integer(vm, args, 1) and want_optional_string(vm, args, 2)):
-        return vm.failure
-    piece, times = args.string, min((args + 1).integer, MAX_STRING + 1)
+    piece = args.string
+    times = min((args + 1).integer, MAX_STRING + 1)
     gap = (args + 2).string.length if (args + 2).tag != NIL else 0
     length = (piece.length + gap) * times - gap if times > 0 else 0
     if not below(length + gap, MAX_STRING + 1):  # PUC Lua counts a separator after the last piece too.
@@ -177,10 +171,8 @@ def repeat(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
-@builtin("_set_string_metatable")
+@builtin("_set_string_metatable", want_table)
 def set_string_metatable(vm: State, args: Value, count: int) -> int:
-    if not want_table(vm, args, 0):
-        return vm.failure
     watch(vm, args.table)
     (vm.metatables + STRING).table = (vm.metatables + LONG_STRING).table = args.table
     vm.epoch += 1
@@ -200,20 +192,17 @@ def _arithmetic_fault(vm: State, args: Value, event: int) -> int:
     for index in range(2, name.length):
         add_byte(vm, name.text[index])
     add_literal(vm, " a '")
-    add_string(vm, word(vm, FIRST_TYPE_NAME + args.tag))
+    add_string(vm, type_name(vm, args.tag))
     add_literal(vm, "' with a '")
-    add_string(vm, word(vm, FIRST_TYPE_NAME + (args + 1).tag))
-    words, value = finish_text(vm), local(Value, 1)
-    if not words:
-        return COLLECT
-    set_object(vm, value, words)
-    return value_fault(vm, "attempt to {text}'", value, 0)
+    add_string(vm, type_name(vm, (args + 1).tag))
+    return string_fault(vm, "attempt to {text}'", finish_text(vm))
 
 
 @kernel
 def string_arithmetic(vm: State, args: Value, count: int, event: int) -> int:
     """Calculates with numerals, or else leaves the operation to the second operand's metamethod."""
-    x, y = local(Value, 1), local(Value, 1)
+    x = local(Value, 1)
+    y = local(Value, 1)
     if _as_number(vm, args, x) and _as_number(vm, args + 1 if count > 1 else args, y):
         status = calculate(vm, event, x, y, args - 1)
         return 1 if status == NEXT else status

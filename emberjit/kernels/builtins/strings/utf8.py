@@ -35,7 +35,8 @@ _BITS_PER_BYTE: Final = _PAYLOAD_BITS - 1
 _LONGEST_SEQUENCE: Final = 6
 _LAX_CODES: Final = 1 << 31
 _STRICT_CODES: Final = 0x110000
-_FIRST_SURROGATE, _SURROGATES = 0xD800, 0x800
+_FIRST_SURROGATE = 0xD800
+_SURROGATES = 0x800
 
 
 @inline
@@ -57,12 +58,16 @@ def _encoded_length(code: int) -> int:
 @inline
 def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
     """Reads the code that starts here, and gives its length or `_INVALID`. The zero after a string ends any code."""
-    code, length, length_bit = text[0], 1, _CONTINUATION >> 1
+    code = text[0]
+    length = 1
+    length_bit = _CONTINUATION >> 1
     if code >= _CONTINUATION:
         while text[0] & length_bit != 0:
             if not _is_continuation(text[length]):
                 return _INVALID
-            code, length, length_bit = code << _PAYLOAD_BITS | text[length] & _PAYLOAD, length + 1, length_bit >> 1
+            code = code << _PAYLOAD_BITS | text[length] & _PAYLOAD
+            length += 1
+            length_bit >>= 1
         code &= (2 << _BITS_PER_BYTE * length) - 1
         if length == 1 or length > _LONGEST_SEQUENCE or code < max(_CONTINUATION, 2 << _BITS_PER_BYTE * (length - 1)):
             return _INVALID
@@ -75,11 +80,6 @@ def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
 @inline
 def _position(position: int, length: int) -> int:
     return position if position >= 0 else max(length + position + 1, 0)
-
-
-@inline
-def _want_range(vm: State, args: Value) -> bool:
-    return want_string(vm, args, 0) and want_optional_integer(vm, args, 1) and want_optional_integer(vm, args, 2)
 
 
 @builtin("utf8.char")
@@ -103,20 +103,24 @@ def char(vm: State, args: Value, count: int) -> int:
 @kernel
 def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
     """A zero must follow the text."""
-    at, count, code = 0, 0, local(Value, 1)
+    at = 0
+    count = 0
+    code = local(Value, 1)
     while at < length:
         width = _decode(text + at, False, code)
-        at, count = at + max(width, 1), count + (width == _INVALID)
+        at += max(width, 1)
+        count += width == _INVALID
     return count
 
 
-@builtin("utf8.len")
+@builtin("utf8.len", want_string, want_optional_integer, want_optional_integer)
 def length_of(vm: State, args: Value, count: int) -> int:
-    if not _want_range(vm, args):
-        return vm.failure
-    string, is_lax, length = args.string, is_true(args + 3), 0
+    string = args.string
+    is_lax = is_true(args + 3)
+    length = 0
     start = _position(integer_or(args + 1, 1), string.length) - 1
-    at, end = start, _position(integer_or(args + 2, -1), string.length)
+    at = start
+    end = _position(integer_or(args + 2, -1), string.length)
     if not below(start, string.length + 1):
         return bad_argument(vm, 1, "initial position out of bounds")
     if end > string.length:
@@ -125,7 +129,8 @@ def length_of(vm: State, args: Value, count: int) -> int:
         width = _decode(string.text + at, is_lax, local(Value, 1))
         if width == _INVALID:
             break
-        at, length = at + width, length + 1
+        at += width
+        length += 1
     pay(vm, at - start >> SCAN_SHIFT)
     if at >= end:
         return give_integer(args, length)
@@ -134,11 +139,11 @@ def length_of(vm: State, args: Value, count: int) -> int:
     return 2
 
 
-@builtin("utf8.codepoint")
+@builtin("utf8.codepoint", want_string, want_optional_integer, want_optional_integer)
 def codepoint(vm: State, args: Value, count: int) -> int:
-    if not _want_range(vm, args):
-        return vm.failure
-    string, is_lax, results = args.string, is_true(args + 3), 0
+    string = args.string
+    is_lax = is_true(args + 3)
+    results = 0
     first = vm.top
     at = _position(integer_or(args + 1, 1), string.length) - 1
     end = _position(integer_or(args + 2, at + 1), string.length)
@@ -155,15 +160,16 @@ def codepoint(vm: State, args: Value, count: int) -> int:
         width = _decode(string.text + at, is_lax, first + results)
         if width == _INVALID:
             return fault(vm, "invalid UTF-8 code")
-        at, results = at + width, results + 1
+        at += width
+        results += 1
     return give_values(args, first, results)
 
 
-@builtin("utf8.offset")
+@builtin("utf8.offset", want_string, want_integer, want_optional_integer)
 def offset(vm: State, args: Value, count: int) -> int:
-    if not (want_string(vm, args, 0) and want_integer(vm, args, 1) and want_optional_integer(vm, args, 2)):
-        return vm.failure
-    text, length, steps = args.string.text, args.string.length, (args + 1).integer
+    text = args.string.text
+    length = args.string.length
+    steps = (args + 1).integer
     start = at = _position(integer_or(args + 2, 1 if steps >= 0 else length + 1), length) - 1
     if not below(start, length + 1):
         return bad_argument(vm, 2, "position out of bounds")
@@ -176,7 +182,8 @@ def offset(vm: State, args: Value, count: int) -> int:
         at -= 1
         steps += at == 0 or not _is_continuation(text[at])
     while steps > WORD + 1 and at + WORD < length:
-        steps, at = steps - _starts_among(cast(Words, text + at + 1)[0]), at + WORD
+        steps -= _starts_among(cast(Words, text + at + 1)[0])
+        at += WORD
     while steps > 1 and at < length:
         at += 1
         steps -= not _is_continuation(text[at])
@@ -184,18 +191,14 @@ def offset(vm: State, args: Value, count: int) -> int:
     return give_integer(args, at + 1) if steps == 0 or steps == 1 else give_nil(args)
 
 
-@builtin("utf8.codes")
+@builtin("utf8.codes", want_string)
 def codes(vm: State, args: Value, count: int) -> int:
     """Its Lua fallback knows the two iterators."""
-    if not want_string(vm, args, 0):
-        return vm.failure
     return bad_argument(vm, 0, "invalid UTF-8 code") if _is_continuation(args.string.text[0]) else DELEGATE
 
 
 @inline
 def _next_code(vm: State, args: Value, is_lax: bool) -> int:
-    if not want_string(vm, args, 0):
-        return vm.failure
     string = args.string
     start = at = (args + 1).integer if (args + 1).tag == INTEGER else 0
     while below(at, string.length) and _is_continuation(string.text[at]):
@@ -212,11 +215,11 @@ def _next_code(vm: State, args: Value, is_lax: bool) -> int:
     return 2
 
 
-@builtin("_next_strict_code")
+@builtin("_next_strict_code", want_string)
 def next_strict_code(vm: State, args: Value, count: int) -> int:
     return _next_code(vm, args, False)
 
 
-@builtin("_next_lax_code")
+@builtin("_next_lax_code", want_string)
 def next_lax_code(vm: State, args: Value, count: int) -> int:
     return _next_code(vm, args, True)
