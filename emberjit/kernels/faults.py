@@ -1,4 +1,4 @@
-"""Runtime errors. A kernel records a template and its operands; `emberjit.faults` puts them into words.
+"""Runtime errors. A kernel records a template and its operands; `runtime/diagnostics/wording.py` puts them into words.
 
 Each function returns `FAULT`, for its caller to return. A template may hold these fields:
 
@@ -24,18 +24,21 @@ NO_OPERAND: Final = -1
 
 @kernel
 def fault(vm: State, template: str) -> int:
+    """Records an error message's template, and returns `FAULT`."""
     vm.fault_text = template
     return FAULT
 
 
 @kernel
 def number_fault(vm: State, template: str, number: int) -> int:
+    """Records a fault whose template has a number in it."""
     vm.fault_number = number
     return fault(vm, template)
 
 
 @kernel
 def value_fault(vm: State, template: str, value: Value, number: int) -> int:
+    """Records a fault about a value, with the number of the operand that it came from."""
     copy(vm.fault_values, value)
     return number_fault(vm, template, number)
 
@@ -51,6 +54,7 @@ def string_fault(vm: State, template: str, string: String) -> int:
 
 @kernel
 def pair_fault(vm: State, template: str, value: Value, other: Value) -> int:
+    """Records a fault about the two operands of an operator."""
     copy(vm.fault_values + 1, other)
     return value_fault(vm, template, value, NO_OPERAND)
 
@@ -65,6 +69,7 @@ def bad_argument(vm: State, index: int, detail: str) -> int:
 
 @kernel
 def wrong_type(vm: State, index: int, expected: str) -> int:
+    """Blames an argument of the running built-in, counted from zero, for not being of the expected type."""
     vm.fault_detail = expected
     vm.fault_argument = index
     return fault(vm, "{bad_argument} ({detail} expected, got {argument_type})")

@@ -18,7 +18,7 @@ _BINARY_MARK: Final = b"\x1b"
 
 
 def short_name(name: bytes) -> str:
-    """What messages call a chunk of this name."""
+    """Returns what messages call a chunk of this name."""
     if name.startswith(b"="):
         return as_text(name[1 : 1 + _LONGEST_NAME])
     if name.startswith(b"@"):
@@ -29,7 +29,7 @@ def short_name(name: bytes) -> str:
 
 
 def load_chunk(request: ServiceCall, source: bytes, name: bytes, mode: bytes, from_file: bool) -> Sequence[Any]:
-    """The chunk as a function, or nil and a message."""
+    """Compiles a chunk at the script's expense, and returns it as a function, or nil and a message."""
     kind = "binary" if source.startswith(_BINARY_MARK) else "text"
     if ord(kind[0]) not in mode:
         return None, f"attempt to load a {kind} chunk (mode is '{as_text(mode)}')"
@@ -46,7 +46,7 @@ def load_chunk(request: ServiceCall, source: bytes, name: bytes, mode: bytes, fr
 
 @service("_compile")
 def compile_text(request: ServiceCall) -> Sequence[Any]:
-    """`compile(source, name, mode)`"""
+    """Serves `_compile(source, name, mode)`, which is behind `load`."""
     source = request.string(0)
     return load_chunk(request, source, request.string(1, source), request.string(2, b"bt"), from_file=False)
 
@@ -62,7 +62,7 @@ def _module_code(request: ServiceCall, module: Source | Program, name: str) -> C
 
 @service("_search_modules")
 def search_modules(request: ServiceCall) -> Sequence[Any]:
-    """The searcher of the host's `modules`."""
+    """Finds and compiles one of the host's `modules`, as a searcher for `require`."""
     name = as_text(request.string(0))
     module = request.driver.modules.get(name)
     if module is None:

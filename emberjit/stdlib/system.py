@@ -29,6 +29,7 @@ def _services(**functions: Serve) -> dict[str, Service]:
 
 
 def _failure(error: OSError, prefix: str = "") -> Sequence[Any]:
+    """Returns what Lua's file functions give on failure: nil, a message and an error number."""
     return None, f"{prefix}{error.strerror}", error.errno
 
 
@@ -40,7 +41,7 @@ def _next_chunk(stream: io.BufferedIOBase) -> Sequence[Any]:
 
 
 class _OpenFile:
-    """It closes when the VM's collector lets go of its services."""
+    """A file that a script is reading. It closes when the VM's collector lets go of its services."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._file = file
@@ -49,9 +50,11 @@ class _OpenFile:
         self._file.close()
 
     def fill(self, request: ServiceCall) -> Sequence[Any]:
+        """Reads the next chunk for the script's buffer, which is empty at the end of the file."""
         return _next_chunk(self._file)
 
     def seek(self, request: ServiceCall) -> Sequence[Any]:
+        """Moves to an offset from "set", "cur" or "end", and returns the new position or a failure."""
         try:
             return (self._file.seek(request.integer(1), _ORIGINS[request.string(0)]),)
         except OSError as error:
@@ -63,13 +66,16 @@ class _OpenFile:
 
 
 class _Folder:
-    """Reading within one folder is all the access to files that a script has."""
+    """The folder that a script may read in, which is all the access to files that it has."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
     def _find(self, request: ServiceCall, name: bytes) -> Path:
-        """A name may start from the folder, or from the working directory as `arg[0]` does."""
+        """Resolves a name within the folder.
+
+        It may start from there, or from the working directory as `arg[0]` does.
+        """
         request.pay(PATH_FUEL + PATH_BYTE_FUEL * len(name))
         if b"\0" in name:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
@@ -80,6 +86,7 @@ class _Folder:
         return next(filter(os.path.exists, inside), inside[0])
 
     def open(self, request: ServiceCall) -> Sequence[Any]:
+        """Opens a file for reading, and returns its services, or a failure."""
         name = request.string(0)
         try:
             if request.string(1).rstrip(b"b") != b"r":
@@ -90,13 +97,14 @@ class _Folder:
         return (_services(fill=file.fill, seek=file.seek, close=file.close),)
 
     def is_readable(self, request: ServiceCall) -> Sequence[Any]:
+        """Tells whether a name is that of a file within the folder."""
         try:
             return (self._find(request, request.string(0)).is_file(),)
         except OSError:
             return (False,)
 
     def load_file(self, request: ServiceCall) -> Sequence[Any]:
-        """Without a name, it loads standard input."""
+        """Compiles a file, or standard input if there is no name."""
         if request[0].tag == NIL:
             return _load_from(request, sys.stdin.buffer, b"=stdin")
         name = request.string(0)
@@ -122,7 +130,7 @@ def _read_input(request: ServiceCall) -> Sequence[Any]:
 
 
 def _write_errors(request: ServiceCall) -> Sequence[Any]:
-    """What goes here counts towards the output limit too."""
+    """Writes to standard error, which counts towards the output limit too."""
     text, state = request.string(0), request.memory.state
     _flush(request)
     Output(sys.stderr).write(text[: state.output_allowed], final=True)
@@ -153,6 +161,7 @@ def _upvalue_name(request: ServiceCall) -> Sequence[Any]:
 
 
 def system_services(root: Path) -> dict[str, Service]:
+    """Returns the services for files, standard streams and local time, with reading confined to `root`."""
     folder, zone = _Folder(root), Zone(time.localtime, time.mktime)
     return {
         **_services(open=folder.open, is_readable=folder.is_readable, load_file=folder.load_file),

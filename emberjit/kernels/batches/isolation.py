@@ -21,6 +21,7 @@ def _copy_back(vm: State, pristine: State, start: int, count: int) -> None:
 
 @kernel
 def undo_changes(vm: State, pristine: State) -> None:
+    """Copies the dirty cards, the roots and the main thread back from the pristine copy of the VM."""
     links = pointer_to(HalfWords, vm.card_links)
     card = vm.last_card
     while card != NO_CARD:
@@ -43,7 +44,7 @@ def undo_changes(vm: State, pristine: State) -> None:
 
 @kernel
 def undo_everything(vm: State, loop: RowLoop) -> None:
-    """This also drops the garbage, and with it every string that is staged or in a cache."""
+    """Copies the whole heap back. That drops the garbage, and with it every string that is staged or cached."""
     pristine = pointer_to(State, loop.pristine)
     vm.free = pristine.free
     vm.live = pristine.live
@@ -63,7 +64,10 @@ def undo_everything(vm: State, loop: RowLoop) -> None:
 
 @inline
 def undo_row(vm: State, loop: RowLoop) -> bool:
-    """Says whether anything was to be done. Only the table of strings, and stale slots, still refer to its garbage."""
+    """Undoes the last row, and tells whether there was anything to undo.
+
+    Only the table of strings, and stale slots, still refer to its garbage.
+    """
     pristine = pointer_to(State, loop.pristine)
     vm.identities = pristine.identities
     if unlikely(vm.collections != loop.collections or vm.free > loop.most_free):

@@ -49,11 +49,13 @@ _KEY_BYTES: Final = 2 * WORD
 
 @inline
 def cache_line(cache: int, key: int) -> KnownString:
+    """Picks a key's line in a direct-mapped cache of strings, by multiplicative hashing."""
     return pointer_to(KnownString, cache) + shift_right(key * _SPREAD, _LINE_SHIFT)
 
 
 @inline
 def _bits_at(cell: Bytes, count: int) -> int:
+    """Reads an unsigned cell of `count` bits."""
     if count == 64:
         return cast(Words, cell)[0]
     if count == 32:
@@ -63,16 +65,20 @@ def _bits_at(cell: Bytes, count: int) -> int:
 
 @inline
 def _first_bytes(word: int, count: int) -> int:
-    """Two shifts, since one cannot go as far as 64."""
+    """Keeps the low `count` bytes of a word. It takes two shifts, since one cannot go as far as 64."""
     return word & (1 << 4 * count << 4 * count) - 1
 
 
 @inline
 def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: int) -> int:
-    """Its offset, or zero if there is no room. A very short one is its own key in a cache, which spares hashing it."""
+    """Interns a string, and returns its offset, or zero if there is no room.
+
+    A very short one is its own key in a cache, which spares hashing it.
+    """
     if length >= _KEY_BYTES or readable < _KEY_BYTES:
         return byte_span(vm, new_string(vm, text, length))
     start = _first_bytes(cast(Words, text)[0], min(length, WORD))
+    # The low byte holds the length plus one, so that no key is zero as an empty line's is.
     key = _first_bytes(cast(Words, text)[1], max(length - WORD, 0)) << 8 | length + 1
     line = cache_line(loop.arguments, start + key)
     if unlikely((line.key ^ key) | (line.start ^ start) != 0):
@@ -84,7 +90,7 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
 
 @inline
 def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue, slot: StagedValue) -> None:
-    """The slot holds its code."""
+    """Replaces the code in a slot with its string, or marks the row as having a string still to read."""
     offsets = pointer_to(Words, source.offsets) + slot.payload
     start = offsets[0]
     length = offsets[1] - offsets[0]
@@ -98,6 +104,7 @@ def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue,
     earlier = row
     repeats = 0
     while earlier < slot:
+        # Both differences are zero only for the same string, which is paid for once. This form needs no branch.
         repeats += (earlier.payload ^ offset) | (earlier.tag ^ STRING) == 0
         earlier += 1
     row.price += OBJECT_FUEL + length // BYTES_PER_FUEL if repeats == 0 else 0
@@ -105,6 +112,7 @@ def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue,
 
 @inline
 def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -> None:
+    """Stages a cell that is not a plain 64-bit number."""
     form = source.form
     bits = _bits_at(cell, source.item_bits)
     if form == BOOLEAN:
@@ -112,6 +120,7 @@ def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -
     elif form == FLOAT32:
         slot.tag, slot.payload = FLOAT, bits_of(float_from_single(bits))
     elif form == SIGNED:
+        # Shifting up and back extends the sign.
         slot.tag, slot.payload = INTEGER, bits << 64 - source.item_bits >> 64 - source.item_bits
     else:
         slot.tag = pointer_to(Bytes, source.tags)[row] if form == MIXED else INTEGER if form == UNSIGNED else STRING
@@ -147,7 +156,7 @@ def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
 
 @kernel
 def stage_rows(vm: State, loop: RowLoop) -> None:
-    """Between rows. Its strings join the pile of garbage, and take no fuel yet."""
+    """Stages the next rows. It runs between rows, and its strings count as garbage and take no fuel yet."""
     count = min(STAGED_ROWS, loop.stop - loop.row)
     fuel = vm.fuel
     name = vm.thread.stack + (HELD_SLOTS - 1)
@@ -173,6 +182,7 @@ def _same_text(vm: State, left: Value, right: Value) -> bool:
 
 @inline
 def _make_string(vm: State, source: RowSource, code: int) -> int:
+    """Makes a column's string at `vm.top` free of charge, collecting if need be."""
     offsets = pointer_to(Words, source.offsets) + code
     fuel = vm.fuel
     while True:
@@ -188,7 +198,7 @@ def _make_string(vm: State, source: RowSource, code: int) -> int:
 
 @inline
 def _share_or_pay(vm: State, loop: RowLoop) -> None:
-    """As on a tape, equal strings are one object, and are paid for once."""
+    """Replaces the string at `vm.top` with an equal earlier one, or else pays for it, as a tape would."""
     earlier = vm.thread.stack + (HELD_SLOTS - 1)
     while earlier < vm.top:
         if _same_text(vm, earlier, vm.top):
@@ -201,7 +211,10 @@ def _share_or_pay(vm: State, loop: RowLoop) -> None:
 
 @kernel
 def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
-    """Gives `GO`, or what only the host can do about the room. Making a string may move those that are staged."""
+    """Pushes a row with strings that were not staged. Returns `GO`, or a status for the host if room is short.
+
+    Making a string may move those that are staged, so it makes them all again.
+    """
     for column in range(loop.source_count):
         source = pointer_to(RowSource, loop.sources) + column
         slot = row + (column + 1)

@@ -51,13 +51,13 @@ _OVERFLOW_LENGTH: Final = len(_OVERFLOW)
 
 @inline
 def _chunk_globals(vm: State) -> Table:
-    """The table that takes the columns, when there is no function to take them."""
+    """Returns the table that takes the columns, when there is no function to take them."""
     return (vm.thread.stack + (HELD_SLOTS - 1)).table
 
 
 @kernel
 def global_entry(vm: State, slot: int) -> int:
-    """Which entry of the chunk's globals has the name that is in this slot of the stack."""
+    """Returns the index of the entry, among the chunk's globals, whose name is in this slot of the stack."""
     name = vm.thread.stack + slot
     table = _chunk_globals(vm)
     return span(table.entries, find_key(vm, table, name.tag, name.integer))
@@ -70,6 +70,7 @@ def _fuel_left(vm: State) -> int:
 
 @inline
 def _refuel(vm: State, slice_end: int) -> None:
+    """Grants fuel up to the row's limit or the slice's end, whichever comes first."""
     spent = vm.fuel_granted - vm.fuel
     fuel = min(vm.run_start + vm.fuel_limit, slice_end) - spent
     vm.fuel = fuel
@@ -78,7 +79,7 @@ def _refuel(vm: State, slice_end: int) -> None:
 
 @inline
 def _move_to_globals(vm: State, loop: RowLoop) -> None:
-    """Every row sets all of these, so the barrier need not know."""
+    """Moves the pushed row into the chunk's globals. Every row sets them all, so the barrier need not know."""
     vm.top = vm.callee + 1
     table = _chunk_globals(vm)
     for index in range(loop.source_count):
@@ -129,7 +130,7 @@ def _begin_row(vm: State, loop: RowLoop) -> int:
 
 @inline
 def _end_row(vm: State, loop: RowLoop) -> bool:
-    """After `FINISHED`. Gives false if the host must take the results."""
+    """Records the result of a row that has finished. Returns false if the host must take the results."""
     count = span(vm.callee, vm.top)
     result = vm.callee if count > 0 else vm.nil
     price = result_price(vm, loop, result)
@@ -143,7 +144,7 @@ def _end_row(vm: State, loop: RowLoop) -> bool:
 
 @inline
 def _would_reach_host(vm: State) -> bool:
-    """Whether an error raised now would end the row, with no more of its code run."""
+    """Tells whether an error raised now would end the row, with no more of its code run."""
     thread = vm.thread
     if thread != vm.main_thread or thread.to_close:
         return False
@@ -155,6 +156,7 @@ def _would_reach_host(vm: State) -> bool:
 
 @inline
 def _is_overflow(vm: State) -> bool:
+    """Tells whether the recorded fault is that of reaching the depth limit."""
     if literal_length(vm.fault_text) < _OVERFLOW_LENGTH:
         return False
     return compare_bytes(cast(Bytes, vm.fault_text), literal_bytes(_OVERFLOW), _OVERFLOW_LENGTH) == 0
@@ -162,7 +164,7 @@ def _is_overflow(vm: State) -> bool:
 
 @kernel
 def failure_of_row(vm: State, status: int) -> int:
-    """The tag to mark the row with, or `PENDING` if the host must go on with it."""
+    """Returns the tag to mark a stopped row with, or `PENDING` if the host must go on with it."""
     if vm.output_length != 0:
         return PENDING
     if status == OUT_OF_FUEL:

@@ -20,6 +20,7 @@ _MOST_FIELDS: Final = 64
 
 @inline
 def string_price(string: String) -> int:
+    """Returns the fuel for handing a string to Python."""
     return prices.STRING + string.length // prices.BYTES_PER_UNIT
 
 
@@ -31,7 +32,7 @@ def _has_room(loop: RowLoop, string_count: int, byte_count: int) -> bool:
 
 @inline
 def _is_repeat(vm: State, record: Table, index: int) -> bool:
-    """Whether the string in this entry is also a key, or an earlier value."""
+    """Tells whether the string in this entry is also a key, or an earlier value."""
     string = (record.entries + index).integer
     for other in range(record.used):
         entry = record.entries + other
@@ -44,6 +45,7 @@ def _is_repeat(vm: State, record: Table, index: int) -> bool:
 
 @kernel
 def record_price(vm: State, loop: RowLoop, record: Table) -> int:
+    """Returns the fuel for handing over a flat table with names for keys, or `FOR_THE_HOST`."""
     if record.length != 0 or record.used > min(_MOST_FIELDS, loop.field_capacity - loop.field_count):
         return FOR_THE_HOST
     price = 0
@@ -67,6 +69,7 @@ def record_price(vm: State, loop: RowLoop, record: Table) -> int:
 
 @inline
 def result_price(vm: State, loop: RowLoop, result: Value) -> int:
+    """Returns the fuel for handing over a row's result, or `FOR_THE_HOST`."""
     if likely(result.tag <= FLOAT):
         return 0
     if is_string(result):
@@ -76,7 +79,7 @@ def result_price(vm: State, loop: RowLoop, result: Value) -> int:
 
 @inline
 def _object_number(vm: State, loop: RowLoop, string: String) -> int:
-    """A string that many rows give becomes one Python object."""
+    """Copies a string out, and returns its number. A string that many rows give becomes one Python object."""
     line = cache_line(loop.results, byte_span(vm, string))
     if line.key != byte_span(vm, string) or vm.collections != loop.collections:
         end = pointer_to(Words, loop.text_ends) + loop.string_count
@@ -90,6 +93,7 @@ def _object_number(vm: State, loop: RowLoop, string: String) -> int:
 
 @kernel
 def write_record(vm: State, loop: RowLoop, record: Table) -> None:
+    """Appends a record's fields to the batch's results."""
     for index in range(record.used):
         entry = record.entries + index
         field = pointer_to(RowField, loop.fields) + loop.field_count
@@ -104,6 +108,7 @@ def write_record(vm: State, loop: RowLoop, record: Table) -> None:
 
 @inline
 def write_outcome(vm: State, loop: RowLoop, tag: int, payload: int) -> None:
+    """Records the current row's tag, payload and fuel, and moves on to the next row."""
     row = loop.row
     fuel = vm.fuel_granted - vm.fuel - vm.run_start
     tags = pointer_to(Bytes, loop.tags)
@@ -118,7 +123,7 @@ def write_outcome(vm: State, loop: RowLoop, tag: int, payload: int) -> None:
 
 @inline
 def write_result(vm: State, loop: RowLoop, result: Value) -> None:
-    """It has a price, so there is room for it."""
+    """Records a result that `result_price` has accepted, so that there is room for it."""
     if likely(result.tag <= FLOAT):
         write_outcome(vm, loop, result.tag, result.integer)
     elif result.tag <= LONG_STRING:

@@ -17,7 +17,7 @@ from emberkit.toolkit.intrinsics import span
 
 @kernel
 def begin_run(vm: State) -> int:
-    """Starts the count of what the limits hold to."""
+    """Restarts the counts of fuel, output and peak memory, which are limited for each run."""
     vm.run_start = vm.fuel_granted - vm.fuel
     vm.output_allowed = vm.output_limit
     vm.peak = 0
@@ -27,7 +27,7 @@ def begin_run(vm: State) -> int:
 
 @kernel
 def begin_call(vm: State, count: int) -> int:
-    """The top of the stack holds a slot for the marker, the function and this many arguments."""
+    """Readies a call from the host. The stack ends in a slot for the marker, the function and `count` arguments."""
     base = vm.top - count - 2
     push_marker(vm, FOR_HOST, base)
     (vm.frame - 1).top = vm.callee
@@ -41,7 +41,7 @@ def begin_call(vm: State, count: int) -> int:
 
 @kernel
 def end_call(vm: State) -> int:
-    """After `FINISHED` or `FAILED`, goes back to the host function that made the call, or to rest."""
+    """Goes back, after `FINISHED` or `FAILED`, to the host function that made the call, or to being idle."""
     marker = vm.frame = vm.frame - 1
     vm.top = marker.base
     vm.callee = marker.top

@@ -26,6 +26,7 @@ class StoredShape(Struct):
 
 @inline
 def _may_be_entry(vm: State, table: Table, key: Value, value: Value) -> bool:
+    """Tells whether a stored key is in normal form, new to the table, and belongs in its hash part."""
     if normal_tag(key) != key.tag or (key.tag == FLOAT and key.number != key.number):
         return False
     if key.tag == INTEGER and value.tag != NIL and below(key.integer - 1, table.length + 1):
@@ -36,9 +37,10 @@ def _may_be_entry(vm: State, table: Table, key: Value, value: Value) -> bool:
 
 @kernel
 def lay_out_table(vm: State, offset: int, shape_address: int, values_address: int, value_count: int) -> int:
-    """Its room is zero but for the header, and its shape was checked. Gives `FAULT` if its contents are unsound.
+    """Fills in a table from its record. Returns `FAULT` if the contents are unsound.
 
-    The values are its metatable, its array, and then each entry's key and value.
+    Its room is zero but for the header, and its shape was checked. The values are its metatable, its array, and
+    then each entry's key and value.
     """
     table = shifted(cast(Table, vm), offset)
     shape = pointer_to(StoredShape, shape_address)
@@ -66,10 +68,12 @@ def lay_out_table(vm: State, offset: int, shape_address: int, values_address: in
 
 @kernel
 def watch_metatable(vm: State, offset: int) -> int:
+    """Calls `watch` on the table at this offset."""
     watch(vm, shifted(cast(Table, vm), offset))
     return GO
 
 
 @kernel
 def set_fallback_at(vm: State, key: int, offset: int) -> int:
+    """Makes the value at this offset the Lua fallback of the built-in whose number is `key - 1`."""
     return GO if set_integer_key(vm, vm.fallbacks, key, shifted(cast(Value, vm), offset)) else COLLECT

@@ -56,6 +56,8 @@ from emberkit.toolkit.intrinsics import local, move_bytes, pointer_to, shifted
 
 
 class TapeReader(Struct):
+    """A position in a tape's words and in its text. `made` lists the objects that were built, by number."""
+
     OUTSIDE = True
 
     words: Words
@@ -86,7 +88,7 @@ def _read_value(vm: State, reader: TapeReader, target: Value) -> None:
 
 @inline
 def _host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
-    """Its weight takes up room in the heap, so that the collector hears of what the host holds."""
+    """Allocates a userdata for a host's object. Its weight takes up heap, so that it brings collections nearer."""
     if not has_room(vm, weight):
         return cast(Userdata, vm)
     vm.heap_limit -= weight
@@ -138,7 +140,7 @@ def _read_host_function(vm: State, reader: TapeReader) -> Object:
 
 @inline
 def _read_table(vm: State, reader: TapeReader) -> Object:
-    """Until it is filled, its `border` holds the number of pairs to come."""
+    """Allocates an empty table. Until it is filled, its `border` holds the number of pairs to come."""
     length = _next_word(reader)
     pair_count = _next_word(reader)
     flags = _next_word(reader)
@@ -160,7 +162,7 @@ def _read_userdata(vm: State, reader: TapeReader) -> Object:
 
 @inline
 def _read_object(vm: State, reader: TapeReader, target: Value) -> bool:
-    """A value's `cursor` says whether it is a new table."""
+    """Builds one object, or returns false if the heap is full. The target's `cursor` says whether it is a new table."""
     record = _next_word(reader)
     target.cursor = record == TABLE
     if record == TAPE_ANCHOR:
@@ -198,6 +200,7 @@ def _fill_table(vm: State, reader: TapeReader, table: Table) -> int:
 
 @inline
 def _read_all(vm: State, reader: TapeReader) -> int:
+    """Builds the objects, then fills the tables, which may refer to any of them, and then pushes the values."""
     object_count = _next_word(reader)
     value_count = _next_word(reader)
     if not has_slots(vm, vm.top, value_count):
@@ -238,7 +241,7 @@ def read_tape(vm: State, words: Words, text: Bytes) -> int:
 
 @kernel
 def set_globals(vm: State, count: int) -> int:
-    """Pops this many names, each followed by its value."""
+    """Pops `count` names, each followed by its value, into the globals."""
     first = vm.top - 2 * count
     for index in range(count):
         status = raw_set(vm, vm.globals, first + 2 * index, first + 2 * index + 1)
@@ -256,6 +259,7 @@ def anchor(vm: State, key: int, offset: int) -> int:
 
 @kernel
 def identify(vm: State, offset: int) -> int:
+    """Returns the identity of the object at this offset."""
     return identity_of(vm, shifted(cast(Object, vm), offset))
 
 

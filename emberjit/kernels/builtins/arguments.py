@@ -83,13 +83,17 @@ def unchecked(vm: State, args: Value, index: int) -> bool:
 
 @inline
 def failing(vm: State, status: int) -> bool:
+    """Keeps the status that the built-in must return in `vm.failure`, and returns false."""
     vm.failure = status
     return False
 
 
 @kernel
 def convert_to_number(vm: State, args: Value, index: int) -> int:
-    """Like the three below, it starts the built-in again, so that the conversion is paid for exactly once."""
+    """Converts a numeral in place, or blames the argument.
+
+    Like the three below, it starts the built-in again, so that the conversion is paid for exactly once.
+    """
     if is_string(args + index) and parse_number(vm, (args + index).string, args + index):
         return INVOKE
     return wrong_type(vm, index, "number")
@@ -97,6 +101,7 @@ def convert_to_number(vm: State, args: Value, index: int) -> int:
 
 @kernel
 def convert_to_float(vm: State, args: Value, index: int) -> int:
+    """Converts a numeral to a float in place, or blames the argument."""
     status = convert_to_number(vm, args, index)
     if status == INVOKE:
         set_float(args + index, as_float(args + index))
@@ -105,6 +110,7 @@ def convert_to_float(vm: State, args: Value, index: int) -> int:
 
 @kernel
 def convert_to_integer(vm: State, args: Value, index: int) -> int:
+    """Converts a numeral or a whole float in place, or blames the argument."""
     if (args + index).tag != FLOAT:
         return convert_to_number(vm, args, index)
     if not is_integral((args + index).number):
@@ -115,6 +121,7 @@ def convert_to_integer(vm: State, args: Value, index: int) -> int:
 
 @kernel
 def convert_to_string(vm: State, args: Value, index: int) -> int:
+    """Converts a number to its text in place, or blames the argument. May allocate."""
     if not is_number(args + index):
         return wrong_type(vm, index, "string")
     string = number_to_string(vm, args + index)
@@ -126,16 +133,19 @@ def convert_to_string(vm: State, args: Value, index: int) -> int:
 
 @inline
 def want_number(vm: State, args: Value, index: int) -> bool:
+    """Checks for a number. A numeral becomes a float."""
     return likely(is_number(args + index)) or failing(vm, convert_to_float(vm, args, index))
 
 
 @inline
 def want_integer(vm: State, args: Value, index: int) -> bool:
+    """Checks for an integer. A whole float or a numeral becomes one."""
     return likely((args + index).tag == INTEGER) or failing(vm, convert_to_integer(vm, args, index))
 
 
 @inline
 def want_string(vm: State, args: Value, index: int) -> bool:
+    """Checks for a string. A number becomes one."""
     return likely(is_string(args + index)) or failing(vm, convert_to_string(vm, args, index))
 
 
@@ -156,6 +166,7 @@ def want_optional_string(vm: State, args: Value, index: int) -> bool:
 
 @inline
 def integer_or(argument: Value, default: int) -> int:
+    """Returns an optional integer argument that has been checked, or the default."""
     return default if argument.tag == NIL else argument.integer
 
 
@@ -171,12 +182,13 @@ def want_function(vm: State, args: Value, index: int) -> bool:
 
 @inline
 def want_value(vm: State, count: int, index: int) -> bool:
+    """Checks that an argument was given, even if it is nil."""
     return likely(index < count) or failing(vm, bad_argument(vm, index, "value expected"))
 
 
 @inline
 def want_slots(vm: State, count: int) -> bool:
-    """Room for this many values above the arguments. The count is at most `MAX_VALUES`."""
+    """Makes room for `count` values above the arguments. The count is at most `MAX_VALUES`."""
     return likely(has_slots(vm, vm.top, count)) or failing(vm, grow_stack(vm, INVOKE, count))
 
 
@@ -212,14 +224,14 @@ def give_value(args: Value, value: Value) -> int:
 
 @inline
 def give_values(args: Value, first: Value, count: int) -> int:
-    """The values lie among or above the arguments."""
+    """Gives several results, which lie among or above the arguments."""
     copy_values(args - 1, first, count)
     return count
 
 
 @inline
 def give_object(vm: State, args: Value, made: Object) -> int:
-    """Takes what an allocation gave, a false pointer included."""
+    """Gives a heap object. For the false pointer of a failed allocation, it returns `COLLECT`."""
     if not made:
         return COLLECT
     set_object(vm, args - 1, made)
@@ -228,4 +240,5 @@ def give_object(vm: State, args: Value, made: Object) -> int:
 
 @inline
 def give_literal(vm: State, args: Value, text: str) -> int:
+    """Gives a constant string. May allocate."""
     return give_object(vm, args, new_literal(vm, text))

@@ -140,6 +140,7 @@ def ipairs(vm: State, args: Value, count: int) -> int:
 
 @builtin("_ipairs_step", unchecked, want_integer)
 def ipairs_step(vm: State, args: Value, count: int) -> int:
+    """Gives the next index and element for `ipairs`. It delegates if `__index` has a say."""
     key = (args + 1).integer + 1
     if is_view(vm, args):
         set_integer(args + 2, key)

@@ -44,21 +44,23 @@ _FIRST_OBJECT_ADDRESS: Final = 1 << 36
 
 @kernel
 def add_address(vm: State, value: Value) -> None:
-    """What stands for an address in `tostring` and `%p`. The value is a built-in, or an object but no string."""
+    """Appends what stands for an address in `tostring` and `%p`, for a built-in or an object that is no string."""
     number = value.integer + 1 if value.tag == BUILTIN else _FIRST_OBJECT_ADDRESS + identity_of(vm, value.target)
     add_literal(vm, "0x")
     for digit in range(_ADDRESS_DIGITS - 1, -1, -1):
+        # The number is multiplied by 16, to look like an aligned address.
         add_byte(vm, literal_bytes("0123456789abcdef")[number << 4 >> 4 * digit & 15])
 
 
 @inline
 def has_tostring(vm: State, value: Value) -> bool:
+    """Tells whether a value has a `__tostring` metamethod."""
     return event_in(vm, metatable_of(vm, value), ON_TOSTRING).tag != NIL
 
 
 @kernel
 def add_value(vm: State, value: Value) -> None:
-    """As `tostring` shows a value that has no `__tostring`."""
+    """Appends a value as `tostring` shows it when there is no `__tostring`."""
     if is_string(value):
         add_string(vm, value.string)
     elif is_number(value):
@@ -89,6 +91,7 @@ def tostring(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _parse_in_base(vm: State, args: Value, string: String, base: int) -> int:
+    """Gives the integer that a string stands for in this base, or nil."""
     text = string.text
     at = 0
     number = 0
@@ -163,6 +166,7 @@ def print_values(vm: State, args: Value, count: int) -> int:
 
 @builtin("_write")
 def write_string(vm: State, args: Value, count: int) -> int:
+    """Writes one value to the output, for the Lua fallback of `print`."""
     begin_text(vm)
     add_value(vm, args)
     status = write_text(vm)

@@ -39,6 +39,7 @@ def _want_thread(vm: State, args: Value, index: int) -> bool:
 
 @inline
 def _new_coroutine(vm: State, body: Value) -> Thread:
+    """Allocates a thread that will call `body` when it is first resumed."""
     thread = new_thread(vm)
     if thread:
         set_marker(vm, thread.frames, FOR_COROUTINE, thread.stack)
@@ -70,6 +71,7 @@ def _can_resume(vm: State, thread: Thread) -> bool:
 
 @inline
 def _resume(vm: State, args: Value, thread: Thread, first: Value, count: int) -> int:
+    """Switches to a thread, and passes the values as its body's arguments or as the results of its `yield`."""
     touch_thread(vm, thread)
     if not ensure_slots(vm, thread, count):
         return COLLECT
@@ -106,6 +108,7 @@ def resume(vm: State, args: Value, count: int) -> int:
 
 @builtin("_resumer")
 def resume_wrapped(vm: State, args: Value, count: int) -> int:
+    """Resumes the thread that it is bound to. It is the function that `coroutine.wrap` gives."""
     if (args - 1).tag != BOUND or (args - 1).bound.count != 1 or (args - 1).bound.values.tag != THREAD:
         return fault(vm, "attempt to resume no coroutine")  # A snapshot can name any built-in.
     thread = (args - 1).bound.values.thread

@@ -25,7 +25,10 @@ from emberkit.toolkit.intrinsics import shifted
 
 @inline
 def _frame_at_level(vm: State, level: int) -> Frame:
-    """A false pointer if there is none. A library function is one level, whatever it calls within the library."""
+    """Returns the frame that `error` means by a level, or a false pointer.
+
+    A library function is one level, whatever it calls within the library.
+    """
     frame = vm.frame - 1
     while frame > vm.thread.frames:
         pay(vm, 1)
@@ -41,6 +44,7 @@ def _frame_at_level(vm: State, level: int) -> Frame:
 
 @inline
 def _add_position(vm: State, frame: Frame) -> None:
+    """Appends a frame's "name:line: ", if its line is known."""
     function = function_at(vm, frame.base)
     line = shifted(cast(HalfWords, function), function.lines)[frame.instruction.progress - 1]
     if line != 0:
@@ -52,7 +56,7 @@ def _add_position(vm: State, frame: Frame) -> None:
 
 @kernel
 def raise_at_level(vm: State, value: Value, level: int) -> int:
-    """A string gets the position of that call in front."""
+    """Raises a value as an error. A string gets the position of the call at this level in front."""
     if vm.in_native:
         return RETRY
     frame = _frame_at_level(vm, level) if is_string(value) and level > 0 else cast(Frame, vm)
@@ -91,6 +95,7 @@ def assertion(vm: State, args: Value, count: int) -> int:
 
 @builtin("pcall", at_least=1)
 def pcall(vm: State, args: Value, count: int) -> int:
+    """Pushes a marker frame that catches errors, and calls the function above it."""
     push_marker(vm, FOR_PCALL, args - 1)
     vm.callee = args
     return INVOKE
@@ -98,7 +103,7 @@ def pcall(vm: State, args: Value, count: int) -> int:
 
 @builtin("xpcall", unchecked, want_function)
 def xpcall(vm: State, args: Value, count: int) -> int:
-    """The handler changes places with the function, and is then the marker's own slot."""
+    """Works like `pcall`. The handler changes places with the function, and is then the marker's own slot."""
     copy(args - 1, args)
     copy(args, args + 1)
     copy(args + 1, args - 1)

@@ -61,7 +61,7 @@ def os_difftime(vm: State, args: Value, count: int) -> int:
 
 @builtin("_bind")
 def bind_value(vm: State, args: Value, count: int) -> int:
-    """`_bind(builtin, value)` gives a function that is the built-in with a value of its own."""
+    """Gives a function that is a built-in with a value of its own: `_bind(builtin, value)`."""
     if args.tag != BUILTIN:
         return wrong_type(vm, 0, "built-in")
     bound = new_bound(vm, args.integer, 1)
@@ -72,7 +72,7 @@ def bind_value(vm: State, args: Value, count: int) -> int:
 
 @builtin("_gate")
 def pass_through_gate(vm: State, args: Value, count: int) -> int:
-    """Bound to an Ember function, it is a built-in that has that function as its Lua fallback."""
+    """Calls the Lua function that it is bound to, which thereby looks like a built-in."""
     if (args - 1).tag != BOUND:
         return fault(vm, "a gate needs a function behind it")
     copy(args - 1, (args - 1).bound.values)
@@ -81,7 +81,7 @@ def pass_through_gate(vm: State, args: Value, count: int) -> int:
 
 @builtin("_calls_of", want_function)
 def count_calls_of(vm: State, args: Value, count: int) -> int:
-    """How many calls of an Ember function are under way in the running thread."""
+    """Counts the calls of a Lua function that are under way in the running thread."""
     if vm.in_native:
         return RETRY
     calls = 0

@@ -36,6 +36,7 @@ from emberjit.kernels.tables.updates import set_integer_key
 
 @builtin("_host_call")
 def host_call(vm: State, args: Value, count: int) -> int:
+    """Asks the host to call the Python function whose handle it is bound to."""
     if (args - 1).tag != BOUND or (args - 1).bound.count != 1 or (args - 1).bound.values.tag != USERDATA:
         return fault(vm, "attempt to call no host function")
     vm.host_handle = (args - 1).bound.values.userdata.handle
@@ -46,7 +47,7 @@ def host_call(vm: State, args: Value, count: int) -> int:
 
 @builtin("_set_fallback")
 def set_fallback(vm: State, args: Value, count: int) -> int:
-    """`_set_fallback(builtin, function)` names the function that takes the calls which the built-in delegates."""
+    """Names the Lua function that takes the calls which a built-in delegates: `_set_fallback(builtin, function)`."""
     if args.tag != BUILTIN:
         return value_fault(vm, "a {type} value cannot have a fallback", args, 0)
     return 0 if set_integer_key(vm, vm.fallbacks, args.integer + 1, args + 1) else COLLECT
@@ -54,14 +55,14 @@ def set_fallback(vm: State, args: Value, count: int) -> int:
 
 @builtin("_metafield")
 def metafield(vm: State, args: Value, count: int) -> int:
-    """`_metafield(value, name)` reads the metatable raw, even a protected one."""
+    """Reads a field of a value's metatable raw, even a protected one: `_metafield(value, name)`."""
     metatable = metatable_of(vm, args)
     return give_value(args, raw_get(vm, metatable, args + 1)) if metatable else give_nil(args)
 
 
 @builtin("_next_finalizer")
 def next_finalizer(vm: State, args: Value, count: int) -> int:
-    """Takes a table whose `__gc` is due. Its Lua fallback is the loop that calls them all."""
+    """Gives the next table whose `__gc` is due, or nil. Its Lua fallback is the loop that calls them all."""
     finalizer = vm.due_finalizers
     if not finalizer:
         return give_nil(args)
@@ -96,17 +97,22 @@ def collect_all(vm: State, args: Value, count: int) -> int:
 
 @builtin("_is_finalizing")
 def is_finalizing(vm: State, args: Value, count: int) -> int:
+    """Tells whether a finalizer is running."""
     return give_boolean(args, vm.finalizing)
 
 
 @builtin("_heap_kilobytes")
 def heap_kilobytes(vm: State, args: Value, count: int) -> int:
+    """Gives the memory in use, for `collectgarbage("count")`."""
     return give_float(args, (vm.free - HEAP_START + vm.weight) / 1024)
 
 
 @builtin("_collector_running")
 def collector_running(vm: State, args: Value, count: int) -> int:
-    """With an argument, starts or stops it. A stopped collector still runs when the memory limit is near."""
+    """Tells whether the collector runs, after an argument has started or stopped it.
+
+    A stopped collector still runs when the memory limit is near.
+    """
     if count > 0:
         touch_roots(vm)
         vm.collector_stopped = not is_true(args)

@@ -43,6 +43,7 @@ _MOST_JOINED: Final = 1 << 16
 
 @kernel
 def can_pose_as_list(vm: State, value: Value, uses: int) -> bool:
+    """Tells whether a value is a view, or has the metamethod for each event whose bit is in `uses`."""
     if is_view(vm, value):
         return True
     for event in range(ON_INDEX, ON_LEN + 1):
@@ -71,17 +72,19 @@ _want_target = _want_list_that(_WRITES)
 
 @inline
 def is_table_without(vm: State, value: Value, event: int) -> bool:
+    """Tells whether a value is a table that lacks this metamethod."""
     return value.tag == TABLE and event_in(vm, value.table.metatable, event).tag == NIL
 
 
 @inline
 def is_in_array(table: Table, first: int, last: int) -> bool:
+    """Tells whether all of these keys lie in the table's array part."""
     return first >= 1 and last <= table.length
 
 
 @inline
 def _can_shift(vm: State, subject: Value, first: int, last: int) -> bool:
-    """Whether this part of the array can be read and written raw. Only its holes lead to metamethods."""
+    """Tells whether this part of the array can be moved raw, and pays for that. Only holes lead to metamethods."""
     if last - first >= _MOST_MOVED:
         return False
     pay(vm, (last - first + 1) >> ELEMENTS_SHIFT)
@@ -95,6 +98,7 @@ def _can_shift(vm: State, subject: Value, first: int, last: int) -> bool:
 
 @inline
 def _move_values(vm: State, owner: Table, target: Value, source: Value, count: int) -> None:
+    """Copies values into a table through the write barrier. The ranges may overlap."""
     if target > source:
         for index in range(count - 1, -1, -1):
             store(vm, owner, target + index, source + index)
@@ -190,6 +194,7 @@ def pack_arguments(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _can_find_last(vm: State, subject: Value, last: Value) -> bool:
+    """Tells whether the range's end is given, or can be measured without `__len`."""
     return subject.tag == TABLE and (last.tag != NIL or is_table_without(vm, subject, ON_LEN))
 
 
@@ -254,6 +259,6 @@ def concat_elements(vm: State, args: Value, count: int) -> int:
 
 @builtin("_join_run", unchecked, unchecked, want_integer, want_integer)
 def join_run(vm: State, args: Value, count: int) -> int:
-    """`table.concat` with all its arguments, but false where that would delegate."""
+    """Works like `table.concat` with all its arguments, but gives false where that would delegate."""
     outcome = join_elements(vm, args, (args + 2).integer, (args + 3).integer) if args.tag == TABLE else DELEGATE
     return give_boolean(args, False) if outcome == DELEGATE else outcome

@@ -30,6 +30,8 @@ FloatFunction = Callable[[float], float]
 
 
 def _from_c(name: str) -> FloatFunction:
+    """Declares a function of one float from the C library."""
+
     @external(name)
     def function(x: float) -> float: ...
 
@@ -60,6 +62,8 @@ def _give_whole(args: Value, whole: float) -> int:
 
 
 def _define_float_function(name: str, function: FloatFunction, fuel: int) -> None:
+    """Defines a built-in that applies a function to one float, at this price."""
+
     @builtin(f"math.{name}", want_number)
     def apply(vm: State, args: Value, count: int) -> int:
         pay(vm, fuel)
@@ -67,6 +71,8 @@ def _define_float_function(name: str, function: FloatFunction, fuel: int) -> Non
 
 
 def _define_rounding(name: str, rounded: FloatFunction) -> None:
+    """Defines `math.floor` or `math.ceil`."""
+
     @builtin(f"math.{name}", want_number)
     def apply(vm: State, args: Value, count: int) -> int:
         if args.tag == INTEGER:
@@ -75,6 +81,8 @@ def _define_rounding(name: str, rounded: FloatFunction) -> None:
 
 
 def _define_extreme(name: str, wants_least: bool) -> None:
+    """Defines `math.min` or `math.max`, which delegates unless every argument is a number."""
+
     @builtin(f"math.{name}", at_least=1)
     def apply(vm: State, args: Value, count: int) -> int:
         best = args

@@ -30,6 +30,7 @@ def _rotate(bits: int, count: int) -> int:
 
 @inline
 def _next_bits(vm: State) -> int:
+    """Advances the generator, and returns 64 random bits."""
     state = vm.random
     first = state[0]
     second = state[1]
@@ -44,6 +45,7 @@ def _next_bits(vm: State) -> int:
 
 @kernel
 def seed_random(vm: State, first: int, second: int) -> int:
+    """Seeds the generator, and discards its first outputs, which resemble the seed."""
     vm.random[0] = first
     vm.random[1] = 0xFF
     vm.random[2] = second
@@ -70,6 +72,7 @@ def random(vm: State, args: Value, count: int) -> int:
         return give_integer(args, _next_bits(vm))
     if low > high:
         return bad_argument(vm, 0, "interval is empty")
+    # Draws within the next power of two, and rejects what is too large, so that no value is favoured.
     mask = 0 if low == high else shift_right(-1, leading_zeros(high - low))
     drawn = _next_bits(vm) & mask
     while below(high - low, drawn):

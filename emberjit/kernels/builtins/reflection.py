@@ -16,7 +16,7 @@ from emberkit.toolkit.intrinsics import below
 
 @inline
 def _upvalue(vm: State, function: Value, number: Value) -> Upvalue:
-    """A false pointer if there is none. The library's own closures seem to have none."""
+    """Returns a function's upvalue by number, or a false pointer. The library's own closures seem to have none."""
     if function.tag != CLOSURE or number.tag != INTEGER or function.closure.function.is_library != 0:
         return cast(Upvalue, vm)
     index = number.integer - 1
@@ -25,25 +25,27 @@ def _upvalue(vm: State, function: Value, number: Value) -> Upvalue:
 
 @builtin("_upvalue_cell")
 def upvalue_cell(vm: State, args: Value, count: int) -> int:
-    """`_upvalue_cell(function, number)`"""
+    """Gives the cell of an upvalue, or nil: `_upvalue_cell(function, number)`."""
     upvalue = _upvalue(vm, args, args + 1)
     return give_object(vm, args, upvalue.cell) if upvalue else give_nil(args)
 
 
 @builtin("_bound_count")
 def bound_count(vm: State, args: Value, count: int) -> int:
-    """How many values of its own a built-in has."""
+    """Gives the number of values that a built-in is bound to."""
     return give_integer(args, args.bound.count if args.tag == BOUND else 0)
 
 
 @builtin("_get_upvalue")
 def get_upvalue_of(vm: State, args: Value, count: int) -> int:
+    """Gives an upvalue's value, or nothing: `_get_upvalue(function, number)`."""
     upvalue = _upvalue(vm, args, args + 1)
     return give_value(args, upvalue.cell.value) if upvalue else 0
 
 
 @builtin("_set_upvalue")
 def set_upvalue_of(vm: State, args: Value, count: int) -> int:
+    """Assigns to an upvalue, if it exists: `_set_upvalue(function, number, value)`."""
     upvalue = _upvalue(vm, args, args + 1)
     if upvalue:
         store(vm, upvalue.cell, upvalue.cell.value, args + 2)
@@ -52,7 +54,7 @@ def set_upvalue_of(vm: State, args: Value, count: int) -> int:
 
 @builtin("_join_upvalue")
 def join_upvalue(vm: State, args: Value, count: int) -> int:
-    """`_join_upvalue(function, number, cell)`"""
+    """Makes an upvalue refer to another cell: `_join_upvalue(function, number, cell)`."""
     upvalue = _upvalue(vm, args, args + 1)
     if upvalue and (args + 2).tag == CELL:
         touch(vm, upvalue)
@@ -62,12 +64,14 @@ def join_upvalue(vm: State, args: Value, count: int) -> int:
 
 @builtin("_get_any_metatable", at_least=1)
 def get_any_metatable(vm: State, args: Value, count: int) -> int:
+    """Implements `debug.getmetatable`, which ignores `__metatable`."""
     metatable = metatable_of(vm, args)
     return give_object(vm, args, metatable) if metatable else give_nil(args)
 
 
 @builtin("_set_any_metatable")
 def set_any_metatable(vm: State, args: Value, count: int) -> int:
+    """Implements `debug.setmetatable`. Values other than tables and userdata share one for each type."""
     if (args + 1).tag != TABLE and ((args + 1).tag != NIL or count < 2):
         return wrong_type(vm, 1, "nil or table")
     metatable = (args + 1).table if (args + 1).tag == TABLE else no_table(vm)

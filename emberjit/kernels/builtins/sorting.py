@@ -26,6 +26,7 @@ _LEFT_TO_FALLBACK: Final = -2
 
 @inline
 def _kind_of_run(vm: State, values: Value, count: int) -> int:
+    """Returns which comparison suits all of these values, or `_LEFT_TO_FALLBACK`."""
     if count > _HEAVIEST_RUN:
         return _LEFT_TO_FALLBACK
     kind = STRING if is_string(values) else values.tag
@@ -53,6 +54,7 @@ def _precedes(vm: State, kind: int, x: Value, y: Value) -> bool:
 
 @inline
 def _merge(vm: State, kind: int, target: Value, left: Value, middle: Value, end: Value) -> None:
+    """Merges two adjacent sorted runs into `target`."""
     right = middle
     if middle < end and _precedes(vm, kind, middle, middle - 1):
         while left < middle and right < end:
@@ -68,7 +70,7 @@ def _merge(vm: State, kind: int, target: Value, left: Value, middle: Value, end:
 
 @inline
 def _merge_sort(vm: State, kind: int, values: Value, count: int) -> None:
-    """The second buffer is borrowed from the heap."""
+    """Sorts bottom-up, with a second buffer that is borrowed from the free end of the heap."""
     source = values
     target = cast(Value, take(vm, count * Value.SIZE))
     width = 1
@@ -120,7 +122,7 @@ def sort_elements(vm: State, args: Value, count: int) -> int:
 
 @builtin("_sort_run", want_table, want_integer, want_integer)
 def sort_run(vm: State, args: Value, count: int) -> int:
-    """`_sort_run(list, first, last)` says whether it could."""
+    """Sorts a part of a list if the kernel can, and tells whether it did: `_sort_run(list, first, last)`."""
     first = (args + 1).integer
     last = (args + 2).integer
     if first > last or not is_in_array(args.table, first, last):

@@ -24,7 +24,7 @@ _FLOAT_WIDTH: Final = 32
 
 @inline
 def _add_written(vm: State, value: Value) -> None:
-    """Unlike `tostring`, PUC Lua's `write` puts no ".0" after a whole float."""
+    """Appends a string or a number as `write` does. Unlike `tostring`, it puts no ".0" after a whole float."""
     if value.tag != FLOAT:
         add_text(vm, value)
         return
@@ -35,7 +35,7 @@ def _add_written(vm: State, value: Value) -> None:
 
 @kernel
 def write_arguments(vm: State, args: Value, first: int, count: int) -> int:
-    """Gives `GO`, or a status for the built-in to return. What comes before a bad argument is written."""
+    """Writes the arguments from `first` on, up to any bad one. Returns `GO`, or the built-in's status."""
     begin_text(vm)
     index = first
     while index < count and is_text(args + index):
@@ -48,7 +48,10 @@ def write_arguments(vm: State, args: Value, first: int, count: int) -> int:
 
 @builtin("io.write")
 def io_write(vm: State, args: Value, count: int) -> int:
-    """`emberjit run` binds it to a list, which holds `io.stdout` for as long as that is the default output."""
+    """Writes to the output, or delegates if a script has chosen another default file.
+
+    `emberjit run` binds it to a list, which holds `io.stdout` for as long as that is the default output.
+    """
     if (args - 1).tag != BOUND or (args - 1).bound.values.tag != TABLE:
         status = write_arguments(vm, args, 0, count)
         return give_boolean(args, True) if status == GO else status
@@ -61,7 +64,7 @@ def io_write(vm: State, args: Value, count: int) -> int:
 
 @builtin("_file_write")
 def file_write(vm: State, args: Value, count: int) -> int:
-    """The `write` method, bound to `io.stdout`. Its Lua fallback takes the other files."""
+    """Implements the `write` method for `io.stdout`, which it is bound to. Its Lua fallback takes other files."""
     if (args - 1).tag != BOUND or not raw_equal(vm, args, (args - 1).bound.values):
         return DELEGATE
     status = write_arguments(vm, args, 1, count)
@@ -70,7 +73,7 @@ def file_write(vm: State, args: Value, count: int) -> int:
 
 @builtin("_as_written")
 def as_written(vm: State, args: Value, count: int) -> int:
-    """The text that `write` makes of a value, or false."""
+    """Gives the text that `write` makes of a value, or false."""
     if not is_text(args):
         return give_boolean(args, False)
     begin_text(vm)
@@ -80,7 +83,7 @@ def as_written(vm: State, args: Value, count: int) -> int:
 
 @builtin("_new_userdata", want_table)
 def make_userdata(vm: State, args: Value, count: int) -> int:
-    """An empty one, with this metatable."""
+    """Gives an empty userdata with this metatable."""
     userdata = new_userdata(vm, 0)
     if userdata:
         userdata.metatable = args.table

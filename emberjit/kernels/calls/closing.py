@@ -15,12 +15,13 @@ from emberkit.toolkit.intrinsics import span
 
 @inline
 def value_of(vm: State, variable: Value) -> Value:
-    """A variable that a function captures is in a cell."""
+    """Returns a variable's value, which is in a cell if a function captures it."""
     return variable.cell.value if variable.tag == CELL else variable
 
 
 @kernel
 def mark_to_close(vm: State, variable: Value) -> int:
+    """Adds a `<close>` variable to the running thread's list. May allocate or fail."""
     if not is_true(value_of(vm, variable)):
         return NEXT
     if metamethod(vm, value_of(vm, variable), ON_CLOSE).tag == NIL:
@@ -44,6 +45,7 @@ def _last_marked(vm: State) -> Value:
 
 @inline
 def must_close(vm: State, level: Value) -> bool:
+    """Tells whether a variable at or above `level` is still to be closed."""
     return bool(vm.thread.to_close) and _last_marked(vm) >= level
 
 

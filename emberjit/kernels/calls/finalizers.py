@@ -11,13 +11,17 @@ from emberkit.toolkit.intrinsics import span
 
 @inline
 def can_finalize(vm: State) -> bool:
+    """Tells whether finalizers are due, and the current step can be interrupted to run them."""
     is_restartable = vm.action == EXECUTE or vm.action == INVOKE
     return bool(vm.due_finalizers) and is_restartable and not vm.finalizing and vm.frame < vm.frame_limit
 
 
 @inline
 def enter_finalizers(vm: State) -> int:
-    """The marker's slot records the size of the call that was about to start, or zero for an instruction."""
+    """Suspends the current step, and calls the Lua function that runs the due finalizers.
+
+    The marker's slot records the size of the call that was about to start, or zero for an instruction.
+    """
     if vm.action == EXECUTE:
         vm.callee = vm.top = live_top(vm)
         push_frame(vm, vm.top)
@@ -34,6 +38,7 @@ def enter_finalizers(vm: State) -> int:
 
 @inline
 def leave_finalizers(vm: State, marker: Frame) -> int:
+    """Takes up the step that `enter_finalizers` suspended."""
     slot = marker.base
     vm.callee = slot - slot.integer
     vm.top = slot

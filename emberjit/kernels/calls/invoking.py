@@ -37,18 +37,19 @@ _VARARG_HEADER: Final = 2
 
 @inline
 def pay_for_values(vm: State, count: int) -> None:
+    """Spends the fuel for moving this many arguments or results."""
     pay(vm, count >> VALUES_SHIFT)
 
 
 @inline
 def slots_to_enter(function: FunctionHeader) -> int:
-    """How much room above the arguments is enough for `arrange_arguments` and the function's frame."""
+    """Returns how much room above the arguments is enough for `arrange_arguments` and the function's frame."""
     return function.parameters + _VARARG_HEADER + function.frame_bytes // Value.SIZE
 
 
 @inline
 def arrange_arguments(callee: Value, count: int, function: FunctionHeader) -> Value:
-    """Gives the base of the new frame.
+    """Fits the arguments to a function's parameters, and returns the base of the new frame.
 
     A function with `...` leaves its arguments where they are. Above them go their surplus count, the closure
     again, and a copy of the parameters.
@@ -66,16 +67,19 @@ def arrange_arguments(callee: Value, count: int, function: FunctionHeader) -> Va
 
 @inline
 def extra_count(base: Value) -> int:
+    """Returns how many values `...` holds in the frame at `base`."""
     return (base - _VARARG_HEADER).integer
 
 
 @inline
 def extra_arguments(base: Value) -> Value:
+    """Returns the first value of `...` in the frame at `base`."""
     return base - _VARARG_HEADER - extra_count(base)
 
 
 @inline
 def function_at(vm: State, base: Value) -> FunctionHeader:
+    """Returns the function that runs in the frame at `base`."""
     return (base - 1).closure.function
 
 
@@ -87,19 +91,20 @@ def is_library_frame(vm: State, frame: Frame) -> bool:
 
 @inline
 def original_callee(vm: State, base: Value) -> Value:
-    """Where the running function was called, and so where a tail call replaces it."""
+    """Returns the slot where the running function was called, and so where a tail call replaces it."""
     function = function_at(vm, base)
     return base - 1 if function.arity >= 0 else extra_arguments(base) - function.parameters - 1
 
 
 @inline
 def builtin_number(vm: State, callee: Value) -> int:
+    """Returns the index of a built-in, bound or not, in the VM's table of them."""
     return callee.integer if callee.tag == BUILTIN else callee.bound.builtin
 
 
 @inline
 def call_builtin(vm: State, callee: Value, count: int) -> int:
-    """Gives the number of results, which start at `callee`, or a status for `finish_builtin`."""
+    """Runs a built-in. Returns the number of results, which start at `callee`, or a status for `finish_builtin`."""
     vm.callee = callee
     vm.top = callee + 1 + count
     fill_with_nil(callee + 1 + count, PADDED_ARGUMENTS)
@@ -108,6 +113,7 @@ def call_builtin(vm: State, callee: Value, count: int) -> int:
 
 @kernel
 def finish_builtin(vm: State, outcome: int, fuel_before: int) -> int:
+    """Turns what a built-in returned into the next step, which may be a call of its Lua fallback."""
     vm.action = INVOKE
     if outcome >= 0:
         vm.top = vm.callee + outcome
@@ -138,6 +144,7 @@ def call_through_metamethod(vm: State) -> int:
 
 @inline
 def invoke(vm: State) -> int:
+    """Starts the call of `vm.callee` with the arguments up to `vm.top`, and returns the next step."""
     callee = vm.callee
     count = span(callee + 1, vm.top)
     if unlikely(vm.frame > vm.frame_limit):
@@ -175,4 +182,5 @@ def call_at(vm: State, callee: Value, handler: Value, first: Value, second: Valu
 
 @inline
 def call_metamethod(vm: State, handler: Value, first: Value, second: Value) -> int:
+    """Suspends the instruction at `pc`, to call `handler(first, second)` above its live slots."""
     return call_at(vm, live_top(vm), handler, first, second)

@@ -30,7 +30,7 @@ from emberkit.toolkit.intrinsics import likely, shifted, span
 
 @inline
 def place_results(vm: State, waiting: Instruction, base: Value, first: Value, count: int) -> None:
-    """For an instruction that keeps some or all of them."""
+    """Moves results to the registers of an instruction that keeps some or all of them, padding with nil."""
     target = shifted(base, waiting.a)
     wanted = waiting.results
     if wanted == KEEP_ALL:
@@ -65,6 +65,7 @@ def finish_instruction(vm: State, frame: Frame, result: Value) -> int:
 
 @kernel
 def deliver_to_marker(vm: State, frame: Frame) -> int:
+    """Hands results to a marker frame other than a protected call's, and returns the next step."""
     marker = frame.instruction.results
     count = span(vm.callee, vm.top)
     if marker == FOR_HOST:
@@ -85,6 +86,7 @@ def deliver_to_marker(vm: State, frame: Frame) -> int:
 
 @inline
 def deliver(vm: State) -> int:
+    """Hands the values from `vm.callee` up to `vm.top` to the topmost frame, and returns the next step."""
     while True:
         frame = vm.frame - 1
         waiting = frame.instruction

@@ -22,12 +22,13 @@ _FIRST_FRAMES: Final = 4 + SPARE_FRAMES
 
 @inline
 def thread_size(stack_size: int, frame_capacity: int) -> int:
+    """Returns the bytes that a thread takes with both of its stacks."""
     return Thread.SIZE + stack_size * Value.SIZE + frame_capacity * Frame.SIZE
 
 
 @kernel
 def new_thread(vm: State) -> Thread:
-    """It has no frames, and one slot in use, so that every call has a slot beneath it."""
+    """Allocates a thread with no frames, and one slot in use so that every call has a slot beneath it."""
     thread = cast(Thread, allocate(vm, thread_size(_FIRST_SLOTS, _FIRST_FRAMES)))
     if thread:
         thread.header = THREAD
@@ -47,19 +48,21 @@ def new_thread(vm: State) -> Thread:
 
 @inline
 def allowed_depth(vm: State, thread: Thread) -> int:
+    """Returns how many frames a thread may have. Its resumers' frames count, and a message handler gets extra."""
     # The bottom frame is a marker, not a call.
     return vm.depth_limit + 1 - thread.depth_beneath + (_HANDLER_DEPTH if thread.handlers > 0 else 0)
 
 
 @inline
 def set_limits(vm: State, thread: Thread) -> None:
+    """Sets the bounds that calls test for the running thread's two stacks."""
     vm.stack_limit = thread.stack + (thread.stack_size - SPARE_SLOTS)
     vm.frame_limit = thread.frames + min(thread.frame_capacity - SPARE_FRAMES, allowed_depth(vm, thread))
 
 
 @inline
 def live_top(vm: State) -> Value:
-    """The first slot that the instruction at `pc` does not need."""
+    """Returns the first slot that the instruction at `pc` does not need."""
     return vm.top if vm.pc.live == LIVE_OPEN else shifted(vm.base, vm.pc.live)
 
 
@@ -72,6 +75,7 @@ def park(vm: State) -> None:
 
 @inline
 def unpark(vm: State, old_stack_offset: int) -> None:
+    """Points the VM's registers at the running thread's stacks again, after they were moved."""
     thread = vm.thread
     moved_by = byte_span(vm, thread.stack) - old_stack_offset
     vm.base = shifted(vm.base, moved_by)
@@ -108,13 +112,14 @@ def enlarge_stack(vm: State, thread: Thread, extra: int) -> bool:
 
 @inline
 def ensure_slots(vm: State, thread: Thread, extra: int) -> bool:
-    """For a thread that is not running."""
+    """Gives a thread that is not running `extra` free slots. Returns false if the heap is full."""
     fits = span(thread.stack, thread.top) + extra + SPARE_SLOTS <= thread.stack_size
     return fits or enlarge_stack(vm, thread, extra)
 
 
 @inline
 def has_slots(vm: State, start: Value, count: int) -> bool:
+    """Tells whether the running thread's stack has `count` slots from `start` on."""
     return count * Value.SIZE <= byte_span(start, vm.stack_limit)
 
 
@@ -134,6 +139,7 @@ def grow_stack(vm: State, action: int, extra: int) -> int:
 
 @kernel
 def enlarge_frames(vm: State) -> bool:
+    """Doubles the running thread's room for frames. Returns false if the heap is full."""
     thread = vm.thread
     depth = span(thread.frames, vm.frame)
     capacity = 2 * thread.frame_capacity
@@ -149,7 +155,7 @@ def enlarge_frames(vm: State) -> bool:
 
 @kernel
 def grow_frames(vm: State) -> int:
-    """For when `frame` is past `frame_limit`. Gives `GO`, `COLLECT`, or the fault of a stack overflow."""
+    """Makes room when `frame` is past `frame_limit`. Returns `GO`, `COLLECT`, or the fault of a stack overflow."""
     thread = vm.thread
     depth = span(thread.frames, vm.frame)
     if depth > thread.frame_capacity - SPARE_FRAMES and not enlarge_frames(vm):
@@ -178,6 +184,7 @@ def pop_frame(vm: State) -> None:
 
 @inline
 def set_marker(vm: State, frame: Frame, marker: int, base: Value) -> None:
+    """Makes a frame a marker: one that runs no function, but stands for a `pcall`, the host or the like."""
     frame.instruction = vm.markers + (FIRST_MARKER - marker)
     frame.base = base
     frame.block = cast(Block, vm)
@@ -185,11 +192,12 @@ def set_marker(vm: State, frame: Frame, marker: int, base: Value) -> None:
 
 @inline
 def push_marker(vm: State, marker: int, base: Value) -> None:
-    """The slot at `base` is the marker's own. The call that it waits for is made above that."""
+    """Pushes a marker frame. The slot at `base` is its own, and the call that it waits for is made above that."""
     set_marker(vm, vm.frame, marker, base)
     vm.frame += 1
 
 
 @inline
 def is_marker(frame: Frame) -> bool:
+    """Tells whether a frame is a marker, and not a suspended Lua function."""
     return frame.instruction.results <= FIRST_MARKER

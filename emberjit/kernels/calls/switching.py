@@ -13,6 +13,7 @@ from emberkit.toolkit.intrinsics import span
 
 @inline
 def _switch(vm: State, thread: Thread, status: int, top: Value) -> None:
+    """Makes `thread` the running one, and leaves the current one with this status and top."""
     leaving = vm.thread
     leaving.frame = vm.frame
     leaving.status = status
@@ -26,7 +27,7 @@ def _switch(vm: State, thread: Thread, status: int, top: Value) -> None:
 
 @inline
 def switch_into(vm: State, thread: Thread, top: Value) -> None:
-    """Afterwards `callee` and `top` are both the thread's first free slot."""
+    """Resumes a thread. Afterwards `callee` and `top` are both its first free slot."""
     resumer = vm.thread
     thread.nesting = resumer.nesting + 1
     thread.resumer = resumer
@@ -36,6 +37,7 @@ def switch_into(vm: State, thread: Thread, top: Value) -> None:
 
 @inline
 def switch_back(vm: State, status: int, top: Value) -> None:
+    """Goes back to the running thread's resumer, and leaves the thread with this status and top."""
     leaving = vm.thread
     _switch(vm, leaving.resumer, status, top)
     leaving.resumer = leaving
@@ -43,13 +45,14 @@ def switch_back(vm: State, status: int, top: Value) -> None:
 
 @inline
 def push_values(vm: State, first: Value, count: int) -> None:
+    """Copies values to the top of the running thread's stack, which has room for them."""
     copy_values(vm.top, first, count)
     vm.top += count
 
 
 @inline
 def waits_in_wrapper(top: Value) -> bool:
-    """Whether a thread with this top called a function from `coroutine.wrap`, rather than `resume`."""
+    """Tells whether a thread with this top called a function from `coroutine.wrap`, rather than `resume`."""
     return (top - 1).tag == BOUND
 
 

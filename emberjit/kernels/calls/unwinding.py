@@ -39,6 +39,7 @@ _MOST_HANDLERS: Final = 40
 
 @inline
 def _find_catcher(vm: State) -> Frame:
+    """Returns the nearest marker frame that stops an error."""
     frame = vm.frame - 1
     while (
         not is_marker(frame) or frame.instruction.results == FOR_HANDLER or frame.instruction.results == FOR_UNWINDING
@@ -50,7 +51,7 @@ def _find_catcher(vm: State) -> Frame:
 
 @kernel
 def throw(vm: State) -> int:
-    """Gives a message handler, or the host, its look at the frames before they go."""
+    """Starts raising `vm.error`. A message handler, or the host, gets to see the frames before they go."""
     catcher = _find_catcher(vm)
     marker = catcher.instruction.results
     if marker == FOR_HOST:
@@ -82,7 +83,7 @@ def _drop_frames_above(vm: State, catcher: Frame) -> None:
 
 @inline
 def _close_variable(vm: State, variable: Value) -> int:
-    """Everything above the variable is dead. The error waits there while `__close` runs."""
+    """Calls a variable's `__close` during unwinding. The error waits in the dead slots above the variable."""
     kept = variable + 1
     callee = variable + 2
     copy(kept, vm.error)
@@ -109,7 +110,7 @@ def _report(vm: State, first: Value, failed: bool) -> int:
 
 @inline
 def _crash(vm: State) -> int:
-    """The thread keeps its frames for a traceback, and its error on top for `coroutine.close`."""
+    """Ends a coroutine with an error. It keeps its frames for a traceback, and the error for `coroutine.close`."""
     copy(vm.top, vm.error)
     thread = vm.thread
     switch_back(vm, CRASHED, vm.top + 1)

@@ -18,11 +18,13 @@ from emberkit.toolkit.intrinsics import byte_span, move_bytes, shifted, unlikely
 
 @inline
 def whole_words(byte_count: int) -> int:
+    """Rounds a number of bytes up to a multiple of the word size."""
     return (byte_count + WORD - 1) & -WORD
 
 
 @inline
 def has_room(vm: State, size: int) -> bool:
+    """Tells whether `size` bytes are free. If not, it notes the need for the collector."""
     if unlikely(size > vm.heap_limit - vm.free):
         vm.need = size
         return False
@@ -39,6 +41,7 @@ def take(vm: State, size: int) -> Object:
 
 @inline
 def allocate(vm: State, size: int) -> Object:
+    """Allocates whole words, or returns a false pointer if the heap is full."""
     return take(vm, size) if has_room(vm, size) else cast(Object, vm)
 
 
@@ -56,6 +59,7 @@ def reallocate(vm: State, part: Struct, old_size: int, new_size: int) -> Object:
 
 @inline
 def take_cell(vm: State, value: Value) -> Cell:
+    """Allocates a cell that holds `value`. The caller has checked for room."""
     cell = cast(Cell, take(vm, Cell.SIZE))
     cell.header = CELL
     copy(cell.value, value)
@@ -64,12 +68,13 @@ def take_cell(vm: State, value: Value) -> Cell:
 
 @inline
 def closure_size(upvalue_count: int) -> int:
+    """Returns the bytes that a closure takes."""
     return Closure.SIZE + upvalue_count * Upvalue.SIZE
 
 
 @inline
 def take_closure(vm: State, function: FunctionHeader, block: Block) -> Closure:
-    """The caller fills in the upvalues."""
+    """Allocates a closure. The caller has checked for room, and fills in the upvalues."""
     closure = cast(Closure, take(vm, closure_size(function.capture_count)))
     closure.header = CLOSURE
     closure.count = function.capture_count
@@ -80,7 +85,7 @@ def take_closure(vm: State, function: FunctionHeader, block: Block) -> Closure:
 
 @kernel
 def new_bound(vm: State, builtin: int, value_count: int) -> Bound:
-    """Its values start as nil."""
+    """Allocates a built-in with values of its own, like a C closure in PUC Lua. They start as nil."""
     bound = cast(Bound, allocate(vm, Bound.SIZE + value_count * Value.SIZE))
     if bound:
         bound.header = BOUND
@@ -93,7 +98,7 @@ def new_bound(vm: State, builtin: int, value_count: int) -> Bound:
 
 @kernel
 def new_userdata(vm: State, size: int) -> Userdata:
-    """Its bytes start undefined."""
+    """Allocates a userdata whose bytes start undefined."""
     userdata = cast(Userdata, allocate(vm, Userdata.SIZE + whole_words(size)))
     if userdata:
         userdata.header = USERDATA

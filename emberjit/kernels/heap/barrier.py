@@ -12,6 +12,7 @@ from emberkit.toolkit.intrinsics import byte_span, pointer_to, unlikely
 
 @inline
 def _list_card(vm: State, card: int) -> None:
+    """Adds a card to the linked list of dirty cards, unless it is there already."""
     links = pointer_to(HalfWords, vm.card_links)
     if links[card] == 0:
         links[card] = vm.last_card
@@ -20,6 +21,7 @@ def _list_card(vm: State, card: int) -> None:
 
 @inline
 def is_older(vm: State, place: Struct) -> bool:
+    """Tells whether a place belongs to the state that a batch's set-up left."""
     return unlikely(byte_span(vm, place) < vm.boundary)
 
 
@@ -32,6 +34,7 @@ def touch(vm: State, place: Struct) -> None:
 
 @inline
 def touch_all(vm: State, start: Struct, end: Struct) -> None:
+    """Notes a change to the bytes from `start` to `end`."""
     if is_older(vm, start):
         for card in range(byte_span(vm, start) >> CARD_SHIFT, (byte_span(vm, end) >> CARD_SHIFT) + 1):
             _list_card(vm, card)
@@ -39,7 +42,7 @@ def touch_all(vm: State, start: Struct, end: Struct) -> None:
 
 @inline
 def touch_thread(vm: State, thread: Thread) -> None:
-    """For a coroutine that is about to run. A card that holds only its stack tells whether it has run before."""
+    """Notes that a coroutine is about to run. A card that holds only its stack tells whether it has run before."""
     if is_older(vm, thread.stack):
         if pointer_to(HalfWords, vm.card_links)[(byte_span(vm, thread.stack) + CARD_BYTES) >> CARD_SHIFT] == 0:
             touch_all(vm, thread, thread.stack + thread.stack_size)
@@ -47,5 +50,5 @@ def touch_thread(vm: State, thread: Thread) -> None:
 
 @inline
 def touch_roots(vm: State) -> None:
-    """For a change to the `State` that would outlast the row. Any listed card brings all of that back."""
+    """Notes a change to the `State` that would outlast the row. Any dirty card brings all of that back."""
     touch(vm, vm.main_thread)

@@ -81,7 +81,7 @@ _ROOT_COUNT: Final = (State.FIELDS["finalizers"].offset - _FIRST_ROOT) // Root.S
 
 
 class Forwarder(Object):
-    """What is left where an object was, or the header of one that is awaited."""
+    """The forwarding pointer that is left where an object was, or the header of one that is awaited."""
 
     target: Object
     waiter: Waiter = overlay("target")
@@ -99,6 +99,8 @@ class Waiter(Struct):
 
 
 class Copier(Struct):
+    """The state of one collection. The copies from `scanned` up to `free` still refer to old objects."""
+
     OUTSIDE = True
 
     free: Object
@@ -114,6 +116,7 @@ class Copier(Struct):
 
 @inline
 def _size_of(target: Object) -> int:
+    """Returns the bytes that an object takes with all of its parts."""
     kind = target.kind
     if kind == TABLE:
         return table_size(cast(Table, target).array_capacity, cast(Table, target).entry_capacity)
@@ -134,6 +137,7 @@ def _size_of(target: Object) -> int:
 
 @kernel
 def wake_waiters(vm: State, copier: Copier, key: Forwarder) -> None:
+    """Queues the entries that wait for a weak key which has now been reached, and restores the key's header."""
     while key.kind == AWAITED:
         waiter = key.waiter
         key.kind, key.displaced = waiter.entry.held_kind, waiter.displaced
@@ -154,6 +158,7 @@ def _trim_thread(vm: State, thread: Thread) -> None:
 
 @kernel
 def evacuate(vm: State, copier: Copier, old: Object) -> Object:
+    """Copies an object, leaves a forwarding pointer, and returns where the copy will end up."""
     forwarder = cast(Forwarder, old)
     new = copier.free
     if unlikely(old.kind == AWAITED):
@@ -177,7 +182,7 @@ def evacuate(vm: State, copier: Copier, old: Object) -> Object:
 
 @inline
 def _forward(vm: State, copier: Copier, old: Object) -> Object:
-    """Where an object will end up. That place cannot be read until the slide."""
+    """Returns where an object will end up, copying it if need be. That place cannot be read until the slide."""
     return cast(Forwarder, old).target if old.kind == MOVED else evacuate(vm, copier, old)
 
 
@@ -188,24 +193,30 @@ def _forward_optional(vm: State, copier: Copier, old: Object) -> Object:
 
 @inline
 def _keep(vm: State, copier: Copier, value: Value) -> None:
+    """Keeps alive the object that a value refers to, and updates the reference."""
     if value.tag >= STRING:
         value.target = _forward(vm, copier, value.target)
 
 
 @inline
 def _keep_key(vm: State, copier: Copier, entry: Entry) -> None:
+    """Keeps an entry's key alive, and updates the reference."""
     if entry.key_tag >= STRING:
         entry.key = byte_span(vm, _forward(vm, copier, shifted(cast(Object, vm), entry.key)))
 
 
 @inline
 def _is_weakly_held(tag: int) -> bool:
+    """Tells whether weak tables can lose a value with this tag. They never lose strings."""
     return tag > LONG_STRING
 
 
 @inline
 def _await_key(vm: State, entry: Entry, waiter: Waiter) -> None:
-    """Until it is woken the entry reads as removed, which is how it stays if the key is dead."""
+    """Chains an entry to its unreached key.
+
+    Until it is woken the entry reads as removed, as it stays if the key dies.
+    """
     key = shifted(cast(Forwarder, vm), entry.key)
     entry.held_tag = entry.tag
     entry.held_kind = key.kind
@@ -220,6 +231,7 @@ def _await_key(vm: State, entry: Entry, waiter: Waiter) -> None:
 
 @inline
 def _scan_entry(vm: State, copier: Copier, entry: Entry, old: Entry, mode: int) -> None:
+    """Traces an entry that was removed, or that belongs to a weak table."""
     # A removed key is kept only for a traversal that stands on it, so it is weak in any table.
     # Where everything is weak, a long string waits to see whether its value survives.
     if entry.tag == NIL or mode == _WEAK:
@@ -241,6 +253,7 @@ def _scan_entry(vm: State, copier: Copier, entry: Entry, old: Entry, mode: int) 
 
 @inline
 def _scan_table(vm: State, copier: Copier, table: Table) -> None:
+    """Copies a table's parts behind it, and traces what they hold strongly."""
     mode = 0
     if table.metatable:
         mode = table.metatable.flags & _WEAK
@@ -274,6 +287,7 @@ def _scan_table(vm: State, copier: Copier, table: Table) -> None:
 
 @inline
 def _scan_thread(vm: State, copier: Copier, thread: Thread) -> None:
+    """Copies a thread's frames and stack behind it, and traces them."""
     frames = cast(Frame, thread + 1)
     depth = span(thread.frames, thread.frame)
     stack = cast(Value, frames + thread.frame_capacity)
@@ -294,6 +308,7 @@ def _scan_thread(vm: State, copier: Copier, thread: Thread) -> None:
 
 @inline
 def _scan_other(vm: State, copier: Copier, target: Object) -> None:
+    """Traces an object that is neither a table nor a string."""
     if target.kind == CLOSURE:
         closure = cast(Closure, target)
         closure.block = cast(Block, _forward(vm, copier, closure.block))
@@ -354,6 +369,7 @@ def _settle_weak_value(vm: State, value: Value) -> None:
 
 @kernel
 def settle_weak_values(vm: State, copier: Copier, end: Root) -> None:
+    """Updates the surviving values of the weak tables listed up to `end`, and clears the dead ones."""
     for listed in range(span(copier.weak_tables, end)):
         table = (copier.weak_tables + listed).table
         for index in range(table.length):
@@ -364,7 +380,7 @@ def settle_weak_values(vm: State, copier: Copier, end: Root) -> None:
 
 @inline
 def _settle_weak_keys(vm: State, copier: Copier, end: Root) -> None:
-    """For tables that hold both keys and values weakly, whose entries keep nothing alive."""
+    """Updates or clears the keys of tables that hold both keys and values weakly."""
     for listed in range(span(copier.weak_tables, end)):
         table = (copier.weak_tables + listed).table
         for index in range(table.used):
@@ -386,6 +402,7 @@ def _relink(vm: State, copier: Copier, link: Root, finalizer: Finalizer) -> Root
 
 @inline
 def _keep_finalized(vm: State, copier: Copier, first: Finalizer) -> None:
+    """Keeps alive the tables of a list of finalizers that has been copied."""
     while first:
         copied = shifted(first, copier.slide)
         first = copied.next
@@ -394,7 +411,7 @@ def _keep_finalized(vm: State, copier: Copier, first: Finalizer) -> None:
 
 @inline
 def _sort_finalizers(vm: State, copier: Copier) -> None:
-    """Finalizers of tables that were not reached become due, and their tables live once more."""
+    """Makes due the finalizers of tables that were not reached. Those tables live once more."""
     waiting_end = shifted(cast(Root, vm), _FIRST_ROOT) + _ROOT_COUNT
     due_end = waiting_end + 1
     finalizer = vm.due_finalizers
@@ -436,14 +453,17 @@ def _list_strings(vm: State, copier: Copier) -> None:
 
 @inline
 def capacity_to_collect(heap_end: int) -> int:
-    """Room for a copy of everything, and for listing every table as weak."""
+    """Returns the memory that a collection needs: room to copy everything, and to list every table as weak."""
     used = heap_end - HEAP_START
     return whole_words(heap_end + used + used * Root.SIZE // Table.SIZE)
 
 
 @kernel
 def collect(vm: State) -> None:
-    """The array must have `capacity_to_collect(vm.free)` bytes. Every pointer into the heap goes stale."""
+    """Collects the garbage. Every pointer into the heap goes stale.
+
+    The VM's memory must have `capacity_to_collect(vm.free)` bytes.
+    """
     copier = local(Copier, 1)
     heap = shifted(cast(Object, vm), HEAP_START)
     copier.free = copier.scanned = start = shifted(cast(Object, vm), vm.free)

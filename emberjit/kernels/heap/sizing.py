@@ -15,13 +15,17 @@ _MOST_SPARE: Final = 4 << 20
 
 @inline
 def _ask_for_capacity(vm: State, heap_end: int) -> int:
+    """Returns `GROW`, for the host to enlarge the VM's memory until a heap that ends here can be collected."""
     vm.wanted_capacity = capacity_to_collect(heap_end)
     return GROW
 
 
 @inline
 def _leave_room(vm: State, need: int) -> int:
-    """Near the memory limit the heap stops at 11/8 of it, so that it and its copy stay within three times."""
+    """Sets where the next collection starts, and returns `RETRY` or `GROW`.
+
+    Near the memory limit the heap stops at 11/8 of it, so that it and its copy stay within three times.
+    """
     used = vm.free - HEAP_START
     room = min(max(_GROWTH * (used + need), vm.spare), vm.memory_limit + 3 * (vm.memory_limit >> 3) - used)
     vm.heap_limit = vm.free + (need if vm.stress else max(room, need))
@@ -30,7 +34,7 @@ def _leave_room(vm: State, need: int) -> int:
 
 @kernel
 def collect_now(vm: State) -> int:
-    """A collection that a script or the host asked for. Gives `GO`, or `GROW` before it can be done."""
+    """Collects because a script or the host asked. Returns `GO`, or `GROW` if the memory must grow first."""
     if capacity_to_collect(vm.free) > vm.capacity:
         return _ask_for_capacity(vm, vm.free)
     vm.string_count = 0

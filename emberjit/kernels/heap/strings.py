@@ -41,11 +41,13 @@ _RESERVED_BITS: Final = 1 << ON_NEWINDEX | 1 << ON_LEN | 1 << ON_EQ | 1 << ON_GC
 def scramble(vm: State, bits: int) -> int:
     """Mixes with the VM's secret key, so that a script cannot choose keys that collide."""
     keyed = bits ^ vm.hash_key
+    # Folding the 128-bit product lets every bit of the input reach the low bits.
     return high_product(keyed, _ODD_NOISE) ^ (keyed * _ODD_NOISE)
 
 
 @inline
 def string_size(length: int) -> int:
+    """Returns the bytes that a string takes. Its text is padded to whole words with at least one zero."""
     return String.SIZE + (length & -WORD) + WORD
 
 
@@ -60,6 +62,7 @@ def _hash_text(vm: State, string: String) -> int:
 
 @kernel
 def long_string_hash(vm: State, string: String) -> int:
+    """Returns a long string's hash, which is computed on first use."""
     if string.flags != _HASHED:
         string.hash = _hash_text(vm, string)
         string.flags = _HASHED
@@ -68,7 +71,7 @@ def long_string_hash(vm: State, string: String) -> int:
 
 @inline
 def list_string(slots: Words, mask: int, offset: int, hashed: int) -> None:
-    """A slot of the string table holds the string's offset in words above its hash. Zero is a free slot."""
+    """Adds a string to the string table. A slot holds its offset in words above its hash, or zero if free."""
     index = hashed & mask
     while slots[index] != 0:
         index = (index + 1) & mask
@@ -77,6 +80,7 @@ def list_string(slots: Words, mask: int, offset: int, hashed: int) -> None:
 
 @kernel
 def grow_string_table(vm: State, size: int) -> bool:
+    """Moves the interned strings to a table of `size` slots. Returns false if the heap is full."""
     slots = cast(Words, allocate(vm, size * WORD))
     if not slots:
         return False
@@ -102,17 +106,20 @@ def _same_short_text(left: String, right: String) -> bool:
 
 @inline
 def _next_bit(vm: State) -> int:
-    """Strings made together take different bits, so the field names of one program seldom share one.
+    """Picks the bit that stands for a new short string in `Table.names`, a Bloom filter of a table's keys.
 
+    Strings made together take different bits, so the field names of one program seldom share one.
     The VM's own words come first, so the bit of a metamethod's name is its number.
     """
     bit = vm.strings_made & 63
     vm.strings_made += 1
+    # After the first 64 strings, a reserved bit gives way to the one in the other half of the word.
     return bit ^ 32 if vm.strings_made > 64 and _RESERVED_BITS >> bit & 1 else bit
 
 
 @inline
 def _find_listed(vm: State, draft: String, hashed: int) -> String:
+    """Searches the string table for the draft's bytes. Returns a false pointer if they are new."""
     slots = vm.strings
     mask = vm.string_mask
     index = hashed & mask
@@ -127,12 +134,13 @@ def _find_listed(vm: State, draft: String, hashed: int) -> String:
 
 @inline
 def find_interned(vm: State, draft: String) -> String:
-    """The short string with these bytes, or a false pointer if the VM has none."""
+    """Returns the short string with these bytes, or a false pointer if the VM has none."""
     return _find_listed(vm, draft, _hash_text(vm, draft))
 
 
 @inline
 def _intern(vm: State, draft: String) -> String:
+    """Returns the existing string with the draft's bytes, or makes the draft that string. May allocate."""
     hashed = _hash_text(vm, draft)
     mask = vm.string_mask
     known = _find_listed(vm, draft, hashed)
@@ -151,6 +159,7 @@ def _intern(vm: State, draft: String) -> String:
 
 @inline
 def begin_text(vm: State) -> None:
+    """Starts building a string at the free end of the heap."""
     vm.text_length = 0
 
 
@@ -164,6 +173,7 @@ def extend_text(vm: State, count: int) -> Bytes:
 
 @inline
 def add_bytes(vm: State, source: Bytes, count: int) -> None:
+    """Appends bytes to the text that is being built."""
     target = extend_text(vm, count)
     if target:
         move_bytes(target, source, count)
@@ -171,6 +181,7 @@ def add_bytes(vm: State, source: Bytes, count: int) -> None:
 
 @inline
 def add_byte(vm: State, byte: int) -> None:
+    """Appends one byte to the text that is being built."""
     target = extend_text(vm, 1)
     if target:
         target[0] = byte
@@ -178,22 +189,26 @@ def add_byte(vm: State, byte: int) -> None:
 
 @inline
 def add_string(vm: State, string: String) -> None:
+    """Appends a Lua string to the text that is being built."""
     add_bytes(vm, string.text, string.length)
 
 
 @inline
 def add_literal(vm: State, text: str) -> None:
+    """Appends a constant to the text that is being built."""
     add_bytes(vm, literal_bytes(text), literal_length(text))
 
 
 @kernel
 def finish_text(vm: State) -> String:
+    """Turns the built text into a string and pays for it. Returns a false pointer if the heap is full."""
     length = vm.text_length
     if not has_room(vm, string_size(length)):
         return cast(String, vm)
     draft = string_at(vm, vm.free)
     draft.length = length
     last_word = cast(Words, draft.text) + (length >> 3)
+    # Zeros after the text let hashing and comparing go a word at a time.
     last_word[0] &= (1 << 8 * (length & 7)) - 1
     pay(vm, OBJECT_FUEL)
     pay_for_bytes(vm, length)
@@ -206,7 +221,7 @@ def finish_text(vm: State) -> String:
 
 @inline
 def character(vm: State, byte: int) -> String:
-    """The string of one byte."""
+    """Returns the string of one byte, from a cache if it can. May allocate."""
     if likely(vm.characters[byte] != 0):
         pay(vm, OBJECT_FUEL)
         return string_at(vm, vm.characters[byte] << 3)
@@ -219,6 +234,7 @@ def character(vm: State, byte: int) -> String:
 
 @kernel
 def new_string(vm: State, source: Bytes, length: int) -> String:
+    """Makes a string of these bytes, or returns a false pointer. It discards any text that is being built."""
     if length == 1:
         return character(vm, source[0])
     begin_text(vm)
@@ -228,12 +244,13 @@ def new_string(vm: State, source: Bytes, length: int) -> String:
 
 @inline
 def new_literal(vm: State, text: str) -> String:
+    """Makes a string of a constant, as `new_string` does."""
     return new_string(vm, literal_bytes(text), literal_length(text))
 
 
 @inline
 def compare_strings(vm: State, left: String, right: String) -> int:
-    """Negative, zero or positive, by the order of their bytes."""
+    """Orders two strings by their bytes, and pays for it. Returns a negative, zero or positive number."""
     if left.text[0] != right.text[0]:
         return left.text[0] - right.text[0]
     shared = min(left.length, right.length)

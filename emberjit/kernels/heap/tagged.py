@@ -29,23 +29,26 @@ TWO_TO_THE_63: Final = 2.0**63
 
 @inline
 def pay(vm: State, fuel: int) -> None:
+    """Spends fuel. The balance may go negative, which the next checkpoint notices."""
     vm.fuel -= fuel
 
 
 @inline
 def pay_for_bytes(vm: State, byte_count: int) -> None:
+    """Spends the fuel for copying or scanning this many bytes."""
     vm.fuel -= byte_count // BYTES_PER_FUEL
 
 
 @inline
 def copy(target: Value, source: Value) -> None:
+    """Copies a value, without the write barrier. `store` has one."""
     tag, payload = source.tag, source.integer
     target.tag, target.integer = tag, payload
 
 
 @inline
 def copy_values(target: Value, source: Value, count: int) -> None:
-    """The ranges may overlap only if the target is the lower."""
+    """Copies `count` values. The ranges may overlap only if the target is the lower."""
     for index in range(count):
         copy(target + index, source + index)
 
@@ -82,11 +85,13 @@ def set_float(target: Value, number: float) -> None:
 
 @inline
 def set_builtin(target: Value, number: int) -> None:
+    """Makes `target` the built-in with this number."""
     target.tag, target.integer = BUILTIN, number
 
 
 @inline
 def set_object(vm: State, target: Value, source: Object) -> None:
+    """Makes `target` refer to a heap object, whose kind is the tag."""
     target.tag, target.target = source.kind, source
 
 
@@ -97,44 +102,49 @@ def set_table(vm: State, target: Value, table: Table) -> None:
 
 @inline
 def is_true(value: Value) -> bool:
+    """Tells whether a value is neither nil nor false, which have the two lowest tags."""
     return value.tag > FALSE
 
 
 @inline
 def is_number(value: Value) -> bool:
+    """Tells whether a value is an integer or a float. Their tags are adjacent, so one unsigned test does it."""
     return below(value.tag - INTEGER, 2)
 
 
 @inline
 def is_string(value: Value) -> bool:
+    """Tells whether a value is a short or a long string. Their tags are adjacent too."""
     return below(value.tag - STRING, 2)
 
 
 @inline
 def is_function(value: Value) -> bool:
+    """Tells whether a value is a closure or a built-in, bound or not."""
     return value.tag == CLOSURE or value.tag == BUILTIN or value.tag == BOUND
 
 
 @inline
 def as_float(value: Value) -> float:
-    """The value must be a number."""
+    """Converts a value that is known to be a number."""
     return value.number if value.tag == FLOAT else float(value.integer)
 
 
 @inline
 def fits_integer(number: float) -> bool:
-    """Whether the whole part of `number` is in range. NaN's is not."""
+    """Tells whether the whole part of `number` fits 64 bits. NaN's does not."""
     return -TWO_TO_THE_63 <= number and number < TWO_TO_THE_63
 
 
 @inline
 def is_integral(number: float) -> bool:
+    """Tells whether a float equals some 64-bit integer."""
     return fits_integer(number) and float(int(number)) == number
 
 
 @inline
 def word(vm: State, index: int) -> String:
-    """One of the strings listed in `codes.WORDS`."""
+    """Returns one of the strings listed in `codes.WORDS`."""
     return (vm.words + index).string
 
 
@@ -152,6 +162,7 @@ def string_at(vm: State, offset: int) -> String:
 
 @inline
 def long_strings_equal(vm: State, left: String, right: String) -> bool:
+    """Compares two long strings, and pays for their bytes if the lengths agree."""
     if left.length != right.length:
         return False
     pay_for_bytes(vm, left.length)
@@ -160,6 +171,7 @@ def long_strings_equal(vm: State, left: String, right: String) -> bool:
 
 @inline
 def raw_equal(vm: State, left: Value, right: Value) -> bool:
+    """Computes `left == right` without `__eq`."""
     if left.tag != right.tag:
         if left.tag == INTEGER and right.tag == FLOAT:
             return is_integral(right.number) and int(right.number) == left.integer
@@ -175,7 +187,7 @@ def raw_equal(vm: State, left: Value, right: Value) -> bool:
 
 @inline
 def identity_of(vm: State, target: Object) -> int:
-    """A number for an object that is not a string. It depends on the program alone, and outlasts moves."""
+    """Returns a number for an object that is not a string. It depends on the program alone, and outlasts moves."""
     if target.identity == 0:
         vm.identities = vm.identities % 0xFFFFFFFF + 1
         target.identity = vm.identities
@@ -185,4 +197,5 @@ def identity_of(vm: State, target: Object) -> int:
 
 @inline
 def no_table(vm: State) -> Table:
+    """Returns the false pointer that stands for no table."""
     return cast(Table, vm)

@@ -44,7 +44,8 @@ _FREE_HOPS: Final = 8
 
 @inline
 def _cache_lines(vm: State, metatable: Table, name: String) -> CachedMethod:
-    """The first of the two lines that may hold this pair."""
+    """Returns the first of the two lines of the method cache that may hold this pair."""
+    # Objects are word-aligned, so the low three bits say nothing. The mask makes the index even.
     return vm.methods + ((byte_span(vm, metatable) ^ byte_span(vm, name)) >> 3 & METHOD_CACHE_LINES - 2)
 
 
@@ -55,7 +56,10 @@ def _holds(vm: State, line: CachedMethod, metatable: Table, name: String) -> boo
 
 @inline
 def cached_method(vm: State, metatable: Table, name: String) -> Value:
-    """A false pointer on a miss. The value may have been set to nil since, which is a miss as well."""
+    """Returns the slot that a name was last found in through a metatable, or a false pointer.
+
+    The slot may have been set to nil since, which is a miss as well.
+    """
     line = _cache_lines(vm, metatable, name)
     if likely(_holds(vm, line, metatable, name)):
         return line.value
@@ -64,6 +68,7 @@ def cached_method(vm: State, metatable: Table, name: String) -> Value:
 
 @inline
 def _remember(vm: State, metatable: Table, name: String, value: Value) -> None:
+    """Caches where a name was found, in place of the older of its two lines."""
     line = _cache_lines(vm, metatable, name)
     move_bytes(line + 1, line, CachedMethod.SIZE)
     line.epoch = vm.epoch
@@ -74,6 +79,7 @@ def _remember(vm: State, metatable: Table, name: String, value: Value) -> None:
 
 @inline
 def search_field(vm: State, table: Table, site: Site) -> Entry:
+    """Finds the entry for a site's name after its hint missed, and updates the hint."""
     if not may_have_name(table, site.bit):
         return absent(vm)
     entry = find_entry(vm, table, STRING, byte_span(vm, site.name))
@@ -84,19 +90,20 @@ def search_field(vm: State, table: Table, site: Site) -> Entry:
 
 @inline
 def _takes_new_names(vm: State, table: Table) -> bool:
+    """Tells whether a key can be added with no `__newindex` to call and no cache to invalidate."""
     return table.flags & WATCHED == 0 and surely_lacks(vm, table, ON_NEWINDEX)
 
 
 @inline
 def is_plain_hash_key(table: Table, tag: int, key: int) -> bool:
-    """Whether `store_in_hash` may be tried with it."""
+    """Tells whether `store_in_hash` may be tried with this key."""
     is_hashed = tag == STRING or tag == TABLE or (tag == INTEGER and not is_near_array(table, tag, key))
     return is_hashed and table.flags & WATCHED == 0
 
 
 @inline
 def store_in_hash(vm: State, table: Table, entry: Entry, tag: int, key: int, value: Value) -> bool:
-    """Stores without a slow path if it can. The entry is the key's own, or absent."""
+    """Stores without a slow path if it can, and tells whether it did. The entry is the key's own, or absent."""
     if entry.tag == NIL and not _takes_new_names(vm, table):
         return False
     if entry != absent(vm):
@@ -110,6 +117,7 @@ def store_in_hash(vm: State, table: Table, entry: Entry, tag: int, key: int, val
 
 @inline
 def _finish(vm: State, key: Value, hops: int) -> int:
+    """Ends the instruction, with a test of the fuel if the lookup had a price."""
     return checkpoint(vm) if key.tag == LONG_STRING or hops > _FREE_HOPS else NEXT
 
 
@@ -120,6 +128,7 @@ def _not_indexable(vm: State, subject: Value, hops: int) -> int:
 
 @kernel
 def get_index(vm: State, subject: Value, key: Value) -> int:
+    """Computes `subject[key]` into the instruction's destination. May allocate, fail or call `__index`."""
     for hops in range(_LONGEST_CHAIN):
         pay(vm, hops > _FREE_HOPS)
         if is_view(vm, subject):
@@ -142,6 +151,7 @@ def get_index(vm: State, subject: Value, key: Value) -> int:
 
 @inline
 def _name_as_key(vm: State, site: Site) -> Value:
+    """Returns a site's name as a value, in a scratch slot."""
     key = vm.immediates
     key.tag, key.string = STRING, site.name
     return key
@@ -149,7 +159,10 @@ def _name_as_key(vm: State, site: Site) -> Value:
 
 @inline
 def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -> Value:
-    """Follows a chain of plain tables from a metatable, and caches where it leads. A false pointer if it is none."""
+    """Finds a name along a metatable's chain of `__index` tables, and caches where it is.
+
+    Returns a false pointer if the chain is long, or holds anything but tables.
+    """
     cached = cached_method(vm, first, name)
     if cached and (cached.tag != NIL or (cached == vm.nil and may_be_absent)):
         return cached
@@ -173,7 +186,7 @@ def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -
 
 @kernel
 def get_inherited(vm: State, subject: Value, site: Site) -> int:
-    """For a name that the subject itself does not hold."""
+    """Computes `subject.name` for a name that the subject itself does not hold. May do all that `get_index` does."""
     found = find_inherited(vm, metatable_of(vm, subject), site.name, subject.tag == TABLE)
     if not found:
         return get_index(vm, subject, _name_as_key(vm, site))
@@ -183,6 +196,7 @@ def get_inherited(vm: State, subject: Value, site: Site) -> int:
 
 @kernel
 def set_index(vm: State, subject: Value, key: Value, value: Value) -> int:
+    """Performs `subject[key] = value`. May allocate, fail or call `__newindex`."""
     fuel = vm.fuel
     for hops in range(_LONGEST_CHAIN):
         pay(vm, hops > _FREE_HOPS)
@@ -209,4 +223,5 @@ def set_index(vm: State, subject: Value, key: Value, value: Value) -> int:
 
 @kernel
 def set_field(vm: State, subject: Value, site: Site, value: Value) -> int:
+    """Performs `subject.name = value`, as `set_index` does."""
     return set_index(vm, subject, _name_as_key(vm, site), value)

@@ -22,22 +22,26 @@ NO_SUCH_KEY: Final = -2
 
 @inline
 def absent(vm: State) -> Entry:
+    """Returns the entry that stands for a missing key. Its value is the shared nil."""
     return cast(Entry, vm.nil)
 
 
 @inline
 def entries_size(capacity: int) -> int:
+    """Returns the bytes of a hash part. A small one has no buckets, and is searched linearly."""
     bucket_count = 2 * capacity if capacity > LINEAR_ENTRIES else 0
     return capacity * Entry.SIZE + bucket_count * HalfWords.SIZE
 
 
 @inline
 def bucket_of(vm: State, table: Table, hashed: int) -> HalfWords:
+    """Returns the head of a hash's chain, which holds an entry's index plus one, or zero."""
     return cast(HalfWords, table.entries + table.entry_capacity) + (hashed & (2 * table.entry_capacity - 1))
 
 
 @inline
 def hash_of(vm: State, tag: int, key: int) -> int:
+    """Hashes a normal key. No hash depends on an address, since objects move."""
     if tag < STRING:
         return scramble(vm, key)
     target = shifted(cast(Object, vm), key)
@@ -50,7 +54,10 @@ def hash_of(vm: State, tag: int, key: int) -> int:
 
 @inline
 def find_entry(vm: State, table: Table, tag: int, key: int) -> Entry:
-    """For any key that is equal only to its own bits: so no long string, and no float with an integer's value."""
+    """Searches the hash part for a key that is equal only to its own bits.
+
+    That excludes long strings, and floats with an integer's value.
+    """
     entries = table.entries
     if table.entry_capacity <= LINEAR_ENTRIES:
         for index in range(table.used):
@@ -68,12 +75,13 @@ def find_entry(vm: State, table: Table, tag: int, key: int) -> Entry:
 
 @inline
 def may_have_name(table: Table, bit: int) -> bool:
+    """Tests the table's Bloom filter. If false, no key is a short string with this bit."""
     return table.names >> (bit & 63) & 1 != 0
 
 
 @inline
 def find_name(vm: State, table: Table, name: String) -> Entry:
-    """The name is a short string."""
+    """Searches the hash part for a short string."""
     if not may_have_name(table, name.bit):
         return absent(vm)
     return find_entry(vm, table, STRING, byte_span(vm, name))
@@ -91,6 +99,7 @@ def _has_long_key(vm: State, entry: Entry, string: String) -> bool:
 
 @kernel
 def find_long_string(vm: State, table: Table, string: String) -> Entry:
+    """Searches the hash part for a long string, and pays for its bytes."""
     pay_for_bytes(vm, string.length)
     if table.entry_capacity <= LINEAR_ENTRIES:
         for index in range(table.used):
@@ -105,6 +114,7 @@ def find_long_string(vm: State, table: Table, string: String) -> Entry:
 
 @inline
 def get_integer(vm: State, table: Table, key: int) -> Value:
+    """Returns the slot of `table[key]`, from either part."""
     if likely(below(key - 1, table.length)):
         return table.array + (key - 1)
     return find_entry(vm, table, INTEGER, key).value
@@ -112,12 +122,13 @@ def get_integer(vm: State, table: Table, key: int) -> Value:
 
 @inline
 def normal_tag(key: Value) -> int:
-    """With `normal_bits`, the form in which a key is kept."""
+    """Returns the tag of a key's normal form, in which a float with an integer's value is that integer."""
     return INTEGER if key.tag == FLOAT and is_integral(key.number) else key.tag
 
 
 @inline
 def normal_bits(key: Value) -> int:
+    """Returns the payload of a key's normal form. That of a boolean is zero."""
     if key.tag == FLOAT and is_integral(key.number):
         return int(key.number)
     return key.integer if key.tag > TRUE else 0
@@ -133,6 +144,7 @@ def find_key(vm: State, table: Table, tag: int, key: int) -> Entry:
 
 @kernel
 def raw_get(vm: State, table: Table, key: Value) -> Value:
+    """Returns the slot of `table[key]`, for a key of any type."""
     tag, bits = normal_tag(key), normal_bits(key)
     if tag == INTEGER:
         return get_integer(vm, table, bits)
@@ -141,7 +153,7 @@ def raw_get(vm: State, table: Table, key: Value) -> Value:
 
 @inline
 def raw_length(vm: State, table: Table) -> int:
-    """A border near the last one. Each step of the search was paid for by the store that moved the border."""
+    """Computes `#table`: a border near the last one. Each step was paid for by the store that moved the border."""
     border = table.border
     array = table.array
     while border < table.length and (array + border).tag != NIL:
@@ -156,12 +168,13 @@ def raw_length(vm: State, table: Table) -> int:
 
 @inline
 def read_key(entry: Entry, target: Value) -> None:
+    """Copies an entry's key into a value."""
     target.tag, target.integer = entry.key_tag, entry.key
 
 
 @kernel
 def position_after(vm: State, table: Table, key: Value) -> int:
-    """Where a traversal goes on after `key`. Positions count the array, and then the entries."""
+    """Returns where a traversal goes on after `key`, or `NO_SUCH_KEY`. Positions count the array, then the entries."""
     tag, bits = normal_tag(key), normal_bits(key)
     if tag == NIL:
         return 0
@@ -175,7 +188,7 @@ def position_after(vm: State, table: Table, key: Value) -> int:
 
 @inline
 def resume_position(vm: State, table: Table, control: Value) -> int:
-    """Where `next` goes on. It is negative if the built-in should be asked."""
+    """Returns where a loop over `next` goes on, from its cursor if that is valid. If negative, ask the built-in."""
     if control.tag == NIL:
         return 0
     if control.tag == INTEGER and below(control.integer - 1, table.length):
@@ -210,12 +223,13 @@ def next_pair(vm: State, table: Table, start: int, pair: Value) -> int:
 
 @inline
 def skipping_fuel(table: Table, start: int, position: int) -> int:
-    """The price of the empty places that `next_pair` passed over."""
+    """Returns the price of the empty places that `next_pair` passed over."""
     return ((table.length + table.used if position == END else position) - start) >> 2
 
 
 @inline
 def metatable_of(vm: State, value: Value) -> Table:
+    """Returns any value's metatable, or a false pointer."""
     if value.tag == TABLE:
         return value.table.metatable
     if value.tag == USERDATA:
@@ -225,16 +239,17 @@ def metatable_of(vm: State, value: Value) -> Table:
 
 @inline
 def event_in(vm: State, metatable: Table, event: int) -> Value:
-    """A field such as `ON_INDEX` of a metatable, which may be none."""
+    """Returns a field such as `ON_INDEX` of a metatable, or nil. The metatable may be none."""
     return find_name(vm, metatable, word(vm, event)).value if metatable else vm.nil
 
 
 @inline
 def surely_lacks(vm: State, table: Table, event: int) -> bool:
-    """Whether the table has no such metamethod, as far as a quick look can tell."""
+    """Tells whether the metatable's Bloom filter rules this metamethod out."""
     return not table.metatable or not may_have_name(table.metatable, event)
 
 
 @kernel
 def metamethod(vm: State, value: Value, event: int) -> Value:
+    """Returns a value's metamethod for an event, or nil."""
     return event_in(vm, metatable_of(vm, value), event)

@@ -61,12 +61,13 @@ _LOWER_K, _LOWER_V = b"kv"
 
 @inline
 def capacity_for(count: int) -> int:
-    """Exact for a hash part without buckets, and a power of two otherwise."""
+    """Returns the capacity for `count` entries: exact without buckets, and a power of two with them."""
     return count if count <= LINEAR_ENTRIES else 1 << (64 - leading_zeros(count - 1))
 
 
 @inline
 def table_size(array_capacity: int, entry_capacity: int) -> int:
+    """Returns the bytes that a table takes with both of its parts."""
     return Table.SIZE + array_capacity * Value.SIZE + entries_size(entry_capacity)
 
 
@@ -78,7 +79,7 @@ def _clear_buckets(vm: State, table: Table) -> None:
 
 @inline
 def take_table(vm: State, array_capacity: int, entry_capacity: int) -> Table:
-    """An empty table with both parts behind it, for which there is room."""
+    """Allocates an empty table with both parts behind it. The caller has checked for room."""
     table = cast(Table, take(vm, table_size(array_capacity, entry_capacity)))
     table.header = TABLE
     table.metatable = no_table(vm)
@@ -97,6 +98,7 @@ def take_table(vm: State, array_capacity: int, entry_capacity: int) -> Table:
 
 @kernel
 def new_table(vm: State, array_capacity: int, entry_count: int) -> Table:
+    """Allocates an empty table and pays for it, or returns a false pointer."""
     if not has_room(vm, table_size(array_capacity, capacity_for(entry_count))):
         return no_table(vm)
     pay(vm, OBJECT_FUEL + array_capacity + entry_count)
@@ -119,6 +121,7 @@ def add_entry(vm: State, table: Table, tag: int, key: int, value: Value) -> None
     entry.key_tag, entry.key = tag, key
     store(vm, table, entry.value, value)
     if tag == STRING:
+        # `named` counts the leading entries whose keys are all short strings.
         table.named += table.named + 1 == table.used
         table.names |= 1 << (string_at(vm, key).bit & 63)
     elif tag == INTEGER and key > 0:
@@ -132,7 +135,7 @@ def add_entry(vm: State, table: Table, tag: int, key: int, value: Value) -> None
 
 @kernel
 def rebuild_entries(vm: State, table: Table, capacity: int) -> bool:
-    """Moves the hash part, and drops its removed keys."""
+    """Moves the hash part to new room, and drops its removed keys. Returns false if the heap is full."""
     entries = cast(Entry, allocate(vm, entries_size(capacity)))
     if not entries:
         return False
@@ -157,7 +160,7 @@ def rebuild_entries(vm: State, table: Table, capacity: int) -> bool:
 
 @inline
 def _roomy_capacity(count: int) -> int:
-    """Leaves enough unused that the insertions which fill it pay for the next rebuild."""
+    """Returns a capacity with enough unused that the insertions which fill it pay for the next rebuild."""
     wanted = count + (count >> 1) + 1
     return _FIRST_CAPACITY if wanted <= _FIRST_CAPACITY else capacity_for(max(wanted, LINEAR_ENTRIES))
 
@@ -169,6 +172,7 @@ def _array_capacity_for(table: Table, length: int) -> int:
 
 @kernel
 def reserve_array(vm: State, table: Table, length: int) -> bool:
+    """Gives the array part room for `length` values. Returns false if the heap is full."""
     if length <= table.array_capacity:
         return True
     capacity = _array_capacity_for(table, length)
@@ -234,7 +238,7 @@ def evict_if_sparse(vm: State, table: Table) -> bool:
 
 @inline
 def _dense_length(vm: State, table: Table) -> int:
-    """How long the array should be, to take in the hash part's integer keys if they are dense enough."""
+    """Returns how long the array should be, to take in the hash part's integer keys if they are dense enough."""
     count = 0
     highest = table.length
     for index in range(table.used):
@@ -247,7 +251,7 @@ def _dense_length(vm: State, table: Table) -> int:
 
 @kernel
 def make_entry_room(vm: State, table: Table) -> bool:
-    """Afterwards the array may be longer, too."""
+    """Makes room for one more entry, which may lengthen the array too. Returns false if the heap is full."""
     length = _dense_length(vm, table) if table.flags & HAS_INDEXES else table.length
     if length > table.length:
         # Both steps or neither, or the layout would depend on when the collector ran.
@@ -260,12 +264,13 @@ def make_entry_room(vm: State, table: Table) -> bool:
 
 @inline
 def can_append(table: Table, key: int) -> bool:
+    """Tells whether a key directly follows the array, which has room for it, and cannot be in the hash part."""
     return key - 1 == table.length and table.length < table.array_capacity and table.flags & HAS_INDEXES == 0
 
 
 @inline
 def append(vm: State, table: Table, value: Value) -> None:
-    """The caller has asked `can_append`, and the value is not nil."""
+    """Adds a value that is not nil to the array's end. The caller has asked `can_append`."""
     length = table.length
     store(vm, table, table.array + length, value)
     table.border += table.border == length
@@ -274,6 +279,7 @@ def append(vm: State, table: Table, value: Value) -> None:
 
 @inline
 def is_near_array(table: Table, tag: int, key: int) -> bool:
+    """Tells whether a key belongs in the array: within it, or at most `_LONGEST_GAP` past its end."""
     return tag == INTEGER and below(key - 1, table.length + _LONGEST_GAP)
 
 
@@ -290,7 +296,7 @@ def _set_near_array(vm: State, table: Table, key: int, value: Value) -> bool:
 
 @kernel
 def insert_key(vm: State, table: Table, tag: int, key: int, source: Value) -> bool:
-    """Adds a normal key that the table does not hold. The value is not nil."""
+    """Adds a normal key that the table does not hold, with a value that is not nil. False means a full heap."""
     if table.flags & WATCHED:
         vm.epoch += 1
     # In this order, a second attempt after a collection takes the same steps as the first. Eviction leaves room.
@@ -308,6 +314,7 @@ def insert_key(vm: State, table: Table, tag: int, key: int, source: Value) -> bo
 
 @inline
 def _note_weak_mode(vm: State, metatable: Table) -> None:
+    """Copies a metatable's `__mode` into its flags, where the collector reads it."""
     mode = event_in(vm, metatable, ON_MODE)
     metatable.flags &= ~(GIVES_WEAK_KEYS | GIVES_WEAK_VALUES)
     if is_string(mode):
@@ -320,6 +327,7 @@ def _note_weak_mode(vm: State, metatable: Table) -> None:
 
 @inline
 def watch(vm: State, table: Table) -> None:
+    """Marks a table that serves as a metatable or an `__index`, so that changes to it invalidate the method cache."""
     if table.flags & WATCHED == 0:
         table.flags |= WATCHED
         _note_weak_mode(vm, table)
@@ -327,7 +335,10 @@ def watch(vm: State, table: Table) -> None:
 
 @kernel
 def set_key(vm: State, table: Table, tag: int, key: int, value: Value) -> bool:
-    """Sets a normal key. The value may not lie in the table itself, unless the key is there already."""
+    """Sets a normal key. Returns false if the heap is full.
+
+    The value may not lie in the table itself, unless the key is there already.
+    """
     if tag == INTEGER and below(key - 1, table.length):
         store(vm, table, table.array + (key - 1), value)
         return True
@@ -351,6 +362,7 @@ def set_key(vm: State, table: Table, tag: int, key: int, value: Value) -> bool:
 
 @inline
 def set_integer_key(vm: State, table: Table, key: int, value: Value) -> bool:
+    """Sets `table[key]`, as `set_key` does."""
     if likely(below(key - 1, table.length)):
         store(vm, table, table.array + (key - 1), value)
     elif can_append(table, key) and value.tag != NIL:
@@ -362,12 +374,13 @@ def set_integer_key(vm: State, table: Table, key: int, value: Value) -> bool:
 
 @inline
 def set_name(vm: State, table: Table, name: String, value: Value) -> bool:
+    """Sets a key that is a string, as `set_key` does."""
     return set_key(vm, table, name.kind, byte_span(vm, name), value)
 
 
 @kernel
 def raw_set(vm: State, table: Table, key: Value, value: Value) -> int:
-    """Gives `GO`, `COLLECT` or `FAULT`."""
+    """Sets a key of any type. Returns `GO`, `COLLECT`, or `FAULT` for nil and NaN."""
     tag, bits = normal_tag(key), normal_bits(key)
     if tag < FALSE:
         return fault(vm, "{runtime}table index is nil")
@@ -378,7 +391,7 @@ def raw_set(vm: State, table: Table, key: Value, value: Value) -> int:
 
 @inline
 def set_metatable(vm: State, table: Table, metatable: Table) -> bool:
-    """The metatable may be none."""
+    """Sets or removes a metatable, and registers its `__gc`. Returns false if the heap is full."""
     if event_in(vm, metatable, ON_GC).tag != NIL and table.flags & FINALIZABLE == 0:
         finalizer = cast(Finalizer, allocate(vm, Finalizer.SIZE))
         if not finalizer:

@@ -22,6 +22,7 @@ from emberkit.toolkit.intrinsics import (
     single_bits_of,
 )
 
+# NumPy's letters for the kinds of dtype.
 _BOOLEAN, _SIGNED, _UNSIGNED, _REAL = b"biuf"
 _INFINITY: Final = float("inf")
 _HALF_SIGN: Final = 0x8000
@@ -35,16 +36,19 @@ _HALF_OVERFLOW: Final = 65520.0
 
 @inline
 def is_view(vm: State, value: Value) -> bool:
+    """Tells whether a value is a view of one of the host's arrays."""
     return value.tag == USERDATA and value.userdata.flags == IS_VIEW
 
 
 @inline
 def view_length(vm: State, value: Value) -> int:
+    """Computes `#view`, the length of its first axis."""
     return cast(View, value.userdata).axes.length
 
 
 @inline
 def _load_bits(view: View, element: Bytes) -> int:
+    """Reads an element of any size and byte order into the low bytes of an integer."""
     if likely(view.item_size == 8 and not view.is_swapped):
         return cast(Words, element)[0]
     if view.item_size == 4 and not view.is_swapped:
@@ -57,6 +61,7 @@ def _load_bits(view: View, element: Bytes) -> int:
 
 @inline
 def _store_bits(view: View, element: Bytes, bits: int) -> None:
+    """Writes the low bytes of `bits` as an element."""
     if likely(view.item_size == 8 and not view.is_swapped):
         cast(Words, element)[0] = bits
         return
@@ -66,6 +71,7 @@ def _store_bits(view: View, element: Bytes, bits: int) -> None:
 
 @inline
 def _float_from_half(bits: int) -> float:
+    """Widens an IEEE 16-bit float."""
     magnitude = bits & _HALF_SIGN - 1
     size = float_from_bits(magnitude << _HALF_SHIFT) * _HALF_SCALE
     if magnitude >= _HALF_INFINITY:
@@ -75,17 +81,18 @@ def _float_from_half(bits: int) -> float:
 
 @inline
 def _half_bits_of(number: float) -> int:
-    """Rounds to the nearest, and to even at a tie."""
+    """Narrows a number to an IEEE 16-bit float. It rounds to the nearest, and to even at a tie."""
     sign = _HALF_SIGN if bits_of(number) < 0 else 0
     if not fabs(number) < _HALF_OVERFLOW:
         return sign | (_HALF_INFINITY if number == number else _HALF_NAN)
     bits = bits_of(fabs(number) / _HALF_SCALE)
+    # Adding just under half a unit, plus the lowest bit that is kept, sends a tie to the even side.
     return sign | (bits + (1 << _HALF_SHIFT - 1) - 1 + (bits >> _HALF_SHIFT & 1)) >> _HALF_SHIFT
 
 
 @inline
 def _as_element(view: View, bits: int) -> int:
-    """The integer that the low bytes of `bits` stand for."""
+    """Returns the integer that the low bytes of `bits` stand for, extending the sign if the dtype has one."""
     unused = 64 - 8 * view.item_size
     return bits << unused >> unused if view.form == _SIGNED or unused == 0 else bits & (1 << 64 - unused) - 1
 
@@ -99,6 +106,7 @@ def _read_real(view: View, bits: int) -> float:
 
 @inline
 def _read_row(vm: State, view: View, index: int, target: Value) -> int:
+    """Allocates a view of one row of an array with several axes."""
     row = cast(View, new_userdata(vm, view.size - Axis.SIZE))
     if not row:
         return COLLECT
@@ -115,7 +123,7 @@ def _read_row(vm: State, view: View, index: int, target: Value) -> int:
 
 @kernel
 def read_view(vm: State, subject: Value, key: Value, target: Value) -> int:
-    """As with a table, any key that is out of range gives nil. Gives `GO`, `COLLECT` or `FAULT`."""
+    """Reads `view[key]`. As with a table, a key that is out of range gives nil. Returns `GO`, `COLLECT` or `FAULT`."""
     view = cast(View, subject.userdata)
     index = normal_bits(key) - 1
     if normal_tag(key) != INTEGER or not below(index, view.axes.length):
@@ -144,7 +152,7 @@ def _real_bits(view: View, number: float) -> int:
 
 @kernel
 def write_view(vm: State, subject: Value, key: Value, value: Value) -> int:
-    """Gives `GO` or `FAULT`."""
+    """Performs `view[key] = value`. Returns `GO`, or `FAULT` if the array cannot take the key or the value."""
     view = cast(View, subject.userdata)
     index = normal_bits(key) - 1
     if not view.is_writable:

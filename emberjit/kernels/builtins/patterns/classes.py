@@ -40,21 +40,25 @@ _ROWS: Final = "".join(
 
 @inline
 def names_class(letter: int) -> bool:
+    """Tells whether `%` and this letter name a class, as `%a` does."""
     return literal_bytes(_ROW_NUMBERS)[letter] != _FIRST_CODE
 
 
 @inline
 def _row(letter: int) -> Bytes:
+    """Returns a class's table, which has a "1" for each byte that is a member and a "0" for the others."""
     return literal_bytes(_ROWS) + (literal_bytes(_ROW_NUMBERS)[letter] - _FIRST_CODE - 1) * BYTE_VALUES
 
 
 @inline
 def _in_class(letter: int, byte: int) -> bool:
+    """Tells whether a byte matches `%` and this letter."""
     return _row(letter)[byte] != _FIRST_CODE if names_class(letter) else letter == byte
 
 
 @inline
 def in_set(pattern: Bytes, item: int, end: int, byte: int) -> bool:
+    """Tells whether a byte matches a set in brackets."""
     is_plain = pattern[item + 1] != CARET
     at = item + (1 if is_plain else 2)
     last = end - 1
@@ -77,7 +81,7 @@ def in_set(pattern: Bytes, item: int, end: int, byte: int) -> bool:
 
 @inline
 def item_end(pattern: String, item: int) -> int:
-    """Or `MALFORMED`, if the pattern ends first."""
+    """Returns the offset after an item, or `MALFORMED` if the pattern ends first."""
     text = pattern.text
     if text[item] == ESCAPE:
         return item + 2 if item + 1 < pattern.length else MALFORMED
@@ -93,6 +97,7 @@ def item_end(pattern: String, item: int) -> int:
 
 @inline
 def item_matches(pattern: Bytes, item: int, end: int, byte: int) -> bool:
+    """Tells whether a byte matches an item of any kind."""
     first = pattern[item]
     if first == ESCAPE:
         return _in_class(pattern[item + 1], byte)
@@ -103,7 +108,7 @@ def item_matches(pattern: Bytes, item: int, end: int, byte: int) -> bool:
 
 @kernel
 def run_length(pattern: Bytes, item: int, end: int, text: Bytes, most: int, matching: bool) -> int:
-    """How many of the first `most` bytes in a row match the item, or else how many do not."""
+    """Counts the leading bytes, up to `most`, that match the item. If `matching` is false, those that do not."""
     first = pattern[item]
     count = 0
     if first == ESCAPE and names_class(pattern[item + 1]):

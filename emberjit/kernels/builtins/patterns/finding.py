@@ -36,6 +36,7 @@ from emberjit.kernels.heap.tagged import copy, copy_values, is_string, is_true, 
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, literal_bytes, local
 
+# Kernels can hold constant text but no arrays, so `_SPECIALS` has a "1" for each special byte and a "0" for others.
 _ORDINARY: Final = ord("0")
 _SPECIALS: Final = "".join("01"[byte in b"^$*+?.([%-"] for byte in range(BYTE_VALUES))
 
@@ -45,6 +46,7 @@ _NEXT_START, _LAST_END, _ITERATOR_VALUES = range(2, 5)
 
 @kernel
 def unfinished_capture(vm: State) -> int:
+    """Records the fault of reading a capture that was never closed."""
     return fault(vm, "unfinished capture")
 
 
@@ -83,6 +85,7 @@ def keep_integer(vm: State, owner: Value, index: int, integer: int) -> None:
 
 @inline
 def is_bound(vm: State, value: Value, number: int, value_count: int) -> bool:
+    """Tells whether a value is this built-in, bound to this many values."""
     return value.tag == BOUND and value.bound.builtin == number and value.bound.count == value_count
 
 
@@ -110,6 +113,7 @@ def run_search(vm: State, args: Value, search: Search) -> int:
 
 @builtin("_resume_search")
 def resume_search(vm: State, args: Value, count: int) -> int:
+    """Goes on with a search that `pause_search` saved."""
     search = local(Search, 1)
     if not (load_search(vm, args, count, search) and is_within(FIND_PLAIN, search.task, ITERATE)):
         return damaged(vm)
@@ -120,6 +124,7 @@ def resume_search(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _first_start(vm: State, args: Value) -> int:
+    """Returns the offset that the optional third argument says to search from."""
     return start_offset(integer_or(args + 2, 1), args.string.length)
 
 
@@ -135,6 +140,7 @@ def _search_once(vm: State, args: Value, task: int) -> int:
 
 @inline
 def _is_plain(vm: State, pattern: String) -> bool:
+    """Tells whether a pattern has no special characters."""
     at = 0
     while at < pattern.length and literal_bytes(_SPECIALS)[pattern.text[at]] == _ORDINARY:
         at += 1
@@ -164,6 +170,7 @@ def gmatch(vm: State, args: Value, count: int) -> int:
 
 @builtin("_gmatch_step")
 def gmatch_step(vm: State, args: Value, count: int) -> int:
+    """Gives the captures of the next match. It is the iterator that `string.gmatch` gives."""
     if not is_bound(vm, args - 1, BUILTIN_GMATCH_STEP, _ITERATOR_VALUES):
         return damaged(vm)
     values = (args - 1).bound.values

@@ -54,11 +54,13 @@ _SKIP_AT_ONCE: Final = 256
 
 @inline
 def _scan_limit(width: int) -> int:
+    """Returns how many bytes one step may scan with an item this wide. The shift stands for a division."""
     return 1 + (_SCAN_AT_ONCE >> 64 - leading_zeros(width))
 
 
 @inline
 def _scan(vm: State, pattern: String, item: int, end: int, text: Bytes, most: int, matching: bool) -> int:
+    """Calls `run_length`, and pays for it."""
     count = run_length(pattern.text, item, end, text, most, matching)
     pay(vm, count * (end - item) >> FAST_SCAN_SHIFT)
     return count
@@ -66,7 +68,7 @@ def _scan(vm: State, pattern: String, item: int, end: int, text: Bytes, most: in
 
 @inline
 def _same_bytes(vm: State, left: Bytes, right: Bytes, length: int) -> bool:
-    """Pays only for as much as it compares."""
+    """Compares bytes, and pays only for as many as it looks at."""
     pay(vm, 1)
     if length > 0 and left[length - 1] != right[length - 1]:
         return False
@@ -88,7 +90,7 @@ def _past_brackets(pattern: String, item: int) -> int:
 
 @inline
 def _required_byte(pattern: String, next_item: int) -> int:
-    """The byte that the rest of the pattern must start with, if that is plain to see."""
+    """Returns the byte that the rest of the pattern must start with, or `_NO_BYTE` if that is not plain to see."""
     text = pattern.text
     item = _past_brackets(pattern, next_item)
     byte = text[item]
@@ -103,6 +105,7 @@ def _required_byte(pattern: String, next_item: int) -> int:
 
 @inline
 def _add_choice(vm: State, search: Search, item: int, shortest: int) -> int:
+    """Pushes a point to backtrack to."""
     if unlikely(search.depth == MOST_CHOICES):
         return fault(vm, "pattern too complex")
     choice = search.choices + search.depth
@@ -118,6 +121,7 @@ def _add_choice(vm: State, search: Search, item: int, shortest: int) -> int:
 
 @inline
 def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> bool:
+    """Shortens a greedy repetition to the next length worth trying. Returns false if there is none."""
     at = choice.at - 1
     wanted = _required_byte(pattern, choice.next)
     if wanted != _NO_BYTE:
@@ -130,6 +134,7 @@ def _take_fewer(vm: State, choice: Choice, subject: String, pattern: String) -> 
 
 @inline
 def _take_more(vm: State, choice: Choice, subject: String, pattern: String) -> bool:
+    """Lengthens a lazy repetition to the next length worth trying. Returns false if there is none."""
     at = choice.at
     item = choice.item
     end = choice.next - 1
@@ -194,6 +199,7 @@ def _close_capture(vm: State, search: Search) -> int:
 
 @inline
 def _match_balance(vm: State, search: Search, subject: String, pattern: String) -> int:
+    """Matches `%bxy`."""
     if search.item + 4 > pattern.length:
         return fault(vm, "malformed pattern (missing arguments to '%b')")
     opening = pattern.text[search.item + 2]
@@ -213,6 +219,7 @@ def _match_balance(vm: State, search: Search, subject: String, pattern: String) 
 
 @inline
 def _match_capture(vm: State, search: Search, subject: String, index: int) -> int:
+    """Matches a back-reference, such as `%1`."""
     if not below(index, search.level) or search.unclosed >> index & 1:
         return number_fault(vm, "invalid capture index %{number}", index + 1)
     capture = search.captures + index
@@ -227,6 +234,7 @@ def _match_capture(vm: State, search: Search, subject: String, index: int) -> in
 
 @kernel
 def malformed_item(vm: State, pattern: String, item: int) -> int:
+    """Records the fault of an item that the pattern's end cuts short."""
     pay(vm, pattern.length - item >> SCAN_SHIFT)
     if pattern.text[item] == ESCAPE:
         return fault(vm, "malformed pattern (ends with '%')")
@@ -235,7 +243,7 @@ def malformed_item(vm: State, pattern: String, item: int) -> int:
 
 @inline
 def _skip_failing_starts(vm: State, search: Search, subject: String, pattern: String, item: int, end: int) -> None:
-    """When the first item fails, so would every attempt that starts at another byte which it does not match."""
+    """Moves the next attempt past the bytes that the pattern's first item does not match."""
     most = min(subject.length - search.at - 1, _scan_limit(end - item))
     if most > 0:
         search.start = search.at + _scan(vm, pattern, item, end, subject.text + search.at + 1, most, False)
@@ -243,6 +251,7 @@ def _skip_failing_starts(vm: State, search: Search, subject: String, pattern: St
 
 @inline
 def _match_frontier(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
+    """Matches `%f[set]`. `leads` says that it is the pattern's first item."""
     item = search.item + 2
     at = search.at
     if pattern.text[item] != OPEN_SET:
@@ -261,7 +270,7 @@ def _match_frontier(vm: State, search: Search, subject: String, pattern: String,
 
 @inline
 def _match_run(vm: State, search: Search, subject: String, pattern: String, end: int, fewest: int) -> int:
-    """The byte at `at` matches. A long run takes several steps."""
+    """Matches `*` or `+` after an item that matches the byte at `at`. A long run takes several steps."""
     item = search.item
     at = search.at
     reached = subject.length
@@ -280,6 +289,7 @@ def _match_run(vm: State, search: Search, subject: String, pattern: String, end:
 
 @inline
 def _match_item(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
+    """Matches an item of one byte, with any repetition after it. `leads` says that it is the pattern's first."""
     item = search.item
     at = search.at
     end = item_end(pattern, item)
@@ -309,6 +319,7 @@ def _match_item(vm: State, search: Search, subject: String, pattern: String, lea
 
 @inline
 def _step(vm: State, search: Search, subject: String, pattern: String, leads: bool) -> int:
+    """Matches the next element of the pattern."""
     first = pattern.text[search.item]
     second = pattern.text[search.item + 1]
     if first == OPEN:
@@ -369,7 +380,7 @@ def _skip_mismatches(vm: State, subject: String, wanted: String, start: int) -> 
 
 @kernel
 def find_plain(vm: State, search: Search) -> int:
-    """Like `find_match`, for a pattern whose every byte stands for itself."""
+    """Works like `find_match`, for a pattern whose every byte stands for itself."""
     subject = search.subject.string
     wanted = search.pattern.string
     while likely(vm.fuel >= 0):

@@ -34,6 +34,8 @@ _VALUES: Final = 4
 
 
 class PatternCapture(Struct):
+    """The part of the subject that a pair of parentheses matched."""
+
     start: int
     length: int
 
@@ -51,6 +53,8 @@ class Choice(Struct):
 
 
 class Progress(Struct):
+    """The part of a search that is plain integers, and so is saved as bytes."""
+
     task: int
     start: int
     """Where in the subject this attempt began."""
@@ -76,6 +80,8 @@ class Progress(Struct):
 
 
 class Search(Progress):
+    """The whole state of a search."""
+
     subject: Value = in_place()
     pattern: Value = in_place()
     extra: Value = in_place()
@@ -87,11 +93,13 @@ class Search(Progress):
 
 @inline
 def is_anchored(vm: State, search: Search) -> bool:
+    """Tells whether the pattern starts with a `^` that counts. In `gmatch` and a plain `find` it does not."""
     return search.pattern.string.text[0] == CARET and search.task != ITERATE and search.task != FIND_PLAIN
 
 
 @inline
 def attempt_at(search: Search, start: int, first_item: int) -> None:
+    """Starts a new attempt to match at this offset of the subject."""
     search.start = search.at = start
     search.item = first_item
     search.run = search.level = search.unclosed = search.depth = 0
@@ -99,7 +107,7 @@ def attempt_at(search: Search, start: int, first_item: int) -> None:
 
 @inline
 def begin_search(vm: State, search: Search, task: int, strings: Value, start: int) -> None:
-    """`strings` are the subject and the pattern, and `start` lies within the subject."""
+    """Sets up a search. `strings` are the subject and the pattern, and `start` lies within the subject."""
     copy(search.subject, strings)
     copy(search.pattern, strings + 1)
     search.extra.tag = search.buffer.tag = NIL
@@ -130,11 +138,13 @@ def pause_search(vm: State, args: Value, search: Search, continuation: int) -> i
 
 @inline
 def is_within(low: int, number: int, high: int) -> bool:
+    """Tells whether `low <= number <= high`."""
     return low <= number and number <= high
 
 
 @inline
 def _is_sound(search: Search, subject_length: int, pattern_length: int) -> bool:
+    """Tells whether every offset of a loaded search lies within its subject or pattern."""
     start = search.start
     level = 0
     if not (is_within(0, search.copied, start) and is_within(start, search.at, subject_length)):

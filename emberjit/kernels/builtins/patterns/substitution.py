@@ -83,7 +83,10 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, fill_bytes, find_byte, local, move_bytes
 
 _CALLBACK, _BUFFER, _START, _END, _COPIED, _STORED, _COUNT, _MOST, _STEP_VALUES = range(2, 11)
-"""The values of the step that the Lua fallback calls, after the subject and the pattern."""
+"""The values of the step that the Lua fallback calls, after the subject and the pattern.
+
+The latest match lies from `_START` up to `_END`.
+"""
 
 _SMALLEST_BUFFER: Final = 64
 _PROBE_BYTES: Final = String.SIZE + MAX_SHORT_STRING + WORD
@@ -91,19 +94,23 @@ _PROBE_BYTES: Final = String.SIZE + MAX_SHORT_STRING + WORD
 
 @inline
 def _capacity(vm: State, buffer: Value) -> int:
+    """Returns the size of the result's buffer, or zero if the value is no buffer."""
     is_buffer = buffer.tag == USERDATA and buffer.userdata.handle == 0 and not buffer.userdata.metatable
     return buffer.userdata.size if is_buffer else 0
 
 
 @inline
 def _only_counts(vm: State, search: Search) -> bool:
-    """Whether the result is only being counted. With or without pauses, there must be room for it twice."""
+    """Tells whether the result is too large to keep. With or without pauses, there must be room for it twice."""
     return search.stored > _capacity(vm, search.buffer) or search.stored + vm.text_length > vm.memory_limit >> 1
 
 
 @kernel
 def move_text_to_buffer(vm: State, search: Search) -> bool:
-    """It is free. Until the search's state is kept, nothing that the old state refers to has changed."""
+    """Appends the built text to the search's buffer, free of charge. Returns false if the heap is full.
+
+    Until the search's state is kept, nothing that the old state refers to has changed.
+    """
     length = vm.text_length
     fuel = vm.fuel
     text = built_text(vm)
@@ -138,13 +145,14 @@ def _add_from_subject(vm: State, search: Search, start: int, length: int) -> Non
 
 @inline
 def _add_kept_text(vm: State, search: Search, end: int) -> None:
+    """Appends the part of the subject, up to `end`, that no match replaces."""
     _add_from_subject(vm, search, search.copied, end - search.copied)
     search.copied = end
 
 
 @inline
 def _read_capture(vm: State, search: Search, index: int, capture: PatternCapture) -> int:
-    """Capture -1 is the whole match, and so is the first if the pattern has none."""
+    """Reads a capture's range, or fails. Capture -1 is the whole match, and so is the first if there are none."""
     if index < 0 or (index == 0 and search.level == 0):
         capture.start = search.start
         capture.length = search.at - search.start
@@ -160,7 +168,7 @@ def _read_capture(vm: State, search: Search, index: int, capture: PatternCapture
 
 @inline
 def _add_until_escape(vm: State, text: Bytes, most: int) -> int:
-    """Gives how many bytes that was. The first is no escape."""
+    """Appends bytes up to the next `%`, and returns how many. The first is no `%`."""
     if most == 1 or text[1] == ESCAPE:
         add_byte(vm, text[0])
         return 1
@@ -173,6 +181,7 @@ def _add_until_escape(vm: State, text: Bytes, most: int) -> int:
 
 @inline
 def _expand(vm: State, search: Search, template: String) -> int:
+    """Replaces the match with a template, in which `%1` and the like stand for captures."""
     text = template.text
     at = 0
     capture = local(PatternCapture, 1)
@@ -200,7 +209,7 @@ def _expand(vm: State, search: Search, template: String) -> int:
 
 @inline
 def _replace_with(vm: State, search: Search, value: Value) -> int:
-    """False and nil keep the match as it is."""
+    """Replaces the match with a string or a number. False and nil keep the match as it is."""
     if is_text(value):
         _add_kept_text(vm, search, search.start)
         add_text(vm, value)
@@ -212,6 +221,7 @@ def _replace_with(vm: State, search: Search, value: Value) -> int:
 
 @inline
 def _fill_probe(probe: String, text: Bytes, length: int) -> None:
+    """Lays out bytes as a string that is not on the heap, to look a key up with."""
     cast(Words, probe.text)[length // WORD] = 0
     move_bytes(probe.text, text, length)
     probe.header = 0
@@ -220,7 +230,7 @@ def _fill_probe(probe: String, text: Bytes, length: int) -> None:
 
 @inline
 def _replace_from(vm: State, search: Search, table: Table) -> int:
-    """The key is looked up through a probe that is no object, since making one would overwrite the text."""
+    """Replaces the match with a table's value for it. Making the key would overwrite the text, so it uses a probe."""
     capture = local(PatternCapture, 1)
     if _read_capture(vm, search, 0, capture) != GO:
         return FAULT
@@ -272,7 +282,7 @@ def _call_back(vm: State, args: Value, search: Search) -> int:
 
 @inline
 def _finish(vm: State, args: Value, search: Search) -> int:
-    """The Lua fallback's step gives itself before the two results, as the sign that it is done."""
+    """Gives the result and the count. The Lua fallback's step gives itself before them, as the sign that it is done."""
     result = search.subject.string
     if search.copied > 0 or search.stored + vm.text_length > 0:
         _add_kept_text(vm, search, result.length)
@@ -297,6 +307,7 @@ def _finish(vm: State, args: Value, search: Search) -> int:
 
 @inline
 def _replace_all(vm: State, args: Value, search: Search) -> int:
+    """Replaces matches until the end, a pause, a callback or a fault."""
     while search.count < search.most:
         if search.stored + vm.text_length > MAX_STRING:
             return too_large(vm)
@@ -358,6 +369,7 @@ def gsub(vm: State, args: Value, count: int) -> int:
 
 @builtin("_resume_substitution")
 def resume_substitution(vm: State, args: Value, count: int) -> int:
+    """Goes on with a substitution that `pause_search` saved."""
     search = local(Search, 1)
     if not (load_search(vm, args, count, search) and below(search.stored, MAX_STRING + 1)):
         return damaged(vm)
@@ -369,7 +381,7 @@ def resume_substitution(vm: State, args: Value, count: int) -> int:
 
 @builtin("_substitution", want_string, want_string, unchecked, want_optional_integer)
 def substitution(vm: State, args: Value, count: int) -> int:
-    """`_substitution(subject, pattern, callback, most)` makes the step that the Lua fallback calls."""
+    """Makes the step that the Lua fallback calls: `_substitution(subject, pattern, callback, most)`."""
     step = new_bound(vm, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES)
     if step:
         copy_values(step.values, args, _CALLBACK + 1)
@@ -381,6 +393,7 @@ def substitution(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _is_sound_step(vm: State, step: Value) -> bool:
+    """Tells whether a step's values can be trusted. They may come from a damaged snapshot."""
     if not is_bound(vm, step, BUILTIN_SUBSTITUTION_STEP, _STEP_VALUES):
         return False
     values = step.bound.values

@@ -54,6 +54,7 @@ from emberkit.toolkit.intrinsics import (
 )
 
 _PERCENT, _HASH, _QUOTE, _BACKSLASH, _NEWLINE, _DELETE = b'%#"\\\n\x7f'
+# The letters of the conversions, as in C's `printf`, and Lua's `%q`.
 _A, _C, _D, _E, _F, _G, _I, _O, _P, _Q, _S, _U, _X = b"acdefgiopqsux"
 _UPPER_X: Final = ord("X")
 
@@ -93,6 +94,7 @@ def _flag_of(byte: int) -> int:
 
 @inline
 def _parse(text: Bytes, start: int, item: FormatItem) -> None:
+    """Reads the flags, width, precision and letter of the `%` item at `start`."""
     at = start + 1
     flags = 0
     width = 0
@@ -124,6 +126,7 @@ def _parse(text: Bytes, start: int, item: FormatItem) -> None:
 
 @kernel
 def bad_conversion(vm: State, template: String, item: FormatItem) -> int:
+    """Records the fault of an item whose modifiers do not suit its letter."""
     text = template.text + item.start
     length = item.end - item.start
     return quoting_fault(vm, "invalid conversion specification: '{text}'", text, length)
@@ -150,7 +153,7 @@ def pad_conversion(vm: State, item: FormatItem, start: int, digits_start: int) -
 
 @inline
 def _write_unsigned(field: Bytes, number: int, letter: int) -> int:
-    """At the right end of `_OCTAL_WIDTH` bytes. Zero has no digits."""
+    """Writes digits at the right end of `_OCTAL_WIDTH` bytes, and returns where they start. Zero has none."""
     start = _OCTAL_WIDTH
     bits = 3 if letter == _O else 4
     digits = literal_bytes("0123456789ABCDEF") if letter == _UPPER_X else literal_bytes("0123456789abcdef")
@@ -168,6 +171,7 @@ def _write_unsigned(field: Bytes, number: int, letter: int) -> int:
 
 @kernel
 def add_formatted_integer(vm: State, item: FormatItem, number: int) -> None:
+    """Appends an integer for `%d`, `%i`, `%u`, `%o`, `%x` or `%X`."""
     start = vm.text_length
     field = local(Bytes, _OCTAL_WIDTH)
     letter = item.letter
@@ -193,6 +197,7 @@ def add_formatted_integer(vm: State, item: FormatItem, number: int) -> None:
 
 @kernel
 def add_printed_float(vm: State, form: Bytes, number: float) -> None:
+    """Appends a float as the C library formats it."""
     field = local(Bytes, _LONGEST_FLOAT)
     length = format_float(field, _LONGEST_FLOAT, form, number)
     pay(vm, FLOAT_FUEL + 2 * length)
@@ -201,6 +206,7 @@ def add_printed_float(vm: State, form: Bytes, number: float) -> None:
 
 @inline
 def _add_float(vm: State, template: String, item: FormatItem, number: float) -> None:
+    """Appends a float, leaving to the C library only what the quicker writers cannot do."""
     field = local(Bytes, DECIMAL_WIDTH)
     first = UNSUITED
     precision = item.precision if item.flags & _PRECISE else _DEFAULT_PRECISION
@@ -224,6 +230,7 @@ def _add_float(vm: State, template: String, item: FormatItem, number: float) -> 
 
 @inline
 def _add_quoted(vm: State, string: String) -> None:
+    """Appends a string as a Lua literal."""
     text = string.text
     pay(vm, string.length >> SCAN_SHIFT)
     add_byte(vm, _QUOTE)
@@ -246,7 +253,7 @@ def _add_quoted(vm: State, string: String) -> None:
 
 @kernel
 def add_as_source(vm: State, value: Value, index: int) -> int:
-    """For `%q`: a literal that reads back as the same value."""
+    """Appends a literal that reads back as the same value, for `%q`."""
     if is_string(value):
         _add_quoted(vm, value.string)
     elif value.tag == INTEGER and value.integer == MIN_INTEGER:
@@ -257,7 +264,7 @@ def add_as_source(vm: State, value: Value, index: int) -> int:
         return bad_argument(vm, index, "value has no literal form")
     elif value.number != value.number:
         add_literal(vm, "(0/0)")
-    elif value.number - value.number != 0.0:
+    elif value.number - value.number != 0.0:  # An infinity gives NaN.
         add_repeated(vm, MINUS, 1 if value.number < 0.0 else 0)
         add_literal(vm, "1e9999")
     else:
@@ -267,7 +274,10 @@ def add_as_source(vm: State, value: Value, index: int) -> int:
 
 @inline
 def _string_address(vm: State, string: String) -> int:
-    """A string has no identity but its bytes, so a long one is given a serial number, in the field it does not use."""
+    """Makes up a string's address for `%p`, by hashing its start.
+
+    A string has no identity but its bytes, so a long one is given a serial number, in a field that it does not use.
+    """
     if string.kind == LONG_STRING and string.bit == 0:
         vm.identities += 1
         string.bit = vm.identities % _SERIAL_NUMBERS + 1
@@ -279,6 +289,7 @@ def _string_address(vm: State, string: String) -> int:
 
 @kernel
 def add_pointer(vm: State, value: Value) -> None:
+    """Appends a value's address, for `%p`."""
     if is_string(value):
         field = local(Bytes, _OCTAL_WIDTH)
         first = _write_unsigned(field, _string_address(vm, value.string), _X)
@@ -292,7 +303,7 @@ def add_pointer(vm: State, value: Value) -> None:
 
 @inline
 def _add_shown(vm: State, template: String, item: FormatItem, value: Value, index: int) -> int:
-    """For `%s` with modifiers."""
+    """Appends a value for `%s` with modifiers."""
     start = vm.text_length
     if is_string(value):
         pay_for_bytes(vm, value.string.length)
@@ -317,7 +328,7 @@ def _add_shown(vm: State, template: String, item: FormatItem, value: Value, inde
 
 @inline
 def _allowed_in_integer(letter: int) -> int:
-    """Zero for a letter that does not convert an integer."""
+    """Returns the flags that a letter allows, or zero if it does not convert an integer."""
     if letter == _D or letter == _I:
         return _LEFT | _ZEROS | _PRECISE | _SIGNED | _SPACED
     if letter == _O or letter | LOWER_CASE_BIT == _X:
@@ -333,7 +344,7 @@ def _is_float_letter(letter: int) -> bool:
 
 @kernel
 def add_conversion(vm: State, template: String, item: FormatItem, value: Value, index: int) -> int:
-    """Gives `GO` or a status. A bad value and bad modifiers are found in the same order as PUC Lua finds them."""
+    """Appends one formatted value. Returns `GO` or a status, finding faults in the order that PUC Lua does."""
     letter = item.letter
     number = local(Value, 1)
     start = vm.text_length
@@ -381,7 +392,7 @@ def add_conversion(vm: State, template: String, item: FormatItem, value: Value, 
 
 @inline
 def _add_plain_text(vm: State, template: String, start: int) -> int:
-    """Gives the offset of the next conversion, or the template's length."""
+    """Appends the template up to its next conversion, and returns that offset, or the template's length."""
     text = template.text
     at = start
     while at < template.length and (text[at] != _PERCENT or text[at + 1] == _PERCENT):
@@ -415,10 +426,10 @@ def format_values(vm: State, args: Value, count: int) -> int:
 
 @builtin("_format_part")
 def format_part(vm: State, args: Value, count: int) -> int:
-    """`_format_part(template, offset, index, value_count, value, is_converted)` is the Lua fallback's step.
+    """Formats one conversion for the Lua fallback.
 
-    It gives the text as far as the end of the next conversion, and the offset after that. It gives nil if the
-    value must go through `tostring` first.
+    `_format_part(template, offset, index, value_count, value, is_converted)` gives the text as far as the end of the
+    next conversion, and the offset after that. It gives nil if the value must go through `tostring` first.
     """
     offset = args + 1
     index = args + 2

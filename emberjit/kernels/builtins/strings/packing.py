@@ -81,6 +81,7 @@ _OPTIONS: Final = {
 _INVALID: Final = 9
 _KINDS, _SIZES = ("".join(str(_OPTIONS.get(chr(byte), (_INVALID, 0))[part]) for byte in range(256)) for part in (0, 1))
 
+# The letters that take a size, and those that set the byte order or the alignment.
 _INT, _UNSIGNED_INT, _COUNTED, _LITTLE, _BIG, _NATIVE, _ALIGN = b"iIs<>=!"
 _WIDEST_INTEGER: Final = 16
 _LARGEST_PREFIX: Final = (MAX_STRING - 9) // 10
@@ -107,6 +108,7 @@ def _begin_format(form: PackFormat) -> None:
 
 @inline
 def _read_size(text: Bytes, form: PackFormat, default: int) -> int:
+    """Reads the digits after an option's letter, or returns the default if there are none."""
     size = 0 if is_digit(text[form.at]) else default
     while is_digit(text[form.at]) and size <= _LARGEST_PREFIX:
         size = size * 10 + text[form.at] - ZERO
@@ -116,6 +118,7 @@ def _read_size(text: Bytes, form: PackFormat, default: int) -> int:
 
 @inline
 def _read_letter(vm: State, text: Bytes, form: PackFormat) -> int:
+    """Reads one option's kind and size, and applies it if it is a setting. Returns `GO` or a fault."""
     letter = text[form.at]
     start = form.at
     form.at = start + 1
@@ -156,15 +159,17 @@ def read_pack_option(vm: State, text: Bytes, form: PackFormat, offset: int) -> i
         form.size = 0
     if status == GO and alignment > 1 and form.kind != _FIXED_TEXT:
         alignment = min(alignment, form.most_alignment)
+        # Clearing the lowest set bit leaves zero only for a power of two.
         if alignment & alignment - 1 != 0:
             return bad_argument(vm, 0, "format asks for alignment not power of 2")
+        # The distance to the next multiple of the alignment.
         form.padding = -offset & alignment - 1
     return status
 
 
 @inline
 def _place(form: PackFormat, index: int) -> int:
-    """Where the byte of this significance lies."""
+    """Returns the offset of the byte of this significance."""
     return form.size - 1 - index if form.is_big_endian else index
 
 
@@ -178,6 +183,7 @@ def _write_bits(vm: State, target: Bytes, form: PackFormat, bits: int) -> None:
 
 @inline
 def _fits(form: PackFormat, integer: int) -> bool:
+    """Tells whether the option's size can hold an integer."""
     if form.size >= WORD:
         return True
     span = 1 << 8 * form.size
@@ -269,11 +275,13 @@ def packsize(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _read_bits(vm: State, source: Bytes, form: PackFormat, target: Value) -> int:
+    """Reads an integer of the option's size and byte order. One wider than 64 bits must fit them."""
     bits = 0
     unused = 8 * max(WORD - form.size, 0)
     for index in range(min(form.size, WORD)):
         bits |= source[_place(form, index)] << 8 * index
     if form.kind == _SIGNED:
+        # Shifting up and back extends the sign.
         bits = bits << unused >> unused
     for index in range(WORD, form.size):
         if source[_place(form, index)] != (0xFF if form.kind == _SIGNED and bits < 0 else 0):
@@ -284,7 +292,7 @@ def _read_bits(vm: State, source: Bytes, form: PackFormat, target: Value) -> int
 
 @inline
 def _unpack_value(vm: State, data: String, offset: int, form: PackFormat, target: Value) -> int:
-    """Gives the offset after the value, or a status. The option's own size is known to lie within the data."""
+    """Reads one value, and returns the offset after it, or a status. The option's own size lies within the data."""
     start = offset
     length = form.size
     if form.kind == _ENDED_TEXT:

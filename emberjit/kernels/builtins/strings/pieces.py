@@ -15,11 +15,12 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes, likely
 
 EACH_BYTE: Final = 0x0101010101010101
+"""Multiplying a byte by this repeats it in all eight bytes of a word."""
 
 
 @inline
 def start_offset(position: int, length: int) -> int:
-    """Where a range starts, counted from zero. It may lie past the end."""
+    """Converts the Lua position where a range starts to an offset from zero. It may lie past the end."""
     if position > 0:
         return position - 1
     return 0 if position == 0 else max(length + position, 0)
@@ -27,17 +28,19 @@ def start_offset(position: int, length: int) -> int:
 
 @inline
 def end_offset(position: int, length: int) -> int:
-    """The offset after the last byte of a range."""
+    """Converts the Lua position where a range ends to the offset after its last byte."""
     return min(position, length) if position >= 0 else max(length + position + 1, 0)
 
 
 @inline
 def substring(vm: State, string: String, start: int, length: int) -> String:
+    """Makes a string of a part of another, or returns a false pointer if the heap is full."""
     return character(vm, string.text[start]) if length == 1 else new_string(vm, string.text + start, length)
 
 
 @inline
 def add_repeated(vm: State, byte: int, count: int) -> None:
+    """Appends a byte `count` times, if that is positive."""
     if count > 0:
         target = extend_text(vm, count)
         if target:
@@ -46,13 +49,13 @@ def add_repeated(vm: State, byte: int, count: int) -> None:
 
 @inline
 def built_text(vm: State) -> Bytes:
-    """The bytes of the text that is being built, as far as they fit."""
+    """Returns the bytes of the text that is being built, as far as they fit."""
     return string_at(vm, vm.free).text
 
 
 @inline
 def exceeds_memory_limit(vm: State) -> bool:
-    """Whether the text can never be made. All that matters then is which error its length leads to."""
+    """Tells whether the text can never be made. All that matters then is which error its length leads to."""
     return vm.text_length > vm.memory_limit
 
 
@@ -65,11 +68,13 @@ def drop_text(vm: State, status: int) -> int:
 
 @kernel
 def too_large(vm: State) -> int:
+    """Records the fault of a string longer than `MAX_STRING`."""
     return fault(vm, "resulting string too large")
 
 
 @inline
 def give_text(vm: State, args: Value) -> int:
+    """Gives the built text as the built-in's result."""
     if vm.text_length > MAX_STRING:
         return drop_text(vm, too_large(vm))
     return give_object(vm, args, finish_text(vm))
@@ -77,7 +82,7 @@ def give_text(vm: State, args: Value) -> int:
 
 @kernel
 def quoting_fault(vm: State, template: str, text: Bytes, length: int) -> int:
-    """A fault whose `{text}` is these bytes. It drops the text that is being built."""
+    """Records a fault whose `{text}` is these bytes. It drops the text that is being built."""
     drop_text(vm, FAULT)
     string = new_string(vm, text, length)
     begin_text(vm)
@@ -97,7 +102,7 @@ def as_fallback(vm: State, status: int) -> int:
 
 @kernel
 def damaged(vm: State) -> int:
-    """For a private built-in that was given what the library never gives it."""
+    """Records the fault of a private built-in that was given what the library never gives it."""
     return fault(vm, "the state of a string function is damaged")
 
 
@@ -107,6 +112,7 @@ def damaged(vm: State) -> int:
 
 @kernel
 def read_number(vm: State, value: Value, index: int, target: Value) -> bool:
+    """Reads a number or a numeral into `target`. If it returns false, return `vm.failure`."""
     if is_number(value):
         copy(target, value)
         return True
@@ -118,6 +124,7 @@ def read_number(vm: State, value: Value, index: int, target: Value) -> bool:
 
 @kernel
 def read_other_integer(vm: State, value: Value, index: int, target: Value) -> bool:
+    """Converts a numeral or a whole float, as the slow path of `read_integer`."""
     if not read_number(vm, value, index, target):
         return False
     if target.tag != INTEGER:
@@ -129,11 +136,12 @@ def read_other_integer(vm: State, value: Value, index: int, target: Value) -> bo
 
 @inline
 def read_integer(vm: State, value: Value, index: int, target: Value) -> bool:
+    """Reads an integer into `target.integer`, as `read_number` reads a number."""
     target.integer = value.integer
     return likely(value.tag == INTEGER) or read_other_integer(vm, value, index, target)
 
 
 @inline
 def is_quick_to_read(vm: State, args: Value, index: int) -> bool:
-    """A long numeral does start the built-in again, so that the fuel is tested between any two of them."""
+    """Passes any argument but a long string. That starts the built-in again, so the fuel is tested between two."""
     return likely((args + index).tag != LONG_STRING) or failing(vm, convert_to_number(vm, args, index))

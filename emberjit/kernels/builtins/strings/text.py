@@ -103,7 +103,10 @@ def char(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _change_case(vm: State, args: Value, first_letter: int) -> int:
-    """Takes eight bytes at a time. Each sum carries into a byte's top bit if the byte is past a bound."""
+    """Flips the case of the 26 letters from `first_letter` on.
+
+    It takes eight bytes at a time. Each sum carries into a byte's top bit if the byte is past a bound.
+    """
     source = cast(Words, args.string.text)
     length = args.string.length
     begin_text(vm)
@@ -131,6 +134,7 @@ def lower(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _reversed_bytes(bits: int) -> int:
+    """Reverses a word's bytes, by swapping neighbouring bytes, then pairs, then halves."""
     bits = (bits & _EVEN_BYTES) << 8 | shift_right(bits, 8) & _EVEN_BYTES
     bits = (bits & _EVEN_PAIRS) << 16 | shift_right(bits, 16) & _EVEN_PAIRS
     return bits << 32 | shift_right(bits, 32)
@@ -173,6 +177,7 @@ def repeat(vm: State, args: Value, count: int) -> int:
 
 @builtin("_set_string_metatable", want_table)
 def set_string_metatable(vm: State, args: Value, count: int) -> int:
+    """Sets the metatable that all strings share."""
     watch(vm, args.table)
     (vm.metatables + STRING).table = (vm.metatables + LONG_STRING).table = args.table
     vm.epoch += 1
@@ -181,12 +186,14 @@ def set_string_metatable(vm: State, args: Value, count: int) -> int:
 
 @inline
 def _as_number(vm: State, value: Value, target: Value) -> bool:
+    """Reads a number or a numeral into `target`, and tells whether the value was one."""
     copy(target, value)
     return is_number(value) or (is_string(value) and parse_number(vm, value.string, target))
 
 
 @inline
 def _arithmetic_fault(vm: State, args: Value, event: int) -> int:
+    """Records a fault such as "attempt to add a 'string' with a 'nil'". The verb is the event's name."""
     begin_text(vm)
     name = word(vm, event)
     for index in range(2, name.length):
@@ -216,6 +223,8 @@ def string_arithmetic(vm: State, args: Value, count: int, event: int) -> int:
 
 
 def _define_metamethod(event: int) -> None:
+    """Defines one arithmetic metamethod of strings."""
+
     @builtin(f"_string_metatable.{WORDS[event]}")
     def operate(vm: State, args: Value, count: int) -> int:
         return string_arithmetic(vm, args, count, event)

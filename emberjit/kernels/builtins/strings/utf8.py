@@ -46,7 +46,7 @@ def _is_continuation(byte: int) -> bool:
 
 @inline
 def _starts_among(eight_bytes: int) -> int:
-    """How many of them are not continuations."""
+    """Counts the bytes that are not continuations. The product sums a bit from each into the top byte."""
     return shift_right(((~eight_bytes >> 7 | eight_bytes >> 6) & EACH_BYTE) * EACH_BYTE, 56)
 
 
@@ -79,6 +79,7 @@ def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
 
 @inline
 def _position(position: int, length: int) -> int:
+    """Converts a position that may count from the end to one that counts from 1."""
     return position if position >= 0 else max(length + position + 1, 0)
 
 
@@ -94,6 +95,7 @@ def char(vm: State, args: Value, count: int) -> int:
         if not below(code, _LAX_CODES):
             return bad_argument(vm, index, "value out of range")
         following = _encoded_length(code) - 1
+        # The first byte of a sequence starts with a one for each of its bytes.
         add_byte(vm, code if following == 0 else ~0x7F >> following | code >> _PAYLOAD_BITS * following)
         for place in range(following - 1, -1, -1):
             add_byte(vm, _CONTINUATION | code >> _PAYLOAD_BITS * place & _PAYLOAD)
@@ -102,7 +104,7 @@ def char(vm: State, args: Value, count: int) -> int:
 
 @kernel
 def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
-    """A zero must follow the text."""
+    """Counts the bytes that are not part of valid UTF-8. A zero must follow the text."""
     at = 0
     count = 0
     code = local(Value, 1)
@@ -193,12 +195,13 @@ def offset(vm: State, args: Value, count: int) -> int:
 
 @builtin("utf8.codes", want_string)
 def codes(vm: State, args: Value, count: int) -> int:
-    """Its Lua fallback knows the two iterators."""
+    """Checks the string, and leaves it to its Lua fallback to pick one of the two iterators."""
     return bad_argument(vm, 0, "invalid UTF-8 code") if _is_continuation(args.string.text[0]) else DELEGATE
 
 
 @inline
 def _next_code(vm: State, args: Value, is_lax: bool) -> int:
+    """Gives the position and the code after the given position, as the iterator of `utf8.codes`."""
     string = args.string
     start = at = (args + 1).integer if (args + 1).tag == INTEGER else 0
     while below(at, string.length) and _is_continuation(string.text[at]):
@@ -217,9 +220,11 @@ def _next_code(vm: State, args: Value, is_lax: bool) -> int:
 
 @builtin("_next_strict_code", want_string)
 def next_strict_code(vm: State, args: Value, count: int) -> int:
+    """Iterates for `utf8.codes`, refusing surrogates and codes beyond Unicode."""
     return _next_code(vm, args, False)
 
 
 @builtin("_next_lax_code", want_string)
 def next_lax_code(vm: State, args: Value, count: int) -> int:
+    """Iterates for `utf8.codes` with `lax` set."""
     return _next_code(vm, args, True)
