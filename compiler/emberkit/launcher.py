@@ -15,7 +15,6 @@ from emberkit.errors import BuildError
 from emberkit.folders import CACHE_VARIABLE, cache_folders, make_usable, prune
 from emberkit.forks import SetUpLock, allowing_forks, delaying_forks
 
-_BUILDER: Final = "emberjit.kernels.builder"
 _PROGRESS: Final = re.compile(r"(\d+) (\d+)\n")
 _LOG_LINES_SHOWN: Final = 40
 
@@ -29,8 +28,8 @@ _building: Final = SetUpLock()
 """A file's lock belongs to the whole process, so its threads take turns here."""
 
 
-def build_once(file: str, name: str) -> bytes:
-    """Builds a bundle and gives its contents. Of the processes that want the same one, the others wait."""
+def build_once(file: str, builder: str, name: str) -> bytes:
+    """Has `python -m builder PATH name` write a bundle, and returns it. Other processes that want the same one wait."""
     with _building.held():
         path = _usable_folder() / file
         try:
@@ -42,7 +41,7 @@ def build_once(file: str, name: str) -> bytes:
                     _say("waiting for another process to build the kernels")
                     with allowing_forks():
                         fcntl.lockf(lock, fcntl.LOCK_EX)
-                return read_checked(path) or _build(path, name)
+                return read_checked(path) or _build(path, builder, name)
         except OSError as error:
             raise BuildError(f"cannot build the kernels in {path.parent}: {error}") from None
 
@@ -59,11 +58,11 @@ def _usable_folder() -> Path:
     raise BuildError(f"nowhere to build the kernels: {'; '.join(reasons)}. Set {CACHE_VARIABLE} to a private folder.")
 
 
-def _build(path: Path, name: str) -> bytes:
+def _build(path: Path, builder: str, name: str) -> bytes:
     _say(f"building the kernels in {path.parent}, once")
     started = time.monotonic()
     try:
-        status, log = _run_builder(path, name)
+        status, log = _run_builder(path, builder, name)
     except OSError as error:
         raise BuildError(f"cannot start Python to build the kernels: {error}") from None
     bundle = read_checked(path)
@@ -85,33 +84,33 @@ def _environment(folder: Path) -> dict[str, str]:
     return kept | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), CACHE_VARIABLE: str(folder)}
 
 
-def _run_builder(path: Path, name: str) -> tuple[int, str]:
-    """Gives its exit status and the end of what it printed."""
+def _run_builder(path: Path, builder: str, name: str) -> tuple[int, str]:
+    """Runs the builder, and returns its exit status and the end of what it printed."""
     log = collections.deque[str](maxlen=_LOG_LINES_SHOWN)
     # Forks are delayed here. A child that got the writing end of the pipe would keep it open after the builder's end.
     with (
         subprocess.Popen(
             # The path is given whole, and -S keeps a `sitecustomize`, such as that of a pip build, from editing it.
-            [sys.executable, "-P", "-S", "-m", _BUILDER, path, name],
+            [sys.executable, "-P", "-S", "-m", builder, path, name],
             env=_environment(path.parent),
             cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-        ) as builder,
+        ) as process,
         allowing_forks(),
     ):
         try:
-            for line in builder.stdout or ():
+            for line in process.stdout or ():
                 if not (progress := _PROGRESS.fullmatch(line)):
                     log.append(line)
                 elif sys.stderr.isatty():
                     _say(f"{progress[1]} of {progress[2]} modules", end="\n" if progress[1] == progress[2] else "\r")
         except BaseException:
-            builder.kill()
+            process.kill()
             raise
-    return builder.returncode, "".join(log)
+    return process.returncode, "".join(log)
 
 
 def _say(message: str, end: str = "\n") -> None:

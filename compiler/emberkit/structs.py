@@ -1,15 +1,18 @@
 """Declares memory layouts as annotated classes, so that kernels and the host read the same fields by name.
 
-In a kernel, a value of such a class is a pointer. In Python it is a view of a VM's array. A field whose type
-is another struct is stored as an offset into that array, and reads as a pointer or a view. Offset zero stands
-for "none", and is false.
+In a kernel, a value of such a class is a pointer. In Python it is a view of an arena, which is a block of memory
+that starts with an `ArenaHeader`. A field whose type is another struct is stored as an offset into the arena,
+and reads as a pointer or a view. Offset zero stands for "none", and is false.
 """
 
 from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+from emberkit.properties import cached_property
 
 U8: TypeAlias = int
 U16: TypeAlias = int
@@ -22,7 +25,9 @@ _FORMATS = {"U8": "B", "U16": "H", "U32": "I", "I16": "h", "I32": "i", "int": "q
 _FORMATS["str"] = "q"  # The address of a C string that is part of the kernels.
 _PLAIN_TYPES = {"q": ctypes.c_int64, "I": ctypes.c_uint32, "B": ctypes.c_uint8}
 
-STRUCTS: dict[str, type[Struct]] = {}
+ANY_STRUCT = 0
+PLAIN_NUMBERS = 1
+"""These two are the values of `Struct.GUARD` that the toolkit uses. An arena numbers its own after them."""
 
 
 class _Placement(NamedTuple):
@@ -43,11 +48,19 @@ def inline(count: int = 1) -> Any:
 class Field:
     """A number at a fixed offset."""
 
-    def __init__(self, offset: int, kind: str) -> None:
-        self.offset, self.kind = offset, kind
+    def __init__(self, offset: int, kind: str, module: str) -> None:
+        self.offset = offset
+        self.kind = kind
+        self._module = module
         self.format = _FORMATS.get(kind, "q")
         codec = struct.Struct(self.format)
         self._read, self._write = codec.unpack_from, codec.pack_into
+
+    @cached_property
+    def target(self) -> type[Struct]:
+        """The struct that `kind` names in the declaring module, where it may be defined after its holder."""
+        layout: type[Struct] = getattr(sys.modules[self._module], self.kind)
+        return layout
 
     def __get__(self, view: Struct, owner: type) -> Any:
         return self._read(view.memory, view.offset + self.offset)[0]
@@ -60,7 +73,7 @@ class Reference(Field):
     """The offset of another struct."""
 
     def __get__(self, view: Struct, owner: type) -> Any:
-        return STRUCTS[self.kind](view.memory, self._read(view.memory, view.offset + self.offset)[0])
+        return self.target(view.memory, self._read(view.memory, view.offset + self.offset)[0])
 
     def __set__(self, view: Struct, value: Struct) -> None:
         self._write(view.memory, view.offset + self.offset, value.offset)
@@ -70,7 +83,7 @@ class Embedded(Field):
     """Structs that lie in place."""
 
     def __get__(self, view: Struct, owner: type) -> Any:
-        return STRUCTS[self.kind](view.memory, view.offset + self.offset)
+        return self.target(view.memory, view.offset + self.offset)
 
 
 class Struct:
@@ -81,25 +94,28 @@ class Struct:
     SIZE: ClassVar[int] = 0
     FIELDS: ClassVar[dict[str, Field]] = {}
     OUTSIDE: ClassVar[bool] = False
-    """Whether it lives outside the array. References to it, and its own, are then plain addresses."""
+    """Whether it lives outside the arena. References to it, and its own, are then plain addresses."""
     READ_ONLY: ClassVar[bool] = False
+    GUARD: ClassVar[int] = ANY_STRUCT
+    """Tells the bounds test of a checked build what kind of thing is being accessed."""
 
     def __init_subclass__(cls) -> None:
-        cls.FIELDS, end = dict(cls.FIELDS), cls.SIZE
-        for name, kind in cls.__annotations__.items():
+        cls.FIELDS = dict(cls.FIELDS)
+        end = cls.SIZE
+        declared = {name: kind for name, kind in cls.__annotations__.items() if not name.isupper()}
+        for name, kind in declared.items():
             over, count = cls.__dict__.get(name, _Placement())
             size = struct.calcsize(_FORMATS.get(kind, "q"))
             offset = cls.FIELDS[over].offset if over else end + -end % size
+            form = Embedded if count is not None else Field if kind in _FORMATS else Reference
+            field = form(offset, kind, cls.__module__)
             if count is not None:
-                field, size = Embedded(offset, kind), count and count * STRUCTS[kind].SIZE
-            else:
-                field = (Field if kind in _FORMATS else Reference)(offset, kind)  # type: ignore[assignment]
+                size = count and count * field.target.SIZE
             end = max(end, offset + size)
             cls.FIELDS[name] = field
             setattr(cls, name, field)
-        if cls.__annotations__:
+        if declared:
             cls.SIZE = end + -end % WORD
-        STRUCTS[cls.__name__] = cls
 
     def __init__(self, memory: memoryview, offset: int) -> None:
         self.memory, self.offset = memory, offset
@@ -123,8 +139,15 @@ class Struct:
         return self.offset <= other.offset
 
 
+class ArenaHeader(Struct):
+    """The struct at offset zero of an arena. A kernel that follows references takes it as its first parameter."""
+
+    BOUNDS_TEST: ClassVar[str]
+    """The name of the kernel that tests each access in a checked build: see `emberkit.toolkit.guards`."""
+
+
 def plain_fields(layout: type[Struct]) -> type[ctypes.Structure]:
-    """The same layout for ctypes, whose fields are quicker to reach. References are bare offsets in it."""
+    """Returns the same layout for ctypes, whose fields are quicker to reach. References are bare offsets in it."""
     fields: list[tuple[str, Any]] = []
     end = 0
     for name, field in layout.FIELDS.items():
@@ -138,6 +161,7 @@ class Numbers(Struct):
     """A pointer to plain numbers, indexed like a list."""
 
     FORMAT: ClassVar[str]
+    GUARD = PLAIN_NUMBERS
 
     def __getitem__(self, index: int) -> int:
         number: int = struct.unpack_from(self.FORMAT, self.memory, self.offset + index * self.SIZE)[0]

@@ -17,7 +17,7 @@ import llvmlite
 import emberc
 from emberkit import cache
 
-CHECKED_VARIABLE: Final = "EMBERJIT_CHECKED"
+BUILDER: Final = "emberjit.kernels.builder"
 CORE: Final = "emberjit.kernels"
 WASM: Final = "emberjit.kernels.wasm"
 """An extension, although it lies among the core's kernels."""
@@ -29,6 +29,8 @@ _MARSHAL_VERSION: Final = 4
 
 
 class Bundle(NamedTuple):
+    """The contents of a bundle's file."""
+
     objects: list[bytes]
     linked: tuple[Any, ...]
     """The objects as the fields of a `Linked`, or empty where only LLVM can link them."""
@@ -50,17 +52,17 @@ def find_bundle(name: str = CORE) -> Bundle:
     if data is None:
         from emberkit.launcher import build_once
 
-        data = build_once(file, name)
+        data = build_once(file, BUILDER, name)
     return Bundle(*marshal.loads(data))
 
 
 def is_checked() -> bool:
-    """Whether this process uses the build that tests every access to a VM's array."""
-    return os.environ.get(CHECKED_VARIABLE) == "1"
+    """Tells whether this process uses the build that tests every access to a VM's array."""
+    return os.environ.get("EMBERJIT_CHECKED") == "1"
 
 
 def file_name(name: str = CORE) -> str:
-    """It changes with any source that goes into the bundle, so a stale one is never found."""
+    """Names a bundle's file by a hash of all the source that goes into it, so a stale one is never found."""
     llvmlite_series = llvmlite.__version__.split(".")[:2]  # A wheel's bundle must outlast a patch release.
     roots = [(PACKAGE / part, ".py") for part in ("abi", "fusion", "kernels")]
     if not name.startswith(CORE):
@@ -74,6 +76,6 @@ def file_name(name: str = CORE) -> str:
 
 
 def _folder_around(module: str) -> Path:
-    """An extension's kernels take their layouts and codes from the modules beside them."""
+    """Returns the folder of an extension's parent package, whose modules hold its layouts and codes."""
     package = importlib.util.find_spec(module.rpartition(".")[0])
     return Path(package.origin if package and package.origin else "").parent

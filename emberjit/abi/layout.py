@@ -5,7 +5,21 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.codes import TAG_COUNT, WORDS
-from emberkit.structs import I16, I32, U8, U16, U32, Bytes, HalfWords, Struct, Words, inline, overlay
+from emberkit.structs import (
+    I16,
+    I32,
+    PLAIN_NUMBERS,
+    U8,
+    U16,
+    U32,
+    ArenaHeader,
+    Bytes,
+    HalfWords,
+    Struct,
+    Words,
+    inline,
+    overlay,
+)
 
 METHOD_CACHE_LINES: Final = 256
 BYTE_VALUES: Final = 256
@@ -101,6 +115,8 @@ class Entry(Struct):
 class Object(Struct):
     """The header of everything on the heap. Each object has at least one more word."""
 
+    GUARD = PLAIN_NUMBERS + 1
+
     kind: U8
     flags: U8
     count: U16
@@ -110,6 +126,8 @@ class Object(Struct):
 
 
 class String(Object):
+    GUARD = Object.GUARD + 1
+
     bit: U16 = overlay("count")
     """Which bit stands for this string in a table's `names`."""
     hash: U32 = overlay("identity")
@@ -258,7 +276,11 @@ class Root(Struct):
     table: Table = overlay("target")
 
 
-class State(Struct):
+class State(ArenaHeader):
+    """The header of a VM's array."""
+
+    BOUNDS_TEST = "check_access"
+
     # The machine. The dispatch loop keeps the first six in processor registers.
     pc: Instruction
     base: Value

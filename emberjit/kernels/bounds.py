@@ -1,28 +1,31 @@
 """The checked build's test of an access. It reads only the `State`, whose fields have no guards."""
 # mypy: disable-error-code="empty-body"
 
-from typing import Any, Final
+from typing import Final
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from emberjit.abi.layout import HEAP_START, State, String
-from emberkit.structs import Bytes
+from emberjit.abi.layout import HEAP_START, Object, State, String
+from emberkit.structs import PLAIN_NUMBERS, Bytes
 from emberkit.toolkit.functions import external, inline, intrinsic, kernel
-from emberkit.toolkit.guards import HOST_VALUES, NUMBERS, OBJECT, TEXT, WHOLE_ARRAY
-from emberkit.toolkit.intrinsics import below, byte_span, literal, local, pointer_to
+from emberkit.toolkit.intrinsics import below, byte_span, emit_call, literal, local
 
-_STANDARD_ERROR: Final = ir.IntType(32)(2)
+# A module of kernels may set `GUARD_REACH` to one of these. Otherwise they must keep to the live heap.
+WHOLE_ARRAY: Final = 1
+HOST_VALUES: Final = 2
+
+_OBJECT: Final = Object.GUARD
+"""A heap object is never in the `State`: that would be following a false pointer."""
+_STRING: Final = String.GUARD
+"""A string may be a draft in the heap's free room. So may plain numbers, which may also be the host's."""
+
+_C_INT: Final = ir.IntType(32)
+_STANDARD_ERROR: Final = 2
 _NEAR_C_STACK: Final = 64 << 10
 """A kernel's own values, and those that its callers passed it, lie within this many bytes above the test's."""
 
 
-def _emit_report(builder: Any, form: Any, *arguments: Any) -> None:
-    shape = ir.FunctionType(_STANDARD_ERROR.type, [_STANDARD_ERROR.type, form.type], var_arg=True)
-    builder.call(cgutils.get_or_insert_function(builder.module, shape, "dprintf"), [_STANDARD_ERROR, form, *arguments])
-
-
-@intrinsic(_emit_report)
+@intrinsic(lambda builder, *values: emit_call(builder, "dprintf", _C_INT, _C_INT(_STANDARD_ERROR), *values, fixed=2))
 def _report(form: str, name: str, size: int, offset: int, start: int, end: int) -> None: ...
 
 
@@ -36,20 +39,20 @@ def _end_of_reach(vm: State, reach: int, kind: int, size: int) -> int:
         return vm.capacity + String.SIZE  # A pointer that is only worked out, as a draft's is when the heap is full.
     if reach == WHOLE_ARRAY:
         return vm.capacity
-    return min(max(vm.free, vm.heap_limit) if kind >= TEXT else vm.free, vm.capacity)
+    may_be_draft = kind == _STRING or kind == PLAIN_NUMBERS
+    return min(max(vm.free, vm.heap_limit) if may_be_draft else vm.free, vm.capacity)
 
 
 @kernel
 def check_access(vm: State, reach: int, origin: Bytes, address: Bytes, size: int, kind: int, name: str) -> None:
-    if vm == pointer_to(State, 0):
-        return
-    offset, start, end = byte_span(vm, address), 0, _end_of_reach(vm, reach, kind, size)
-    if kind == OBJECT or kind == TEXT:
-        start = HEAP_START
+    """Aborts the process, naming the kernel, unless it may touch `size` bytes at `address`."""
+    offset = byte_span(vm, address)
+    start = HEAP_START if kind == _OBJECT or kind == _STRING else 0
+    end = _end_of_reach(vm, reach, kind, size)
     if start <= offset and offset <= end and below(size, end - offset + 1):
         return
     if not below(byte_span(vm, origin), vm.capacity) and size >= 0:
-        if kind == NUMBERS or reach == HOST_VALUES or below(byte_span(local(Bytes, 1), address), _NEAR_C_STACK):
+        if kind == PLAIN_NUMBERS or reach == HOST_VALUES or below(byte_span(local(Bytes, 1), address), _NEAR_C_STACK):
             return
     form = literal("emberjit: the kernel %s touched %ld bytes at offset %ld, outside %ld to %ld\n")
     _report(form, name, size, offset, start, end)

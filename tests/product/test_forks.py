@@ -31,12 +31,13 @@ shutil.copy({made!r}, sys.argv[1])
 """
 BUILDING = """
 from pathlib import Path
-from emberkit import bundle, cache, launcher
+from emberjit.abi import bundle
+from emberkit import cache
 bundle.find_bundle({name!r}).save(Path({made!r}))
 {before}
 os.environ["EMBERJIT_CACHE"] = {folder!r}
 cache.find = lambda file: None
-launcher._BUILDER = "stand_in"
+bundle.BUILDER = "stand_in"
 sys.path.append({folder!r})
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and arrived.set())
 os.register_at_fork(after_in_parent=Path({go!r}).touch)

@@ -10,7 +10,7 @@ import pytest
 
 import emberjit as ej
 from emberjit.abi.bundle import Bundle, file_name, find_bundle
-from emberkit import cache, launcher
+from emberkit import cache
 from emberkit.folders import cache_folders
 
 BUILT = Bundle([b"built"], (), [], {})
@@ -35,7 +35,7 @@ def use_builder(tmp_path, monkeypatch, folder):
 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    monkeypatch.setattr(launcher, "_BUILDER", "stand_in")
+    monkeypatch.setattr("emberjit.abi.bundle.BUILDER", "stand_in")
     use(SAVE)
     return use
 

@@ -27,13 +27,15 @@ KERNELS: dict[str, "Kernel"] = {}
 _serial_numbers = itertools.count()
 
 
-class Primitive:
+class Routine:
     """Something that kernels can call, with the signature of an annotated function."""
 
     def __init__(self, function: Callable[..., Any], emit: Callable[..., Any]) -> None:
         annotations = inspect.get_annotations(function, eval_str=True)
         self.signature = numba_type(annotations.pop("return"))(*map(numba_type, annotations.values()))
-        self.function, self.emit, self.__name__ = function, emit, function.__name__
+        self.function = function
+        self.emit = emit
+        self.__name__ = function.__name__
         rules = {"key": self, "cases": [self.signature], "unsafe_casting": False}
         self._numba_type_ = types.Function(type(function.__name__, (templates.ConcreteTemplate,), rules))
         extending.lower_builtin(self, types.VarArg(types.Any))(self._lower)
@@ -71,6 +73,8 @@ class _Unlinked(codegen.JITCodeLibrary):  # type: ignore[misc]
 
 
 class _FrontEnd(compiler.Compiler):  # type: ignore[misc]
+    """Numba's pipeline, stopped once it has made LLVM IR."""
+
     def compile_extra(self, function: Any) -> Any:
         self.state.flags.no_compile = True
         self.state.library = _Unlinked(self.state.targetctx.codegen(), function.__name__)
@@ -87,26 +91,33 @@ def _one_float(x: float) -> int:
 
 
 _BUILTINS = {
-    "int": Primitive(_one_float, lambda builder, x: builder.fptosi(x, ir.IntType(64))),
-    "min": Primitive(_two_integers, lambda builder, x, y: builder.select(builder.icmp_signed("<", x, y), x, y)),
-    "max": Primitive(_two_integers, lambda builder, x, y: builder.select(builder.icmp_signed(">", x, y), x, y)),
+    "int": Routine(_one_float, lambda builder, x: builder.fptosi(x, ir.IntType(64))),
+    "min": Routine(_two_integers, lambda builder, x, y: builder.select(builder.icmp_signed("<", x, y), x, y)),
+    "max": Routine(_two_integers, lambda builder, x, y: builder.select(builder.icmp_signed(">", x, y), x, y)),
 }
 """Numba would compile its own versions of these apart, where nothing links them."""
 
 
 def _with_builtins(function: Callable[..., Any]) -> FunctionType:
+    """Copies a function, with globals in which `_BUILTINS` hide Python's own."""
     return FunctionType(function.__code__, function.__globals__ | _BUILTINS, None, None, function.__closure__)
 
 
-class Kernel(Primitive):
+class Kernel(Routine):
+    """A routine whose body is Python, which Numba compiles."""
+
     def __init__(self, function: Callable[..., Any], symbol: str, inlined: bool) -> None:
         super().__init__(function, self.call)
         if symbol in KERNELS:
             raise ValueError(f"two kernels are named {symbol}")
-        self.symbol, self.inlined = symbol, inlined
+        self.symbol = symbol
+        self.inlined = inlined
+        self.body_symbol = ""
+        """The name of the function that Numba made and `symbol` wraps, once `modules` has been read."""
         KERNELS[symbol] = self
 
     def call(self, builder: Any, *arguments: Any) -> Any:
+        """Emits a call of this kernel."""
         return builder.call(_declare(builder.module, self.symbol, self.signature), arguments)
 
     @functools.cached_property
@@ -120,6 +131,7 @@ class Kernel(Primitive):
         (result,) = dispatcher.overloads.values()
         module = result.library.modules[-1]
         body = module.get_global(result.fndesc.mangled_name)
+        self.body_symbol = body.name
         body.attributes.add("alwaysinline")
         entry = _declare(module, self.symbol, self.signature)
         entry.attributes.add("alwaysinline" if self.inlined else "noinline")
@@ -132,32 +144,32 @@ class Kernel(Primitive):
 
 
 def kernel(function: F) -> F:
-    """A function that exists once, and that other object files and the host can call."""
+    """Defines a function that exists once, and that other object files and the host can call."""
     return cast(F, Kernel(function, f"ember_{function.__name__}", inlined=False))
 
 
 def inline(function: F) -> F:
-    """A function that is copied into each of its callers."""
+    """Defines a function that is copied into each of its callers."""
     return cast(F, Kernel(function, f"inline_{function.__name__}_{next(_serial_numbers)}", inlined=True))
 
 
 def intrinsic(emit: Callable[..., Any]) -> Callable[[F], F]:
-    """A function whose code `emit(builder, *arguments)` writes as LLVM IR."""
+    """Defines a function whose code `emit(builder, *arguments)` writes as LLVM IR."""
 
     def define(function: F) -> F:
-        return cast(F, Primitive(function, emit))
+        return cast(F, Routine(function, emit))
 
     return define
 
 
 def external(symbol: str) -> Callable[[F], F]:
-    """A function of the C library, or one of LLVM's own."""
+    """Declares a function of the C library, or one of LLVM's own."""
 
     def declare(function: F) -> F:
         def call(builder: Any, *arguments: Any) -> Any:
-            return builder.call(_declare(builder.module, symbol, primitive.signature), arguments)
+            return builder.call(_declare(builder.module, symbol, routine.signature), arguments)
 
-        primitive = Primitive(function, call)
-        return cast(F, primitive)
+        routine = Routine(function, call)
+        return cast(F, routine)
 
     return declare

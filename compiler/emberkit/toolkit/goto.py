@@ -2,7 +2,7 @@
 
 Each defines the decorated function as this loop, with every handler inlined:
 
-    while (status := handlers[opcode](*arguments)) == GO:
+    while (status := handlers[opcode](*arguments)) == go_on:
         opcode = fetch(*arguments)
     return status
 
@@ -16,7 +16,6 @@ from typing import Any, Final, cast
 from llvmlite import ir
 from numba.core import cgutils
 
-from emberjit.abi.codes import GO
 from emberkit.toolkit.functions import F, Kernel, intrinsic
 from emberkit.toolkit.pointers import I64, POINTER
 
@@ -27,14 +26,14 @@ _Jump = Callable[[Any, Any, list[Any], list[Any]], Callable[[Any], object]]
 """Fills in the block that jumps to one of the handlers' blocks, and gives the way to aim it at an opcode."""
 
 
-def computed_goto(fetch: _Step, handlers: Sequence[_Step], hot: Collection[_Step] = ()) -> Callable[[F], F]:
-    """Each handler ends in an indirect jump of its own: LLVM copies this one into all of them."""
-    return _loop(fetch, handlers, hot, _jump_to_label)
+def computed_goto(fetch: _Step, handlers: Sequence[_Step], go_on: int, hot: Collection[_Step] = ()) -> Callable[[F], F]:
+    """Defines a loop in which each handler ends in an indirect jump of its own: LLVM copies one into all of them."""
+    return _loop(fetch, handlers, go_on, hot, _jump_to_label)
 
 
-def one_switch(fetch: _Step, handlers: Sequence[_Step], hot: Collection[_Step] = ()) -> Callable[[F], F]:
-    """Every handler goes back to the same indirect jump."""
-    return _loop(fetch, handlers, hot, _jump_by_switch)
+def one_switch(fetch: _Step, handlers: Sequence[_Step], go_on: int, hot: Collection[_Step] = ()) -> Callable[[F], F]:
+    """Defines a loop in which every handler goes back to the same indirect jump."""
+    return _loop(fetch, handlers, go_on, hot, _jump_by_switch)
 
 
 def _weigh(jump: Any, targets: Iterable[Any], hot: list[Any]) -> None:
@@ -56,7 +55,8 @@ def _jump_to_label(builder: Any, jumping: Any, blocks: list[Any], hot: list[Any]
 
 
 def _jump_by_switch(builder: Any, jumping: Any, blocks: list[Any], hot: list[Any]) -> Callable[[Any], object]:
-    chosen, impossible = cgutils.alloca_once(builder, I64), builder.append_basic_block()
+    chosen = cgutils.alloca_once(builder, I64)
+    impossible = builder.append_basic_block()
     with builder.goto_block(impossible):
         builder.unreachable()
     with builder.goto_block(jumping):
@@ -67,7 +67,7 @@ def _jump_by_switch(builder: Any, jumping: Any, blocks: list[Any], hot: list[Any
     return lambda opcode: builder.store(opcode, chosen)
 
 
-def _loop(fetch: _Step, handlers: Sequence[_Step], hot: Collection[_Step], jump: _Jump) -> Callable[[F], F]:
+def _loop(fetch: _Step, handlers: Sequence[_Step], go_on: int, hot: Collection[_Step], jump: _Jump) -> Callable[[F], F]:
     def emit(builder: Any, first_opcode: Any, *arguments: Any) -> Any:
         jumping, leave = builder.append_basic_block(), builder.append_basic_block()
         blocks = {handler: builder.append_basic_block() for handler in dict.fromkeys(handlers)}
@@ -78,7 +78,7 @@ def _loop(fetch: _Step, handlers: Sequence[_Step], hot: Collection[_Step], jump:
         for handler, block in blocks.items():
             builder.position_at_end(block)
             builder.store(outcome := cast(Kernel, handler).call(builder, *arguments), status)
-            builder.cbranch(builder.icmp_signed("==", outcome, I64(GO)), own := builder.append_basic_block(), leave)
+            builder.cbranch(builder.icmp_signed("==", outcome, I64(go_on)), own := builder.append_basic_block(), leave)
             builder.position_at_end(own)
             aim_at(cast(Kernel, fetch).call(builder, *arguments))
             builder.branch(jumping)

@@ -1,63 +1,63 @@
-"""Where the checked build tests an access. `bounds.py` has the test itself.
+"""Guards: the calls with which a checked build tests each access to an arena.
 
-Most inlined kernels are not given the `State`. So a guard calls a placeholder, and once everything is inlined, that
-becomes a call of the test with the `State` of the kernel that it ended up in.
+An `ArenaHeader` names the kernel that does the testing, and that kernel aborts if the access is out of bounds:
+
+    def test(header: Header, reach: int, origin: Bytes, address: Bytes, size: int, kind: int, name: str) -> None
+
+`reach` is the `GUARD_REACH` of the running kernel's module, or zero. `origin` is the pointer that `address` was worked
+out from, `kind` is the `GUARD` of its struct, and `name` is the kernel that makes the access.
+
+Most inlined kernels are not given the header. So a guard calls a placeholder, and once everything is inlined, that
+becomes a call of the test with the header of the kernel that it ended up in.
 """
 
+import contextvars
 import re
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from emberjit.abi.bundle import is_checked
-from emberjit.abi.layout import Object, State, String
-from emberkit.structs import Numbers, Struct
+from emberkit.structs import ArenaHeader, Struct
 
-# What is being touched.
-OBJECT: Final = 0
-"""A heap object, which is never in the `State`: that would be following a false pointer."""
-PART: Final = 1
-"""A value, an entry or a frame."""
-TEXT: Final = 2
-"""A string, which may be a draft in the heap's free room."""
-NUMBERS: Final = 3
-"""Plain bytes or words. They too may be a draft, or they may be the host's."""
-
-# How far the running kernel may reach.
-LIVE_HEAP, WHOLE_ARRAY, HOST_VALUES = range(3)
+EMITS_GUARDS: Final = contextvars.ContextVar("emits_guards", default=False)
+"""A kernel's IR is made once, so a process builds either checked or not."""
 
 _PLACEHOLDER: Final = "guarded_access"
-_TEST: Final = "ember_check_access"
+_CALL: Final = re.compile(rf"^.*call void @{_PLACEHOLDER}\((.*)", re.MULTILINE)
+_DECLARATION: Final = re.compile(rf"^declare void @{_PLACEHOLDER}\((.*)", re.MULTILINE)
 _DEFINITION: Final = re.compile(r'^define [^@]*@"?([^"(]+)"?\(([^\n]*).*?^}', re.MULTILINE | re.DOTALL)
 _PARAMETER: Final = re.compile(r"%[\w.]+")
-_NUMBA_STATE: Final = "%arg.vm"
 
 
-def _kind_of(layout: type[Struct]) -> int:
-    if issubclass(layout, Numbers):
-        return NUMBERS
-    return TEXT if layout is String else OBJECT if issubclass(layout, Object) else PART
+class Binding(NamedTuple):
+    """What the guards in one function call."""
+
+    test: str
+    header: str = ""
+    """The LLVM name of the parameter that holds the header, if that may not be the first."""
 
 
 def guard(builder: Any, layout: type[Struct], origin: Any, address: Any, size: Any) -> None:
-    """Tests `size` bytes at `address`, which was worked out from the pointer `origin`."""
-    if not is_checked() or layout.OUTSIDE or layout is State:
+    """Emits a test of `size` bytes at `address`, which was worked out from the pointer `origin`."""
+    if not EMITS_GUARDS.get() or layout.OUTSIDE or issubclass(layout, ArenaHeader):
         return
     name = cgutils.make_bytearray(builder.module.name.partition("$")[0].encode() + b"\0")
     constant = cgutils.global_constant(builder.module, builder.module.get_unique_name("kernel_name"), name)
-    arguments = origin, address, size, ir.IntType(64)(_kind_of(layout)), builder.bitcast(constant, origin.type)
+    arguments = origin, address, size, ir.IntType(64)(layout.GUARD), builder.bitcast(constant, origin.type)
     shape = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
     builder.call(cgutils.get_or_insert_function(builder.module, shape, _PLACEHOLDER), arguments)
 
 
-def bind_guards(assembly: str, reach: int, takes_state: dict[str, bool]) -> str:
-    """`takes_state` covers the exported kernels. In one that has no `State`, the guards test nothing."""
+def bind_guards(assembly: str, reach: int, bindings: dict[str, Binding]) -> str:
+    """Turns the placeholders in a module's text into calls of tests. A function with no binding loses its guards."""
 
     def bind(definition: re.Match[str]) -> str:
-        symbol, parameters = definition[1], _PARAMETER.findall(definition[2])
-        # A dispatch loop cannot be inlined, so it stays as Numba made it.
-        state = _NUMBA_STATE if symbol not in takes_state else parameters[0] if takes_state[symbol] else "null"
-        return definition[0].replace(f"@{_PLACEHOLDER}(", f"@{_TEST}(ptr {state}, i64 {reach}, ")
+        if not (binding := bindings.get(definition[1])):
+            return _CALL.sub("", definition[0])
+        header = binding.header or _PARAMETER.findall(definition[2])[0]
+        return _CALL.sub(rf"  call void @{binding.test}(ptr {header}, i64 {reach}, \1", definition[0])
 
-    return _DEFINITION.sub(bind, assembly).replace(f"@{_PLACEHOLDER}(", f"@{_TEST}(ptr, i64, ")
+    undeclared = sorted({binding.test for binding in bindings.values()} - bindings.keys())
+    declarations = "\n".join(rf"declare void @{test}(ptr, i64, \1" for test in undeclared)
+    return _DECLARATION.sub(declarations, _DEFINITION.sub(bind, assembly))

@@ -7,7 +7,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from emberjit.abi.layout import Frame, State, Value
 from emberkit.structs import Bytes, Struct
 from emberkit.toolkit.functions import external, inline, intrinsic
 from emberkit.toolkit.guards import guard
@@ -18,7 +17,8 @@ S = TypeVar("S", bound=Struct)
 _I1, _I32, _I128 = ir.IntType(1), ir.IntType(32), ir.IntType(128)
 
 
-def _call(builder: Any, symbol: str, returns: Any, *arguments: Any, fixed: int | None = None) -> Any:
+def emit_call(builder: Any, symbol: str, returns: Any, *arguments: Any, fixed: int | None = None) -> Any:
+    """Emits a call of a symbol, and declares it. `fixed` counts the named parameters of a variadic C function."""
     shape = ir.FunctionType(returns, [each.type for each in arguments[:fixed]], var_arg=fixed is not None)
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), arguments)
 
@@ -27,19 +27,19 @@ def _call(builder: Any, symbol: str, returns: Any, *arguments: Any, fixed: int |
 
 
 def shifted(pointer: S, byte_count: int) -> S:
-    """The pointer moved by bytes, where `+` moves it by whole structs."""
+    """Moves a pointer by bytes, where `+` moves it by whole structs."""
 
 
 def span(start: S, end: S) -> int:
-    """How many structs lie from `start` up to `end`."""
+    """Counts the structs from `start` up to `end`."""
 
 
 def pointer_to(layout: type[S], address: int) -> S:
-    """A pointer to memory outside the VM's array."""
+    """Turns an address outside the arena into a pointer."""
 
 
 def local(layout: type[S], count: int) -> S:
-    """Room for a constant number of structs on the C stack. Unless it escapes, it stays in registers."""
+    """Makes room for a constant number of structs on the C stack. Unless it escapes, it stays in registers."""
 
 
 def _emit_span(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -65,42 +65,47 @@ overload(local, lambda owner, _: PointerType(owner.layout), ClassType, types.Int
 
 @intrinsic(distance)
 def byte_span(start: Struct, end: Struct) -> int:
-    """How many bytes lie from `start` up to `end`. From the `State`, that is the offset."""
+    """Counts the bytes from `start` up to `end`. From an arena's header, that is the offset."""
 
 
-def _emit_builtin_call(builder: Any, address: Any, *arguments: Any) -> Any:
-    shape = ir.FunctionType(I64, [each.type for each in arguments])
+# Calls by address
+
+
+def call_address(address: int, *arguments: Struct | int) -> int:
+    """Calls the machine code at `address` in C's convention, and returns its integer result."""
+
+
+def call_native(address: int, *arguments: Struct | int) -> None:
+    """Calls machine code that returns three words in registers. The last argument is where they are stored."""
+
+
+def _call_at(builder: Any, returns: Any, address: Any, *arguments: Any) -> Any:
+    shape = ir.FunctionType(returns, [each.type for each in arguments])
     return builder.call(builder.inttoptr(address, shape.as_pointer()), arguments)
 
 
-@intrinsic(_emit_builtin_call)
-def call_address(address: int, vm: State, args: Value, count: int) -> int:
-    """Calls the built-in whose code is at `address`."""
-
-
-def _emit_native_call(builder: Any, address: Any, *arguments: Any) -> None:
-    *passed, outcome = arguments
+def _emit_native_call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    *passed, results = arguments
     triple = ir.LiteralStructType([I64] * 3)
-    shape = ir.FunctionType(triple, [each.type for each in passed])
-    builder.store(
-        builder.call(builder.inttoptr(address, shape.as_pointer()), passed),
-        builder.bitcast(outcome, triple.as_pointer()),
-    )
+    builder.store(_call_at(builder, triple, *passed), builder.bitcast(results, triple.as_pointer()))
+    return context.get_dummy_value()
 
 
-@intrinsic(_emit_native_call)
-def call_native(address: int, vm: State, base: Value, frame: Frame, fuel: int, outcome: Struct) -> None:
-    """Calls native code, which returns the three words of an `Outcome` in registers."""
+overload(call_address, lambda *_: types.int64, types.Integer, variadic=True)(
+    lambda context, builder, signature, arguments: _call_at(builder, I64, *arguments)
+)
+overload(call_native, lambda *_: types.none, types.Integer, variadic=True)(_emit_native_call)
 
 
 # Branch hints
 
 
-@intrinsic(lambda builder, condition: _call(builder, "llvm.expect.i1", _I1, condition, _I1(1)))
-def likely(condition: bool) -> bool: ...
+@intrinsic(lambda builder, condition: emit_call(builder, "llvm.expect.i1", _I1, condition, _I1(1)))
+def likely(condition: bool) -> bool:
+    """Returns the condition, and has LLVM lay the code out for its being true."""
 
 
-@intrinsic(lambda builder, condition: _call(builder, "llvm.expect.i1", _I1, condition, _I1(0)))
+@intrinsic(lambda builder, condition: emit_call(builder, "llvm.expect.i1", _I1, condition, _I1(0)))
 def unlikely(condition: bool) -> bool: ...
 
 
@@ -109,7 +114,7 @@ def unlikely(condition: bool) -> bool: ...
 
 @intrinsic(lambda builder, x, y: builder.icmp_unsigned("<", x, y))
 def below(x: int, y: int) -> bool:
-    """`x < y` without signs, so `below(index, size)` also refuses a negative index."""
+    """Tests `x < y` without signs, so `below(index, size)` also refuses a negative index."""
 
 
 @intrinsic(ir.IRBuilder.lshr)
@@ -119,12 +124,12 @@ def shift_right(x: int, count: int) -> int:
 
 @intrinsic(ir.IRBuilder.sdiv)
 def quotient(x: int, y: int) -> int:
-    """Rounds towards zero. The divisor is neither 0 nor -1."""
+    """Divides, rounding towards zero. The divisor is neither 0 nor -1."""
 
 
 @intrinsic(ir.IRBuilder.srem)
 def remainder(x: int, y: int) -> int:
-    """Takes the sign of `x`. The divisor is neither 0 nor -1."""
+    """Returns what `quotient` leaves, with the sign of `x`. The divisor is neither 0 nor -1."""
 
 
 @intrinsic(ir.IRBuilder.udiv)
@@ -141,7 +146,7 @@ def _emit_high_product(builder: Any, x: Any, y: Any) -> Any:
 
 @intrinsic(_emit_high_product)
 def high_product(x: int, y: int) -> int:
-    """The upper half of the unsigned 128-bit product."""
+    """Returns the upper half of the unsigned 128-bit product."""
 
 
 @intrinsic(lambda builder, x: builder.ctlz(x, _I1(0)))
@@ -161,11 +166,12 @@ def float_from_bits(x: int) -> float: ...
 
 @intrinsic(lambda builder, x: builder.zext(builder.bitcast(builder.fptrunc(x, ir.FloatType()), _I32), I64))
 def single_bits_of(x: float) -> int:
-    """The bits of the nearest 32-bit float."""
+    """Returns the bits of the nearest 32-bit float."""
 
 
 @intrinsic(lambda builder, x: builder.fpext(builder.bitcast(builder.trunc(x, _I32), ir.FloatType()), ir.DoubleType()))
-def float_from_single(bits: int) -> float: ...
+def float_from_single(bits: int) -> float:
+    """Reads the low half of `bits` as a 32-bit float."""
 
 
 @external("llvm.floor.f64")
@@ -212,22 +218,22 @@ def _emit_fill(builder: Any, target: Any, byte: Any, count: Any) -> None:
 
 def _emit_comparison(builder: Any, left: Any, right: Any, count: Any) -> Any:
     _guard_ranges(builder, count, left, right)
-    return builder.sext(_call(builder, "memcmp", _I32, left, right, count), I64)
+    return builder.sext(emit_call(builder, "memcmp", _I32, left, right, count), I64)
 
 
 def _emit_search(builder: Any, text: Any, byte: Any, count: Any) -> Any:
     _guard_ranges(builder, count, text)
-    return _call(builder, "memchr", POINTER, text, builder.trunc(byte, _I32), count)
+    return emit_call(builder, "memchr", POINTER, text, builder.trunc(byte, _I32), count)
 
 
 def _emit_printing(builder: Any, target: Any, size: Any, *arguments: Any) -> Any:
     _guard_ranges(builder, size, target)
-    return builder.sext(_call(builder, "snprintf", _I32, target, size, *arguments, fixed=3), I64)
+    return builder.sext(emit_call(builder, "snprintf", _I32, target, size, *arguments, fixed=3), I64)
 
 
 @intrinsic(_emit_move)
 def move_bytes(target: Struct, source: Struct, count: int) -> None:
-    """The two ranges may overlap."""
+    """Copies `count` bytes. The two ranges may overlap."""
 
 
 @intrinsic(_emit_fill)
@@ -235,7 +241,8 @@ def fill_bytes(target: Struct, byte: int, count: int) -> None: ...
 
 
 @intrinsic(_emit_comparison)
-def compare_bytes(left: Bytes, right: Bytes, count: int) -> int: ...
+def compare_bytes(left: Bytes, right: Bytes, count: int) -> int:
+    """Returns a number that is negative, zero or positive, as C's `memcmp` does."""
 
 
 @intrinsic(lambda builder, text: text)
@@ -257,16 +264,16 @@ def _search_byte(text: Bytes, byte: int, count: int) -> Bytes: ...
 
 @inline
 def find_byte(text: Bytes, byte: int, count: int) -> int:
-    """The index of the first `byte` among `count`, or -1."""
+    """Returns the index of the first `byte` among `count`, or -1."""
     index = span(text, _search_byte(text, byte, count))
     return index if below(index, count) else -1
 
 
 @intrinsic(_emit_printing)
 def print_float(target: Bytes, size: int, form: Bytes, number: float) -> int:
-    """C's `snprintf` of one number. It writes the decimal point of the process's locale."""
+    """Formats one number with C's `snprintf`. It writes the decimal point of the process's locale."""
 
 
-@intrinsic(lambda builder, text: _call(builder, "strtod", ir.DoubleType(), text, POINTER(None)))
+@intrinsic(lambda builder, text: emit_call(builder, "strtod", ir.DoubleType(), text, POINTER(None)))
 def read_float(text: Bytes) -> float:
-    """C's `strtod`. It expects the decimal point of the process's locale."""
+    """Parses a number with C's `strtod`. It expects the decimal point of the process's locale."""

@@ -1,17 +1,14 @@
 """Links the kernels of one module with everything that they inline, and compiles them to an object file."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, Final
 
 import llvmlite.binding as llvm
 
-from emberjit.abi.bundle import is_checked
-from emberjit.abi.layout import State
 from emberkit.llvm import baseline_machine, optimise
 from emberkit.toolkit.functions import KERNELS, Kernel
-from emberkit.toolkit.guards import HOST_VALUES, LIVE_HEAP, WHOLE_ARRAY, bind_guards
-from emberkit.toolkit.pointers import PointerType
+from emberkit.toolkit.guards import EMITS_GUARDS, Binding, bind_guards
+from emberkit.toolkit.pointers import arena_of
 
 _FROM_C: Final = frozenset(
     "memcpy memmove memset memcmp bcmp memchr strlen snprintf strtod floor ceil sqrt fmod pow exp exp2 log log2 log10 "
@@ -19,30 +16,26 @@ _FROM_C: Final = frozenset(
 )
 """All that a kernel may call outside the kernels. Any other symbol would crash only when it was reached."""
 
-_WIDER_REACHES: Final = {
-    "emberjit.kernels.heap.collector": WHOLE_ARRAY,
-    "emberjit.kernels.bridge.restoring": HOST_VALUES,
-}
-"""The modules that the checked build lets out of the live heap."""
-
 _NO_SIGNED_WRAP: Final = re.compile(r"(= (?:add|sub|mul)) nsw ")
 
 
-def _gather(exports: Iterable[Kernel]) -> list[Any]:
-    reached, modules = list(exports), []
+def _with_inlined(exports: list[Kernel]) -> list[Kernel]:
+    """Returns these kernels and all that they inline, however indirectly."""
+    reached = list(exports)
     for each in reached:
-        modules += each.modules
         called = (KERNELS.get(function.name) for module in each.modules for function in module.functions)
         reached += dict.fromkeys(callee for callee in called if callee and callee.inlined and callee not in reached)
-    return modules
+    return reached
 
 
 def optimised_module(exports: list[Kernel]) -> Any:
-    machine, linked = baseline_machine(), llvm.parse_assembly("")
+    """Links kernels with all that they inline into one LLVM module, and optimises it."""
+    machine = baseline_machine()
+    linked = llvm.parse_assembly("")
     linked.triple, linked.data_layout = machine.triple, str(machine.target_data)
-    for module in _gather(exports):
+    for module in [module for each in _with_inlined(exports) for module in each.modules]:
         module.triple, module.data_layout = linked.triple, linked.data_layout
-        # Numba tells LLVM that signed arithmetic never overflows. Lua's wraps around.
+        # Numba tells LLVM that signed arithmetic never overflows. A kernel's wraps around.
         linked.link_in(llvm.parse_assembly(_NO_SIGNED_WRAP.sub(r"\1 ", str(module))))
     symbols = {each.symbol for each in exports}
     for item in (*linked.functions, *linked.global_variables):
@@ -53,14 +46,22 @@ def optimised_module(exports: list[Kernel]) -> Any:
 
 
 def _with_bounds_tests(module: Any, exports: list[Kernel]) -> Any:
-    reach = _WIDER_REACHES.get(exports[0].function.__module__, LIVE_HEAP)
-    takes_state = {each.symbol: each.signature.args[:1] == (PointerType(State),) for each in exports}
-    return llvm.parse_assembly(bind_guards(str(module), reach, takes_state))
+    bindings = {}
+    for each in _with_inlined(exports):
+        if arena := arena_of(each.signature.args):
+            test = f"ember_{arena.BOUNDS_TEST}"
+            bindings[each.symbol] = Binding(test)
+            # A dispatch loop cannot be inlined, so it stays as Numba made it, with Numba's name for the parameter.
+            bindings[each.body_symbol] = Binding(test, f"%arg.{each.function.__code__.co_varnames[0]}")
+    reach = exports[0].function.__globals__.get("GUARD_REACH", 0)
+    return llvm.parse_assembly(bind_guards(str(module), reach, bindings))
 
 
-def compile_object(exports: list[Kernel]) -> bytes:
+def compile_object(exports: list[Kernel], checked: bool) -> bytes:
+    """Compiles the kernels of one module to an object file. If `checked`, they test each access to their arena."""
+    EMITS_GUARDS.set(checked)
     module = optimised_module(exports)
-    if is_checked():
+    if checked:
         module = _with_bounds_tests(module, exports)
     undefined = {function.name for function in module.functions if function.is_declaration}
     unknown = [name for name in undefined - _FROM_C - KERNELS.keys() if not name.startswith("llvm.")]

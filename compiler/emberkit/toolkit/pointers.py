@@ -1,10 +1,11 @@
 """Teaches Numba that a struct class is a pointer type, with fields, arithmetic and comparisons."""
 
 import functools
+import itertools
 import operator
 import struct
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -12,8 +13,7 @@ from numba import extending, types
 from numba.core import typeconv
 from numba.core.typing import templates
 
-from emberjit.abi.layout import State
-from emberkit.structs import STRUCTS, Bytes, Embedded, Field, Numbers, Reference, Struct
+from emberkit.structs import ArenaHeader, Bytes, Embedded, Field, Numbers, Reference, Struct
 from emberkit.toolkit.guards import guard
 
 I64 = ir.IntType(64)
@@ -27,6 +27,8 @@ class Text(Bytes):
 
 
 class PointerType(types.Type):  # type: ignore[misc]
+    """Numba's type for a pointer to a struct. It converts to a pointer to any base class."""
+
     def __init__(self, layout: type[Struct]) -> None:
         super().__init__(f"{layout.__name__}*")
         self.layout = layout
@@ -51,12 +53,14 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: t
 
 
 def numba_type(annotation: Any) -> Any:
+    """Returns the type that an annotation of a kernel stands for."""
     return _SCALARS.get(annotation) or PointerType(Text if annotation is str else annotation)
 
 
 def _field_type(field: Field) -> Any:
-    scalar = {"float": float, "bool": bool, "str": str}.get(field.kind, int)
-    return numba_type(STRUCTS.get(field.kind, scalar))
+    if isinstance(field, Reference | Embedded):
+        return PointerType(field.target)
+    return numba_type({"float": float, "bool": bool, "str": str}.get(field.kind, int))
 
 
 extending.register_model(PointerType)(extending.models.OpaqueModel)
@@ -71,18 +75,26 @@ extending.lower_cast(types.StringLiteral, PointerType)(
 )
 
 
-def _state(context: Any, builder: Any) -> Any:
-    """The running kernel's first parameter, from which references are counted."""
-    if context.fndesc.argtypes[:1] != (PointerType(State),):
-        raise TypeError(f"{context.fndesc.qualname} follows a reference, so it must take the State first")
+def arena_of(parameters: Sequence[Any]) -> type[ArenaHeader] | None:
+    """Returns the header that a kernel with these parameter types takes first, if it takes one."""
+    layout = getattr(parameters[0], "layout", Struct) if parameters else Struct
+    return layout if issubclass(layout, ArenaHeader) else None
+
+
+def _header(context: Any, builder: Any) -> Any:
+    """Returns the running kernel's first parameter, from which references are counted."""
+    if not arena_of(context.fndesc.argtypes):
+        raise TypeError(f"{context.fndesc.qualname} follows a reference, so it must take its arena's header first")
     return context.call_conv.get_arguments(builder.function)[0]
 
 
 def distance(builder: Any, start: Any, end: Any) -> Any:
+    """Emits the number of bytes from one pointer to another."""
     return builder.sub(builder.ptrtoint(end, I64), builder.ptrtoint(start, I64))
 
 
 def _stored_type(form: str) -> Any:
+    """Returns the LLVM type for a letter of the `struct` module: d is a float, ? a bool, and lower case is signed."""
     return ir.DoubleType() if form == "d" else ir.IntType(8 * struct.calcsize(form))
 
 
@@ -104,7 +116,7 @@ def _store(builder: Any, address: Any, form: str, number: Any) -> None:
 
 
 def _is_offset(holder: type[Struct], field: Field) -> bool:
-    return isinstance(field, Reference) and not (holder.OUTSIDE or STRUCTS[field.kind].OUTSIDE)
+    return isinstance(field, Reference) and not (holder.OUTSIDE or field.target.OUTSIDE)
 
 
 @extending.infer_getattr
@@ -140,7 +152,7 @@ def _get_field(context: Any, builder: Any, owner: PointerType, pointer: Any, nam
     if isinstance(field, Embedded):
         return address
     if _is_offset(owner.layout, field):
-        return builder.gep(_state(context, builder), [_load(builder, address, "q")], inbounds=True)
+        return builder.gep(_header(context, builder), [_load(builder, address, "q")], inbounds=True)
     if isinstance(_field_type(field), PointerType):
         return builder.load(builder.bitcast(address, POINTER.as_pointer()))
     return _load(builder, address, field.format, owner.layout.READ_ONLY)
@@ -153,34 +165,42 @@ def _set_field(context: Any, builder: Any, signature: Any, arguments: Any, name:
     address = _field_address(builder, owner, pointer, field)
     value = context.cast(builder, value, given, _field_type(field))
     if _is_offset(owner.layout, field):
-        _store(builder, address, "q", distance(builder, _state(context, builder), value))
+        _store(builder, address, "q", distance(builder, _header(context, builder), value))
     elif value.type == POINTER:
         builder.store(value, builder.bitcast(address, POINTER.as_pointer()))
     else:
         _store(builder, address, field.format, value)
 
 
-def overload(function: Any, result: Callable[..., Any], *kinds: Any) -> Callable[[Any], None]:
-    """Defines `function` for arguments of these kinds. `result` gives its type, and the decorated one its code."""
+def overload(function: Any, result: Callable[..., Any], *kinds: Any, variadic: bool = False) -> Callable[[Any], None]:
+    """Defines `function` for arguments of these kinds, and for any number more if it is variadic.
+
+    `result` computes its type from theirs, and the decorated function emits its code.
+    """
 
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         key = function
 
         def generic(self, given: Any, keywords: Any) -> Any:
-            if len(given) != len(kinds) or not all(map(isinstance, given, kinds)):
+            if (len(given) != len(kinds) and not variadic) or not all(map(isinstance, given, kinds)):
                 return None
-            wanted = [types.int64 if kind is types.Integer else each for each, kind in zip(given, kinds, strict=True)]
+            wanted = [
+                types.int64 if isinstance(each, types.Integer) and kind is not types.IntegerLiteral else each
+                for each, kind in itertools.zip_longest(given, kinds)
+            ]
             return result(*given)(*wanted)
 
     templates.infer_global(function, types.Function(Template))
-    return extending.lower_builtin(function, *kinds)  # type: ignore[no-any-return]
+    rest = [types.VarArg(types.Any)] if variadic else []
+    return extending.lower_builtin(function, *kinds, *rest)  # type: ignore[no-any-return]
 
 
 def _step(context: Any, builder: Any, signature: Any, arguments: Any, sign: int = 1, is_access: bool = False) -> Any:
+    """Emits `pointer + count`, counted in structs."""
     layout, (pointer, count) = signature.args[0].layout, arguments[:2]
     address = builder.gep(pointer, [builder.mul(count, I64(sign * layout.SIZE))], inbounds=True)
     if issubclass(layout, Numbers):
-        # Once outside the array it would pass for the host's, so it may not leave.
+        # Once outside the arena it would pass for the host's, so it may not leave.
         guard(builder, layout, pointer, address, I64(layout.SIZE if is_access else 0))
     return address
 
@@ -190,7 +210,7 @@ def _compare(symbol: str, context: Any, builder: Any, signature: Any, arguments:
 
 
 def _truth(symbol: str, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.icmp_unsigned(symbol, arguments[0], _state(context, builder))
+    return builder.icmp_unsigned(symbol, arguments[0], _header(context, builder))
 
 
 def _get_number(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -4,11 +4,15 @@ from typing import cast
 
 from emberjit.abi.codes import COLLECT, FAULT, FLOAT, GO, INTEGER, LONG_STRING, NIL, ORIGIN_FLAGS, ORIGIN_SHIFT, TABLE
 from emberjit.abi.layout import Entry, State, Table, Value
+from emberjit.kernels.bounds import HOST_VALUES
 from emberjit.kernels.tables.lookup import absent, entries_size, find_key, normal_tag
 from emberjit.kernels.tables.updates import add_entry, fill_list, set_integer_key, watch
 from emberkit.structs import Struct
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, pointer_to, shifted
+
+GUARD_REACH = HOST_VALUES
+"""These kernels read values that lie in the host's memory, which a checked build must allow."""
 
 
 class StoredShape(Struct):

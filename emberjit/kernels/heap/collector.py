@@ -53,6 +53,7 @@ from emberjit.abi.layout import (
     Userdata,
     Value,
 )
+from emberjit.kernels.bounds import WHOLE_ARRAY
 from emberjit.kernels.calls.stacks import move_stack, park, thread_size, unpark
 from emberjit.kernels.heap.allocation import closure_size, whole_words
 from emberjit.kernels.heap.strings import list_string, string_size
@@ -72,6 +73,9 @@ from emberkit.toolkit.intrinsics import (
     span,
     unlikely,
 )
+
+GUARD_REACH = WHOLE_ARRAY
+"""Survivors are copied to the space above the heap, which a checked build must allow."""
 
 SMALLEST_STRING_TABLE: Final = 256
 

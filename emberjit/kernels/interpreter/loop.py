@@ -3,7 +3,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from emberjit.abi.codes import COLLECT, EXECUTE, GROW, LEFT_NATIVE, NEXT, RETRY
+from emberjit.abi.codes import COLLECT, EXECUTE, GO, GROW, LEFT_NATIVE, NEXT, RETRY
 from emberjit.abi.layout import State
 from emberjit.fusion.forms import FORMS
 from emberjit.kernels.calls.steps import settle
@@ -25,7 +25,7 @@ def make_loop(
     fetch_first: Callable[[State, Registers, bool], int],
     handlers: Mapping[str, Handler],
     forms: Sequence[str] = FORMS,
-    style: Callable[[Handler, Sequence[Handler]], Callable[[Dispatch], Dispatch]] = computed_goto,
+    style: Callable[[Handler, Sequence[Handler], int], Callable[[Dispatch], Dispatch]] = computed_goto,
 ) -> Callable[[State], int]:
     """Makes a dispatch loop, which runs until it has a status for the host.
 
@@ -33,7 +33,7 @@ def make_loop(
     An opcode is an index into `forms`.
     """
 
-    @style(fetch, [handlers[form] for form in forms])
+    @style(fetch, [handlers[form] for form in forms], GO)
     def dispatch(opcode: int, vm: State, cpu: Registers) -> int: ...
 
     @inline

@@ -3,6 +3,7 @@
 
 from typing import cast
 
+from emberjit.abi.codes import GO
 from emberjit.abi.wasm.forms import FORMS
 from emberjit.abi.wasm.layout import AT_ENTRY, TOO_DEEP, Fiber, LinearBytes, Slots, WasmFunction, WasmRegisters
 from emberjit.kernels.wasm.composing import handler_of
@@ -19,7 +20,7 @@ def _fetch(now: WasmRegisters) -> int:
     return now.step.opcode
 
 
-@computed_goto(_fetch, [handler_of(*form) for form in FORMS])
+@computed_goto(_fetch, [handler_of(*form) for form in FORMS], GO)
 def _dispatch(opcode: int, now: WasmRegisters) -> int: ...
 
 
