@@ -33,6 +33,7 @@ def commands(context: click.Context) -> None:
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names, and exits."""
     if hasattr(signal, "SIGPIPE"):
         # Python turns a closed pipe into an exception. A command should just end, as in `emberjit run log.lua | head`.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -12,10 +12,8 @@ import emberjit
 from emberc.source import as_text
 from emberjit import EmberError, Limits, Program
 from emberjit.cli.failures import FAILED, LIMIT_REACHED
-from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, count, read_program, seconds, size
-from emberjit.policy import ENGINES
+from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, engine_option, limit_options, read_program, seed_option
 
-_DEFAULTS: Final = Limits()
 _DEEPEST_VALUE: Final = 100
 _LONGEST_VALUE: Final = 10_000_000
 """In items and characters. A small table that refers to one part many times can stand for far more."""
@@ -25,39 +23,52 @@ _LONGEST_VALUE: Final = 10_000_000
 @click.option(
     "--threads", type=click.IntRange(1), help="How many scripts run at once.  [default: one for each usable core]"
 )
-@click.option(
-    "--engine", type=click.Choice(list(ENGINES)), default="auto", show_default=True, help="What runs the code."
-)
-@click.option("--fuel", type=count, default="1G", show_default=True, help="Stop a script after this much fuel.")
-@click.option("--memory", type=size, default="256M", show_default=True, help="Stop one whose data outgrows this.")
-@click.option("--depth", type=count, default=_DEFAULTS.depth, show_default=True, help="The most calls in progress.")
-@click.option("--output", type=size, default="1M", show_default=True, help="Stop one that has printed this much.")
-@click.option("--seconds", type=seconds, help="Stop them all after this long.")
-@click.option("--seed", type=click.IntRange(-(1 << 63), (1 << 63) - 1), default=0, metavar="N", help="For math.random.")
+@engine_option
+@limit_options(fuel="1G", memory="256M", output="1M")
+@seed_option("0")
 @click.argument("scripts", metavar="FILES...", type=SCRIPT, nargs=-1, required=True)
 @click.pass_context
 def batch(
-    context: click.Context, /, threads: int | None, engine: str, seed: int, scripts: tuple[str, ...], **limits: Any
+    context: click.Context,
+    /,
+    threads: int | None,
+    engine: str,
+    seed: int | None,
+    scripts: tuple[str, ...],
+    **limits: Any,
 ) -> None:
     """Run many scripts, and print one line of JSON for each.
 
     They run in the sandbox, with no files and no arguments. One that fails does not stop the others.
+    --seconds is for them all, and the other limits are for each.
     """
     sources = [*map(_source_of, scripts)]
     codes = ["" if isinstance(each, EmberError) else each for each in sources]
     outputs = [io.BytesIO() for _ in scripts]
     result = emberjit.batch(
-        codes, on_error="collect", threads=threads, limits=Limits(**limits), engine=engine, seed=seed, stdout=outputs
+        codes,
+        on_error="collect",
+        threads=threads,
+        limits=Limits(**limits),
+        engine=engine,
+        seed=seed or 0,
+        stdout=outputs,
     )
     statuses = set()
     for number, (script, (value,)) in enumerate(zip(scripts, result.tolist(), strict=True)):
-        status, error, fuel = result.status[number, 0], result.error(number, 0), int(result.fuel[number, 0])
+        status = result.status[number, 0]
+        error = result.error(number, 0)
+        fuel = int(result.fuel[number, 0])
         if isinstance(source := sources[number], EmberError):
-            status, error, fuel = "compile", source, 0
+            status = "compile"
+            error = source
+            fuel = 0
         try:
             value = _JsonValues().of(value, _DEEPEST_VALUE)
         except EmberError as refusal:
-            value, status, error = None, "error", refusal
+            value = None
+            status = "error"
+            error = refusal
         line = {"file": script, "ok": not error, "status": status, "value": value, "fuel": fuel}
         click.echo(json.dumps(line | {"output": as_text(outputs[number].getvalue()), "error": error and str(error)}))
         statuses.add(status)
@@ -65,6 +76,7 @@ def batch(
 
 
 def _source_of(script: str) -> Program | Path | EmberError:
+    """Returns what `batch` takes for a file, or the error that standard input fails to compile with."""
     try:
         return read_program(script) if script == STANDARD_INPUT else Path(script)
     except EmberError as error:
@@ -72,7 +84,7 @@ def _source_of(script: str) -> Program | Path | EmberError:
 
 
 class _JsonValues:
-    """JSON has no NaN and no infinities, so they become text, as all keys do."""
+    """Converts one result to what JSON can hold. NaN and the infinities become text, as all keys do."""
 
     def __init__(self) -> None:
         self._room = _LONGEST_VALUE

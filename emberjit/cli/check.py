@@ -28,7 +28,8 @@ def check(context: click.Context, given: tuple[str, ...], strict: bool, scripts:
 
     It also warns of each global that a script reads, and that neither the script nor the library defines.
     """
-    provided, failed = {*StandaloneVM(None, (), Path()).globals, *given}, False
+    provided = {*StandaloneVM(None, (), Path()).globals, *given}
+    failed = False
     for script in scripts:
         try:
             if is_module(script):
@@ -48,6 +49,7 @@ def check(context: click.Context, given: tuple[str, ...], strict: bool, scripts:
 
 
 def undefined_globals(program: Program, provided: Set[str]) -> Iterator[str]:
+    """Yields a warning for each read of a global that is neither provided nor assigned anywhere."""
     defined = {*provided, *(name for name, _ in _uses(program, SET_GLOBAL))}
     reads = sorted({(line, name) for name, line in _uses(program, GET_GLOBAL) if name not in defined})
     variables = {local.name for function in program.functions for local in function.locals}
@@ -62,7 +64,7 @@ def undefined_globals(program: Program, provided: Set[str]) -> Iterator[str]:
 
 
 def _uses(program: Program, wanted: int) -> Iterator[tuple[str, int]]:
-    """The name and the line of each instruction with this opcode."""
+    """Yields the name and the line of each instruction with this opcode."""
     for instruction, line in zip(program.code.tolist(), program.lines.tolist(), strict=True):
         opcode, _, index = decode(instruction)
         if opcode == wanted and isinstance(name := program.pool[index], bytes):

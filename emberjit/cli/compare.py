@@ -1,14 +1,14 @@
 """`emberjit compare`: one script on a stack, a register and an accumulator machine."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from emberjit import Limits, Machine
-from emberjit.cli.parameters import SCRIPT, count, read_program, seconds, size
-from emberjit.cli.run import OWN_LIMITS
+from emberjit import Machine
+from emberjit.cli.parameters import OWN_LIMITS, SCRIPT, limit_options, read_program, script_arguments, seed_option
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.policy import DISPATCH_STYLES
 
@@ -23,28 +23,26 @@ from emberjit.policy import DISPATCH_STYLES
 )
 @click.option("--rounds", type=click.IntRange(0), default=3, show_default=True, help="Timed runs on each engine.")
 @click.option("--pairs", type=click.IntRange(0), default=5, show_default=True, help="Opcode pairs to list.")
-@click.option("--fuel", type=count, help="Stop after about this many instructions.")
-@click.option("--memory", type=size, default="2G", show_default=True, help="Stop when live data outgrows this.")
-@click.option("--seconds", type=seconds, help="Stop if one run takes this long.")
-@click.option(
-    "--seed", type=click.IntRange(-(1 << 63), (1 << 63) - 1), metavar="INTEGER", default=0, help="Seed math.random."
-)
+@limit_options("depth", "output")
+@seed_option("0")
 @click.argument("script", metavar="FILE", type=SCRIPT)
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@script_arguments
 def compare(
-    dispatch: str, rounds: int, pairs: int, seed: int, script: str, arguments: tuple[str, ...], **limits: Any
+    dispatch: str, rounds: int, pairs: int, seed: int | None, script: str, arguments: tuple[str, ...], **limits: Any
 ) -> None:
     """Compare a stack, a register and an accumulator machine on a script.
 
     The script runs several times, as under `run`, and what it prints is dropped. Ratios are to the stack machine.
+    The limits are for each run.
     """
     from emberjit.lab.comparing import compare_runs
 
-    program, own_limits = read_program(script), Limits(depth=OWN_LIMITS.depth, output=None, **limits)
+    program = read_program(script)
+    own_limits = dataclasses.replace(OWN_LIMITS, **limits)
     with open(os.devnull, "w", encoding="utf-8") as nowhere:
 
         def new_vm(engine: str | Machine) -> StandaloneVM:
-            options = {"limits": own_limits, "engine": engine, "seed": seed, "stdout": nowhere}
+            options = {"limits": own_limits, "engine": engine, "seed": seed or 0, "stdout": nowhere}
             return StandaloneVM(script, arguments, Path(script).parent, **options)
 
         def run(vm: StandaloneVM) -> None:

@@ -12,12 +12,20 @@ INTERRUPTED: Final = 130
 
 
 def report(problem: object) -> None:
+    """Prints a problem on standard error."""
     if isinstance(problem, OSError) and problem.strerror:
         problem = f"{problem.filename}: {problem.strerror}" if problem.filename else problem.strerror
     click.echo(f"emberjit: {problem}", err=True)
 
 
+def status_of(error: Exception) -> int:
+    """Returns the exit status for an error."""
+    return LIMIT_REACHED if isinstance(error, LimitExceeded) else FAILED
+
+
 class ReportingGroup(click.Group):
+    """A group of commands whose errors end in a message and an exit status, with no Python traceback."""
+
     def resolve_command(
         self, context: click.Context, words: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -30,7 +38,7 @@ class ReportingGroup(click.Group):
             return super().invoke(context)
         except (EmberError, OSError) as error:
             report(error)
-            context.exit(LIMIT_REACHED if isinstance(error, LimitExceeded) else FAILED)
+            context.exit(status_of(error))
         except KeyboardInterrupt:
             report("interrupted")
             context.exit(INTERRUPTED)

@@ -1,21 +1,28 @@
-"""The kinds of value that commands take: scripts, and amounts such as 64M."""
+"""The options and arguments that commands share, and the kinds of value they take: scripts, and amounts such as 64M."""
 
 import contextlib
 import math
 import os
 import string
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import click
 
 import emberc
-from emberjit import Program, VerifyError
+from emberjit import Limits, Program, VerifyError
+from emberjit.policy import ENGINES
 from emberjit.runtime.sources import as_program
 
 STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+OWN_LIMITS: Final = Limits(fuel=None, memory=2 << 30, output=None)
+"""For code that the user wrote: they only keep a mistake from taking the machine's memory."""
+
+_Command = Callable[..., Any]
 
 _PREFIXES: Final = ("", "k", "m", "g", "t")
 _COUNT_SUFFIXES: Final = {prefix: 1000**power for power, prefix in enumerate(_PREFIXES)}
@@ -25,11 +32,12 @@ _SIZE_SUFFIXES: Final = {
 
 
 def is_module(script: str) -> bool:
+    """Tells by its name whether a file is a WebAssembly module."""
     return script.lower().endswith(".wasm")
 
 
 def read_program(script: str) -> Program:
-    """Source or a stored program, from a file or from standard input."""
+    """Reads source or a stored program, from a file or from standard input."""
     if is_module(script):
         raise click.UsageError(f"This command does not take WebAssembly, such as {script}.")
     if script != STANDARD_INPUT:
@@ -42,20 +50,35 @@ def read_program(script: str) -> Program:
 
 
 def command_line_program(code: str) -> Program:
+    """Compiles the code of an `-e` option."""
     return emberc.compile(os.fsencode(code), "(command line)")
 
 
+def output_path(output: str | None, script: str, suffix: str) -> str:
+    """Returns where to write: `output`, or else beside the script with this suffix. It refuses the script itself."""
+    if output is None:
+        if script == STANDARD_INPUT:
+            raise click.UsageError("Standard input has no name, so say where to write with -o.")
+        output = str(Path(script).with_suffix(suffix))
+    if STANDARD_INPUT not in (script, output) and Path(output).exists() and Path(output).samefile(script):
+        raise click.UsageError(f"That would overwrite {script}. Name another file with -o.")
+    return output
+
+
 def count(text: str) -> int | None:
+    """Parses a count, whose suffixes are powers of 1,000, or the word none."""
     amount = _amount(text, _COUNT_SUFFIXES, "a count, such as 5000, 1e6 or 10M")
     return None if amount is None else round(amount)
 
 
 def size(text: str) -> int | None:
+    """Parses a number of bytes, whose suffixes are powers of 1,024, or the word none."""
     amount = _amount(text, _SIZE_SUFFIXES, "a size, such as 65536, 512K or 64M")
     return None if amount is None else round(amount)
 
 
 def seconds(text: str) -> float | None:
+    """Parses a time in seconds, or the word none."""
     return _amount(text, {"": 1, "s": 1}, "a number of seconds, such as 2 or 0.5")
 
 
@@ -68,3 +91,44 @@ def _amount(text: str, suffixes: dict[str, int], expected: str) -> float | None:
         if 0 <= (amount := float(digits) * suffixes[spelling.removeprefix(digits)]) < math.inf:
             return amount
     raise click.BadParameter(f"{text!r} is neither none nor {expected}.")
+
+
+def integer(text: str) -> int:
+    """Parses a signed 64-bit integer."""
+    if not -(1 << 63) <= (number := int(text)) < 1 << 63:
+        raise click.BadParameter("it must fit in a signed 64-bit integer.")
+    return number
+
+
+_LIMITS: Final = {
+    "fuel": (count, None, "Stop after about this many instructions."),
+    "memory": (size, "2G", "Stop when live data outgrows this."),
+    "depth": (count, OWN_LIMITS.depth, "The most calls in progress."),
+    "output": (size, None, "Stop when this much has been printed."),
+    "seconds": (seconds, None, "Stop after this long."),
+}
+"""The parser, the default and the help of each limit's option."""
+
+
+def limit_options(*omitted: str, **defaults: str) -> Callable[[_Command], _Command]:
+    """Gives a command an option for each limit but those omitted. `defaults` replace those of `OWN_LIMITS`."""
+
+    def decorate(command: _Command) -> _Command:
+        for name, (parse, usual, about) in reversed(_LIMITS.items()):
+            if name not in omitted:
+                default = defaults.get(name, usual)
+                command = click.option(f"--{name}", type=parse, default=default, show_default=True, help=about)(command)
+        return command
+
+    return decorate
+
+
+def seed_option(default: str) -> Callable[[_Command], _Command]:
+    """Gives a command `--seed`, which is None if it is not given. `default` tells the user what happens then."""
+    return click.option("--seed", type=integer, help=f"Seed the random numbers, to repeat a run.  [default: {default}]")
+
+
+engine_option: Final = click.option(
+    "--engine", type=click.Choice(list(ENGINES)), default="auto", show_default=True, help="What runs the code."
+)
+script_arguments: Final = click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)

@@ -7,8 +7,16 @@ import click
 
 from emberc.bytecode.display import listing as base_listing
 from emberjit import Program
-from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, command_line_program, is_module, read_program
-from emberjit.cli.run import OWN_LIMITS, random_seed, run_all
+from emberjit.cli.parameters import (
+    OWN_LIMITS,
+    SCRIPT,
+    STANDARD_INPUT,
+    command_line_program,
+    is_module,
+    output_path,
+    read_program,
+)
+from emberjit.cli.run import random_seed, run_all
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.fusion.printer import listing as fused_listing
 
@@ -21,12 +29,7 @@ _NATIVE_STAGES: Final = ("ir", "llvm", "asm")
 @click.argument("script", metavar="FILE", type=SCRIPT)
 def compile_command(output: str | None, script: str) -> None:
     """Compile a script to an .emberc file."""
-    if output is None:
-        if script == STANDARD_INPUT:
-            raise click.UsageError("Standard input has no name, so say where to write with -o.")
-        output = str(Path(script).with_suffix(".emberc"))
-    if STANDARD_INPUT not in (script, output) and Path(output).exists() and Path(output).samefile(script):
-        raise click.UsageError(f"That would overwrite {script}. Name another file with -o.")
+    output = output_path(output, script, ".emberc")
     program = read_program(script)
     if output == STANDARD_INPUT:
         click.echo(program.to_bytes(), nl=False)
@@ -67,6 +70,7 @@ def dis(chunk: str | None, text: bool, stage: str, runs_first: bool, script: str
 
 
 def _profile(program: Program, script: str | None) -> None:
+    """Runs a program so that it holds the types it met, which native code is then specialised to."""
     from emberjit.native.listing import profiling
 
     vm = StandaloneVM(

@@ -12,7 +12,8 @@ import platformdirs
 
 import emberc
 from emberjit import VM, CompileError, EmberError, Program, ScriptError
-from emberjit.cli.run import OWN_LIMITS, random_seed
+from emberjit.cli.parameters import OWN_LIMITS
+from emberjit.cli.run import random_seed
 from emberjit.cli.standalone import StandaloneVM
 
 _CHUNK_NAME: Final = "stdin"
@@ -28,8 +29,10 @@ ReadLine = Callable[[str], bytes]
 
 
 def interact() -> None:
+    """Reads, runs and prints chunks until the input ends."""
     vm = StandaloneVM(None, (), Path(), limits=OWN_LIMITS, seed=random_seed())
-    printer, select = emberc.compile(_PRINTER, "(repl)"), vm.globals["select"]
+    printer = emberc.compile(_PRINTER, "(repl)")
+    select = vm.globals["select"]
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     read_line = _terminal(vm) if at_terminal else _read_piped_line
     with contextlib.suppress(EOFError):
@@ -46,6 +49,7 @@ def interact() -> None:
 
 
 def _read_chunk(read_line: ReadLine) -> Program:
+    """Reads lines until they make a whole chunk, and compiles it."""
     source = read_line("> ")
     while True:
         try:
@@ -60,7 +64,7 @@ def _read_chunk(read_line: ReadLine) -> Program:
 
 
 def _compile(source: bytes) -> Program:
-    """As an expression if it is one, and otherwise as statements."""
+    """Compiles input as an expression if it is one, and otherwise as statements."""
     try:
         return _compile_expression(source)
     except CompileError as as_expression:
@@ -73,7 +77,7 @@ def _compile(source: bytes) -> Program:
 
 
 def _compile_expression(source: bytes) -> Program:
-    """Errors show the line as it was typed."""
+    """Compiles input after `return`, but keeps the line as it was typed for errors to show."""
     program = emberc.compile(b"return " + source, _CHUNK_NAME)
     return Program(program.name, source, program.code, program.lines, program.pool, program.functions)
 
@@ -86,6 +90,7 @@ def _read_piped_line(prompt: str) -> bytes:
 
 
 def _terminal(vm: VM) -> ReadLine:
+    """Sets up line editing, with history and completion of globals."""
     # These take longer to import than the rest of the command does to start.
     from prompt_toolkit import PromptSession
     from prompt_toolkit.completion import WordCompleter

@@ -3,38 +3,38 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 import click
 
 from emberjit import LimitExceeded, Limits, Program, ScriptError
 from emberjit.abi.recording import LONGEST_HISTORY
 from emberjit.cli.failures import FAILED, report
-from emberjit.cli.parameters import SCRIPT, command_line_program, count, is_module, read_program, seconds, size
+from emberjit.cli.parameters import (
+    SCRIPT,
+    command_line_program,
+    engine_option,
+    is_module,
+    limit_options,
+    read_program,
+    script_arguments,
+    seed_option,
+)
 from emberjit.cli.standalone import StandaloneVM
-from emberjit.policy import ENGINES
 from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.vm import start_counting
 
-OWN_LIMITS: Final = Limits(fuel=None, memory=2 << 30, output=None)
-"""For code that the user wrote: they only keep a mistake from taking the machine's memory."""
-
 
 def random_seed() -> int:
+    """Draws a seed from the system's entropy."""
     return int.from_bytes(os.urandom(8), signed=True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-e", "chunks", metavar="CODE", multiple=True, help="Run this code first. It may be repeated.")
-@click.option(
-    "--engine", type=click.Choice(list(ENGINES)), default="auto", show_default=True, help="What runs the code."
-)
-@click.option("--fuel", type=count, help="Stop after about this many instructions.")
-@click.option("--memory", type=size, default="2G", show_default=True, help="Stop when live data outgrows this.")
-@click.option("--depth", type=count, default=OWN_LIMITS.depth, show_default=True, help="The most calls in progress.")
-@click.option("--output", type=size, help="Stop when this much has been printed.")
-@click.option("--seconds", type=seconds, help="Stop after this long.")
-@click.option("--seed", type=int, help="Seed math.random or WASI, to repeat a run.  [default: random]")
+@engine_option
+@limit_options()
+@seed_option("random")
 @click.option("--stats", is_flag=True, help="Count the instructions executed, and report them on standard error.")
 @click.option(
     "--history",
@@ -45,7 +45,7 @@ def random_seed() -> int:
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
 @click.option("--tiering", is_flag=True, help="Report what was compiled to machine code, on standard error.")
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@script_arguments
 def run(
     chunks: tuple[str, ...],
     engine: str,
@@ -77,8 +77,6 @@ def run(
         run_module(script, arguments, Limits(**limits), engine, seed, stats)
     if stats and tiering:
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
-    if seed is not None and not -(1 << 63) <= seed < 1 << 63:
-        raise click.BadParameter("it must fit in a signed 64-bit integer.", param_hint="'--seed'")
     jobs: list[tuple[Program, Sequence[str]]] = [(command_line_program(chunk), ()) for chunk in chunks]
     if script is not None:
         jobs.append((read_program(script), arguments))
@@ -104,7 +102,7 @@ def run(
 
 
 def run_all(vm: StandaloneVM, jobs: Sequence[tuple[Program, Sequence[str]]]) -> None:
-    """Finalizers run at the end, even after an error, but not after a limit."""
+    """Runs programs in turn, each with its arguments. Finalizers then run, even after an error, but not a limit."""
     try:
         for program, arguments in jobs:
             vm.run_main(program, arguments)

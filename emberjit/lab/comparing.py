@@ -23,7 +23,7 @@ _PAIRS_SHOWN: Final = 5
 
 @dataclasses.dataclass(frozen=True)
 class EngineFigures:
-    """Counts and sizes cover the script and the chunks that it loaded. Times cover the library too."""
+    """One engine's figures. Counts and sizes cover the script and what it loaded; times cover the library too."""
 
     by_opcode: Mapping[str, int]
     """The most frequent first."""
@@ -45,6 +45,8 @@ class EngineFigures:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """The figures of each engine, by name."""
+
     engines: Mapping[str, EngineFigures]
 
     def __getitem__(self, engine: str) -> EngineFigures:
@@ -62,13 +64,14 @@ class Comparison:
 
     @property
     def share_of_bound(self) -> float:
+        """The part of `upper_bound` that the register machine saves."""
         return self.moves_saved / self.upper_bound if self.upper_bound else 0.0
 
     def __str__(self) -> str:
         return self.report()
 
     def report(self, pairs: int = _PAIRS_SHOWN) -> str:
-        """`pairs` is how many to list for each engine."""
+        """Returns the comparison as text. `pairs` is how many pairs of opcodes to list for each engine."""
         stack = self["stack"]
         others = stack.instructions - self["register"].instructions - self.moves_saved
         lines = [
@@ -116,6 +119,7 @@ def _milliseconds(seconds: float) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lays rows out in columns: the first flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for first, *rest in rows]
 
@@ -139,7 +143,8 @@ def compare(
     """
     if "engine" in options:
         raise TypeError("compare runs every engine, so it takes no engine")
-    program, options = as_program(code), {"stdout": _Discard(), **options}
+    program = as_program(code)
+    options = {"stdout": _Discard(), **options}
 
     def run(vm: VM) -> None:
         vm.start(program)
@@ -157,12 +162,13 @@ def compare(
 def compare_runs(
     new_vm: Callable[[str | Machine], Any], run: Callable[[Any], None], dispatch: str | Sequence[str], rounds: int
 ) -> Comparison:
-    """`new_vm` makes a VM with an engine. Only `run`, which is given that VM, is counted and timed."""
+    """Counts and times `run` on each engine. It is given a VM that `new_vm` has made with that engine."""
     styles = [dispatch] if isinstance(dispatch, str) else list(dispatch)
     if operator.index(rounds) < 0:
         raise ValueError(f"rounds cannot be {rounds}")
-    engines: dict[tuple[str, str], str | Machine] = {}
-    engines |= {(design, style): Machine(design, style) for design in DESIGNS for style in styles}
+    engines: dict[tuple[str, str], str | Machine] = {
+        (design, style): Machine(design, style) for design in DESIGNS for style in styles
+    }
     if "goto" in styles:
         engines[FUSED, "goto"] = FUSED
 
@@ -192,6 +198,7 @@ def compare_runs(
 
 
 def _figures(census: Census, seconds: Mapping[str, float]) -> EngineFigures:
-    by_opcode, pairs = dict(census.by_opcode.most_common()), dict(census.pairs.most_common())
+    by_opcode = dict(census.by_opcode.most_common())
+    pairs = dict(census.pairs.most_common())
     sizes = census.compact_bytes, census.bytes_as_run
     return EngineFigures(by_opcode, pairs, census.moves, *sizes, census.verification_seconds, seconds)

@@ -30,7 +30,7 @@ _SPEEDSCOPE_SCHEMA: Final = "https://www.speedscope.app/file-format-schema.json"
 
 
 class Subroutine(NamedTuple):
-    """The library's functions, and the host's, have no file."""
+    """Identifies a function in a profile. The library's functions, and the host's, have no file."""
 
     name: str
     file: str | None = None
@@ -48,6 +48,8 @@ OTHER_PATHS: Final = Subroutine("(other paths)")
 
 
 class FunctionCost(NamedTuple):
+    """The fuel that one function spent, over all its calls."""
+
     function: Subroutine
     fuel: int
     total: int
@@ -56,7 +58,7 @@ class FunctionCost(NamedTuple):
 
 
 class LineCost(NamedTuple):
-    """The fuel includes that of the built-ins which the line called."""
+    """The fuel that one line spent, with that of the built-ins which it called."""
 
     file: str | None
     line: int
@@ -65,16 +67,16 @@ class LineCost(NamedTuple):
 
 
 @dataclasses.dataclass
-class Call:
+class CallNode:
     """A function, as reached by one path."""
 
     function: Subroutine
     fuel: int = 0
     calls: int = 0
     total: int = 0
-    callees: dict[Subroutine, "Call"] = dataclasses.field(default_factory=dict, repr=False)
+    callees: dict[Subroutine, "CallNode"] = dataclasses.field(default_factory=dict, repr=False)
 
-    def walk(self) -> Iterator[tuple["Call", bool]]:
+    def walk(self) -> Iterator[tuple["CallNode", bool]]:
         """Gives each call with True, then its callees from the costliest down, and then itself again with False."""
         pending = [(self, True)]
         while pending:
@@ -90,19 +92,21 @@ def _shown(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """`functions` and `lines` each add up to `fuel`, and have the costliest first."""
+    """Where a run's fuel went. `functions` and `lines` each add up to `fuel`, and have the costliest first."""
 
     name: str
     fuel: int
     functions: list[FunctionCost] = dataclasses.field(repr=False)
     lines: list[LineCost] = dataclasses.field(repr=False)
-    tree: Call = dataclasses.field(repr=False)
+    tree: CallNode = dataclasses.field(repr=False)
     counts: InstructionCounts = dataclasses.field(repr=False)
     error: ScriptError | None
     """What ended the run early."""
 
     def report(self, rows: int = 20) -> str:
-        width, whole = max(len(f"{self.fuel:,}"), len("calls")), self.fuel or 1
+        """Returns tables of the costliest functions and lines."""
+        width = max(len(f"{self.fuel:,}"), len("calls"))
+        whole = self.fuel or 1
 
         def share(fuel: int) -> str:
             return f"{fuel:{width},} {fuel / whole:6.1%}"
@@ -127,9 +131,10 @@ class Profile:
         return self.report() + (f"\n\nended early: {_shown(self.error.message)}" if self.error else "")
 
     def to_speedscope(self) -> dict[str, Any]:
-        """The tree as one span for each path, in fuel. The order of the spans is not that of the run."""
+        """Returns the tree in speedscope's format: a span for each path, in fuel, and not in the order of the run."""
         numbers: dict[Subroutine, int] = {}
-        events, spent = [], 0
+        events = []
+        spent = 0
         for call, opens in self.tree.walk():
             spent += 0 if opens else call.fuel
             number = numbers.setdefault(call.function, len(numbers))
@@ -149,7 +154,7 @@ class Profile:
 
 
 class Profiler:
-    """For a VM whose engine is the interpreter, and which holds none of a script's code yet."""
+    """Records the fuel of a VM, whose engine must be the interpreter, and which holds no script's code yet."""
 
     def __init__(self, vm: VM) -> None:
         self._recorder = start_counting(vm, Recorder)
@@ -159,7 +164,7 @@ class Profiler:
         self.builtins = self._memory.kernels.bundle.builtins
 
     def profile(self, program: Program, run: Callable[[Program], object]) -> Profile:
-        """`run` runs the program in the VM."""
+        """Calls `run`, which runs the program in the VM, and returns its profile."""
         error = None
         self._recorder.start_profile()
         try:
@@ -167,12 +172,13 @@ class Profiler:
         except ScriptError as failure:
             error = failure
         nodes, unplaced_fuel = self._recorder.end_profile()
-        tree, lines = self._tree(nodes), [*_line_costs(self.codes), LineCost(None, 0, unplaced_fuel, "")]
+        tree = self._tree(nodes)
+        lines = [*_line_costs(self.codes), LineCost(None, 0, unplaced_fuel, "")]
         lines = sorted((cost for cost in lines if cost.fuel), key=lambda cost: -cost.fuel)
         return Profile(program.name, tree.total, _function_costs(tree), lines, tree, self._recorder.counts(), error)
 
-    def _tree(self, nodes: np.ndarray) -> Call:
-        """The library's inner workings are folded into the function that the script called."""
+    def _tree(self, nodes: np.ndarray) -> CallNode:
+        """Builds the call tree. The library's inner workings are folded into the function that the script called."""
         memory = self._memory
         names = Names(memory, {*self.codes, *(each for each in memory.handles.objects if type(each) is Code)})
         fallbacks = {
@@ -180,24 +186,27 @@ class Profiler:
             for (_, key), (tag, closure) in memory.pairs_in(memory.state.fallbacks)
             if tag == CLOSURE
         }
-        root = Call(OUTSIDE, int(nodes[ROOT]["fuel"]))
-        root.callees[OTHER_PATHS] = Call(OTHER_PATHS, int(nodes[OVERFLOW]["fuel"]))
+        root = CallNode(OUTSIDE, int(nodes[ROOT]["fuel"]))
+        root.callees[OTHER_PATHS] = CallNode(OTHER_PATHS, int(nodes[OVERFLOW]["fuel"]))
         calls = [root, root.callees[OTHER_PATHS]]
         for address, builtin, parent, _, count, fuel in nodes[OVERFLOW + 1 :].tolist():
-            call, code = calls[parent], names.code_at(address)
+            call = calls[parent]
+            code = names.code_at(address)
             if builtin != NO_BUILTIN:
                 function = Subroutine(names.builtin_called_at(address, builtin))
             elif not code.is_library:
                 function = Subroutine(names.function_at(address), code.name, code.function_at(address).line)
             elif call.function.file is None and parent != OVERFLOW:
-                function, count = call.function, 0
+                function = call.function
+                count = 0
             elif fallback := fallbacks.get(address):
                 function, count = Subroutine(fallback), 0  # The built-in's call has been counted.
             else:
                 function = Subroutine(names.function_at(address))
             if function is not call.function:
-                call = call.callees.setdefault(function, Call(function))
-            call.fuel, call.calls = call.fuel + fuel, call.calls + count
+                call = call.callees.setdefault(function, CallNode(function))
+            call.fuel = call.fuel + fuel
+            call.calls = call.calls + count
             calls.append(call)
         if not calls[OVERFLOW].callees:
             del root.callees[OTHER_PATHS]
@@ -206,7 +215,8 @@ class Profiler:
         return root
 
 
-def _function_costs(tree: Call) -> list[FunctionCost]:
+def _function_costs(tree: CallNode) -> list[FunctionCost]:
+    """Sums the tree by function. A recursive one's total counts only its outermost calls."""
     own, totals, calls, running = (Counter[Subroutine]() for _ in range(4))
     for call, opens in tree.walk():
         function = call.function
@@ -230,7 +240,7 @@ def _line_costs(codes: Sequence[Code]) -> list[LineCost]:
 
 
 def run_to_end(vm: VM, program: Program) -> None:
-    """Nothing reads the results, so they need have no form in Python."""
+    """Runs a program and drops its results, which therefore need have no form in Python."""
     try:
         vm.run(program)
     except ConversionError as error:

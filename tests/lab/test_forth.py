@@ -18,7 +18,6 @@ from hypothesis import strategies as st
 import emberjit as ej
 from emberjit.cli import commands
 from emberjit.lab import forth
-from emberjit.lab.forth import runner
 from emberjit.lab.forth.primitives import WORDS
 
 ROOT = Path(__file__).parents[2]
@@ -247,19 +246,19 @@ def test_depth_counts_calls():
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("slice_fuel", [7, 1000])
 def test_fuel_is_exact(mode, slice_fuel, monkeypatch):
-    monkeypatch.setattr(runner, "_SLICE_FUEL", slice_fuel)
+    monkeypatch.setattr("emberjit.limits.SLICE_FUEL", slice_fuel)
     source, start, fuel = "begin 1- dup 0= until", [1, 2, 3, 4, 5, 6, 50], 4 * 50 + 1
     assert forth.run(source, start, limits=ej.Limits(fuel=fuel), **mode).tolist() == [1, 2, 3, 4, 5, 6, 0]
     assert failure(source, start, limits=ej.Limits(fuel=fuel - 1), **mode).kind == "fuel"
 
 
 def test_slices_change_nothing(monkeypatch):
-    monkeypatch.setattr(runner, "_SLICE_FUEL", 16)
+    monkeypatch.setattr("emberjit.limits.SLICE_FUEL", 16)
     assert {source: printed(source) for source in PRINTS} == PRINTS
 
 
 def test_straight_code_can_be_longer_than_a_slice(monkeypatch):
-    monkeypatch.setattr(runner, "_SLICE_FUEL", 16)
+    monkeypatch.setattr("emberjit.limits.SLICE_FUEL", 16)
     assert printed("0" + " 1+" * 100 + " .") == "100 "
 
 

@@ -28,16 +28,19 @@ _ASSEMBLY_BLOCK: Final = re.compile(r"\.?LBB\w+:")
 
 
 def _with_debug_locations(module: str) -> str:
-    """LLVM then carries each instruction's line through its passes, and into the assembly."""
+    """Turns marks of lines into debug information, which LLVM carries through its passes to the assembly."""
     nodes: dict[str, str] = {}
 
     def node(text: str) -> str:
         return nodes.setdefault(text, f"!{_FIRST_FREE + len(nodes)}")
 
-    texts, line, scope = [], 0, ""
+    texts = []
+    line = 0
+    scope = ""
     for text in module.split("\n"):
         if text.startswith("define "):
-            line, scope = 0, node(f'distinct !DISubprogram(name: "f{len(nodes)}", {_FUNCTION})')
+            line = 0
+            scope = node(f'distinct !DISubprogram(name: "f{len(nodes)}", {_FUNCTION})')
             texts.append(f"{text.removesuffix('{')}!dbg {scope} {{")
         elif text.startswith(LINE_MARK):
             line = int(text.removeprefix(LINE_MARK))
@@ -68,6 +71,7 @@ def _assembly_rows(assembly: str) -> Iterator[Row]:
 
 
 def llvm_and_assembly(marked: str, level: int) -> tuple[list[Row], list[Row]]:
+    """Compiles a module that has marks of lines, and returns the rows of its optimised IR and of its assembly."""
     module = _with_debug_locations(marked)
     optimised, assembly = (llvm.translate(module, level, form) for form in ("llvm", "assembly"))
     return [*_llvm_rows(optimised)], [*_assembly_rows(assembly)]

@@ -21,6 +21,7 @@ _STAGES: Final = {"base": "Stack code", "fused": "Fused code", "ir": "Three-addr
 
 
 def _first_bytes(module: Structure, functions: Sequence[int], most: int) -> Iterator[int]:
+    """Yields functions until their code comes to more than `most` bytes."""
     for index in functions:
         yield index
         start, end = module.bodies[index]
@@ -51,8 +52,10 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
 
 
 def module_page(code: ModuleCode, problem: str = "") -> Page:
-    """`code` counts what it runs."""
-    module, counts, heat = code.module, instruction_counts(code), collections.Counter[int]()
+    """Makes the page of a module from code that counts what it runs."""
+    module = code.module
+    counts = instruction_counts(code)
+    heat = collections.Counter[int]()
     work = collections.Counter[int]()
     for function, instruction, count in executions(code):
         heat[instruction.offset] += count

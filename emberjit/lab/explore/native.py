@@ -29,7 +29,7 @@ class _Stages(NamedTuple):
 
 
 def _ir_rows(graph: Graph, program: Program) -> Iterator[Row]:
-    """An operation that comes from no instruction goes with the one before it."""
+    """Lists a graph. An operation that comes from no instruction takes the line of the one before it."""
     line = 0
     for block in graph.blocks():
         yield Row(f"b{block.number}:")
@@ -44,13 +44,16 @@ def _stages(plan: Plan, policy: TierPolicy) -> _Stages:
 
 
 def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy) -> list[Pane]:
-    """`code` has run on the instrumented loop. None of what is made here is ever run."""
-    program, profile, operations = code.program, Profile(code), 0
+    """Compiles the hottest functions of code that has run on the instrumented loop, only to list them."""
+    program = code.program
+    profile = Profile(code)
+    operations = 0
     listed: dict[int, _Stages] = {}
     for index in sorted(range(len(program.functions)), key=lambda each: -profile.work_of(each)):
         if operations > _MOST_OPERATIONS:
             break
-        start, has_run = program.functions[index].start, profile.work_of(index) > 0
+        start = program.functions[index].start
+        has_run = profile.work_of(index) > 0
         operations += _OPERATIONS_PER_FUNCTION
         try:
             plan = Plan(Job(profile, index, start, builtins, policy.passes, Counter(), has_run), policy)

@@ -23,6 +23,8 @@ _NOTEBOOK_HEIGHT: Final = 720
 
 
 class Row(NamedTuple):
+    """One line of a pane."""
+
     text: str
     line: int = 0
     """Rows with the same line are selected together, in every pane. Zero is none."""
@@ -35,6 +37,8 @@ class Row(NamedTuple):
 
 
 class Pane(NamedTuple):
+    """A listing of one stage."""
+
     title: str
     rows: Sequence[Row]
     note: str = ""
@@ -44,6 +48,8 @@ class Pane(NamedTuple):
 
 
 class Fact(NamedTuple):
+    """A figure for the top of the page."""
+
     label: str
     value: str
 
@@ -58,6 +64,8 @@ class Span(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """How a run at full speed went."""
+
     engine: str
     progress: Sequence[tuple[float, int]]
     """Times, and the fuel spent by then. The last is the end of the run."""
@@ -66,7 +74,7 @@ class Timeline(NamedTuple):
 
 @dataclasses.dataclass
 class Page:
-    """The first pane stands on the left, and the others beside it. Any text may be hostile."""
+    """A page of panes. The first stands on the left, and the others beside it. Any text may be hostile."""
 
     title: str
     panes: list[Pane]
@@ -90,7 +98,7 @@ class Page:
         }
 
     def to_html(self) -> str:
-        """Its policy lets the browser run its own script and nothing else, and fetch nothing."""
+        """Returns the whole file. Its policy lets the browser run only its own script, and fetch nothing."""
         template, style, script = (
             resources.files(__package__).joinpath(f"page.{suffix}").read_text("utf-8")
             for suffix in ("html", "css", "js")
@@ -105,6 +113,7 @@ class Page:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page as one HTML file."""
         Path(path).write_bytes(self.to_html().encode())
 
     def __repr__(self) -> str:
@@ -120,6 +129,7 @@ def _shown(text: str) -> str:
 
 
 def _hash_source(text: str) -> str:
+    """Returns the term by which a content security policy allows exactly this text."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 

@@ -13,11 +13,13 @@ from emberjit.fusion.printer import listing as fused_listing
 from emberjit.lab.explore.page import Pane, Row
 from emberjit.lab.machines.designs import listing as machine_listing
 
-# A listing has a heading for each function, and then indented instructions, each after two numbers.
+# A listing has a heading for each function, and then indented instructions, each after two numbers:
+# an offset and a depth in base code, and otherwise its own number and the offset of its base instruction.
 _INSTRUCTION: Final = re.compile(r" +(\d+) +(\d+)  (.*)")
 
 
 def source_pane(program: Program, fuel_by_line: Mapping[int, int]) -> Pane:
+    """Returns the pane of the source, whose heat is each line's fuel."""
     lines = split_lines(program.source)
     if not lines[-1]:
         lines.pop()
@@ -25,42 +27,28 @@ def source_pane(program: Program, fuel_by_line: Mapping[int, int]) -> Pane:
     return Pane("Source", rows, "fuel by line" if rows else "the program holds none", "fuel", is_lua=True)
 
 
-def _entries(listing: str) -> Iterator[str | tuple[int, int, str]]:
+def _rows(program: Program, listing: str, counts: np.ndarray, is_base: bool = False) -> Iterator[Row]:
+    """Parses a listing. Each instruction takes its line and its heat from the base instruction whose work it does."""
     for text in listing.split("\n"):
         if instruction := _INSTRUCTION.fullmatch(text):
-            yield int(instruction[1]), int(instruction[2]), instruction[3]
+            number, second = int(instruction[1]), int(instruction[2])
+            offset, depth = (number, second) if is_base else (second, None)
+            yield Row(instruction[3], int(program.lines[offset]), str(number), int(counts[offset]), depth)
         elif text and not text.startswith(" "):
-            yield text
+            yield Row(text, is_heading=True)
 
 
-def stack_pane(program: Program, counts: np.ndarray) -> Pane:
-    """`counts` says how often each instruction ran."""
-    rows = []
-    for entry in _entries(base_listing(program)):
-        if isinstance(entry, str):
-            rows.append(Row(entry, is_heading=True))
-        else:
-            offset, depth, text = entry
-            rows.append(Row(text, int(program.lines[offset]), str(offset), int(counts[offset]), depth))
-    return Pane("Stack code", rows, "times run, and depth", "times")
-
-
-def _derived_rows(program: Program, listing: str, counts: np.ndarray) -> list[Row]:
-    """Each instruction takes its line and its heat from the base instruction whose work it does."""
-    rows = []
-    for entry in _entries(listing):
-        if isinstance(entry, str):
-            rows.append(Row(entry, is_heading=True))
-        else:
-            number, offset, text = entry
-            rows.append(Row(text, int(program.lines[offset]), str(number), int(counts[offset])))
-    return rows
-
-
-def fused_pane(program: Program, counts: np.ndarray) -> Pane:
-    return Pane("Fused code", _derived_rows(program, fused_listing(program), counts), "as interpreted", "times")
-
-
-def register_pane(program: Program, counts: np.ndarray) -> Pane:
-    rows = _derived_rows(program, machine_listing("register", program), counts)
-    return Pane("Register code", rows, "for comparison", "times")
+def code_panes(program: Program, counts: np.ndarray) -> list[Pane]:
+    """Returns the panes of stack, fused and register code. `counts` says how often each base instruction ran."""
+    return [
+        Pane(
+            "Stack code",
+            [*_rows(program, base_listing(program), counts, is_base=True)],
+            "times run, and depth",
+            "times",
+        ),
+        Pane("Fused code", [*_rows(program, fused_listing(program), counts)], "as interpreted", "times"),
+        Pane(
+            "Register code", [*_rows(program, machine_listing("register", program), counts)], "for comparison", "times"
+        ),
+    ]

@@ -8,7 +8,7 @@ from typing import Any
 from emberc import Program
 from emberjit.lab.explore.native import native_panes
 from emberjit.lab.explore.page import Fact, Page, Timeline
-from emberjit.lab.explore.panes import fused_pane, register_pane, source_pane, stack_pane
+from emberjit.lab.explore.panes import code_panes, source_pane
 from emberjit.lab.explore.timing import timeline
 from emberjit.lab.profiling import Profile, Profiler, run_to_end
 from emberjit.policy import Machine, TierPolicy, policy_for
@@ -19,15 +19,15 @@ from emberjit.vm import VM
 def script_page(
     profiler: Profiler, profile: Profile, timed: Timeline | None, engine: str | TierPolicy | Machine
 ) -> Page:
-    """The profiler has run the script, and the profile is what it gave."""
-    code, error = profiler.codes[0], profile.error
-    program, counts, instructions = code.program, code.counts(), profile.counts
+    """Makes the page of a script from the profiler that has run it, and the profile that it gave."""
+    code = profiler.codes[0]
+    error = profile.error
+    program = code.program
+    instructions = profile.counts
     fuel_by_line = {cost.line: cost.fuel for cost in profile.lines if cost.file == program.name}
     panes = [
         source_pane(program, fuel_by_line),
-        stack_pane(program, counts),
-        fused_pane(program, counts),
-        register_pane(program, counts),
+        *code_panes(program, code.counts()),
         *native_panes(code, profiler.builtins, policy_for(engine) or TierPolicy()),
     ]
     facts = [
@@ -45,7 +45,8 @@ def explore(code: Source | Program, inputs: Mapping[str, Any] | None = None, **o
 
     A script that fails or reaches a limit still gets its page.
     """
-    program, engine = as_program(code), options.pop("engine", "auto")
+    program = as_program(code)
+    engine = options.pop("engine", "auto")
     with open(os.devnull, "wb") as nowhere:
         vm = VM(inputs, engine="interpreter", **options)
         options["stdout"] = nowhere

@@ -16,10 +16,11 @@ _MOST_POINTS: Final = 400
 
 
 def timeline(vm: VM, program: Program, run: Callable[[Program], object], engine: str) -> Timeline:
-    """Native code belongs to its program, so this runs a copy, which has none yet."""
+    """Times a run and its compilations. It runs a copy of the program, which has no native code yet."""
     program = from_bytes(program.to_bytes())
     has_ended = threading.Event()
-    progress, started = [(0.0, 0)], time.time()
+    progress = [(0.0, 0)]
+    started = time.time()
 
     def watch() -> None:
         """Notes the count as it grows. While a slice runs, its fuel is in a register, so it grows by slices."""

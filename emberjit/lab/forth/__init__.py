@@ -1,7 +1,7 @@
 """A small Forth whose data stack is a ring of eight machine registers."""
 
 from emberjit.lab.forth.compiler import compile
-from emberjit.lab.forth.program import Program
+from emberjit.lab.forth.program import ForthProgram
 from emberjit.lab.forth.runner import run
 
-__all__ = ["Program", "compile", "run"]
+__all__ = ["ForthProgram", "compile", "run"]

@@ -11,6 +11,7 @@ from emberjit.limits import Limits
 
 
 def run_forth(script: str, limits: dict[str, Any]) -> None:
+    """Runs a Forth file, and refuses any option of `run` that is not a limit."""
     context = click.get_current_context()
     for parameter in context.command.params:
         name = parameter.name or ""

@@ -16,8 +16,8 @@ from emberc import CompileError
 from emberc.source import as_text, clip, with_plain_line_ends
 from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS
 from emberjit.lab.forth.primitives import WORDS
-from emberjit.lab.forth.program import Instruction, Program
-from emberjit.lab.forth.reader import Reader, Source, Token
+from emberjit.lab.forth.program import ForthInstruction, ForthProgram
+from emberjit.lab.forth.reader import SourceText, Token, WordReader
 
 MOST_INSTRUCTIONS: Final = 100_000
 MOST_SAVED: Final = 100
@@ -47,9 +47,13 @@ class _Structure:
 
 
 class _Compiler:
-    def __init__(self, source: Source) -> None:
-        self.source, self.reader, self.token = source, Reader(source), Token("", 0)
-        self.code: list[Instruction] = []
+    """Compiles each word as it is read, by running its entry in `dictionary`."""
+
+    def __init__(self, source: SourceText) -> None:
+        self.source = source
+        self.reader = WordReader(source)
+        self.token = Token("", 0)
+        self.code: list[ForthInstruction] = []
         self.texts: list[bytes] = []
         self.data_bytes = 0
         self.open: list[_Structure] = []
@@ -96,7 +100,7 @@ class _Compiler:
             "r@": partial(self.use_saved, "(copy)", (_VALUE,), (_VALUE,)),
         }
 
-    def compile(self) -> Program:
+    def compile(self) -> ForthProgram:
         for token in self.reader:
             self.token = token
             self.dictionary.get(token.text.lower(), self.number)()
@@ -105,7 +109,7 @@ class _Compiler:
         self.require_nothing_saved()
         self.emit("bye")
         _make_tail_calls(self.code)
-        return Program(self.source, tuple(self.code), tuple(self.texts), self.data_bytes)
+        return ForthProgram(self.source, tuple(self.code), tuple(self.texts), self.data_bytes)
 
     def error(self, complaint: str) -> CompileError:
         return self.source.error(f"'{clip(self.token.text, _LONGEST_NAME_SHOWN)}' {complaint}", self.token)
@@ -113,7 +117,7 @@ class _Compiler:
     def emit(self, primitive: str, operand: int = 0) -> None:
         if len(self.code) == MOST_INSTRUCTIONS:
             raise self.error(f"is past the limit of {MOST_INSTRUCTIONS:,} instructions")
-        self.code.append(Instruction(primitive, operand, self.token, self.word))
+        self.code.append(ForthInstruction(primitive, operand, self.token, self.word))
         if primitive in ("(jump)", "(return)"):
             self.saved = None
 
@@ -121,7 +125,8 @@ class _Compiler:
         if not (found := _NUMBER.fullmatch(self.token.text)):
             is_own_name = self.token.text.lower() == self.word
             raise self.error("is not defined until its ';': use 'recurse'" if is_own_name else "is not defined")
-        sign, digits = found[1], found[2].lstrip("0") or "0"
+        sign = found[1]
+        digits = found[2].lstrip("0") or "0"
         if len(digits) > _MOST_DIGITS or int(sign + digits) not in _CELL_VALUES:
             raise self.error("does not fit in a signed 64-bit cell")
         self.emit("(literal)", int(sign + digits))
@@ -143,19 +148,22 @@ class _Compiler:
         return name.text.lower()
 
     def begin_definition(self) -> None:
-        """A definition lies where it was written, so the code around it jumps over it."""
+        """Compiles `:`. A definition lies where it was written, so the code around it jumps over it."""
         name = self.read_name()
         self.require_nothing_saved()
         definition = self.begin(":")
         self.jump_out("(jump)", definition)
-        self.word, self.saved, definition.start = name, (), len(self.code)
+        self.word = name
+        self.saved = ()
+        definition.start = len(self.code)
 
     def end_definition(self) -> None:
         definition = self.innermost(":")
         self.exit()
         self.arrive(self.open.pop())
         assert self.word
-        self.dictionary[self.word], self.word = partial(self.emit, "(call)", definition.start), None
+        self.dictionary[self.word] = partial(self.emit, "(call)", definition.start)
+        self.word = None
 
     def definition(self) -> _Structure:
         if self.word is None:
@@ -171,13 +179,15 @@ class _Compiler:
         self.dictionary[self.read_name()] = partial(self.emit, "(literal)", value)
 
     def take_number(self) -> int:
-        """Nothing runs while compiling, so this takes back the instructions that would have pushed the number."""
+        """Takes back the instructions that would push a number, and returns it: nothing runs while compiling."""
         self.require_top_level()
         match self.code[max(self.last_target, len(self.code) - 2) :]:
-            case [*_, Instruction("(literal)", value)]:
+            case [*_, ForthInstruction("(literal)", value)]:
                 del self.code[-1:]
                 return value
-            case [Instruction("(literal)", value), Instruction("cells")] if value * CELL_BYTES in _CELL_VALUES:
+            case [ForthInstruction("(literal)", value), ForthInstruction("cells")] if (
+                value * CELL_BYTES in _CELL_VALUES
+            ):
                 del self.code[-2:]
                 return value * CELL_BYTES
         raise self.error("must come straight after a number or a constant, with or without 'cells'")
@@ -204,6 +214,7 @@ class _Compiler:
         return self.open[-1]
 
     def innermost(self, *kinds: str) -> _Structure:
+        """Returns the innermost open structure, which must be of one of these kinds."""
         if not any(structure.kind in kinds for structure in reversed(self.open)):
             raise self.error(f"has no '{kinds[0]}' before it")
         if self.open[-1].kind not in kinds:
@@ -216,6 +227,7 @@ class _Compiler:
         return self.open.pop()
 
     def jump_out(self, primitive: str, structure: _Structure) -> None:
+        """Emits a jump to the end of a structure, which `arrive` fills in."""
         structure.exits.append((len(self.code), self.saved))
         self.emit(primitive)
 
@@ -224,6 +236,7 @@ class _Compiler:
         self.emit(primitive, structure.start)
 
     def arrive(self, structure: _Structure) -> None:
+        """Points a structure's pending jumps at the next instruction."""
         self.last_target = len(self.code)
         for index, saved in structure.exits:
             self.code[index] = self.code[index]._replace(operand=self.last_target)
@@ -236,7 +249,8 @@ class _Compiler:
 
     def loop_while(self) -> None:
         loop = self.innermost("begin")
-        loop.kind, loop.token = "while", self.token
+        loop.kind = "while"
+        loop.token = self.token
         self.jump_out("(jump-if-zero)", loop)
 
     def repeat(self) -> None:
@@ -264,6 +278,7 @@ class _Compiler:
     # The return stack
 
     def use_saved(self, primitive: str, before: tuple[str, ...], after: tuple[str, ...]) -> None:
+        """Emits a primitive that replaces `before` with `after` on top of the return stack."""
         if self.saved is not None:
             kept = self.saved[: len(self.saved) - len(before)]
             if kept + before != self.saved:
@@ -274,6 +289,7 @@ class _Compiler:
         self.emit(primitive)
 
     def join(self, other: _Saved) -> _Saved:
+        """Merges another path's return stack with this one's. They must agree, if both can be reached."""
         if self.saved is not None and other is not None and self.saved != other:
             raise self.error("joins paths that leave different things on the return stack")
         return other if self.saved is None else self.saved
@@ -283,8 +299,11 @@ class _Compiler:
             raise self.error(f"leaves {self.saved[-1]} on the return stack")
 
 
-def _make_tail_calls(code: list[Instruction]) -> None:
-    """Going backwards turns the jump of an `else` into a return before the call in front of it is looked at."""
+def _make_tail_calls(code: list[ForthInstruction]) -> None:
+    """Turns each call before a return into a jump.
+
+    Going backwards turns the jump of an `else` into a return before the call in front of it is looked at.
+    """
     for index, instruction in reversed(list(enumerate(code))):
         if instruction.primitive == "(jump)" and code[instruction.operand].primitive == "(return)":
             code[index] = instruction._replace(primitive="(return)", operand=0)
@@ -292,7 +311,7 @@ def _make_tail_calls(code: list[Instruction]) -> None:
             code[index] = instruction._replace(primitive="(jump)")
 
 
-def compile(source: str | bytes | Path, name: str | None = None) -> Program:
+def compile(source: str | bytes | Path, name: str | None = None) -> ForthProgram:
     """Compiles Forth source, or the file at a `Path`. `name` is what errors call it."""
     if isinstance(source, Path):
         source, name = source.read_bytes(), name or str(source)
@@ -301,4 +320,4 @@ def compile(source: str | bytes | Path, name: str | None = None) -> Program:
     if not isinstance(source, bytes):
         raise TypeError(f"Forth source must be str, bytes or a Path, not {type(source).__name__}")
     text = as_text(with_plain_line_ends(source.removeprefix(BOM_UTF8)))
-    return _Compiler(Source(name or "forth", text)).compile()
+    return _Compiler(SourceText(name or "forth", text)).compile()

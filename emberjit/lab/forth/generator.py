@@ -10,14 +10,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
-from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, State, Stop
+from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, ForthState, StopReason
 from emberjit.lab.forth.primitives import PRIMITIVES, Primitive, require
 from emberkit.forks import Once
 from emberkit.loading.loader import compile_and_load
 
 _LIGHT_OPTIMISATION: Final = 1
 _CACHE_LINE: Final = 64
-_FIELDS: Final = {field[0]: getattr(State, field[0]).offset for field in State._fields_}
+_FIELDS: Final = {field[0]: getattr(ForthState, field[0]).offset for field in ForthState._fields_}
 
 
 class _Ring:
@@ -30,7 +30,7 @@ class _Ring:
     leave = _addresses + "".join(f"store i64 %slot{index}, ptr %home{index}\n" for index in range(SLOTS))
 
     def access(self, primitive: Primitive, rotation: int) -> tuple[str, str, str]:
-        """The IR that reads the inputs, the IR that writes the outputs, and the arguments for the next step."""
+        """Returns the IR that reads the inputs, the IR that writes the outputs, and the next step's arguments."""
         bottom = rotation - len(primitive.inputs)
         slots = [f"slot{index}" for index in range(SLOTS)]
         reads = [f"%{name} = freeze i64 %{slots[at % SLOTS]}" for at, name in enumerate(primitive.inputs, bottom)]
@@ -62,11 +62,11 @@ class _Memory:
 
 
 _Stack = _Ring | _Memory
-ENGINES: Final[dict[str, _Stack]] = {"ring": _Ring(), "memory": _Memory()}
+STACK_DESIGNS: Final[dict[str, _Stack]] = {"ring": _Ring(), "memory": _Memory()}
 
 
 def _function(heading: str, body: str) -> str:
-    """Defines those of the fields of the state and of the step that the body uses."""
+    """Returns a function's text, which first defines the fields of the state and the step that its body uses."""
     used = set(re.findall(r"%(\w+)", body))
     lines = [f"%{name} = getelementptr i8, ptr %state, i64 {at}" for name, at in _FIELDS.items() if name in used]
     lines += [
@@ -78,12 +78,14 @@ def _function(heading: str, body: str) -> str:
 
 
 def _threaded(symbol: str, stack: _Stack, body: str) -> str:
-    parameters = f"i64 %step, ptr %state, i64 %fuel, {stack.parameters}"
+    """Returns the text of a function in the convention that all primitives share."""
+    parameters = f"i64 %step, ptr %state, i64 %budget, {stack.parameters}"
     heading = f'internal preserve_nonecc void @"{symbol}"({parameters}) nounwind noinline align {_CACHE_LINE}'
     return _function(heading, body)
 
 
 def _dispatch(step: str, arguments: str) -> str:
+    """Returns IR that jumps to the primitive of a step."""
     return f"""
         {step}.pointer = inttoptr i64 {step} to ptr
         {step}.code = load ptr, ptr {step}.pointer
@@ -93,7 +95,7 @@ def _dispatch(step: str, arguments: str) -> str:
 
 
 def _go_on(primitive: Primitive, arguments: str) -> str:
-    """The next step is in the next row, as many places along as the stack has grown."""
+    """Returns IR that ends a primitive. The next step is in the next row, as far along as the stack has grown."""
     onward = f"%next = add i64 %step, {primitive.length * ROW_BYTES + primitive.growth * STEP.itemsize}\n"
     if primitive.target is None:
         return onward + _dispatch("%next", arguments)
@@ -111,27 +113,28 @@ def _go_on(primitive: Primitive, arguments: str) -> str:
 
 
 def _variant(name: str, stack: _Stack, rotation: int) -> str:
+    """Returns the function of a primitive for one rotation of the stack."""
     primitive = PRIMITIVES[name]
     reads, writes, arguments = stack.access(primitive, rotation)
-    lines = [f"%remaining = sub i64 %fuel, {primitive.length}"]
+    lines = [f"%remaining = sub i64 %budget, {primitive.length}"]
     if primitive.target or primitive.is_visible:
-        lines.append(require("paid", "sge i64 %remaining, 0", Stop.FUEL))
+        lines.append(require("paid", "sge i64 %remaining, 0", StopReason.FUEL))
     body = "\n".join([*lines, reads, primitive.body, writes, _go_on(primitive, arguments)])
     stops = (
         f"""
         {stop.name}:
         store i64 {stop.value}, ptr %reason
-        musttail call preserve_nonecc void @leave(i64 %step, ptr %state, i64 %fuel, {stack.parameters})
+        musttail call preserve_nonecc void @leave(i64 %step, ptr %state, i64 %budget, {stack.parameters})
         ret void
         """
-        for stop in Stop
+        for stop in StopReason
         if f"label %{stop.name}," in body
     )
     return _threaded(f"{name} {rotation}", stack, body + "".join(stops))
 
 
 def _module(symbols: Sequence[str], functions: Sequence[str]) -> str:
-    """Its one public function gives a table of the symbols' addresses."""
+    """Returns a module whose one public function gives a table of the symbols' addresses."""
     entries = ", ".join(f'ptr @"{symbol}"' for symbol in symbols)
     table = f"@table = internal constant [{len(symbols)} x ptr] [{entries}]"
     return "\n".join([table, "define ptr @unit() { ret ptr @table }", *functions])
@@ -141,26 +144,29 @@ def _entry_text(stack: _Stack) -> str:
     body = f"""
         {stack.enter}
         %code = inttoptr i64 %primitive to ptr
-        call preserve_nonecc void %code(i64 %step, ptr %state, i64 %fuel, {stack.parameters})
+        call preserve_nonecc void %code(i64 %step, ptr %state, i64 %budget, {stack.parameters})
         ret void
     """
-    return _module(["enter"], [_function("internal void @enter(i64 %step, ptr %state, i64 %fuel) nounwind", body)])
+    return _module(["enter"], [_function("internal void @enter(i64 %step, ptr %state, i64 %budget) nounwind", body)])
 
 
 def _primitives_text(stack: _Stack, names: Iterable[str]) -> str:
     variants = [(name, rotation) for name in names for rotation in range(stack.variants)]
-    leave = f"{stack.leave}\n store i64 %step, ptr %stopped_at\n store i64 %fuel, ptr %fuel_left\n ret void"
+    leave = f"{stack.leave}\n store i64 %step, ptr %stopped_at\n store i64 %budget, ptr %fuel\n ret void"
     functions = [_threaded("leave", stack, leave), *(_variant(name, stack, rotation) for name, rotation in variants)]
     return _module([f"{name} {rotation}" for name, rotation in variants], functions)
 
 
-class Engine:
-    """Generates a primitive when a program first needs it, since most programs need few, and then keeps it."""
+class PrimitiveTable:
+    """Holds the machine code of the primitives for one design of the stack.
+
+    Each is generated when a program first needs it, since most programs need few.
+    """
 
     def __init__(self, name: str) -> None:
-        self._stack = ENGINES[name]
+        self._stack = STACK_DESIGNS[name]
         self._addresses: dict[str, list[int]] = {}
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(State), ctypes.c_int64)
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ForthState), ctypes.c_int64)
         self.enter = signature(next(self._load(_entry_text(self._stack))))
         """Takes a step, a state and some fuel, and runs until there is a reason to stop."""
 
@@ -170,7 +176,7 @@ class Engine:
         return (table[index] for index in itertools.count())
 
     def addresses(self, names: set[str]) -> dict[str, list[int]]:
-        """For each of these primitives, its variant for each depth."""
+        """Returns, for each of these primitives, the address of its variant for each depth."""
         if missing := sorted(name for name in names if name not in self._addresses):
             table = self._load(_primitives_text(self._stack, missing))
             for name in missing:
@@ -179,4 +185,4 @@ class Engine:
         return {name: self._addresses[name] for name in names}
 
 
-engine_named = Once(Engine)
+primitive_table = Once(PrimitiveTable)

@@ -19,7 +19,7 @@ ROW_BYTES: Final = DEPTHS * STEP.itemsize
 """One instruction, threaded for every depth."""
 
 
-class Stop(enum.IntEnum):
+class StopReason(enum.IntEnum):
     """Why machine code came back. The step that it stopped at has changed nothing, so it can be tried again."""
 
     FINISHED = enum.auto()
@@ -33,13 +33,16 @@ class Stop(enum.IntEnum):
     BAD_ADDRESS = enum.auto()
 
 
-class State(ctypes.Structure):
-    """The return stack is in two parts, `calls` and `saved`, so that no program can reach a return address."""
+class ForthState(ctypes.Structure):
+    """What machine code reads and writes, apart from its registers.
+
+    The return stack is in two parts, `calls` and `saved`, so that no program can reach a return address.
+    """
 
     _fields_ = (
         ("slots", ctypes.c_int64 * SLOTS),
         ("stopped_at", ctypes.c_int64),
-        ("fuel_left", ctypes.c_int64),
+        ("fuel", ctypes.c_int64),
         ("reason", ctypes.c_int64),
         ("data", ctypes.c_int64),
         ("data_cells", ctypes.c_int64),

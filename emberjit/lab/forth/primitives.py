@@ -1,13 +1,13 @@
 """Each primitive, written once: its stack effect, and the LLVM IR that makes its outputs from its inputs.
 
 The IR may also use `%step` (its own address), that step's `%operand` and `%depth`, and the address of any field of
-`State`. Primitives that only the compiler may use have names in parentheses.
+`ForthState`. Primitives that only the compiler may use have names in parentheses.
 """
 
 import dataclasses
 from typing import Final
 
-from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, STEP, Stop
+from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, STEP, StopReason
 
 COUNTDOWN: Final = ("1-", "dup", "0=", "(jump-if-zero)")
 """What `djn` and `djn2` stand for."""
@@ -17,6 +17,8 @@ _SMALLEST: Final = -(1 << 63)
 
 @dataclasses.dataclass(frozen=True)
 class Primitive:
+    """One operation: its stack effect, as in "a b -- c", and the IR that computes it."""
+
     effect: str
     body: str = ""
     target: str | None = None
@@ -43,7 +45,8 @@ class Primitive:
         return len(self.outputs) - len(self.inputs)
 
 
-def require(name: str, comparison: str, otherwise: Stop) -> str:
+def require(name: str, comparison: str, otherwise: StopReason) -> str:
+    """Returns IR that stops the run for a reason unless an integer comparison holds."""
     return f"""
         %{name} = icmp {comparison}
         br i1 %{name}, label %{name}.holds, label %{otherwise.name}, !prof !{{!"branch_weights", i32 2000, i32 1}}
@@ -60,7 +63,7 @@ def _push(stack: str, *values: str) -> str:
         %top = load ptr, ptr %{stack}_top
         %end = load ptr, ptr %{stack}_end
         %raised = getelementptr i64, ptr %top, i64 {len(values)}
-        {require("fits", "ule ptr %raised, %end", Stop[f"{stack.upper()}_FULL"])}
+        {require("fits", "ule ptr %raised, %end", StopReason[f"{stack.upper()}_FULL"])}
         store ptr %raised, ptr %{stack}_top
         {"".join(stores)}
     """
@@ -111,11 +114,11 @@ def _printing(effect: str, value: str) -> Primitive:
 
 # The processor rounds towards zero, and Forth rounds down.
 _DIVIDE: Final = f"""
-    {require("nonzero", "ne i64 %b, 0", Stop.DIVISION_BY_ZERO)}
+    {require("nonzero", "ne i64 %b, 0", StopReason.DIVISION_BY_ZERO)}
     %not_smallest = xor i64 %a, {_SMALLEST}
     %not_minus_one = xor i64 %b, -1
     %either = or i64 %not_smallest, %not_minus_one
-    {require("fits", "ne i64 %either, 0", Stop.DIVISION_OVERFLOW)}
+    {require("fits", "ne i64 %either, 0", StopReason.DIVISION_OVERFLOW)}
     %truncated = sdiv i64 %a, %b
     %rest = srem i64 %a, %b
     %signs = xor i64 %rest, %b
@@ -132,7 +135,7 @@ _LOCATE: Final = f"""
     %offset = sub i64 %address, {FIRST_ADDRESS}
     %index = call i64 @llvm.fshr.i64(i64 %offset, i64 %offset, i64 {CELL_BYTES.bit_length() - 1})
     %count = load i64, ptr %data_cells
-    {require("inside", "ult i64 %index, %count", Stop.BAD_ADDRESS)}
+    {require("inside", "ult i64 %index, %count", StopReason.BAD_ADDRESS)}
     %first = load ptr, ptr %data
     %cell = getelementptr i64, ptr %first, i64 %index
 """
@@ -216,7 +219,7 @@ WORDS: Final = {
     ),
     ".": _printing("a --", "%a"),
     "emit": _printing("a --", "%a"),
-    "bye": Primitive("--", require("never", "eq i64 0, 1", Stop.FINISHED), is_visible=True),
+    "bye": Primitive("--", require("never", "eq i64 0, 1", StopReason.FINISHED), is_visible=True),
 }
 """Those that a program may use anywhere."""
 
@@ -238,5 +241,5 @@ PRIMITIVES: Final = WORDS | {
     "(outer-index)": Primitive("-- outer", _peek("saved", "outer", "limit", "index")),
     "(djn)": dataclasses.replace(_DECREMENT_AND_JUMP, selects=True),
     "(djn2)": _DECREMENT_AND_JUMP,
-    "(wrong-depth)": Primitive("--", require("never", "eq i64 0, 1", Stop.WRONG_DEPTH)),
+    "(wrong-depth)": Primitive("--", require("never", "eq i64 0, 1", StopReason.WRONG_DEPTH)),
 }

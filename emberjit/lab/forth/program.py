@@ -3,10 +3,12 @@
 import dataclasses
 from typing import NamedTuple
 
-from emberjit.lab.forth.reader import Source, Token
+from emberjit.lab.forth.reader import SourceText, Token
 
 
-class Instruction(NamedTuple):
+class ForthInstruction(NamedTuple):
+    """A use of a primitive, with where it was written."""
+
     primitive: str
     operand: int
     """A number, the index of a text, or the index of the instruction to jump to."""
@@ -16,9 +18,11 @@ class Instruction(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Program:
-    source: Source
-    instructions: tuple[Instruction, ...]
+class ForthProgram:
+    """A compiled program, which can be run any number of times."""
+
+    source: SourceText
+    instructions: tuple[ForthInstruction, ...]
     texts: tuple[bytes, ...]
     data_bytes: int
 

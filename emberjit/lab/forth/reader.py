@@ -1,4 +1,4 @@
-"""Forth has no syntax but blanks. A word that wants more, such as a comment, reads it for itself."""
+"""Splits Forth source at blanks, its only syntax. A word that wants more, such as a comment, reads it for itself."""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +10,20 @@ _TOKEN: Final = re.compile(r"[^\x00- ]+")
 
 
 class Token(NamedTuple):
+    """A word of the source, and where it starts."""
+
     text: str
     offset: int
 
 
-class Source(NamedTuple):
+class SourceText(NamedTuple):
+    """A program's text, and the name that errors call it by."""
+
     name: str
     text: str
 
     def locate(self, token: Token) -> tuple[int, int, str]:
-        """Its line, its column, and the text of that line."""
+        """Returns a token's line, its column, and the text of that line."""
         start = self.text.rfind("\n", 0, token.offset) + 1
         return self.text.count("\n", 0, start) + 1, token.offset - start + 1, self.text[start:].partition("\n")[0]
 
@@ -27,9 +31,12 @@ class Source(NamedTuple):
         return CompileError(message, self.name, *self.locate(token))
 
 
-class Reader(Iterator[Token]):
-    def __init__(self, source: Source) -> None:
-        self._source, self._offset = source, 0
+class WordReader(Iterator[Token]):
+    """Iterates over the words of a source."""
+
+    def __init__(self, source: SourceText) -> None:
+        self._source = source
+        self._offset = 0
 
     def __next__(self) -> Token:
         if not (found := _TOKEN.search(self._source.text, self._offset)):
@@ -42,7 +49,7 @@ class Reader(Iterator[Token]):
         self._offset = len(self._source.text) if end < 0 else end
 
     def read_until(self, closer: str, opener: Token) -> str:
-        """The blank that ends the opener is not part of the text."""
+        """Reads the text up to `closer`. The blank that ends the opener is not part of it."""
         start = self._offset + 1
         if (end := self._source.text.find(closer, start)) < 0:
             raise self._source.error(f"'{opener.text}' has no closing '{closer}'", opener)

@@ -1,7 +1,5 @@
 """Runs threaded code in slices. Between them Python prints, grows the return stack, and sees Ctrl-C and the clock."""
 
-import math
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Final
@@ -11,27 +9,27 @@ from numpy.typing import ArrayLike, NDArray
 
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StackFrame
 from emberjit.lab.forth.compiler import compile
-from emberjit.lab.forth.generator import ENGINES, Engine, engine_named
-from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, SLOTS, STEP, State, Stop
+from emberjit.lab.forth.generator import STACK_DESIGNS, PrimitiveTable, primitive_table
+from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, SLOTS, STEP, ForthState, StopReason
 from emberjit.lab.forth.primitives import PRIMITIVES
-from emberjit.lab.forth.program import Instruction, Program
+from emberjit.lab.forth.program import ForthInstruction, ForthProgram
 from emberjit.lab.forth.threader import FUSIONS, thread
-from emberjit.limits import Limits
+from emberjit.limits import UNLIMITED, LimitReached, Limits, Meter
 from emberjit.runtime.output import Output
 
-_SLICE_FUEL: Final = 4_000_000
 _FIRST_CELLS: Final = 64
 _PRINTED_CELLS: Final = 2048
 _WRITTEN_AT_ONCE: Final = 1 << 16
 _FRAMES_AT_EACH_END: Final = 10
-_UNITS: Final = {"fuel": "", "depth": " calls", "memory": " bytes", "output": " bytes", "seconds": " s"}
 
 
 class _Cells:
     """An array that machine code pushes to, through two fields of the state."""
 
-    def __init__(self, state: State, name: str) -> None:
-        self._state, self._top, self._end = state, f"{name}_top", f"{name}_end"
+    def __init__(self, state: ForthState, name: str) -> None:
+        self._state = state
+        self._top = f"{name}_top"
+        self._end = f"{name}_end"
         self.array: NDArray[np.int64] = np.empty(0, np.int64)
         self._keep(0)
 
@@ -44,67 +42,87 @@ class _Cells:
         setattr(self._state, self._end, self.array.ctypes.data + self.array.nbytes)
 
     def resize(self, capacity: int) -> None:
-        used, self.array = self.used, np.empty(capacity, np.int64)
+        """Moves the cells to a new array of this capacity."""
+        used = self.used
+        self.array = np.empty(capacity, np.int64)
         self.array[: len(used)] = used
         self._keep(len(used))
 
     def take(self) -> list[int]:
+        """Returns the cells that were pushed, and empties the array."""
         cells: list[int] = self.used.tolist()
         self._keep(0)
         return cells
 
 
-class _Run:
-    def __init__(self, program: Program, engine: Engine, fusion: str | None, limits: Limits, output: Output) -> None:
-        self.program, self.engine, self.limits, self.output = program, engine, limits, output
-        self.steps = thread(program, engine, fusion)
-        self.state = State(stopped_at=self.steps.ctypes.data)
+class _Run(Meter):
+    """One run of a program: its threaded code, its stacks and its output."""
+
+    def __init__(
+        self, program: ForthProgram, table: PrimitiveTable, fusion: str | None, limits: Limits, output: Output
+    ) -> None:
+        super().__init__(limits)
+        self.program = program
+        self.table = table
+        self.output = output
+        self.steps = thread(program, table, fusion)
+        self.state = self.gauge = ForthState(stopped_at=self.steps.ctypes.data)
         self.calls, self.saved, self.printed = (_Cells(self.state, name) for name in ("calls", "saved", "printed"))
         self.printed.resize(_PRINTED_CELLS)
-        self.deadline = time.monotonic() + self.limit("seconds")
         self.bytes_written = 0
 
     def finish(self, stack: list[int]) -> NDArray[np.int64]:
-        state, fuel = self.state, self.limit("fuel")
+        """Runs the program on a stack, and returns the stack that it leaves."""
+        self.start_clock()
+        try:
+            return self._run_slices(stack)
+        except LimitReached as reached:
+            raise self.exceeded(reached.kind, self.traceback()) from None
+
+    def _run_slices(self, stack: list[int]) -> NDArray[np.int64]:
+        state = self.state
         if self.spare_memory() < 0:
-            raise self.exceeded("memory")
+            raise LimitReached("memory")
         data = np.zeros(self.program.data_bytes // CELL_BYTES, np.int64)
-        state.data, state.data_cells = data.ctypes.data, len(data)
+        state.data = data.ctypes.data
+        state.data_cells = len(data)
         state.slots[: len(stack)] = stack
         state.stopped_at += len(stack) * STEP.itemsize
         while True:
-            granted, is_last_slice = int(min(fuel, _SLICE_FUEL)), fuel <= _SLICE_FUEL
-            self.engine.enter(state.stopped_at, state, granted)
-            fuel -= granted - state.fuel_left
+            self.grant()
+            self.table.enter(state.stopped_at, state, state.fuel)
             self.print()
-            match stop := Stop(state.reason):
-                case Stop.FINISHED:
+            match stop := StopReason(state.reason):
+                case StopReason.FINISHED:
                     return np.array(self.stack(), np.int64)
-                case Stop.FUEL if is_last_slice:
-                    raise self.exceeded("fuel")
-                case Stop.CALLS_FULL:
-                    self.grow(self.calls, self.limit("depth"))
-                case Stop.SAVED_FULL:
-                    self.grow(self.saved, math.inf)
-                case _ if stop not in (Stop.FUEL, Stop.PRINTED_FULL):
+                case StopReason.FUEL if self.granted == self.fuel_limit:
+                    raise LimitReached("fuel")
+                case StopReason.CALLS_FULL:
+                    self.grow(self.calls, self.limits.whole("depth"))
+                case StopReason.SAVED_FULL:
+                    self.grow(self.saved, UNLIMITED)
+                case _ if stop not in (StopReason.FUEL, StopReason.PRINTED_FULL):
                     raise self.fault(stop)
             self.check_clock()
 
-    def instruction_at(self, step: int) -> Instruction:
+    def instruction_at(self, step: int) -> ForthInstruction:
         return self.program.instructions[(step - self.steps.ctypes.data) // ROW_BYTES]
 
     def stack(self) -> list[int]:
+        """Returns the data stack, whose depth is the column of the step at which the run stopped."""
         depth = (self.state.stopped_at - self.steps.ctypes.data) % ROW_BYTES // STEP.itemsize
         return list(self.state.slots[:depth])
 
     def print(self) -> None:
-        cells, pending = self.printed.take(), bytearray()
+        """Writes what machine code has queued for output: pairs of a step and a value."""
+        cells = self.printed.take()
+        pending = bytearray()
         for step, value in zip(cells[::2], cells[1::2], strict=True):
             instruction = self.instruction_at(step)
             text = self.format(instruction, value)
-            room = self.limit("output") - self.bytes_written
+            room = self.limits.whole("output") - self.bytes_written
             if len(text) > room:
-                self.output.write(bytes(pending) + text[: int(room)])
+                self.output.write(bytes(pending) + text[:room])
                 raise self.exceeded("output", [self.frame(instruction)])
             pending += text
             self.bytes_written += len(text)
@@ -115,75 +133,75 @@ class _Run:
         if pending:
             self.output.write(bytes(pending))
 
-    def format(self, instruction: Instruction, value: int) -> bytes:
+    def format(self, instruction: ForthInstruction, value: int) -> bytes:
+        """Returns the bytes that an output instruction prints for a value."""
         if instruction.primitive == "(text)":
             return self.program.texts[value]
         return b"%d " % value if instruction.primitive == "." else b"%c" % (value & 0xFF)
 
     # Limits
 
-    def limit(self, kind: str) -> float:
-        limit: float | None = getattr(self.limits, kind)
-        return math.inf if limit is None else limit
-
-    def check_clock(self) -> None:
-        if time.monotonic() >= self.deadline:
-            raise self.exceeded("seconds")
-
-    def spare_memory(self) -> float:
+    def spare_memory(self) -> int:
         arrays = self.steps.nbytes + self.calls.array.nbytes + self.saved.array.nbytes
-        return self.limit("memory") - self.program.data_bytes - arrays
+        return self.limits.whole("memory") - self.program.data_bytes - arrays
 
-    def grow(self, cells: _Cells, most: float) -> None:
+    def grow(self, cells: _Cells, most: int) -> None:
+        """Enlarges a part of the return stack to at most `most` cells, or raises `LimitReached`."""
         size = len(cells.array)
-        if size + 1 > most:
-            raise self.exceeded("depth")
+        if size >= most:
+            raise LimitReached("depth")
         # Taking only half of what is spare leaves room for the other part of the return stack.
-        capacity = int(min(max(2 * size, _FIRST_CELLS), most, size + self.spare_memory() / CELL_BYTES / 2))
+        capacity = min(max(2 * size, _FIRST_CELLS), most, size + self.spare_memory() // CELL_BYTES // 2)
         if capacity == size:
-            raise self.exceeded("memory")
+            raise LimitReached("memory")
         cells.resize(capacity)
 
     # Errors
 
-    def frame(self, instruction: Instruction) -> StackFrame:
+    def frame(self, instruction: ForthInstruction) -> StackFrame:
         line, _, text = self.program.source.locate(instruction.token)
         function = "main chunk" if instruction.word is None else f"word '{instruction.word}'"
         return StackFrame(function, self.program.source.name, line, text)
 
     def traceback(self) -> list[StackFrame]:
+        """Returns the calls in progress, innermost first, without the middle of a long list."""
+
         def frames(steps: NDArray[np.int64]) -> list[StackFrame]:
             return [self.frame(self.instruction_at(step)) for step in steps.tolist()]
 
-        here, calls = self.frame(self.instruction_at(self.state.stopped_at)), self.calls.used[::-1]
+        here = self.frame(self.instruction_at(self.state.stopped_at))
+        calls = self.calls.used[::-1]
         if (skipped := len(calls) - 2 * _FRAMES_AT_EACH_END) <= 1:
             return [here, *frames(calls)]
         gap = StackFrame("", skipped=skipped)
         return [here, *frames(calls[:_FRAMES_AT_EACH_END]), gap, *frames(calls[-_FRAMES_AT_EACH_END:])]
 
-    def exceeded(self, kind: str, frames: Sequence[StackFrame] = ()) -> LimitExceeded:
-        frames = frames or self.traceback()
-        reason = f"{kind} limit of {self.limit(kind):,}{_UNITS[kind]} exceeded"
+    def exceeded(self, kind: str, frames: Sequence[StackFrame]) -> LimitExceeded:
+        place = f"{frames[0].file}:{frames[0].line}: "
         if kind == "depth":
-            reason = f"return stack overflow ({reason})"
-        return LimitExceeded(f"{frames[0].file}:{frames[0].line}: {reason}", kind, frames)
+            reason = f"return stack overflow (depth limit of {self.limits.depth:,} calls exceeded)"
+            return LimitExceeded(place + reason, kind, frames)
+        return self.limits.exceeded(kind, frames, place)
 
-    def fault(self, stop: Stop) -> ScriptError:
+    def fault(self, stop: StopReason) -> ScriptError:
         frames = self.traceback()
         message = f"{frames[0].file}:{frames[0].line}: {self.explain(stop)}"
         return ScriptError(message, message, frames)
 
-    def explain(self, stop: Stop) -> str:
-        instruction, stack = self.instruction_at(self.state.stopped_at), self.stack()
-        word, needs = f"'{instruction.token.text}'", len(PRIMITIVES[instruction.primitive].inputs)
+    def explain(self, stop: StopReason) -> str:
+        """Words the fault at which the run stopped."""
+        instruction = self.instruction_at(self.state.stopped_at)
+        stack = self.stack()
+        word = f"'{instruction.token.text}'"
+        needs = len(PRIMITIVES[instruction.primitive].inputs)
         match stop:
-            case Stop.DIVISION_BY_ZERO:
+            case StopReason.DIVISION_BY_ZERO:
                 return "division by zero"
-            case Stop.DIVISION_OVERFLOW:
+            case StopReason.DIVISION_OVERFLOW:
                 return f"division overflow: {stack[-2]} divided by -1 does not fit in a cell"
-            case Stop.BAD_ADDRESS if 0 <= stack[-1] - FIRST_ADDRESS < self.state.data_cells * CELL_BYTES:
+            case StopReason.BAD_ADDRESS if 0 <= stack[-1] - FIRST_ADDRESS < self.state.data_cells * CELL_BYTES:
                 return f"bad address: {word} was given {stack[-1]}, which is not the start of a cell"
-            case Stop.BAD_ADDRESS:
+            case StopReason.BAD_ADDRESS:
                 return f"bad address: {word} was given {stack[-1]}, which no 'variable' or 'allot' has reserved"
         if len(stack) < needs:
             return f"stack underflow: {word} takes {needs}, and the stack holds {len(stack)}"
@@ -191,6 +209,7 @@ class _Run:
 
 
 def _as_cells(stack: ArrayLike) -> list[int]:
+    """Checks a caller's stack, and returns it as integers."""
     array = np.asarray(stack)
     if array.ndim != 1:
         raise ConversionError(f"it must have one dimension, not {array.ndim}", "stack")
@@ -204,7 +223,7 @@ def _as_cells(stack: ArrayLike) -> list[int]:
 
 
 def run(
-    code: Program | str | bytes | Path,
+    code: ForthProgram | str | bytes | Path,
     stack: ArrayLike = (),
     *,
     limits: Limits | None = None,
@@ -216,12 +235,13 @@ def run(
 
     `engine` is "ring" or "memory", and `fusion` is "djn2", "djn" or None. They change only the speed.
     """
-    for option, value, choices in (("engine", engine, tuple(ENGINES)), ("fusion", fusion, FUSIONS)):
+    for option, value, choices in (("engine", engine, tuple(STACK_DESIGNS)), ("fusion", fusion, FUSIONS)):
         if value not in choices:
             raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    program = code if isinstance(code, Program) else compile(code)
-    cells, output = _as_cells(stack), Output(stdout)
+    program = code if isinstance(code, ForthProgram) else compile(code)
+    cells = _as_cells(stack)
+    output = Output(stdout)
     try:
-        return _Run(program, engine_named(engine), fusion, limits or Limits(), output).finish(cells)
+        return _Run(program, primitive_table(engine), fusion, limits or Limits(), output).finish(cells)
     finally:
         output.finish()

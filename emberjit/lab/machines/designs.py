@@ -32,7 +32,7 @@ _DESIGNS: Final = {
 
 
 def translate(design: str, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
-    """Gives verified code."""
+    """Translates a program for one machine, and verifies the result."""
     if design == "stack":
         return fuse(program, fusing=False, is_library=is_library, trace=trace)
     image = fuse(program, is_library=is_library, trace=trace, translator=_DESIGNS[design].translator)
@@ -41,12 +41,12 @@ def translate(design: str, program: Program, is_library: bool = False, trace: Tr
 
 
 def operations_of(design: str, image: Image) -> list[list[Operation]]:
-    """Of each function."""
+    """Decodes the operations of each function in an image."""
     return functions_of(image, _DESIGNS[design].forms if design in _DESIGNS else FORMS)
 
 
 def instructions_of(design: str, program: Program) -> list[list[tuple[int, str]]]:
-    """For each function, the text of each instruction, with the offset of the base instruction that it is for."""
+    """Returns, for each function, each instruction's text, with the offset of the base instruction it is for."""
     image = translate(design, program)
     return [
         [(function.start + each.progress - 1, text_of(each, index, image)) for index, each in enumerate(operations)]
@@ -55,7 +55,9 @@ def instructions_of(design: str, program: Program) -> list[list[tuple[int, str]]
 
 
 def listing(design: str, program: Program) -> str:
-    lines, source = [], source_notes(program)
+    """Lists a program's code for one machine, beside its source."""
+    lines = []
+    source = source_notes(program)
     for index, instructions in enumerate(instructions_of(design, program)):
         lines += [heading(program, index), "  number  base"]
         shown = 0
