@@ -61,5 +61,6 @@ def read_checked(path: Path) -> bytes | None:
         contents = path.read_bytes()
     except OSError:
         return None
-    digest, data = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
+    digest = contents[:_DIGEST_BYTES]
+    data = contents[_DIGEST_BYTES:]
     return data if hashlib.sha256(data).digest() == digest else None

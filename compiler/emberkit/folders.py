@@ -17,7 +17,7 @@ _OWN_FILE: Final = r"[\w.]+-[0-9a-f]{24}\.(bundle|o|lock|\d+\.partial)"
 
 
 def cache_folders() -> Iterator[Path]:
-    """The user's cache, and then a temporary folder for when that cannot be used."""
+    """Yields the user's cache, and then a temporary folder for when that cannot be used."""
     # Each import waits until it is needed, since this is on the way to a process's first result.
     chosen = os.environ.get(CACHE_VARIABLE)
     if not chosen:
@@ -33,7 +33,7 @@ def cache_folders() -> Iterator[Path]:
 
 
 def is_private(folder: Path) -> bool:
-    """A link is not, since anyone can leave one among the temporary files."""
+    """Tells whether only this user can write to a folder. A link never counts, since anyone can leave one about."""
     try:
         status = folder.lstat()
     except OSError:
@@ -45,7 +45,7 @@ def is_private(folder: Path) -> bool:
 
 
 def make_usable(folder: Path) -> str | None:
-    """Gives the reason, if nothing can be built there."""
+    """Creates a folder if it is missing. Returns the reason, if nothing can be built there."""
     try:
         folder.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
     except OSError as error:
@@ -56,12 +56,13 @@ def make_usable(folder: Path) -> str | None:
 
 
 def mark_used(path: Path) -> None:
+    """Renews a file's date, so that `prune` keeps it."""
     with contextlib.suppress(OSError):
         os.utime(path)
 
 
 def prune(folder: Path) -> None:
-    """By age, since several installations may share the folder. Files that are not emberjit's stay."""
+    """Deletes the cache's files that have long gone unused. Age decides, since installations may share the folder."""
     oldest = time.time() - _KEPT_SECONDS
     for path in folder.iterdir():
         with contextlib.suppress(OSError):

@@ -26,6 +26,7 @@ class _Gate:
 
     @contextlib.contextmanager
     def marking(self, is_delaying: bool) -> Iterator[None]:
+        """Sets whether a fork must wait for this thread, until the block ends."""
         was_delaying = threading.get_ident() in self._delaying
         try:
             self._mark(is_delaying)
@@ -73,10 +74,12 @@ class SetUpLock:
         _GATE.locks.add(self)
 
     def renew(self) -> None:
+        """Makes the lock free, whoever held it."""
         self._lock = threading.RLock()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Holds the lock for a block. Forks are delayed while it is held, but not while it is waited for."""
         with allowing_forks(), self._lock, delaying_forks():
             yield
 

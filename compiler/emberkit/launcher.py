@@ -47,6 +47,7 @@ def build_once(file: str, builder: str, name: str) -> bytes:
 
 
 def _usable_folder() -> Path:
+    """Returns the first folder that can be built in, and tells the user if that is not the usual one."""
     reasons: list[str] = []
     for folder in cache_folders():
         if reason := make_usable(folder):

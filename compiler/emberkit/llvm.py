@@ -16,6 +16,8 @@ _LIGHT_PASSES: Final = ("instruction_combine", "jump_threading", "simplify_cfg",
 
 
 class Processor(NamedTuple):
+    """A target, as LLVM names it."""
+
     triple: str
     name: str
     features: str
@@ -27,6 +29,7 @@ class Processor(NamedTuple):
 
 @functools.cache
 def host_processor() -> Processor:
+    """Describes the processor that this process runs on."""
     with delaying_forks():
         features = binding.get_host_cpu_features().flatten()
         return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 
 class _CachedProperty(functools.cached_property[Any]):
-    """Python 3.11's own holds one lock for all instances, and the child of a fork can find it held for ever."""
+    """Caches without a lock. Python 3.11's has one for all instances, which a fork's child can find held for ever."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))

@@ -87,7 +87,7 @@ class Embedded(Field):
 
 
 class Struct:
-    """Fields are laid out in order, each aligned to its size, after those of the base class."""
+    """A layout whose fields lie in order, each aligned to its size, after those of the base class."""
 
     __slots__ = ("memory", "offset")
 
@@ -102,8 +102,9 @@ class Struct:
     def __init_subclass__(cls) -> None:
         cls.FIELDS = dict(cls.FIELDS)
         end = cls.SIZE
-        declared = {name: kind for name, kind in cls.__annotations__.items() if not name.isupper()}
-        for name, kind in declared.items():
+        declared = {name: each for name, each in cls.__annotations__.items() if not name.isupper()}
+        for name, annotation in declared.items():
+            kind = getattr(annotation, "__name__", annotation)  # It is a class, unless its module defers annotations.
             over, count = cls.__dict__.get(name, _Placement())
             size = struct.calcsize(_FORMATS.get(kind, "q"))
             offset = cls.FIELDS[over].offset if over else end + -end % size

@@ -1,4 +1,4 @@
-"""The one thread that compiles, and its manners at `fork` and at exit."""
+"""The one thread that compiles, and how it is held back at `fork` and at exit."""
 
 import atexit
 import collections
@@ -27,7 +27,7 @@ Refuse = Callable[[str], object]
 
 @contextlib.contextmanager
 def _prompt_switching() -> Iterator[None]:
-    """A VM needs the GIL for a moment after each slice, and Python would keep it waiting for 5 ms every time."""
+    """Shortens Python's switch interval: a VM needs the GIL after each slice, and would wait 5 ms every time."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
     ours = sys.getswitchinterval()
@@ -39,6 +39,8 @@ def _prompt_switching() -> Iterator[None]:
 
 
 class Compiler:
+    """A queue of tasks, which one background thread runs in order."""
+
     def __init__(self) -> None:
         self._reset()
         self.is_stopping = False
@@ -63,7 +65,7 @@ class Compiler:
         self._working.release()
 
     def _stop(self) -> None:
-        """LLVM must not be running when its globals are destroyed."""
+        """Waits at exit for the running task, since LLVM must not be running when its globals are destroyed."""
         self.is_stopping = True
         self._pause()
         self._go_on()
@@ -97,7 +99,7 @@ class Compiler:
         return True
 
     def _work(self) -> None:
-        """The thread ends with its last task, so an idle process has none."""
+        """Runs the tasks. The thread ends with the last one, so an idle process has none."""
         while self._has_task():
             with self._working, _prompt_switching():
                 self._do(*self._tasks.popleft())
@@ -119,6 +121,7 @@ class Compiler:
             return self.is_busy
 
     def wait(self) -> None:
+        """Waits until no task is left."""
         with self._changed:
             self._changed.wait_for(lambda: not self.is_busy)
 

@@ -58,6 +58,8 @@ def require_spare_memory(size: int) -> None:
 
 
 class _Arena:
+    """One map, and which of its pages are taken."""
+
     def __init__(self, size: int) -> None:
         self.start: int = _C.mmap(None, size, _WRITABLE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
         if self.start == _MAP_FAILED:

@@ -57,10 +57,12 @@ class _Relocation(NamedTuple):
 
 
 def can_link(objects: Iterable[bytes]) -> bool:
+    """Tells whether all these objects are of the one format that `link` knows."""
     return all(_SIGNATURE.unpack_from(code) == _ELF_FOR_X86_64 for code in objects)
 
 
 def link(objects: Iterable[bytes]) -> Linked:
+    """Joins object files into one block, and resolves the references between them."""
     linker = _Linker()
     for relocation in [relocation for code in objects for relocation in linker.add(code)]:
         linker.apply(relocation)
@@ -109,6 +111,7 @@ class _Linker:
                 yield index, starts[section] + offset
 
     def apply(self, relocation: _Relocation) -> None:
+        """Fills in one reference."""
         place, kind, symbol, addend = relocation
         target = (self._function(symbol) if isinstance(symbol, str) else symbol) + addend
         if kind == _ABSOLUTE:
@@ -120,7 +123,7 @@ class _Linker:
             raise RuntimeError(f"the linker cannot apply relocation type {kind}, to {symbol!r}")
 
     def _function(self, name: str) -> int:
-        """One outside the block may be too far for a call, so it is reached by a jump through its address."""
+        """Returns the offset to call. A function outside the block may be too far, so it gets a jump by its address."""
         if name in self.exports:
             return self.exports[name]
         if name not in self.imports:

@@ -77,7 +77,7 @@ extending.lower_cast(types.StringLiteral, PointerType)(
 
 def arena_of(parameters: Sequence[Any]) -> type[ArenaHeader] | None:
     """Returns the header that a kernel with these parameter types takes first, if it takes one."""
-    layout = getattr(parameters[0], "layout", Struct) if parameters else Struct
+    layout: type[Struct] = getattr(parameters[0], "layout", Struct) if parameters else Struct
     return layout if issubclass(layout, ArenaHeader) else None
 
 
