@@ -15,7 +15,7 @@ _BOUND_BIT: Final = 2
 
 
 class Seen(NamedTuple):
-    """See `emberjit.abi.feedback.Feedback`. With a count of zero, nothing is known."""
+    """One instruction's `emberjit.abi.feedback.Feedback`, decoded. If `times` is zero, nothing is known."""
 
     times: int = 0
     results: int = 0
@@ -42,19 +42,25 @@ class Seen(NamedTuple):
 
 
 class Profile:
-    """The VM may go on writing while this reads. Feedback is only ever a guess, so that does no harm."""
+    """A program's feedback.
+
+    The VM may go on writing while this reads. Feedback is only ever a guess, so that does no harm.
+    """
 
     def __init__(self, code: Code) -> None:
-        self.code, self._functions, prepared = code, code.program.functions, code.prepared
+        self.code = code
+        self._functions = code.program.functions
+        prepared = code.prepared
         self._feedback = prepared.plane(FEEDBACK_PLANE).data
         self._tags = prepared.plane(TAGS_PLANE)
         self.counts = prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // 8].copy()
 
     def place_before(self, function: int, offset: int) -> int:
-        """Where in the image the interpreter goes on from this offset."""
+        """Returns where in the image the interpreter goes on from this offset."""
         return self.code.places(function).going_on_from(offset - self._functions[function].start)
 
     def place_doing(self, function: int, offset: int) -> int:
+        """Returns where in the image the last fused instruction lies that does this offset's work."""
         return self.code.places(function).doing(offset - self._functions[function].start)[-1]
 
     def times_reached(self, function: int, offset: int) -> int:
@@ -64,29 +70,36 @@ class Profile:
         return int(self.counts[self.code.prepared.entries[function] // INSTRUCTION.size])
 
     def span_of(self, function: int) -> slice:
-        """The function's instructions, as a slice of `counts`."""
+        """Returns the function's instructions as a slice of `counts`."""
         first = (self.code.prepared.entries[function] + FUNCTION.size) // INSTRUCTION.size
         return slice(first, first + len(self.code.places(function)))
 
     def work_of(self, function: int) -> int:
+        """Counts the fused instructions that the function has run."""
         return int(self.counts[self.span_of(function)].sum())
 
     def at(self, function: int, offset: int) -> Seen:
-        """An instruction that fusion has made into an operand has no record."""
+        """Returns the feedback for a base instruction.
+
+        An instruction that fusion has made into an operand has no record.
+        """
         places = self.code.places(function).doing(offset - self._functions[function].start)
         return self.at_place(places[-1]) if places else Seen()
 
     def at_place(self, place: int) -> Seen:
+        """Returns the feedback for the fused instruction at this place in the image."""
         times, results, others, facts, where, *callees = _RECORD.unpack_from(self._feedback, place)
         address = self.code.prepared.address + place
+        # `Feedback.callees` marks a built-in with its lowest bit, and keeps its number above the lowest two.
         functions = tuple(self.code.index_at(address + callee) for callee in callees if callee and not callee & 1)
         builtins = [callee for callee in callees if callee & 1]
         calls_bound = any(callee & _BOUND_BIT for callee in builtins)
         return Seen(times, results, others, facts, where, functions, tuple(each >> 2 for each in builtins), calls_bound)
 
     def types_at(self, function: int, offset: int) -> list[int]:
-        """Of the first slots, at the start of a function or a loop."""
+        """Returns the types seen in the first slots, at the start of a function or a loop."""
         place = self.place_before(function, offset)
+        # Each slot has four bits: zero if nothing was seen, its tag plus one, or `MIXED_TAGS`.
         nibbles = [
             byte >> shift & MIXED_TAGS
             for byte in self._tags[place : place + INSTRUCTION.size].tolist()

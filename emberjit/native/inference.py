@@ -30,6 +30,9 @@ from emberjit.native.types import (
 
 Registers = dict[int, int]
 
+STATELESS: Final = ("guard", "guard_builtin", "guard_function", "exit", "move")
+"""The operations that read no slot but their operands."""
+
 _FIXED: Final = {
     **dict.fromkeys(("eq", "ne", "lt", "le", "not", "is_nil", "is_function"), BOOLEAN),
     **dict.fromkeys(("new_list", "new_record"), TABLE),
@@ -59,11 +62,13 @@ def operator_type(operator: Operator, x: int, y: int) -> int:
 
 
 def _loop_types(start: int, step: int) -> tuple[int, ...]:
+    """Returns the types of the results of `for_prepare`."""
     counter = (start & step & INTEGER) | (FLOAT if (start | step) & ~INTEGER else 0)
     return counter, counter, counter, counter, BOOLEAN
 
 
 def result_types(op: Op, operands: Sequence[int]) -> Sequence[int]:
+    """Returns the type of each of an operation's results, given those of its operands."""
     name = op.name
     if name == "move":
         return operands
@@ -87,7 +92,10 @@ def result_types(op: Op, operands: Sequence[int]) -> Sequence[int]:
 
 
 def _along_edges(block: Block, registers: Registers) -> list[Registers]:
-    """A branch tells which way its operand is, and so whether the operand of an `is_nil` before it is nil."""
+    """Narrows the types for each successor.
+
+    A branch tells which way its operand is, and so whether the operand of an `is_nil` before it is nil.
+    """
     last = block.ops[-1]
     if last.name != "branch" or isinstance(tested := last.operands[0], Constant):
         return [registers] * len(last.targets)
@@ -101,12 +109,16 @@ def _along_edges(block: Block, registers: Registers) -> list[Registers]:
 
 
 def infer_types(graph: Graph, blocks: list[Block]) -> dict[Block, Registers]:
-    """A register that is missing, or whose type is empty, holds nothing there."""
+    """Finds the type of each register at the start of each block.
+
+    A register that is missing, or whose type is empty, holds nothing there.
+    """
     on_entry = {graph.entry: dict.fromkeys(graph.parameters, ANY) | {graph.parameters[0]: CLOSURE}}
     pending = {0}
     while pending:
         pending.remove(number := min(pending))
-        block, registers = blocks[number], dict(on_entry[blocks[number]])
+        block = blocks[number]
+        registers = dict(on_entry[blocks[number]])
         for op in block.ops:
             if op.name == "guard" and isinstance(guarded := op.operands[0], int):
                 registers[guarded] &= op.detail
@@ -127,9 +139,10 @@ def infer_types(graph: Graph, blocks: list[Block]) -> dict[Block, Registers]:
 
 
 def prepared_steps(blocks: list[Block], tested_on_entry: list[tuple[Operand, ...]]) -> set[Origin]:
-    """Where a `for_step` finds three numbers of one type, since only its loop's own operations have written them."""
+    """Finds each `for_step` whose three numbers surely have one type, since only its own loop has written them."""
     on_entry: dict[Block, set[tuple[Operand, ...]]] = {blocks[0]: set(tested_on_entry)}
-    is_prepared, pending = {}, {0}
+    is_prepared = {}
+    pending = {0}
     while pending:
         pending.remove(number := min(pending))
         states = set(on_entry[blocks[number]])
@@ -148,12 +161,17 @@ def prepared_steps(blocks: list[Block], tested_on_entry: list[tuple[Operand, ...
 
 
 def live_registers(blocks: list[Block]) -> dict[Block, list[int]]:
-    """Wherever native code may be left, all the slots beneath are live, since the interpreter will need them."""
-    reads, writes = [], []
+    """Finds the registers that are live at the start of each block.
+
+    Wherever native code may be left, all the slots beneath are live, since the interpreter will need them.
+    """
+    # A set of registers is an integer. The lowest register is -1, so register n is bit n + 1.
+    reads = []
+    writes = []
     for block in blocks:
         read = written = 0
         for op in block.ops:
-            used = (1 << op.origin.top + 1) - 1 if op.origin and op.name not in _NO_STATE else 0
+            used = (1 << op.origin.top + 1) - 1 if op.origin and op.name not in STATELESS else 0
             for operand in op.operands:
                 used |= 1 << operand + 1 if isinstance(operand, int) and operand != FLAG else 0
             read |= used & ~written
@@ -161,7 +179,8 @@ def live_registers(blocks: list[Block]) -> dict[Block, list[int]]:
                 written |= 1 << result + 1 if result != FLAG else 0
         reads.append(read)
         writes.append(written)
-    live, is_settled = list(reads), False
+    live = list(reads)
+    is_settled = False
     while not is_settled:
         is_settled = True
         for block in reversed(blocks):
@@ -169,11 +188,9 @@ def live_registers(blocks: list[Block]) -> dict[Block, list[int]]:
             for successor in block.successors:
                 wanted |= live[successor.number] & ~writes[block.number]
             if wanted != live[block.number]:
-                live[block.number], is_settled = wanted, False
+                live[block.number] = wanted
+                is_settled = False
     return {
         block: [bit - 1 for bit in range(live[block.number].bit_length()) if live[block.number] >> bit & 1]
         for block in blocks
     }
-
-
-_NO_STATE: Final = ("guard", "guard_builtin", "guard_function", "exit", "move")

@@ -39,10 +39,16 @@ class Job:
         failures: Counter[int],
         speculates: bool,
     ) -> None:
-        self.profile, self.code, self.program = profile, profile.code, profile.code.program
-        self.root, self.start, self.builtins, self.passes = Scope(function), start, builtins, passes
+        self.profile = profile
+        self.code = profile.code
+        self.program = profile.code.program
+        self.root = Scope(function)
+        self.start = start
+        self.builtins = builtins
+        self.passes = passes
         self.is_loop_entry = start != self.program.functions[function].start
-        self.failures, self.speculates = failures, speculates
+        self.failures = failures
+        self.speculates = speculates
         """How many earlier compilations had to be given up because of a guard at each offset."""
         self.sites: dict[Op, Origin] = {}
         """For a tail call that was moved into its caller: where it came from."""
@@ -53,24 +59,27 @@ class Job:
         """The function that each `call.known` calls."""
 
     def site_of(self, op: Op) -> Origin:
+        """Returns where an operation came from, which is where its feedback lies."""
         site: Origin = self.sites.get(op, op.origin)
         return site
 
     def seen(self, op: Op, tolerance: int = 1) -> Seen:
-        """Nothing, once guesses about this instruction have failed more than `tolerance` times."""
+        """Returns an operation's feedback, or none once guesses about it have failed more than `tolerance` times."""
         site = self.site_of(op)
         if site is None or not self.speculates or self.failures[site.offset] > tolerance:
             return Seen()
         return self.profile.at(site.scope.function, site.offset)
 
     def guard(self, op: Op, operand: Operand, types: int) -> Op:
+        """Makes a guard that one of an operation's operands has one of these types."""
         return Op("guard", (), (operand,), Types(types), self.site_of(op))
 
     def opcode_of(self, op: Op) -> int:
+        """Returns the opcode of the base instruction that an operation came from."""
         return int(self.program.code[self.site_of(op).offset]) & 0xFF
 
     def ends_in_list(self, ops: Sequence[Op], index: int) -> bool:
-        """Whether the last operand of the operation at `index` is an open list."""
+        """Tells whether the last operand of the operation at `index` is an open list."""
         if not OPCODES[self.opcode_of(ops[index])].takes_open:
             return False
         last = ops[index].operands[-1]
@@ -90,7 +99,7 @@ class Access(NamedTuple):
 
 
 def moves(targets: Sequence[int], sources: Sequence[Operand]) -> list[Op]:
-    """In order, with nil for a target that has no source."""
+    """Makes the moves from sources to targets, in order, with nil for a target that has no source."""
     padded = [*sources, *[Constant(None)] * len(targets)]
     return [
         Op("move", (target,), (source,)) for target, source in zip(targets, padded, strict=False) if target != source

@@ -164,19 +164,19 @@ class _Planner:
         for (function, start), unit in list(self.tier.active.items()):
             counts = unit.exit_counts.copy()
             taken = [
-                way
-                for way, count in zip(unit.ways, counts - unit.reviewed_counts, strict=True)
+                side_exit
+                for side_exit, count in zip(unit.side_exits, counts - unit.reviewed_counts, strict=True)
                 if count >= _FAILURES_THAT_COUNT
             ]
-            if failed := {way.offset for way in taken if not way.is_routine}:
+            if failed := {side_exit.offset for side_exit in taken if not side_exit.is_routine}:
                 self.tier.failures.update(failed)
                 unit.reviewed_counts = counts
                 if self.plan(function, range(start, self._whole(function).stop)):
                     continue
-            for way in taken:
-                if way.reason == "call":
-                    self._plan_callees(way.offset)
-            if any(way.reason not in ("fuel", "heap") for way in taken):
+            for side_exit in taken:
+                if side_exit.reason == "call":
+                    self._plan_callees(side_exit.offset)
+            if any(side_exit.reason not in ("fuel", "heap") for side_exit in taken):
                 unit.reviewed_counts = counts
                 yield unit
 

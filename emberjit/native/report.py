@@ -87,7 +87,7 @@ def report(observer: Observer) -> TierReport:
             cost = unit.started, unit.seconds, unit.size, unit.code.size
             inlined = tuple(_title(code, function) for function in sorted(unit.inlined))
             compilations.append(Compilation(*place, *cost, inlined, unit in tier.active.values()))
-            for way, times in zip(unit.ways, unit.exit_counts.tolist(), strict=True):
-                exits[code.name, int(code.program.lines[way.offset]), way.reason] += times
+            for side_exit, times in zip(unit.side_exits, unit.exit_counts.tolist(), strict=True):
+                exits[code.name, int(code.program.lines[side_exit.offset]), side_exit.reason] += times
     taken = [NativeExit(*where, times) for where, times in exits.most_common() if times]
     return TierReport(sorted(compilations, key=lambda each: each.started), taken, refusals)

@@ -5,10 +5,19 @@ from typing import Final
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi import codes
 
-NIL, FALSE, TRUE, INTEGER, FLOAT = (1 << tag for tag in range(codes.FLOAT + 1))
-BUILTIN, SHORT_STRING, LONG_STRING = 1 << codes.BUILTIN, 1 << codes.STRING, 1 << codes.LONG_STRING
-TABLE, CLOSURE, BOUND = 1 << codes.TABLE, 1 << codes.CLOSURE, 1 << codes.BOUND
-USERDATA, CELL = 1 << codes.USERDATA, 1 << codes.CELL
+NIL = 1 << codes.NIL
+FALSE = 1 << codes.FALSE
+TRUE = 1 << codes.TRUE
+INTEGER = 1 << codes.INTEGER
+FLOAT = 1 << codes.FLOAT
+BUILTIN = 1 << codes.BUILTIN
+SHORT_STRING = 1 << codes.STRING
+LONG_STRING = 1 << codes.LONG_STRING
+TABLE = 1 << codes.TABLE
+CLOSURE = 1 << codes.CLOSURE
+BOUND = 1 << codes.BOUND
+USERDATA = 1 << codes.USERDATA
+CELL = 1 << codes.CELL
 
 BOOLEAN: Final = FALSE | TRUE
 FALSY: Final = NIL | FALSE
@@ -33,10 +42,12 @@ class Types(int):
 
 
 def only_tag(types: int) -> int | None:
+    """Returns the tag of a type that has exactly one."""
     return types.bit_length() - 1 if types.bit_count() == 1 else None
 
 
 def within(types: int, allowed: int) -> bool:
+    """Tells whether every one of the types is allowed."""
     return types & ~allowed == 0
 
 
@@ -49,7 +60,7 @@ def type_of(constant: object) -> int:
 
 
 def worth_guarding(seen: int) -> int:
-    """What to expect of a value that has had these types. A mixture that no fast path can use is not checked."""
+    """Returns what to expect of a value that has had these types: anything, if no fast path can use the mixture."""
     solid = seen & ~FALSY
     if solid and within(solid, STRING):
         return seen

@@ -1,7 +1,7 @@
 """A unit is a function, or a loop in one, that is compiled on its own."""
 
 import time
-from typing import Final, NamedTuple
+from typing import Final
 
 import numpy as np
 
@@ -19,12 +19,6 @@ from emberkit.structs import WORD
 
 _SLOTS_PER_INSTRUCTION: Final = 64
 """Each instruction may have to deal with every slot, so a function with more than this counts as longer."""
-
-
-class WayOut(NamedTuple):
-    reason: str
-    offset: int
-    is_routine: bool
 
 
 class Plan:
@@ -52,7 +46,7 @@ class Unit:
         self.place = job.profile.place_before(self.function, self.start)
         self.progress = self.start - job.program.functions[self.function].start
         self.speculates, self.inlined, self.size = job.speculates, frozenset(job.inlined), plan.size
-        self.ways = [WayOut(way.reason, way.offset, way.is_routine) for way in emitted.ways]
-        self.exit_counts = emitted.exits[: len(self.ways) * Exit.SIZE // WORD : Exit.SIZE // WORD]
+        self.side_exits = emitted.side_exits
+        self.exit_counts = emitted.exits[: len(self.side_exits) * Exit.SIZE // WORD : Exit.SIZE // WORD]
         self.reviewed_counts = np.zeros_like(self.exit_counts)
         self.started, self.seconds = plan.started, plan.seconds + time.thread_time() - began

@@ -14,9 +14,9 @@ from emberc.source import as_text
 from emberjit.abi import columns
 from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.columns import CONSTANT, IN_MEMORY, MATH_FUNCTION, MATH_TABLE, MOST_ARGUMENTS, NAME, REFUSED, UNKNOWN
+from emberjit.abi.items import bits_of
 from emberjit.batches.columns.kernel import Words
-from emberjit.batches.columns.names import Layout, Meaning, Source, Stored
-from emberjit.batches.columns.nodes import bits_of
+from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored
 from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, MATH_CONSTANTS, OPERATORS, Rule
 from emberjit.batches.columns.tracing import MATH
 from emberjit.runtime.template import shared_kernels
@@ -39,7 +39,7 @@ class Formulas(NamedTuple):
     is_postfix: bool
 
     def reads(self) -> list[str]:
-        """The globals that any of them reads."""
+        """Lists the globals that any of them reads."""
         entries = (self.code >> 32) + np.repeat(self.pool_starts, np.diff(self.bounds))
         numbers = self.pool[:, 2].take(entries.compress(self.code.astype(np.uint8) == GET_GLOBAL))
         return [self.names[number] for number in np.flatnonzero(np.bincount(numbers)).tolist()]
@@ -60,7 +60,7 @@ def _bounds(parts: Sequence[Any]) -> Words:
 
 
 def make_pool(entries: Sequence[Any]) -> tuple[Words, list[str]]:
-    """The terms for a list of constants, and the distinct names among them."""
+    """Returns the terms for a list of constants, and the distinct names among them."""
     objects = np.fromiter(entries, object, len(entries))
     types = np.frombuffer(bytes(map(_POOL_TYPES.__getitem__, map(type, entries))), np.uint8)
     floats, integers, strings = (np.flatnonzero(types == _POOL_TYPES[each]) for each in (float, int, bytes))
@@ -74,13 +74,16 @@ def make_pool(entries: Sequence[Any]) -> tuple[Words, list[str]]:
 
 
 def gather(programs: Sequence[Program]) -> Formulas:
-    codes, pools = [each.code for each in programs], [each.pool for each in programs]
+    """Joins the code and the constants of many programs."""
+    codes = [each.code for each in programs]
+    pools = [each.pool for each in programs]
     pool, names = make_pool(functools.reduce(operator.iadd, pools, []))
     code = np.concatenate(codes) if codes else np.empty(0, np.int64)
     return Formulas(code, _bounds(codes), _bounds(pools)[:-1], pool, names, is_postfix=False)
 
 
 def _row(rule: Rule | None) -> Sequence[int]:
+    """Returns a rule as the kernel takes it. A formula cannot fail, so one that divides integers is refused."""
     if rule is None:
         return (1, REFUSED, REFUSED, 0, 0, 0)
     return rule._replace(on_integers=REFUSED) if rule.on_integers in DIVIDE_INTEGERS else rule
@@ -94,6 +97,7 @@ def _rules() -> Words:
 
 
 def _field(name: str) -> Sequence[int]:
+    """Returns the term for a field of `math`."""
     if name in _FUNCTION_NAMES:
         return MATH_FUNCTION, 0, len(OPCODES) + MOST_ARGUMENTS * _FUNCTION_NAMES.index(name)
     value = MATH_CONSTANTS.get(name)
@@ -103,28 +107,31 @@ def _field(name: str) -> Sequence[int]:
 
 
 def _variable(name: str, meaning: Meaning | None, layout: Layout) -> Sequence[int]:
+    """Returns the term for a global."""
     if meaning == MATH:
         return MATH_TABLE, 0, 0
     match meaning:
         case Stored(kind, has_missing=False) if kind in (INTEGER, FLOAT):
-            return IN_MEMORY, kind == INTEGER, layout.place(Source(name))
+            return IN_MEMORY, kind == INTEGER, layout.place(ColumnSource(name))
         case ((kind, _, int(payload)),) if kind in (INTEGER, FLOAT):
             return CONSTANT, kind == INTEGER, payload
     return _NO_TERM
 
 
 def translate(formulas: Formulas, meanings: Mapping[str, Meaning], layout: Layout, is_for_score: bool) -> Translated:
-    """`meanings` has every global that is read. The columns among them are added to `layout`."""
-    count, names = len(formulas.pool_starts), formulas.names
+    """Turns formulas into column code.
+
+    `meanings` has every global that is read. The columns among them are added to `layout`.
+    """
+    count = len(formulas.pool_starts)
+    names = formulas.names
     variables = np.array([_variable(name, meanings.get(name), layout) for name in names], np.int64)
     fields = np.array([_field(name) for name in names], np.int64)
     stack = np.empty((columns.MOST_SLOTS, _TERM_WORDS), np.int64)
     output = np.empty((columns.MOST_INSTRUCTIONS_PER_TOKEN * len(formulas.code) + count, 2), np.int64)
     outcomes = np.zeros((count, len(columns.Translated.FIELDS)), np.int64)
-    shared, sources = (
-        np.zeros((columns.MOST_SHARED_CALLS, 2), np.int64),
-        {place: each for each, place in layout.places.items()},
-    )
+    shared = np.zeros((columns.MOST_SHARED_CALLS, 2), np.int64)
+    sources = {place: each for each, place in layout.places.items()}
     arrays = (*formulas[:4], variables, fields, _rules(), stack, output, outcomes, shared)
     job = np.array(
         [count, formulas.is_postfix, is_for_score, layout.width, *(each.ctypes.data for each in arrays), 0, 0, 0]

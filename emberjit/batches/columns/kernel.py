@@ -31,6 +31,7 @@ _SIGNATURE: Final = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_in
 
 
 def _aligned(count: int) -> Words:
+    """Allocates words that start on a cache line."""
     room = np.empty(count + _ALIGNMENT // 8, np.int64)
     return room[-room.ctypes.data % _ALIGNMENT // 8 :][:count]
 
@@ -39,11 +40,12 @@ class Chunk:
     """Some rows, laid out a block at a time so that the kernel reads memory in order. Every value is a word."""
 
     def __init__(self, rows: int, columns: int, block_rows: int) -> None:
-        self.rows, (self._whole, self._rest) = rows, divmod(rows, block_rows)
+        self.rows = rows
+        self._whole, self._rest = divmod(rows, block_rows)
         self.words = _aligned(-(-rows // block_rows) * columns * block_rows).reshape(-1, columns, block_rows)
 
     def write(self, column: int, values: NDArray[Any], padding: int | None = None) -> None:
-        """The last block is filled up with `padding`, or else with the last row."""
+        """Fills a column. The last block is filled up with `padding`, or else with the last row."""
         target = self.words[:, column].view(np.float64 if values.dtype.kind == "f" else np.int64)
         target[: self._whole] = values[: self.rows - self._rest].reshape(self._whole, target.shape[1])
         if self._rest:
@@ -51,12 +53,15 @@ class Chunk:
             target[-1, self._rest :] = values[-1] if padding is None else padding
 
     def read(self, column: int, target: NDArray[Any]) -> None:
+        """Copies a column into `target`."""
         source = self.words[:, column]
         target[: self.rows - self._rest].reshape(self._whole, source.shape[1])[:] = source[: self._whole]
         target[self.rows - self._rest :] = source[-1, : self._rest]
 
 
-class Kernel:
+class ColumnKernel:
+    """The column machine's code for one vector unit."""
+
     def __init__(self, unit: VectorUnit) -> None:
         self.unit = unit
         self._call = _SIGNATURE(load([_object_code(unit)], {}, is_permanent=True).address)
@@ -69,7 +74,8 @@ class Kernel:
 
         There is at least one program and one row.
         """
-        totals, slots = np.empty(len(starts)), _aligned(MOST_SLOTS * self.unit.rows)
+        totals = np.empty(len(starts))
+        slots = _aligned(MOST_SLOTS * self.unit.rows)
         addresses: Sequence[int] = [array.ctypes.data for array in (code, starts, ending, chunk.words)]
         blocks, columns, _ = chunk.words.shape
         self._call(
@@ -93,8 +99,9 @@ def _object_code(unit: VectorUnit) -> bytes:
     return find_or_make(f"columns-{key_of(facts, sources)}.o", make)
 
 
-_kernel_for = Once(Kernel)
+_kernel_for = Once(ColumnKernel)
 
 
-def host_kernel() -> Kernel:
+def host_kernel() -> ColumnKernel:
+    """Returns the kernel for this processor, which the first call loads or makes."""
     return _kernel_for(host_unit())

@@ -7,7 +7,7 @@ import numpy as np
 
 from emberjit.abi.codes import FLOAT, INTEGER, STRING
 from emberjit.abi.columns import FORMS, Operation
-from emberjit.batches.columns.kernel import ONE_PROGRAM, Chunk, Kernel
+from emberjit.batches.columns.kernel import ONE_PROGRAM, Chunk, ColumnKernel
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant
 from emberjit.batches.columns.tracing import MATH
 from emberjit.batches.columns.words import match
@@ -22,6 +22,8 @@ _INTEGERS: Final = range(-(2**63), 2**63)
 
 
 class Stored(NamedTuple):
+    """A name that stands for a column, whose values all have the tag `kind`."""
+
     kind: int
     has_missing: bool
 
@@ -31,6 +33,7 @@ Meaning: TypeAlias = Stored | Value | str
 
 
 def column_meaning(name: str, data: Data, takes_strings: bool = False) -> Meaning:
+    """Returns how the column kernel can read a column, or why it cannot."""
     column = data.columns[name]
     if takes_strings and column.strings is not None and column.tags is None:
         return Stored(STRING, column.missing is not None)
@@ -40,7 +43,7 @@ def column_meaning(name: str, data: Data, takes_strings: bool = False) -> Meanin
 
 
 def global_meaning(name: str, data: Data | None, inputs: Mapping[str, Any], takes_strings: bool = False) -> Meaning:
-    """`data` is None if the columns are not globals."""
+    """Returns what a global stands for. `data` is None if the columns are not globals."""
     if data is not None and name in data.columns:
         return column_meaning(name, data, takes_strings)
     if name not in inputs:
@@ -57,7 +60,9 @@ def global_meaning(name: str, data: Data | None, inputs: Mapping[str, Any], take
     return f"the input `{name}` is no number or boolean"
 
 
-class Source(NamedTuple):
+class ColumnSource(NamedTuple):
+    """Says what fills one column of a chunk."""
+
     name: str
     is_missing: bool = False
     """Whether this is the column's flags for missing values."""
@@ -68,23 +73,28 @@ class Source(NamedTuple):
 
 
 class Layout:
+    """Assigns the columns of a chunk to the sources that a program reads."""
+
     def __init__(self) -> None:
-        self.places: dict[Source, int] = {}
+        self.places: dict[ColumnSource, int] = {}
         self.words: Sequence[bytes] = ()
 
     @property
     def width(self) -> int:
         return RESERVED_COLUMNS + len(self.places)
 
-    def place(self, source: Source) -> int:
+    def place(self, source: ColumnSource) -> int:
+        """Returns a source's column, and assigns one if it has none."""
         return self.places.setdefault(source, self.width)
 
-    def load(self, kernel: Kernel, data: Data, start: int, stop: int, exact: bool = True) -> Chunk:
-        chunk, calls = kernel.new_chunk(stop - start, self.width), []
+    def load(self, kernel: ColumnKernel, data: Data, start: int, stop: int, exact: bool = True) -> Chunk:
+        """Makes a chunk of the rows from `start` up to `stop`."""
+        chunk = kernel.new_chunk(stop - start, self.width)
+        calls = []
         matched: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for (name, is_missing, operation, is_length), place in self.places.items():
             if operation is not None:
-                calls += [(Operation.LOAD, self.places[Source(name)]), (operation, 0), (Operation.STORE, place)]
+                calls += [(Operation.LOAD, self.places[ColumnSource(name)]), (operation, 0), (Operation.STORE, place)]
                 continue
             column = data.columns[name][start:stop]
             array = column.missing if is_missing else column.values

@@ -1,6 +1,5 @@
 """Expressions over columns, without branches, and their translation to column code."""
 
-import struct
 from collections.abc import Sequence
 from typing import Final, NamedTuple, TypeAlias
 
@@ -11,10 +10,9 @@ NONE: Final = 0
 """With `ALL`, the masks that are the same in every row."""
 
 _MOST_NODES: Final = 20_000
-_FLOAT, _WORD = struct.Struct("d"), struct.Struct("q")
 
 
-class Unsupported(Exception):
+class NeedsRows(Exception):
     """Its message says why a program has to run by rows."""
 
 
@@ -24,21 +22,19 @@ class Node:
     __slots__ = ("operands", "operation")
 
     def __init__(self, operation: Operation, operands: tuple["Word", ...]) -> None:
-        self.operation, self.operands = operation, operands
+        self.operation = operation
+        self.operands = operands
 
 
 Word: TypeAlias = Node | int
 """An int is the bits of a constant."""
 
 
-class Output(NamedTuple):
+class ColumnStore(NamedTuple):
+    """A word to store in a column of the chunk."""
+
     word: Word
     column: int
-
-
-def bits_of(number: float) -> int:
-    bits: int = _WORD.unpack(_FLOAT.pack(number))[0]
-    return bits
 
 
 def _is_inverse(x: Word, y: Word) -> bool:
@@ -52,19 +48,22 @@ class Nodes:
         self._made: dict[tuple[Operation, tuple[Word, ...]], Node] = {}
 
     def make(self, operation: Operation, *operands: Word) -> Node:
+        """Returns the node for an operation, which is the same one for the same operands."""
         node = self._made.get((operation, operands))
         if node is None:
             if len(self._made) == _MOST_NODES:
-                raise Unsupported(f"it takes more than {_MOST_NODES:,} operations")
+                raise NeedsRows(f"it takes more than {_MOST_NODES:,} operations")
             node = self._made[operation, operands] = Node(operation, operands)
         return node
 
     def both(self, x: Word, y: Word) -> Word:
+        """Computes `x & y`."""
         if x == NONE or y == NONE or _is_inverse(x, y) or _is_inverse(y, x):
             return NONE
         return y if x == ALL or x == y else x if y == ALL else self.make(Operation.AND, x, y)
 
     def either(self, x: Word, y: Word) -> Word:
+        """Computes `x | y`."""
         if x == ALL or y == ALL or _is_inverse(x, y) or _is_inverse(y, x):
             return ALL
         if isinstance(x, Node) and isinstance(y, Node) and x.operation is y.operation is Operation.AND:
@@ -73,6 +72,7 @@ class Nodes:
         return y if x == NONE or x == y else x if y == NONE else self.make(Operation.OR, x, y)
 
     def differ(self, x: Word, y: Word) -> Word:
+        """Computes `x ^ y`."""
         if isinstance(x, int) and isinstance(y, int):
             return x ^ y
         if isinstance(x, Node) and x.operation is Operation.XOR and x.operands[1] == y:
@@ -83,18 +83,21 @@ class Nodes:
         return self.differ(x, ALL)
 
     def choose(self, mask: Word, chosen: Word, otherwise: Word) -> Word:
+        """Takes `chosen` in the rows of the mask, and `otherwise` in the rest."""
         if mask == ALL or chosen == otherwise:
             return chosen
         if mask == NONE:
             return otherwise
+        # Under the mask, `otherwise ^ (chosen ^ otherwise)` is `chosen`.
         return self.differ(self.both(self.differ(chosen, otherwise), mask), otherwise)
 
-    def write(self, outputs: Sequence[Output], result: Word) -> list[tuple[int, int]]:
-        """Code that stores each output, and leaves the result in the accumulator."""
+    def write(self, outputs: Sequence[ColumnStore], result: Word) -> list[tuple[int, int]]:
+        """Returns code that stores each output, and leaves the result in the accumulator."""
         steps = [*self._made.values()]
         steps += [Node(Operation.STORE, output) for output in outputs]
         steps.append(Node(Operation.FINISH, (result,)))
-        needed, readers = [], dict[Word, int]()
+        needed = []
+        readers = dict[Word, int]()
         for node in reversed(steps):
             if node.operation in (Operation.STORE, Operation.FINISH) or node in readers:
                 needed.append(node)
@@ -107,16 +110,22 @@ class Nodes:
 
 
 class _Writer:
-    """A value stays in the accumulator if the next step takes it, and gets a slot only if a later one does."""
+    """Writes nodes as column code.
+
+    A value stays in the accumulator if the next step takes it, and gets a slot only if a later one does.
+    """
 
     def __init__(self, readers: dict[Word, int]) -> None:
         self.code: list[tuple[int, int]] = []
-        self._readers, self._places = readers, dict[Word, int]()
+        self._readers = readers
+        self._places = dict[Word, int]()
         self._free = list(range(-MOST_SLOTS, 0))
         self._held: Node | None = None
 
     def write(self, node: Node) -> None:
-        operation, operands, held = node.operation, node.operands, self._held
+        operation = node.operation
+        operands = node.operands
+        held = self._held
         if operation is Operation.LOAD:
             assert isinstance(operands[0], int)
             self._places[node] = operands[0]
@@ -125,7 +134,7 @@ class _Writer:
         first, *rest = reversed(operands) if is_reversed else operands
         if held and self._readers.get(held, 0) > (first is held):
             if not self._free:
-                raise Unsupported(f"it keeps more than {MOST_SLOTS} values at once")
+                raise NeedsRows(f"it keeps more than {MOST_SLOTS} values at once")
             self._places[held] = self._free.pop()
             self.code.append((Operation.STORE * FORMS, self._places[held]))
         if first is not held:

@@ -14,8 +14,8 @@ from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.abi.rows import PENDING
 from emberjit.batches.columns import formulas
 from emberjit.batches.columns.kernel import CHUNK_ROWS, ONE_PROGRAM, Words, host_kernel
-from emberjit.batches.columns.names import Layout, Meaning, Source, Stored, column_meaning, global_meaning
-from emberjit.batches.columns.nodes import ALL, Output, Unsupported
+from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored, column_meaning, global_meaning
+from emberjit.batches.columns.nodes import ALL, ColumnStore, NeedsRows
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant, only
 from emberjit.batches.columns.tracing import MOST_CALLS_DEEP, Tracer
 from emberjit.batches.data.table import Data
@@ -36,6 +36,8 @@ _AMPLE_DEPTH: Final = 2 * MOST_CALLS_DEEP
 
 
 class ColumnProgram(NamedTuple):
+    """A program as column code, with the columns that it reads."""
+
     code: Words
     layout: Layout
     tag: int | None
@@ -59,7 +61,8 @@ class ColumnProgram(NamedTuple):
             if is_over():
                 return
             last = min(first + step, stop)
-            chunk, rows = self.layout.load(kernel, data, first, last), slice(first - start, last - start)
+            chunk = self.layout.load(kernel, data, first, last)
+            rows = slice(first - start, last - start)
             kernel.run(self.code, ONE_PROGRAM, _KEEP_PAYLOADS, chunk)
             for column, array, fixed in (
                 (_PAYLOADS, payloads, None),
@@ -86,12 +89,12 @@ _plans: weakref.WeakKeyDictionary[Program, dict[Hashable, ColumnProgram | str]] 
 
 
 def tight_limit(limits: Limits) -> str | None:
-    """The column kernel counts neither memory nor depth, so no program that it takes may come near them."""
+    """Names a limit that rules out the column kernel, which counts neither memory nor depth."""
     if limits.memory is not None and limits.memory < _AMPLE_MEMORY:
         return f"the memory limit is under {_AMPLE_MEMORY >> 20} MiB"
-    return (
-        f"the depth limit is under {_AMPLE_DEPTH}" if limits.depth is not None and limits.depth < _AMPLE_DEPTH else None
-    )
+    if limits.depth is not None and limits.depth < _AMPLE_DEPTH:
+        return f"the depth limit is under {_AMPLE_DEPTH}"
+    return None
 
 
 def fuel_limit(limits: Limits) -> float:
@@ -106,7 +109,10 @@ def plan(
     limits: Limits,
     predicts: bool = False,
 ) -> ColumnProgram | str:
-    """Gives the reason, if it has to run by rows. Code that `predicts` only leaves a float in the accumulator."""
+    """Returns a program's column code, or the reason why it has to run by rows.
+
+    Code that `predicts` only leaves a float in the accumulator.
+    """
     if reason := tight_limit(limits):
         return reason
     visible = data if function is None else None
@@ -115,15 +121,13 @@ def plan(
     columns = (
         () if function is None else tuple((name, column_meaning(name, data, not predicts)) for name in data.columns)
     )
-    request, known = (
-        _Request(function, variables, columns, fuel_limit(limits), predicts),
-        _plans.setdefault(program, {}),
-    )
+    request = _Request(function, variables, columns, fuel_limit(limits), predicts)
+    known = _plans.setdefault(program, {})
     planned = known.get(request)
     if planned is None:
         try:
             planned = _as_formula(program, request) or _Planner(program, request).plan()
-        except Unsupported as unsupported:
+        except NeedsRows as unsupported:
             planned = str(unsupported)
         if len(known) >= _PLANS_PER_PROGRAM:
             known.clear()
@@ -132,7 +136,7 @@ def plan(
 
 
 def _entry_fuel(program: Program, function: str | None) -> int:
-    """What a tape charges to push the chunk or the function, and one more value."""
+    """Returns what a tape charges to push the chunk or the function, and one more value."""
     if function is not None:
         return _PUSHED_VALUES + _string_fuel(function.encode("utf-8", "surrogateescape"))
     strings = program.name.encode("utf-8", "surrogateescape"), *fuse(program).strings
@@ -144,6 +148,7 @@ def _string_fuel(text: bytes) -> int:
 
 
 def _as_formula(program: Program, request: _Request) -> ColumnProgram | None:
+    """Translates a program that is a single expression of fixed cost, and returns None for any other."""
     has_strings = any(isinstance(meaning, Stored) and meaning.kind == STRING for _, meaning in request.variables)
     if request.function is not None or request.predicts or has_strings:
         return None
@@ -158,51 +163,62 @@ def _as_formula(program: Program, request: _Request) -> ColumnProgram | None:
 
 
 class _Planner:
+    """Makes column code by tracing a program."""
+
     def __init__(self, program: Program, request: _Request) -> None:
-        self._request, self._layout, self._variables = request, Layout(), dict(request.variables)
-        self._program, self._tracer = program, Tracer(program, self._read_global)
+        self._request = request
+        self._layout = Layout()
+        self._variables = dict(request.variables)
+        self._program = program
+        self._tracer = Tracer(program, self._read_global)
 
     def _read_global(self, name: str) -> Value:
         return self._value(name, self._variables.get(name, f"it reads the global `{name}` indirectly"))
 
     def _value(self, name: str, meaning: Meaning) -> Value:
         if isinstance(meaning, str):
-            raise Unsupported(meaning)
+            raise NeedsRows(meaning)
         if not isinstance(meaning, Stored):
             return meaning
-        value = only(meaning.kind, self._load(Source(name), meaning.kind == BOOLEAN))
+        value = only(meaning.kind, self._load(ColumnSource(name), meaning.kind == BOOLEAN))
         if meaning.kind == STRING:  # A long one has prices of its own, so its row goes the other way.
             self._tracer.fail(self._tracer.order("lt", constant(MAX_SHORT_STRING), self._length(name)))
         if meaning.has_missing:
-            return self._tracer.select(self._load(Source(name, is_missing=True), True), only(NIL), value)
+            return self._tracer.select(self._load(ColumnSource(name, is_missing=True), True), only(NIL), value)
         return value
 
     def _length(self, name: str) -> Value:
-        return only(INTEGER, self._load(Source(name, is_length=True), False))
+        return only(INTEGER, self._load(ColumnSource(name, is_length=True), False))
 
-    def _load(self, source: Source, is_mask: bool) -> Any:
+    def _load(self, source: ColumnSource, is_mask: bool) -> Any:
         node = self._tracer.make(Operation.LOAD, self._layout.place(source))
         return self._tracer.make(Operation.INTEGER_NEG, node) if is_mask else node
 
     def _pay_for_strings(self, function: str, parameters: Sequence[str], arguments: Sequence[Value]) -> None:
-        """A string is free if it repeats one before it, which only the function's name can be known to."""
+        """Charges for a string argument.
+
+        A string is free if it repeats one before it, which only the function's name can be known to.
+        """
         tracer = self._tracer
         strings = [(name, case) for name, value in zip(parameters, arguments, strict=True) for case in value]
         strings = [(name, case) for name, case in strings if case.kind == STRING]
         if len(strings) > 1:
-            raise Unsupported("more than one of its parameters is a string")
+            raise NeedsRows("more than one of its parameters is a string")
         for name, case in strings:
             repeats = tracer.equal(
                 only(STRING, case.payload), tracer.literal(function.encode("utf-8", "surrogateescape"))
             )
-            extra = tracer.combine_bits("shl", self._length(name), constant(1 - BYTES_PER_FUEL.bit_length()))[0].payload
+            # A negative count shifts right, which divides the length by `BYTES_PER_FUEL`.
+            extra = tracer.make(Operation.SHIFT_LEFT, self._length(name)[0].payload, 1 - BYTES_PER_FUEL.bit_length())
             price = tracer.make(Operation.INTEGER_ADD, extra, OBJECT_FUEL)
             tracer.varying_charges.append(tracer.both(price, tracer.both(case.mask, tracer.invert(repeats))))
             tracer.most_fuel += _string_fuel(bytes(MAX_SHORT_STRING))
 
     def _call(self) -> Value:
-        tracer, name = self._tracer, self._request.function
-        function, arguments = tracer.main, []
+        tracer = self._tracer
+        name = self._request.function
+        function = tracer.main
+        arguments = []
         if name is not None:
             function = tracer.set_up(name)
             columns = dict(self._request.columns)
@@ -214,17 +230,22 @@ class _Planner:
         tracer.charge(_entry_fuel(self._program, name) + len(arguments))
         result, *others = tracer.call(function, arguments) or [only(NIL)]
         if others:
-            raise Unsupported("it returns several values")
+            raise NeedsRows("it returns several values")
         return result
 
     def plan(self) -> ColumnProgram:
-        tracer, result = self._tracer, self._call()
-        fuel, tracer.path, self._layout.words = tracer.fuel(), ALL, tuple(tracer.words)
+        tracer = self._tracer
+        result = self._call()
+        fuel = tracer.fuel()
+        tracer.path = ALL
+        self._layout.words = tuple(tracer.words)
         if tracer.most_fuel > self._request.fuel_limit:
             tracer.fail(tracer.order("lt", constant(int(self._request.fuel_limit)), only(INTEGER, fuel)))
         if self._request.predicts:
             return ColumnProgram(np.array(tracer.write([], tracer.prediction(result))), self._layout, FLOAT, None)
         tag = tracer.choose(tracer.failed, PENDING, tracer.tag(result))
-        outputs = [Output(word, column) for word, column in ((tag, _TAGS), (fuel, _FUEL)) if not isinstance(word, int)]
+        outputs = [
+            ColumnStore(word, column) for word, column in ((tag, _TAGS), (fuel, _FUEL)) if not isinstance(word, int)
+        ]
         code = np.array(tracer.write(outputs, tracer.payload(result)))
         return ColumnProgram(code, self._layout, *(word if isinstance(word, int) else None for word in (tag, fuel)))

@@ -9,7 +9,7 @@ from emberjit.abi.prices import LIBRARY_FUEL
 
 
 class Rule(NamedTuple):
-    """The fields of `abi.columns.Rule`."""
+    """Says how to do an operator or a function. It has the fields of `abi.columns.Rule`."""
 
     arguments: int
     on_floats: Operation

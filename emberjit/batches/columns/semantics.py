@@ -14,8 +14,9 @@ from typing import Final, NamedTuple, TypeAlias
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, STRING, TRUE
 from emberjit.abi.columns import AS_FLOATS, Operation
+from emberjit.abi.items import bits_of
 from emberjit.abi.prices import LIBRARY_FUEL
-from emberjit.batches.columns.nodes import ALL, NONE, Nodes, Unsupported, Word, bits_of
+from emberjit.batches.columns.nodes import ALL, NONE, NeedsRows, Nodes, Word
 from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, Rule
 from emberjit.batches.columns.words import MOST_WORDS, NO_WORD
 
@@ -30,6 +31,8 @@ _BITWISE: Final = {"band": Operation.AND, "bor": Operation.OR, "bxor": Operation
 
 
 class Case(NamedTuple):
+    """One type that a value may have, with the mask of the rows where it does and its payload there."""
+
     kind: Hashable
     """A tag, or else the very function or table."""
     mask: Word
@@ -40,10 +43,12 @@ Value: TypeAlias = tuple[Case, ...]
 
 
 def only(kind: Hashable, payload: Word = 0) -> Value:
+    """Makes a value that has one type in every row."""
     return (Case(kind, ALL, payload),)
 
 
 def constant(value: object) -> Value:
+    """Makes the value of a number, a boolean or None."""
     if isinstance(value, bool):
         return only(BOOLEAN, ALL if value else NONE)
     if isinstance(value, int):
@@ -52,42 +57,49 @@ def constant(value: object) -> Value:
         return only(FLOAT, bits_of(value))
     if value is None:
         return only(NIL)
-    raise Unsupported("it uses strings")
+    raise NeedsRows("it uses strings")
 
 
 def _plain(value: Value, may_be_string: bool = False) -> Value:
+    """Returns the value, or refuses it if it may be something that no column holds."""
     if not may_be_string and any(case.kind == STRING for case in value):
-        raise Unsupported("it uses strings for more than `==` and keys")
+        raise NeedsRows("it uses strings for more than `==` and keys")
     if any(case.kind not in _PLAIN for case in value):
-        raise Unsupported("it uses a function or a table as a value")
+        raise NeedsRows("it uses a function or a table as a value")
     return value
 
 
 class Calculator(Nodes):
-    """Also keeps what the rows on the current path spend, and which of them fail."""
+    """Applies Lua's operators to values, and keeps what the rows on the current path spend and which of them fail."""
 
     def __init__(self) -> None:
         super().__init__()
         self.path: Word = ALL
         self.failed: Word = NONE
-        self.charges, self.varying_charges, self.most_fuel = Counter[Word](), list[Word](), 0
+        self.charges = Counter[Word]()
+        self.varying_charges = list[Word]()
+        self.most_fuel = 0
         self.words: dict[bytes, int] = {}
 
     def literal(self, value: object) -> Value:
+        """Makes the value of any constant. A string becomes its number among the program's strings."""
         if not isinstance(value, bytes):
             return constant(value)
         if len(value) > MAX_SHORT_STRING or (value not in self.words and len(self.words) == MOST_WORDS):
-            raise Unsupported(f"it uses more than {MOST_WORDS} strings, or one of over {MAX_SHORT_STRING} bytes")
+            raise NeedsRows(f"it uses more than {MOST_WORDS} strings, or one of over {MAX_SHORT_STRING} bytes")
         return only(STRING, self.words.setdefault(value, NO_WORD + 1 + len(self.words)))
 
     def charge(self, fuel: int) -> None:
+        """Charges each row on the current path."""
         self.charges[self.path] += fuel
         self.most_fuel += fuel
 
     def fail(self, mask: Word) -> None:
+        """Marks the rows of the mask that are on the current path as failed."""
         self.failed = self.either(self.failed, self.both(self.path, mask))
 
     def fuel(self) -> Word:
+        """Returns what each row has spent."""
         total: Word = self.charges[ALL]
         parts = [self.both(path, fuel) for path, fuel in self.charges.items() if path != ALL and fuel]
         for part in (*parts, *self.varying_charges):
@@ -97,7 +109,10 @@ class Calculator(Nodes):
     # Types
 
     def join(self, cases: Iterable[Case]) -> Value:
-        """The masks do not overlap. No case at all means that every row has failed."""
+        """Merges cases into a value with one case for each type.
+
+        The masks do not overlap. No case at all means that every row has failed.
+        """
         joined: dict[Hashable, Case] = {}
         for case in cases:
             if case.mask != NONE:
@@ -110,32 +125,36 @@ class Calculator(Nodes):
         return next((only(kind, payload) for kind, _, payload in joined.values()), only(NIL))
 
     def within(self, mask: Word, value: Value) -> Iterator[Case]:
+        """Restricts a value's cases to the rows of the mask."""
         return (case._replace(mask=self.both(mask, case.mask)) for case in value)
 
     def select(self, mask: Word, chosen: Value, otherwise: Value) -> Value:
+        """Takes `chosen` in the rows of the mask, and `otherwise` in the rest."""
         return self.join([*self.within(self.invert(mask), otherwise), *self.within(mask, chosen)])
 
     def _pick(self, choices: Iterable[tuple[Word, Word]]) -> Word:
-        """Of pairs of a mask and a word."""
+        """Merges pairs of a mask and a word into the word that each row's mask selects."""
         return self.join(Case(INTEGER, mask, word) for mask, word in choices)[0].payload
 
     def truth(self, value: Value) -> Word:
+        """Returns the mask of the rows where the value is neither nil nor false."""
         return self._pick(
             (mask, bits if kind == BOOLEAN else NONE if kind == NIL else ALL) for kind, mask, bits in value
         )
 
     def tag(self, value: Value) -> Word:
-        tags = {kind: kind for kind in (NIL, INTEGER, FLOAT)}
+        """Returns each row's tag."""
         return self._pick(
-            (mask, self.choose(payload, TRUE, FALSE) if kind == BOOLEAN else tags[kind])  # type: ignore[index]
+            (mask, self.choose(payload, TRUE, FALSE) if kind == BOOLEAN else kind)  # type: ignore[misc]
             for kind, mask, payload in _plain(value)
         )
 
     def payload(self, value: Value) -> Word:
+        """Returns each row's payload, which is zero unless it has a number."""
         return self._pick((mask, payload if kind in (INTEGER, FLOAT) else 0) for kind, mask, payload in value)
 
     def prediction(self, value: Value) -> Word:
-        """A float: a boolean is 0 or 1, and nil or a failure is NaN."""
+        """Converts a value to a float for scoring: a boolean is 0 or 1, and nil or a failure is NaN."""
         word = self._pick((case.mask, self._float(case)) for case in _plain(value))
         return self.choose(self.failed, _NAN, word)
 
@@ -146,7 +165,7 @@ class Calculator(Nodes):
         return payload if kind == FLOAT else self.both(payload, bits_of(1.0)) if kind == BOOLEAN else _NAN
 
     def _numbers(self, *values: Value) -> Iterator[tuple[Word, tuple[Case, ...]]]:
-        """Each way in which all of them are numbers, with its mask. The other rows fail."""
+        """Yields each combination of cases in which all the values are numbers, with its mask. The other rows fail."""
         for cases in itertools.product(*map(_plain, values)):
             mask = self.both(cases[0].mask, cases[-1].mask)
             if all(case.kind in (INTEGER, FLOAT) for case in cases):
@@ -159,6 +178,7 @@ class Calculator(Nodes):
         return self.both(has_no_fraction, self.make(Operation.FITS_INTEGER, number))
 
     def _integer(self, value: Value) -> Word:
+        """Converts a value to an integer. The rows where it has no exact one fail."""
         choices = []
         for mask, ((kind, _, payload),) in self._numbers(value):
             if kind == FLOAT:
@@ -169,6 +189,7 @@ class Calculator(Nodes):
     # Operators
 
     def apply(self, rule: Rule, *values: Value) -> Value:
+        """Applies a rule to numbers, and charges for it."""
         self.charge(rule.fuel)
         self.most_fuel += rule.varying_fuel
         return self.join([self._apply_to(rule, mask, cases) for mask, cases in self._numbers(*values)])
@@ -185,12 +206,14 @@ class Calculator(Nodes):
         return Case(FLOAT, mask, self.make(rule.on_floats, *floats))
 
     def combine_bits(self, name: str, left: Value, right: Value) -> Value:
+        """Applies the binary bitwise operator of this name."""
         x, y = self._integer(left), self._integer(right)
         if name == "shr":
             y = self.make(Operation.INTEGER_NEG, y)
         return only(INTEGER, self.make(_BITWISE.get(name, Operation.SHIFT_LEFT), x, y))
 
     def equal(self, left: Value, right: Value) -> Word:
+        """Returns the mask of the rows where the two values are equal."""
         pairs = itertools.product(_plain(left, may_be_string=True), _plain(right, may_be_string=True))
         return self._pick((self.both(x.mask, y.mask), self._equal(x, y)) for x, y in pairs)
 
@@ -199,11 +222,14 @@ class Calculator(Nodes):
             return self._compare("eq", x, y)
         if x.kind == y.kind == STRING:
             if not (isinstance(x.payload, int) or isinstance(y.payload, int) or x.payload is y.payload):
-                raise Unsupported("it compares two strings, and neither is a constant")
+                raise NeedsRows("it compares two strings, and neither is a constant")
             return self._compare_integers("eq", x.payload, y.payload)
         return self.invert(self.differ(x.payload, y.payload)) if x.kind == y.kind else NONE
 
     def order(self, relation: str, left: Value, right: Value) -> Word:
+        """Returns the mask of the rows where the relation, "lt" or "le", holds. Those that do not have two numbers
+        fail.
+        """
         return self._pick([(mask, self._compare(relation, *cases)) for mask, cases in self._numbers(left, right)])
 
     def _compare_integers(self, relation: str, x: Word, y: Word) -> Word:
@@ -232,6 +258,7 @@ class Calculator(Nodes):
     # The math library
 
     def call_math(self, name: str, arguments: Sequence[Value]) -> Value:
+        """Calls the `math` function of this name."""
         kinds = {case.kind for value in arguments for case in value}
         match name, arguments:
             case "min" | "max", [best, *others] if others and len(kinds & {INTEGER, FLOAT}) > 1:
@@ -248,6 +275,7 @@ class Calculator(Nodes):
             case "tointeger", [value]:
                 return self.join([*self._to_integer(value)])
             case "ult", [left, right]:
+                # Flipping the sign bits turns unsigned order into signed order.
                 x, y = (self.differ(self._integer(value), _SIGN) for value in (left, right))
                 return only(BOOLEAN, self._compare_integers("lt", x, y))
             case "log" | "atan", [value, second] if any(case.kind == NIL for case in second):
@@ -257,7 +285,7 @@ class Calculator(Nodes):
                 self.charge(LIBRARY_FUEL)
                 return self.join([Case(FLOAT, mask, self._log(*cases)) for mask, cases in self._numbers(value, base)])
         if (name, len(arguments)) not in FUNCTIONS:
-            raise Unsupported(f"it calls math.{name} with {len(arguments)} argument{'s' * (len(arguments) != 1)}")
+            raise NeedsRows(f"it calls math.{name} with {len(arguments)} argument{'s' * (len(arguments) != 1)}")
         return self.apply(FUNCTIONS[name, len(arguments)], *arguments)
 
     def _or_default(self, value: Value, default: Value) -> Value:
@@ -281,7 +309,8 @@ class Calculator(Nodes):
             yield Case(NIL, self.both(mask, self.invert(is_whole)), 0)
 
     def _log(self, number: Case, base_case: Case) -> Word:
-        x, base = self._float(number), self._float(base_case)
+        x = self._float(number)
+        base = self._float(base_case)
         result: Word = self.make(Operation.DIV, self.make(Operation.LOG, x), self.make(Operation.LOG, base))
         for special, operation in ((bits_of(2.0), Operation.LOG2), (bits_of(10.0), Operation.LOG10)):
             result = self.choose(self._compare_integers("eq", base, special), self.make(operation, x), result)

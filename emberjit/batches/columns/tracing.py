@@ -11,8 +11,8 @@ from emberc.ir.graph import Block, Constant, Op, Operand
 from emberc.operators import BITWISE
 from emberc.source import as_text
 from emberjit.abi.codes import FLOAT, INTEGER, NIL
-from emberjit.abi.prices import OBJECT_FUEL
-from emberjit.batches.columns.nodes import ALL, NONE, Unsupported, Word
+from emberjit.abi.prices import OBJECT_FUEL, VALUES_SHIFT
+from emberjit.batches.columns.nodes import ALL, NONE, NeedsRows, Word
 from emberjit.batches.columns.rules import FUNCTIONS, MATH_CONSTANTS, OPERATORS
 from emberjit.batches.columns.semantics import BOOLEAN, Calculator, Case, Value, constant, only
 
@@ -71,16 +71,19 @@ class _Arrival(NamedTuple):
 
 
 class Tracer(Calculator):
+    """Runs a program on symbolic values, which builds the expressions for its result, fuel and failures."""
+
     def __init__(self, program: Program, read_global: Callable[[str], Value]) -> None:
         super().__init__()
         if len(program.code) > _MOST_INSTRUCTIONS:
-            raise Unsupported(f"it has more than {_MOST_INSTRUCTIONS:,} instructions")
+            raise NeedsRows(f"it has more than {_MOST_INSTRUCTIONS:,} instructions")
         if any(opcode == LOAD_NIL and a > _MOST_FREE_NILS for opcode, a, _ in map(decode, program.code.tolist())):
-            raise Unsupported(f"it declares more than {_MOST_FREE_NILS} locals at once")
+            raise NeedsRows(f"it declares more than {_MOST_FREE_NILS} locals at once")
         environment = _Thing()
         self.main = only(_Closure(0, (environment,)))
         self._is_setting_up = False
-        self._program, self._read_global = program, read_global
+        self._program = program
+        self._read_global = read_global
         self._variables: Variables = {environment: only(_GLOBALS)}
         self._blocks: dict[int, list[Block]] = {}
         self._depth = self._steps = 0
@@ -90,10 +93,11 @@ class Tracer(Calculator):
         self._is_setting_up = True
         self.call(self.main, [])
         if self.failed != NONE:
-            raise Unsupported("its main chunk may fail")
+            raise NeedsRows("its main chunk may fail")
         if name not in self._variables:
-            raise Unsupported(f"its main chunk does not set the global `{name}`")
-        self._is_setting_up, self.most_fuel = False, 0
+            raise NeedsRows(f"its main chunk does not set the global `{name}`")
+        self._is_setting_up = False
+        self.most_fuel = 0
         self.charges.clear()
         self.varying_charges.clear()
         return self._variables[name]
@@ -102,43 +106,50 @@ class Tracer(Calculator):
         return self._variables.get(name) or self._read_global(name)
 
     def parameters(self, function: Value) -> list[str]:
+        """Returns the names of a closure's parameters."""
         record = self._program.functions[self._closure(function).function]
         names = {local.slot: local.name for local in record.locals if local.start == record.start}
         return [names.get(slot, "?") for slot in range(record.parameters)]
 
     def call(self, function: Value, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Follows a call, and returns its results."""
         if len(function) == 1 and isinstance(function[0].kind, _MathFunction):
             return [self.call_math(function[0].kind.name, arguments)]
-        closure, path, outer = self._closure(function), self.path, self._variables
+        closure = self._closure(function)
+        path = self.path
+        outer = self._variables
         if self._depth == MOST_CALLS_DEEP:
-            raise Unsupported("it is recursive")
+            raise NeedsRows("it is recursive")
         count = self._program.functions[closure.function].parameters
         registers: Variables = {slot: arguments[slot] if slot < len(arguments) else only(NIL) for slot in range(count)}
         self._variables = {**self._shared(), -1: function, **registers}
         self._depth += 1
         results = self._follow(self._lowered(closure.function))
         self._depth -= 1
-        self.path, self._variables = path, outer | self._shared()
+        self.path = path
+        self._variables = outer | self._shared()
         return results
 
     def _shared(self) -> Variables:
+        """Returns the variables that outlast a call: globals and cells."""
         return {key: value for key, value in self._variables.items() if not isinstance(key, int)}
 
     def _closure(self, function: Value) -> _Closure:
         if len(function) > 1 or not isinstance(function[0].kind, _Closure):
-            raise Unsupported("it calls something that is not always the same function")
+            raise NeedsRows("it calls something that is not always the same function")
         return function[0].kind
 
     def _lowered(self, function: int) -> list[Block]:
         if function not in self._blocks:
             blocks = self._blocks[function] = lowering.lower(self._program, lowering.Scope(function)).blocks()
             if any(target.number <= block.number for block in blocks for target in block.successors):
-                raise Unsupported("it has a loop")
+                raise NeedsRows("it has a loop")
         return self._blocks[function]
 
     # Control
 
     def _follow(self, blocks: list[Block]) -> Sequence[Value]:
+        """Follows a function's blocks in order, and returns its results merged over all paths."""
         arrivals = {blocks[0]: [_Arrival(self.path, self._variables)]}
         exits: list[_Arrival] = []
         counts: set[int] = set()
@@ -162,20 +173,22 @@ class Tracer(Calculator):
                 if taken != NONE:
                     arrivals.setdefault(target, []).append(_Arrival(self.both(self.path, taken), self._variables))
         if len(counts) > 1 and (self._depth > 1 or max(counts) > 1):
-            raise Unsupported("a function's number of results varies")
-        if max(counts) > 3:  # More would cost fuel of their own.
-            raise Unsupported("a function has more than three results")
+            raise NeedsRows("a function's number of results varies")
+        if max(counts) >> VALUES_SHIFT:  # More would cost fuel of their own.
+            raise NeedsRows("a function has more than three results")
         for arrival in exits:
             arrival.variables.setdefault(0, only(NIL))
         self._meet(exits)
         return [self._variables[index] for index in range(max(counts))]
 
     def _meet(self, arrivals: Sequence[_Arrival]) -> None:
-        self.path, variables = arrivals[0].path, dict(arrivals[0].variables)
+        """Merges the paths that arrive at a block into the current one."""
+        self.path = arrivals[0].path
+        variables = dict(arrivals[0].variables)
         for path, others in arrivals[1:]:
             self._count_steps(len(variables))
             if any(isinstance(key, str) for key in variables.keys() ^ others.keys()):
-                raise Unsupported("it sets a global on some paths only")
+                raise NeedsRows("it sets a global on some paths only")
             for key, value in others.items():
                 if (earlier := variables.setdefault(key, value)) != value:
                     variables[key] = self.join([*self.within(self.path, earlier), *self.within(path, value)])
@@ -185,7 +198,7 @@ class Tracer(Calculator):
     def _count_steps(self, count: int) -> None:
         self._steps += count
         if self._steps > _MOST_STEPS:
-            raise Unsupported("it has too many paths")
+            raise NeedsRows("it has too many paths")
 
     # Operations
 
@@ -245,34 +258,35 @@ class Tracer(Calculator):
                 return only(cell)
             case "closure":
                 return self._new_closure(op.detail, values)
-        raise Unsupported(_REASONS[name])
+        raise NeedsRows(_REASONS[name])
 
     def _assign(self, op: Op, values: list[Value]) -> None:
         if op.name in ("set_cell", "set_upvalue"):
             self._variables[self._cell(values[0], op.detail)] = values[1]
         elif op.name != "set_field" or values[0] != only(_GLOBALS):
-            raise Unsupported(_REASONS.get(op.name, _REASONS["set_index"]))
+            raise NeedsRows(_REASONS.get(op.name, _REASONS["set_index"]))
         elif self._is_setting_up:
             self._variables[as_text(op.detail)] = values[1]
         else:
-            raise Unsupported(f"it assigns the global `{as_text(op.detail)}`")
+            raise NeedsRows(f"it assigns the global `{as_text(op.detail)}`")
 
     def _cell(self, holder: Value, upvalue: int | None = None) -> _Thing:
         if upvalue is not None:
             return self._closure(holder).cells[upvalue]
         if len(holder) > 1 or not isinstance(cell := holder[0].kind, _Thing) or cell not in self._variables:
-            raise Unsupported("it uses a slot that may hold no cell")
+            raise NeedsRows("it uses a slot that may hold no cell")
         return cell
 
     def _new_closure(self, function: int, values: list[Value]) -> Value:
-        captures, slots = self._program.functions[function].captures, iter(values[1:])
+        captures = self._program.functions[function].captures
+        slots = iter(values[1:])
         self.charge(OBJECT_FUEL + len(captures))
         cells = [self._cell(next(slots)) if each.is_local else self._cell(values[0], each.index) for each in captures]
         return only(_Closure(function, tuple(cells)))
 
     def _new_table(self, keys: Sequence[object], values: Sequence[Value]) -> Value:
         if len(values) > _MOST_ENTRIES or any(case.kind == NIL for value in values for case in value):
-            raise Unsupported(f"it makes a table that may hold nil, or has more than {_MOST_ENTRIES} entries")
+            raise NeedsRows(f"it makes a table that may hold nil, or has more than {_MOST_ENTRIES} entries")
         self.charge(OBJECT_FUEL + len(values))
         return only(_Table([*zip(map(self.literal, keys), values, strict=True)]))
 
@@ -281,7 +295,7 @@ class Tracer(Calculator):
         for kind, mask, _ in holder:
             if not isinstance(kind, _Table):
                 if kind not in (NIL, BOOLEAN, INTEGER, FLOAT):
-                    raise Unsupported("it indexes a string, a function or a table that is not its own")
+                    raise NeedsRows("it indexes a string, a function or a table that is not its own")
                 self.fail(mask)
                 continue
             self._count_steps(len(kind.entries))
@@ -301,5 +315,5 @@ class Tracer(Calculator):
         if name in MATH_CONSTANTS:
             return constant(MATH_CONSTANTS[name])
         if name not in _MATH_FUNCTIONS:
-            raise Unsupported(f"it uses math.{name}")
+            raise NeedsRows(f"it uses math.{name}")
         return only(_MathFunction(name))

@@ -12,6 +12,8 @@ _FIRST_KNOWN_GLIBC: Final = (2, 28)
 
 
 class VectorUnit(NamedTuple):
+    """Describes a processor's vector registers, and what its C library guarantees."""
+
     width: int
     """The floats in a register."""
     vectors: int
@@ -22,7 +24,7 @@ class VectorUnit(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """Of one block."""
+        """The number of rows in a block."""
         return self.width * self.vectors
 
 
@@ -35,6 +37,7 @@ def _knows_library() -> bool:
 
 @functools.cache
 def host_unit() -> VectorUnit:
+    """Returns the widest unit that this processor has."""
     require_llvm()
     from emberkit.llvm import host_processor
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.columns import FORMS, IMMEDIATE, REVERSED, Operation
+from emberjit.abi.items import bits_of
 from emberjit.batches.columns.kernel import CHUNK_ROWS, Chunk, Words
-from emberjit.batches.columns.nodes import ALL, NONE, bits_of
+from emberjit.batches.columns.nodes import ALL, NONE
 from emberjit.batches.data.table import Column
 from emberjit.errors import ColumnError
 

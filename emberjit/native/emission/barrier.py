@@ -9,21 +9,26 @@ from emberkit.structs import HalfWords
 _LINKS: Final = ("card links",)
 
 
-def touch(e: Emitter, *places: str) -> None:
-    """The first place is the object, and the others are in its parts, which are older only if it is."""
-    if not e.has_barrier:
+def touch(emitter: Emitter, *places: str) -> None:
+    """Emits the barrier for places that are about to change.
+
+    The first place is the object, and the others are in its parts, which are older only if it is.
+    """
+    if not emitter.has_barrier:
         return
-    done, boundary = e.new_label(), e.state("boundary", is_fixed=True)
+    done = emitter.new_label()
+    boundary = emitter.state("boundary", is_fixed=True)
     for place in places:
-        offset, onward = e.offset(place), e.new_label()
-        e.go_unless(e.compare("slt", offset, boundary), done, is_rare=False)
-        card = e.integer("lshr", offset, CARD_SHIFT)
-        links = e.put(f"inttoptr i64 {e.state('card_links', is_fixed=True)} to ptr")
-        link = e.at(links, e.integer("mul", card, HalfWords.SIZE))
-        e.go_unless(e.compare("eq", e.load(link, "I", _LINKS), 0), onward, is_rare=False)
-        e.store(link, "I", e.state("last_card"), _LINKS)
-        e.set("%vm", State, last_card=card)
-        e.go(onward)
-        e.begin(onward)
-    e.go(done)
-    e.begin(done)
+        offset = emitter.offset(place)
+        onward = emitter.new_label()
+        emitter.go_unless(emitter.compare("slt", offset, boundary), done, is_rare=False)
+        card = emitter.integer("lshr", offset, CARD_SHIFT)
+        links = emitter.put(f"inttoptr i64 {emitter.state('card_links', is_fixed=True)} to ptr")
+        link = emitter.at(links, emitter.integer("mul", card, HalfWords.SIZE))
+        emitter.go_unless(emitter.compare("eq", emitter.load(link, "I", _LINKS), 0), onward, is_rare=False)
+        emitter.store(link, "I", emitter.state("last_card"), _LINKS)
+        emitter.set("%vm", State, last_card=card)
+        emitter.go(onward)
+        emitter.begin(onward)
+    emitter.go(done)
+    emitter.begin(done)

@@ -1,4 +1,4 @@
-"""The built-ins that are done in place. Each costs the fuel that its kernel would."""
+"""Emits the built-ins that are done in place. Each costs the fuel that its kernel would."""
 
 from collections.abc import Callable
 from typing import Final
@@ -12,149 +12,175 @@ from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import extra_arguments, extra_count, slots_on
 from emberjit.native.emission.comparisons import compare_numbers
 from emberjit.native.emission.emitter import Emitter, Join, emits
-from emberjit.native.emission.ssa import IN_ARRAY, NOTHING, STACK, Held, held
-from emberjit.native.emission.tables import element_at, nothing_known, root, surely_lacks
+from emberjit.native.emission.ssa import IN_ARRAY, NOTHING, STACK, SsaValue, ssa_value
+from emberjit.native.emission.tables import element_at, has_no_metatable, nothing_known, root, surely_lacks
 from emberjit.native.passes.builtins import C_FUNCTIONS
 from emberjit.native.types import ANY, BUILTIN, FLOAT, INTEGER, NIL, SHORT_STRING
 from emberkit.llvm_writer import offset_of
 
 _INTEGER_LIMIT: Final = "0x43E0000000000000"
+"""2 ** 63 as a float."""
 
 
-def _intrinsic(*names: str) -> Callable[[Callable[..., Held | tuple[Held, ...]]], None]:
-    """The decorated function takes the built-in's short name and its arguments, and gives its results."""
+def _intrinsic(*names: str) -> Callable[[Callable[..., SsaValue | tuple[SsaValue, ...]]], None]:
+    """Registers the emitter of some built-ins. It takes the short name and the arguments, and returns the results."""
 
-    def register(compute: Callable[..., Held | tuple[Held, ...]]) -> None:
+    def register(compute: Callable[..., SsaValue | tuple[SsaValue, ...]]) -> None:
         @emits("intrinsic", variants=names)
-        def emit(e: Emitter, op: Op) -> None:
-            results = compute(e, op.variant.rpartition(".")[2], *e.operands(op))
-            e.give(op, *([results] if isinstance(results, Held) else results))
+        def emit(emitter: Emitter, op: Op) -> None:
+            results = compute(emitter, op.variant.rpartition(".")[2], *emitter.operands(op))
+            emitter.give(op, *([results] if isinstance(results, SsaValue) else results))
 
     return register
 
 
 @_intrinsic("math.sqrt")
-def _square_root(e: Emitter, _: str, x: Held) -> Held:
-    return held(FLOAT, e.call("llvm.sqrt.f64", "double", f"double {e.as_float(x)}"))
+def _square_root(emitter: Emitter, _: str, x: SsaValue) -> SsaValue:
+    return ssa_value(FLOAT, emitter.call("llvm.sqrt.f64", "double", f"double {emitter.as_float(x)}"))
 
 
 @_intrinsic(*C_FUNCTIONS)
-def _c_function(e: Emitter, name: str, x: Held) -> Held:
-    e.charge(LIBRARY_FUEL)
-    return held(FLOAT, e.call(name, "double", f"double {e.as_float(x)}", attributes="nobuiltin memory(none)"))
+def _c_function(emitter: Emitter, name: str, x: SsaValue) -> SsaValue:
+    emitter.charge(LIBRARY_FUEL)
+    return ssa_value(
+        FLOAT, emitter.call(name, "double", f"double {emitter.as_float(x)}", attributes="nobuiltin memory(none)")
+    )
 
 
 @_intrinsic("math.floor", "math.ceil")
-def _round(e: Emitter, name: str, x: Held) -> Held:
+def _round(emitter: Emitter, name: str, x: SsaValue) -> SsaValue:
     if x.types == INTEGER:
         return x
-    is_integer = e.has_type(x, INTEGER)
-    whole = e.call(f"llvm.{name}.f64", "double", f"double {e.with_type(x, FLOAT).payload}")
-    fits = e.compare("olt", e.call("llvm.fabs.f64", "double", f"double {whole}"), _INTEGER_LIMIT, "double")
-    e.require(e.either(is_integer, fits), "no integer")
-    return held(INTEGER, e.select(is_integer, e.bits(x), e.put(f"fptosi double {whole} to i64")))
+    is_integer = emitter.has_type(x, INTEGER)
+    whole = emitter.call(f"llvm.{name}.f64", "double", f"double {emitter.with_type(x, FLOAT).payload}")
+    fits = emitter.compare("olt", emitter.call("llvm.fabs.f64", "double", f"double {whole}"), _INTEGER_LIMIT, "double")
+    emitter.require(emitter.either(is_integer, fits), "no integer")
+    return ssa_value(INTEGER, emitter.select(is_integer, emitter.bits(x), emitter.put(f"fptosi double {whole} to i64")))
 
 
 @_intrinsic("math.abs")
-def _absolute(e: Emitter, _: str, x: Held) -> Held:
-    whole = held(INTEGER, e.call("llvm.abs.i64", "i64", f"i64 {e.bits(x)}", "i1 false"))
-    real = held(FLOAT, e.call("llvm.fabs.f64", "double", f"double {e.with_type(x, FLOAT).payload}"))
-    return whole if x.types == INTEGER else real if x.types == FLOAT else e.choose(e.has_type(x, INTEGER), whole, real)
+def _absolute(emitter: Emitter, _: str, x: SsaValue) -> SsaValue:
+    whole = ssa_value(INTEGER, emitter.call("llvm.abs.i64", "i64", f"i64 {emitter.bits(x)}", "i1 false"))
+    real = ssa_value(FLOAT, emitter.call("llvm.fabs.f64", "double", f"double {emitter.with_type(x, FLOAT).payload}"))
+    return (
+        whole
+        if x.types == INTEGER
+        else real
+        if x.types == FLOAT
+        else emitter.choose(emitter.has_type(x, INTEGER), whole, real)
+    )
 
 
 @_intrinsic("math.min", "math.max")
-def _extreme(e: Emitter, name: str, best: Held, *others: Held) -> Held:
+def _extreme(emitter: Emitter, name: str, best: SsaValue, *others: SsaValue) -> SsaValue:
     for other in others:
-        best = e.choose(compare_numbers(e, "lt", *((other, best) if name == "min" else (best, other))), other, best)
+        best = emitter.choose(
+            compare_numbers(emitter, "lt", *((other, best) if name == "min" else (best, other))), other, best
+        )
     return best
 
 
 @_intrinsic("type")
-def _type_name(e: Emitter, _: str, value: Held) -> Held:
-    return held(SHORT_STRING, root(e, "words", e.integer("add", value.tag, codes.FIRST_TYPE_NAME)))
+def _type_name(emitter: Emitter, _: str, value: SsaValue) -> SsaValue:
+    return ssa_value(SHORT_STRING, root(emitter, "words", emitter.integer("add", value.tag, codes.FIRST_TYPE_NAME)))
 
 
 @_intrinsic("string.byte")
-def _byte(e: Emitter, _: str, text: Held, position: Held) -> Held:
-    string, index = e.heap(text.payload), e.integer("sub", position.payload, 1)
-    e.require(e.compare("ult", index, e.get(string, String, "length")), "outside the string")
-    return held(INTEGER, e.load(e.at(e.at(string, offset_of(String, "text")), index), "B", ("String.text",)))
+def _byte(emitter: Emitter, _: str, text: SsaValue, position: SsaValue) -> SsaValue:
+    string = emitter.heap(text.payload)
+    index = emitter.integer("sub", position.payload, 1)
+    emitter.require(emitter.compare("ult", index, emitter.get(string, String, "length")), "outside the string")
+    return ssa_value(
+        INTEGER, emitter.load(emitter.at(emitter.at(string, offset_of(String, "text")), index), "B", ("String.text",))
+    )
 
 
 @_intrinsic("setmetatable")
-def _set_metatable(e: Emitter, _: str, subject: Held, given: Held) -> Held:
-    table, metatable, rare, done = e.heap(subject.payload), e.heap(given.payload), e.new_label(), Join(e, [])
-    e.require(e.compare("eq", e.get(table, Table, "metatable"), 0), "second metatable")
-    e.go_unless(e.has_bits(e.get(metatable, Table, "flags"), codes.WATCHED), rare)
-    e.go_unless(e.negate(e.has_bits(e.get(table, Table, "flags"), codes.WATCHED)), rare)
-    e.go_unless(e.negate(e.has_bits(e.get(metatable, Table, "names"), 1 << codes.ON_GC)), rare)
-    touch(e, table)
-    e.set(table, Table, metatable=given.payload)
+def _set_metatable(emitter: Emitter, _: str, subject: SsaValue, given: SsaValue) -> SsaValue:
+    table = emitter.heap(subject.payload)
+    metatable = emitter.heap(given.payload)
+    rare = emitter.new_label()
+    done = Join(emitter, [])
+    emitter.require(has_no_metatable(emitter, table), "second metatable")
+    emitter.go_unless(emitter.has_bits(emitter.get(metatable, Table, "flags"), codes.WATCHED), rare)
+    emitter.go_unless(emitter.negate(emitter.has_bits(emitter.get(table, Table, "flags"), codes.WATCHED)), rare)
+    emitter.go_unless(emitter.negate(emitter.has_bits(emitter.get(metatable, Table, "names"), 1 << codes.ON_GC)), rare)
+    touch(emitter, table)
+    emitter.set(table, Table, metatable=given.payload)
     done.arrive()
-    e.begin(rare)
-    is_set = e.compare("ne", e.kernel("native_set_metatable", "i64", f"ptr {table}", f"ptr {metatable}"), 0)
-    e.require(is_set, "heap", is_routine=True, is_last=True)
+    emitter.begin(rare)
+    is_set = emitter.compare("ne", emitter.kernel("native_set_metatable", "i64", f"ptr {table}", f"ptr {metatable}"), 0)
+    emitter.require(is_set, "heap", is_routine=True, is_last=True)
     done.arrive()
     done.enter()
-    e.had_effect(nothing_known)
+    emitter.had_effect(nothing_known)
     return subject
 
 
 @_intrinsic("select.count")
-def _select_count(e: Emitter, _: str) -> Held:
-    e.pay(e.integer("lshr", count := extra_count(e), VALUES_SHIFT))
-    return held(INTEGER, count)
+def _select_count(emitter: Emitter, _: str) -> SsaValue:
+    emitter.pay(emitter.integer("lshr", count := extra_count(emitter), VALUES_SHIFT))
+    return ssa_value(INTEGER, count)
 
 
 @_intrinsic("select.one")
-def _select_one(e: Emitter, _: str, position: Held) -> Held:
-    count, index = extra_count(e), e.integer("sub", position.payload, 1)
-    e.require(e.compare("ult", index, count), "outside the arguments")
-    e.pay(
-        e.integer(
+def _select_one(emitter: Emitter, _: str, position: SsaValue) -> SsaValue:
+    count = extra_count(emitter)
+    index = emitter.integer("sub", position.payload, 1)
+    emitter.require(emitter.compare("ult", index, count), "outside the arguments")
+    emitter.pay(
+        emitter.integer(
             "add",
-            e.integer("lshr", count, VALUES_SHIFT),
-            e.integer("lshr", e.integer("sub", count, index), VALUES_SHIFT),
+            emitter.integer("lshr", count, VALUES_SHIFT),
+            emitter.integer("lshr", emitter.integer("sub", count, index), VALUES_SHIFT),
         )
     )
-    return e.value_at(slots_on(e, extra_arguments(e, count), index), STACK)
+    return emitter.value_at(slots_on(emitter, extra_arguments(emitter, count), index), STACK)
 
 
 @_intrinsic("ipairs")
-def _ipairs(e: Emitter, _: str, subject: Held) -> tuple[Held, ...]:
-    return held(BUILTIN, codes.BUILTIN_IPAIRS_STEP), subject, held(INTEGER, 0)
+def _ipairs(emitter: Emitter, _: str, subject: SsaValue) -> tuple[SsaValue, ...]:
+    return ssa_value(BUILTIN, codes.BUILTIN_IPAIRS_STEP), subject, ssa_value(INTEGER, 0)
 
 
 @_intrinsic("pairs")
-def _pairs(e: Emitter, _: str, subject: Held) -> tuple[Held, ...]:
-    e.require(surely_lacks(e, e.heap(subject.payload), codes.ON_PAIRS), "metamethod")
-    return held(BUILTIN, codes.BUILTIN_NEXT), subject, NOTHING
+def _pairs(emitter: Emitter, _: str, subject: SsaValue) -> tuple[SsaValue, ...]:
+    emitter.require(surely_lacks(emitter, emitter.heap(subject.payload), codes.ON_PAIRS), "metamethod")
+    return ssa_value(BUILTIN, codes.BUILTIN_NEXT), subject, NOTHING
 
 
 @_intrinsic("_ipairs_step")
-def _ipairs_step(e: Emitter, _: str, subject: Held, control: Held) -> tuple[Held, ...]:
-    table, at_end, done = e.heap(subject.payload), e.new_label(), Join(e, [INTEGER | NIL, ANY])
-    length = e.get(table, Table, "length")
-    e.go_unless(e.compare("ult", control.payload, length), at_end, is_rare=False)
-    element = e.value_at(element_at(e, table, control.payload), IN_ARRAY)
-    e.go_unless(e.compare("ne", element.tag, codes.NIL), at_end)
-    done.arrive(held(INTEGER, e.integer("add", control.payload, 1)), element)
-    e.begin(at_end)
-    is_plain = e.compare("eq", e.get(table, Table, "metatable"), 0)
-    e.require(e.both(is_plain, e.compare("ule", control.payload, length)), "metamethod")
+def _ipairs_step(emitter: Emitter, _: str, subject: SsaValue, control: SsaValue) -> tuple[SsaValue, ...]:
+    table = emitter.heap(subject.payload)
+    at_end = emitter.new_label()
+    done = Join(emitter, [INTEGER | NIL, ANY])
+    length = emitter.get(table, Table, "length")
+    emitter.go_unless(emitter.compare("ult", control.payload, length), at_end, is_rare=False)
+    element = emitter.value_at(element_at(emitter, table, control.payload), IN_ARRAY)
+    emitter.go_unless(emitter.compare("ne", element.tag, codes.NIL), at_end)
+    done.arrive(ssa_value(INTEGER, emitter.integer("add", control.payload, 1)), element)
+    emitter.begin(at_end)
+    is_plain = has_no_metatable(emitter, table)
+    emitter.require(emitter.both(is_plain, emitter.compare("ule", control.payload, length)), "metamethod")
     done.arrive(NOTHING, NOTHING)
     return tuple(done.enter())
 
 
 @_intrinsic("next")
-def _next(e: Emitter, _: str, subject: Held, control: Held) -> tuple[Held, ...]:
-    """Like the interpreter, it keeps its cursor in the slot of the control value."""
-    top = e.origin.top
-    e.set("%vm", State, fuel=e.settle_fuel())
-    arguments = f"ptr {e.heap(subject.payload)}", *e.split(control), f"ptr {e.slot(top - 2)}", f"ptr {e.slot(top)}"
-    outcome = e.kernel("native_next", "i64", *arguments)
-    e.require(e.compare("ne", outcome, 0), "unusual key")
-    e.fuel = e.state("fuel")
-    e.test_fuel()
-    found, pair = e.compare("eq", outcome, NEXT_PAIR), [e.value_at(e.slot(top + index), STACK) for index in range(2)]
-    return tuple(value._replace(tag=e.select(found, value.tag, codes.NIL)) for value in pair)
+def _next(emitter: Emitter, _: str, subject: SsaValue, control: SsaValue) -> tuple[SsaValue, ...]:
+    """Emits a step of `pairs`. Like the interpreter, it keeps its cursor in the slot of the control value."""
+    top = emitter.origin.top
+    emitter.set("%vm", State, fuel=emitter.settle_fuel())
+    arguments = (
+        f"ptr {emitter.heap(subject.payload)}",
+        *emitter.split(control),
+        f"ptr {emitter.slot(top - 2)}",
+        f"ptr {emitter.slot(top)}",
+    )
+    outcome = emitter.kernel("native_next", "i64", *arguments)
+    emitter.require(emitter.compare("ne", outcome, 0), "unusual key")
+    emitter.fuel = emitter.state("fuel")
+    emitter.test_fuel()
+    found = emitter.compare("eq", outcome, NEXT_PAIR)
+    pair = [emitter.value_at(emitter.slot(top + index), STACK) for index in range(2)]
+    return tuple(emitter.or_nil(found, value) for value in pair)

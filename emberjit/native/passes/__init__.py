@@ -26,6 +26,7 @@ PASSES: Final[dict[str, Callable[[Graph, Job], None]]] = {
 
 
 def specialise(job: Job, after_each: Callable[[Graph], None]) -> Graph:
+    """Lowers a job's function, and runs its passes in order. `after_each` sees the graph at every stage."""
     graph = lower(job.program, job.root, job.start)
     graph.entry.ops.insert(
         0, Op("checkpoint", detail=job.start, origin=Origin(job.root, job.start, graph.parameters[-1] + 1))

@@ -6,6 +6,7 @@ from emberjit.native.job import Job
 
 
 def inline_allocation(graph: Graph, job: Job) -> None:
+    """Marks each constructor whose size is small and known as `inline`."""
     for block in graph.blocks():
         for index, op in enumerate(block.ops):
             is_small = op.name in ("new_list", "new_record") and len(op.operands) <= LINEAR_ENTRIES

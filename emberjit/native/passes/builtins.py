@@ -12,6 +12,8 @@ C_FUNCTIONS: Final = ("math.sin", "math.cos", "math.tan", "math.asin", "math.aco
 
 
 class _Intrinsic(NamedTuple):
+    """The types that a built-in's arguments must have for it to be done in place."""
+
     parameters: tuple[int, ...]
     result_count: int = 1
 
@@ -28,6 +30,7 @@ _LOOP_STEPS: Final = {"_ipairs_step": _Intrinsic((TABLE, INTEGER), 2), "next": _
 
 
 def _builtin_of(op: Op, job: Job) -> str | None:
+    """Returns the name of the only built-in that a call has been seen to call."""
     seen = job.seen(op, 0)
     is_certain = (
         seen.calls_only_builtins and len(seen.builtins) == 1 and not seen.calls_bound and not seen.calls_unknown
@@ -52,7 +55,9 @@ def _intrinsic(name: str, results: range, op: Op, operands: list[int | Constant]
 
 
 def _replace(op: Op, job: Job, name: str) -> list[Op] | None:
-    arguments, top = list(op.operands[1:]), op.origin.top
+    """Returns the operations that do a call's work in place, or None if it must stay a call."""
+    arguments = list(op.operands[1:])
+    top = op.origin.top
     if name == "assert" and 0 < len(arguments) <= 2:
         values = range(top, top + len(arguments))
         return _giving(op, job, name, [job.guard(op, arguments[0], ANY & ~FALSY), *moves(values, arguments)], values)
@@ -73,7 +78,7 @@ def _replace(op: Op, job: Job, name: str) -> list[Op] | None:
 
 
 def _replace_select(ops: list[Op], index: int, job: Job) -> bool:
-    """`select(x, ...)` reads the extra arguments where they are, and so copies none."""
+    """Makes `select(x, ...)` read the extra arguments where they are, so that it copies none."""
     op = ops[index]
     source = next(each for each in reversed(ops[:index]) if each.name in ("call", "vararg"))
     counts = op.operands[1] == Constant(b"#")
@@ -93,6 +98,7 @@ def _replace_select(ops: list[Op], index: int, job: Job) -> bool:
 
 
 def inline_builtins(graph: Graph, job: Job) -> None:
+    """Replaces the calls that have only ever called one common built-in."""
     for block in graph.blocks():
         for op in [op for op in block.ops if op.name in ("call", "tail_call")]:
             if name := _builtin_of(op, job):

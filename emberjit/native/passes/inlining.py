@@ -9,6 +9,7 @@ from typing import Final
 from emberc.ir.graph import Block, Graph, Op
 from emberc.ir.lowering import ALL, FLAG, Scope, lower
 from emberc.operators import ARITHMETIC
+from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.native import types
 from emberjit.native.job import ONE, Job, moves
 from emberjit.native.passes.pruning import prune
@@ -30,8 +31,11 @@ def _callers(scope: Scope) -> list[int]:
 
 
 class _Inliner:
+    """Inlines the calls of a graph, and those of the bodies that it brings in, until the graph is full."""
+
     def __init__(self, graph: Graph, job: Job) -> None:
-        self.job, self.start = job, graph.entry.successors[0]
+        self.job = job
+        self.start = graph.entry.successors[0]
         self.pending = graph.blocks()
         self.size = sum(len(block.ops) for block in self.pending)
         self.depths: dict[Op, int] = {}
@@ -45,9 +49,12 @@ class _Inliner:
                     break
 
     def _expose_metamethod(self, block: Block, index: int) -> None:
-        op, seen = block.ops[index], self.job.seen(block.ops[index], 0)
+        """Turns arithmetic that has only been seen on tables into a call of the metamethod."""
+        op = block.ops[index]
+        seen = self.job.seen(block.ops[index], 0)
         if seen.calls_only_closures and seen.others == types.TABLE:
-            (left, right), top = op.operands, op.origin.top
+            left, right = op.operands
+            top = op.origin.top
             block.ops[index : index + 1] = [
                 self.job.guard(op, left, types.TABLE),
                 *moves((top + 2, top + 1), (right, left)),
@@ -57,11 +64,14 @@ class _Inliner:
             ]
 
     def _is_hot(self, op: Op) -> bool:
-        profile, function = self.job.profile, self.job.site_of(op).scope.function
+        profile = self.job.profile
+        function = self.job.site_of(op).scope.function
         return bool(self.job.seen(op).times * _RARE >= profile.counts[profile.span_of(function)].max())
 
     def _body(self, scope: Scope, op: Op) -> Graph | None:
-        job, function = self.job, self.job.program.functions[scope.function]
+        """Lowers a callee, or returns None if it is unfit to inline."""
+        job = self.job
+        function = self.job.program.functions[scope.function]
         if function.is_vararg or function.end - function.start > _LONGEST_SOURCE:
             return None
         if job.program.max_depths[scope.function] > _MOST_SLOTS:
@@ -90,15 +100,20 @@ class _Inliner:
         )
 
     def _inline(self, block: Block, index: int) -> bool:
-        job, op = self.job, block.ops[index]
-        seen, depth, is_tail = job.seen(op), self.depths.get(op, 0), op.name == "tail_call"
+        """Replaces a call with a test for each callee seen, and their bodies. Tells whether it did."""
+        job = self.job
+        op = block.ops[index]
+        seen = job.seen(op)
+        depth = self.depths.get(op, 0)
+        is_tail = op.name == "tail_call"
         if not seen.calls_only_closures or seen.calls_unknown or op.detail == ALL or job.ends_in_list(block.ops, index):
             return False
         if depth >= _DEEPEST or not self._is_hot(op):
             return False
         if is_tail and job.program.functions[op.origin.scope.function].is_vararg:
             return False
-        rest, base = Block(block.ops[index + 1 :]), op.origin.scope.base if is_tail else op.origin.top + 1
+        rest = Block(block.ops[index + 1 :])
+        base = op.origin.scope.base if is_tail else op.origin.top + 1
         targets = {}
         for function in seen.functions:
             scope = Scope(function, base, None if is_tail else op.origin)
@@ -127,10 +142,12 @@ class _Inliner:
         return True
 
     def _passing(self, op: Op, scope: Scope, start: Block) -> Block:
+        """Makes a block that moves the arguments into the callee's slots, and jumps to `start`."""
         slots = range(scope.base - 1, scope.base + self.job.program.functions[scope.function].parameters)
         return Block([*moves(slots, op.operands), Op("jump", targets=[start])])
 
     def _adopt(self, body: Graph, call: Op, rest: Block, depth: int) -> None:
+        """Makes a callee's blocks part of the graph, with its returns leading to `rest`."""
         for block in body.blocks():
             if call.name == "call" and block.ops[-1].name in ("return", "tail_call"):
                 block.ops[-1:] = self._returning(block.ops[-1], call, rest)
@@ -139,11 +156,15 @@ class _Inliner:
             self.pending.append(block)
 
     def _returning(self, end: Op, call: Op, rest: Block) -> list[Op]:
-        job, onward, values = self.job, Op("jump", targets=[rest]), end.operands
+        """Returns what takes the place of an inlined return or tail call."""
+        job = self.job
+        onward = Op("jump", targets=[rest])
+        values = end.operands
         if end.name == "return":
             if call.detail == ONE and len(values) != 1:
                 return [Op("exit", detail="not one result", origin=job.site_of(call))]
-            payment = [Op("charge", detail=len(values) >> 2)] if len(values) >> 2 else []
+            fuel = len(values) >> VALUES_SHIFT
+            payment = [Op("charge", detail=fuel)] if fuel else []
             return [*payment, *moves(call.results, values), onward]
         if job.seen(end).calls_only_builtins:
             guard = job.guard(end, values[0], types.BUILTIN | types.BOUND)
@@ -156,4 +177,5 @@ class _Inliner:
 
 
 def inline_calls(graph: Graph, job: Job) -> None:
+    """Inlines the hot calls of small functions."""
     _Inliner(graph, job).run()

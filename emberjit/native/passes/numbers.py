@@ -15,6 +15,7 @@ _SOURCES: Final = frozenset(
 
 
 def _operand_guards(op: Op, job: Job) -> list[Op]:
+    """Picks an operator's variant from its feedback, and returns the guards that the variant needs."""
     seen = job.seen(op)
     if not seen.times or seen.functions or seen.calls_unknown:
         return []
@@ -45,7 +46,8 @@ def _guard_entry(graph: Graph, job: Job) -> None:
     if not job.speculates or job.failures[job.start] > 1:
         return
     read = {operand for op in graph.ops() for operand in op.operands}
-    entry, origin = graph.entry, graph.entry.ops[0].origin
+    entry = graph.entry
+    origin = graph.entry.ops[0].origin
     seen = zip(graph.parameters[1:], job.profile.types_at(job.root.function, job.start), strict=False)
     entry.ops[1:1] = [
         Op("guard", (), (slot,), Types(worth_guarding(types)), origin) for slot, types in seen if slot in read
@@ -53,6 +55,7 @@ def _guard_entry(graph: Graph, job: Job) -> None:
 
 
 def unbox_numbers(graph: Graph, job: Job) -> None:
+    """Adds type guards for the parameters, the operands of operators, and values that are loaded or returned."""
     _guard_entry(graph, job)
     for block in graph.blocks():
         ops: list[Op] = []
@@ -63,7 +66,8 @@ def unbox_numbers(graph: Graph, job: Job) -> None:
                 ops += _operand_guards(op, job)
             ops.append(op)
             if op.name == "checkpoint":
-                ops, waiting = ops + waiting, []
+                ops += waiting
+                waiting = []
             elif op.name != "charge":
                 waiting = []
             if op.name in _SOURCES:

@@ -12,7 +12,7 @@ def _has_run(block: Block, job: Job) -> bool:
 
 
 def prune(graph: Graph, job: Job) -> None:
-    """Each block but the entry starts with its checkpoint, as the lowering left it."""
+    """Replaces cold blocks with exits. Each block but the entry starts with its checkpoint, as the lowering left it."""
     if not job.speculates:
         return
     # Once a block that seemed cold has been needed, what follows it is kept too, though nothing is known of that.

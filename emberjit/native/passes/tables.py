@@ -11,6 +11,7 @@ _ACCESSES = ("get_field", "set_field", "get_index", "set_index")
 
 
 def _variant(op: Op, seen: Seen, has_failed: bool) -> str:
+    """Picks the fastest kind of access that covers all that was seen."""
     if op.name == "len":
         return "table" if seen.others == TABLE else "string" if within(seen.others, STRING) else "plain"
     if op.name == "get_field" and within(seen.others, STRING):
@@ -23,6 +24,7 @@ def _variant(op: Op, seen: Seen, has_failed: bool) -> str:
 
 
 def specialise_tables(graph: Graph, job: Job) -> None:
+    """Gives each table operation a variant, and the guards that the variant needs."""
     for block in graph.blocks():
         for op in [op for op in block.ops if op.name in (*_ACCESSES, "len")]:
             seen = job.seen(op)

@@ -30,8 +30,12 @@ _KERNEL: Final = ir.FunctionType(ir.VoidType(), [*[_POINTER] * 6, *[WORD] * 4])
 
 
 class _Writer:
+    """Writes one LLVM function that works on blocks of rows."""
+
     def __init__(self, function: Any, unit: VectorUnit) -> None:
-        self.function, self.unit, self.vector = function, unit, ir.VectorType(FLOAT, unit.width)
+        self.function = function
+        self.unit = unit
+        self.vector = ir.VectorType(FLOAT, unit.width)
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._variables = ir.IRBuilder(self.builder.block)
         self.builder.position_at_end(function.append_basic_block())
@@ -41,6 +45,7 @@ class _Writer:
         self._variables.branch(self.function.blocks[1])
 
     def room(self, kind: Any, count: int | None = None) -> Any:
+        """Allocates a variable in the entry block."""
         place = self._variables.alloca(kind, count)
         place.type = _POINTER
         return place
@@ -68,20 +73,25 @@ class _Writer:
 
     @contextlib.contextmanager
     def repeat(self, count: Any) -> Iterator[Any]:
-        """Gives the index. The count is 1 or more."""
-        builder, before, body = self.builder, self.builder.block, self.function.append_basic_block()
+        """Repeats the body, and yields its index. The count is 1 or more."""
+        builder = self.builder
+        before = self.builder.block
+        body = self.function.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         index = builder.phi(WORD)
         index.add_incoming(WORD(0), before)
         yield index
-        following, after = builder.add(index, WORD(1)), self.function.append_basic_block()
+        following = builder.add(index, WORD(1))
+        after = self.function.append_basic_block()
         index.add_incoming(following, builder.block)
         builder.cbranch(builder.icmp_signed("<", following, count), body, after)
         builder.position_at_end(after)
 
 
 class _Routine(_Writer):
+    """Writes an operation as a function that loops over a block in memory."""
+
     def __init__(self, module: Any, operation: Operation, unit: VectorUnit) -> None:
         super().__init__(ir.Function(module, _ROUTINE, f"column_{operation.name.lower()}"), unit)
         self.function.linkage = "internal"
@@ -101,10 +111,12 @@ class _Routine(_Writer):
             self.map(function.correct, self.result)
 
     def _estimate(self, function: LibraryCall) -> Any:
-        """Gives the place of a bit for each row, which is set if the row is left to the library."""
+        """Estimates every row, and returns the place of a mask of the rows that are left to the library."""
         assert function.estimate
-        builder, rows = self.builder, ir.IntType(self.unit.rows)
-        pending, is_lenient = self.room(rows), self.splat(builder.icmp_signed("==", self.exact, WORD(0)))
+        builder = self.builder
+        rows = ir.IntType(self.unit.rows)
+        pending = self.room(rows)
+        is_lenient = self.splat(builder.icmp_signed("==", self.exact, WORD(0)))
         builder.store(rows(0), pending)
         with self.repeat(WORD(self.unit.vectors)) as index:
             value, is_settled, is_same = function.estimate(self.load(self.left, index), self.load(self.right, index))
@@ -117,7 +129,9 @@ class _Routine(_Writer):
         return pending
 
     def _settle(self, function: LibraryCall, pending: Any) -> None:
-        builder, rows = self.builder, ir.IntType(self.unit.rows)
+        """Calls the library for each row whose bit is set. `left & (left - 1)` clears the lowest."""
+        builder = self.builder
+        rows = ir.IntType(self.unit.rows)
         test, body, done = (self.function.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
@@ -148,18 +162,23 @@ def _routine_table(module: Any, unit: VectorUnit) -> Any:
         routine.close()
         addresses[operation] = routine.function
     table = ir.GlobalVariable(module, ir.ArrayType(_POINTER, len(addresses)), "routines")
-    table.initializer, table.global_constant, table.linkage = table.value_type(addresses), True, "internal"
+    table.initializer = table.value_type(addresses)
+    table.global_constant = True
+    table.linkage = "internal"
     return table
 
 
 class _Kernel(_Writer):
-    """`Kernel.run` describes its parameters."""
+    """Writes the kernel's entry point. `ColumnKernel.run` describes its parameters."""
 
     def write(self) -> None:
         code, starts, ending, blocks, slots, totals, programs, block_count, columns, exact = self.function.args
-        builder, unit = self.builder, self.unit
-        self.block_type, self.instruction = ir.ArrayType(self.vector, unit.vectors), ir.ArrayType(WORD, 2)
-        self.pc, self.parts = self.room(_POINTER), self.room(self.vector, _SUM_LANES // unit.width)
+        builder = self.builder
+        unit = self.unit
+        self.block_type = ir.ArrayType(self.vector, unit.vectors)
+        self.instruction = ir.ArrayType(WORD, 2)
+        self.pc = self.room(_POINTER)
+        self.parts = self.room(self.vector, _SUM_LANES // unit.width)
         self.registers = [self.room(self.vector) for _ in range(unit.vectors)]
         with self.repeat(programs) as program:
             self.next_program = self.function.append_basic_block()
@@ -183,7 +202,8 @@ class _Kernel(_Writer):
         self._go_on([Lanes(builder, self.vector(ir.Undefined))] * self.unit.vectors)
         builder.position_at_end(self.dispatch)
         pc = builder.load(self.pc, typ=_POINTER)
-        opcode, self.operand = self.read(pc, 0, WORD), self.read(pc, 1, WORD)
+        opcode = self.read(pc, 0, WORD)
+        self.operand = self.read(pc, 1, WORD)
         builder.store(self.at(pc, 1, self.instruction), self.pc)
         base = builder.select(builder.icmp_signed("<", self.operand, WORD(0)), slots, block)
         self.place = self.at(base, self.operand, self.block_type)
@@ -211,10 +231,12 @@ class _Kernel(_Writer):
         builder.position_at_end(next_block)
 
     def _handle(self, operation: Operation, form: int = 0) -> None:
+        """Starts the handler of one opcode."""
         self.builder.position_at_end(self.function.append_basic_block())
         self.switch.add_case(WORD(operation * FORMS + form), self.builder.block)
 
     def _go_on(self, vectors: Sequence[Lanes]) -> None:
+        """Ends a handler with these vectors in the accumulator."""
         for register, vector in zip(self.registers, vectors, strict=True):
             self.store(register, 0, vector)
         self.builder.branch(self.dispatch)
@@ -224,15 +246,17 @@ class _Kernel(_Writer):
             self.store(place, index, vector)
 
     def _combine(self, operation: Binary, form: int) -> None:
-        constant, results = self.splat(self.builder.bitcast(self.operand, FLOAT)), []
+        constant = self.splat(self.builder.bitcast(self.operand, FLOAT))
+        results = []
         for index, held in enumerate(self.held):
             other = constant if form & IMMEDIATE else self.load(self.place, index)
             results.append(operation(other, held) if form & REVERSED else operation(held, other))
         self._go_on(results)
 
     def _add_to_total(self) -> Any:
-        """Gives whether the total is still finite. No later row can mend one that is not."""
-        count, is_finite = _SUM_LANES // self.unit.width, self.splat(BIT(1))
+        """Adds the accumulator to the total, and tests that it is still finite. No later row could mend it."""
+        count = _SUM_LANES // self.unit.width
+        is_finite = self.splat(BIT(1))
         for part in range(count):
             total = sum(self.held[part::count], self.load(self.parts, part))
             self.store(self.parts, part, total)
@@ -260,6 +284,7 @@ class _Kernel(_Writer):
 
 
 def write_kernel(unit: VectorUnit, symbol: str) -> str:
+    """Returns the LLVM IR of the kernel for a vector unit."""
     module = ir.Module()
     _Kernel(ir.Function(module, _KERNEL, symbol), unit).write()
     return str(module)

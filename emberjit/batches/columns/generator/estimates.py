@@ -39,6 +39,8 @@ _REDUCTION_ERROR: Final = 2.0**-98
 
 
 class Estimate(NamedTuple):
+    """A function's value in each lane, and where it can be trusted."""
+
     value: Lanes
     is_close: Lanes
     """Where it is within one unit in the last place."""
@@ -47,8 +49,9 @@ class Estimate(NamedTuple):
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """The even and odd terms are summed apart, which halves the chain of dependent steps."""
-    square, halves = x * x, []
+    """Evaluates a polynomial. The even and odd terms are summed apart, which halves the chain of dependent steps."""
+    square = x * x
+    halves = []
     for terms in (coefficients[0::2], coefficients[1::2]):
         total = x.like(terms[-1])
         for coefficient in reversed(terms[:-1]):
@@ -58,23 +61,26 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def _exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
+    """Returns the rounded sum and its rounding error."""
     total = larger + smaller
     return total, (larger - total) + smaller
 
 
 def _exact_product(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """Returns the rounded product and its rounding error."""
     product = x * y
     return product, x.times_plus(y, -product)
 
 
 def _rounded(high: Lanes, low: Lanes, error: Lanes, doubt: float) -> tuple[Lanes, Lanes]:
-    """The sum, and whether all that lies within the error and the library's doubt of it rounds the same way."""
+    """Returns the sum, and whether all that lies within the error and the library's doubt of it rounds the same way."""
     value = high + low
     margin = (value.bits & _EXPONENT_MASK).floats.times_plus(doubt * _EPSILON, error)
     return value, (high + (low + margin)).equals(high + (low - margin))
 
 
 def exp(x: Lanes) -> Estimate:
+    """Estimates e^x. With x = k ln 2 + r, that is 2^k times a series in r."""
     shifted = x.times_plus(1 / math.log(2), _ROUNDER)
     doublings = shifted - _ROUNDER
     rough = doublings.times_plus(-_LN2_HIGH, x)
@@ -87,11 +93,15 @@ def exp(x: Lanes) -> Estimate:
     high, high_low = _exact_sum(linear, half_square)
     low = series + r_low.times_plus(high + series, linear_low + high_low + half_square_low)
     value, is_same = _rounded(high, low, abs(series) * _SERIES_ERROR, _EXP_DOUBT)
+    # Adding to the exponent field multiplies by that power of two.
     return Estimate((value.bits + (shifted.bits << _FRACTION_BITS)).floats, abs(x) < _LARGEST_EXPONENT, is_same)
 
 
 def log(x: Lanes) -> Estimate:
-    """With x = 2^k (1 + f), the logarithm of 1 + f is twice the inverse hyperbolic tangent of s = f / (2 + f)."""
+    """Estimates ln x.
+
+    With x = 2^k (1 + f), the logarithm of 1 + f is twice the inverse hyperbolic tangent of s = f / (2 + f).
+    """
     exponent = (x.bits - x.like(math.sqrt(0.5)).bits) >> _FRACTION_BITS
     f = (x.bits - (exponent << _FRACTION_BITS)).floats - 1.0
     doublings = exponent.convert("sitofp", FLOAT)
@@ -110,16 +120,21 @@ def log(x: Lanes) -> Estimate:
 
 
 def _sine(x: Lanes, quarter_turns: int) -> Estimate:
-    """In an even quadrant it is r - r^3/6 + ..., and in an odd one 1 - r^2/2 + ..., which has the same shape."""
+    """Estimates the sine of x plus some quarter turns.
+
+    In an even quadrant it is r - r^3/6 + ..., and in an odd one 1 - r^2/2 + ..., which has the same shape.
+    """
     shifted = x.times_plus(2 / math.pi, _ROUNDER)
-    turns, quadrant = shifted - _ROUNDER, shifted.bits + quarter_turns
+    turns = shifted - _ROUNDER
+    quadrant = shifted.bits + quarter_turns
     rough = turns.times_plus(-math.pi / 2, x)
     r = turns.times_plus(-_HALF_PI_LOW, rough)
     r_low = turns.times_plus(-_HALF_PI_LOW, rough - r)
     is_even = (quadrant & 1).equals(0)
 
     square, square_low = _exact_product(r, r)
-    first, factor = is_even.choose(r, 1.0), is_even.choose(x.like(-1 / 6), -0.5)
+    first = is_even.choose(r, 1.0)
+    factor = is_even.choose(x.like(-1 / 6), -0.5)
     power, power_low = _exact_product(first, square)
     second, second_low = _exact_product(power, factor)
     second_low = first.times_plus(square_low, power_low).times_plus(factor, second_low)
@@ -133,6 +148,7 @@ def _sine(x: Lanes, quarter_turns: int) -> Estimate:
     error = abs(series).times_plus(_SERIES_ERROR, abs(x) * _REDUCTION_ERROR)
     value, is_same = _rounded(high, low, error, _SINE_DOUBT)
     is_close = (abs(x) > _SMALLEST_ANGLE) & (abs(x) < _LARGEST_ANGLE)
+    # Bit 1 of the quadrant says that the result is negated, so it is moved to the sign bit.
     return Estimate((value.bits ^ ((quadrant << 62) & _SIGN)).floats, is_close, is_same)
 
 
@@ -145,7 +161,7 @@ def cos(x: Lanes) -> Estimate:
 
 
 def fmod(x: Lanes, y: Lanes) -> Estimate:
-    """Exact, unless the division rounded up to a whole number, which leaves less than nothing."""
+    """Estimates C's `fmod`. Exact, unless the division rounded up to a whole number, which leaves less than nothing."""
     quotient = (abs(x) / abs(y)).intrinsic("floor")
     rest = (-quotient).times_plus(abs(y), abs(x))
     return Estimate(rest.intrinsic("copysign", x), (quotient < 2.0**_FRACTION_BITS) & (rest >= 0.0))

@@ -79,6 +79,8 @@ ROUTINES: Final[dict[Operation, Binary]] = {
 
 
 class LibraryCall(NamedTuple):
+    """An operation that calls the C library for each row that its estimate, if it has one, does not settle."""
+
     symbol: str
     arguments: int = 1
     estimate: Callable[[Lanes, Lanes], Estimate] | None = None
