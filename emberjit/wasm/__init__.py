@@ -1,4 +1,4 @@
-"""Run WebAssembly modules, under the same limits as Ember."""
+"""Runs WebAssembly modules, under the same limits as Ember."""
 
 from emberc.wasm.reader import ModuleError
 from emberjit.wasm.externs import Global, Memory, Table

@@ -1,4 +1,4 @@
-"""Values between Python and WebAssembly, and who keeps a reference alive."""
+"""Converts values between Python and WebAssembly, and keeps alive what references point to."""
 
 import copy
 import ctypes
@@ -11,13 +11,14 @@ from emberjit.errors import ConversionError
 
 KINDS: Final = ("i32", "i64", "f32", "f64", "funcref", "externref")
 NUMBER_FORMATS: Final = {"i32": "i4x", "i64": "q", "f32": "f4x", "f64": "d"}
+"""The `struct` format of each number, padded to a word."""
 
 _WORD: Final = struct.Struct("<Q")
 _NUMBERS: Final = {kind: struct.Struct(f"<{form}") for kind, form in NUMBER_FORMATS.items()}
 
 
 class Holder:
-    """Machine code holds bare addresses, so whatever may have been given one keeps the object behind it."""
+    """Keeps alive the objects behind the bare addresses that its machine code may have been given."""
 
     def __init__(self) -> None:
         self.kept: dict[int, object] = {}
@@ -37,20 +38,22 @@ class Holder:
         self.kept[id(thing)] = thing
 
     def exchange_with(self, other: "Holder") -> None:
-        """References may pass either way between the two, so each lives as long as the other."""
+        """Makes each of the two keep the other alive, since references may pass either way."""
         if self.kept is not other.kept:
             self.keep(other)
             other.keep(self)
 
 
 class Referent:
-    """What a `funcref` stands for."""
+    """Marks an object that can be passed as a `funcref`."""
 
     address: int
     owner: Holder
 
 
 class _Extern:
+    """Boxes the Python object behind an `externref`, so that a weak table can hold it."""
+
     def __init__(self, value: object) -> None:
         self.value = value
 
@@ -59,6 +62,7 @@ _EXTERNS: Final = weakref.WeakValueDictionary[int, _Extern]()
 
 
 def _reference(kind: str, value: Any, holder: Holder) -> int:
+    """Returns the word for a `funcref` or an `externref`, and makes `holder` keep its object alive."""
     if value is None:
         return 0
     if kind == "externref":
@@ -71,10 +75,11 @@ def _reference(kind: str, value: Any, holder: Holder) -> int:
 
 
 def to_word(kind: str, value: Any, holder: Holder) -> int:
-    """An integer may be given with or without a sign."""
+    """Converts a Python value to the bits of a WebAssembly one. An integer may come with or without a sign."""
     try:
         if kind in ("i32", "i64"):
-            number, span = operator.index(value), 1 << int(kind[1:])
+            number = operator.index(value)
+            span = 1 << int(kind[1:])
             if not -span // 2 <= number < span:
                 raise ConversionError(f"an {kind} cannot hold a number of {number.bit_length()} bits")
             return number % span
@@ -86,12 +91,15 @@ def to_word(kind: str, value: Any, holder: Holder) -> int:
 
 
 def from_word(kind: str, word: int) -> Any:
+    """Converts the bits of a WebAssembly value to a Python one. An integer comes out signed."""
     if kind in _NUMBERS:
         return _NUMBERS[kind].unpack(_WORD.pack(word))[0]
     if word == 0:
         return None
     if kind == "externref":
         return _EXTERNS[word].value
-    from emberjit.wasm.functions import Function  # Functions take and give values in turn.
+    # Both modules import this one.
+    from emberjit.wasm.function_instances import FUNCTION_INSTANCES
+    from emberjit.wasm.functions import Function
 
-    return Function.at(word)
+    return Function(FUNCTION_INSTANCES[word])

@@ -1,4 +1,4 @@
-"""Counting the instructions that a module executes. A block that a trap cuts short counts in full."""
+"""Counts the instructions that a module executes. A block that a trap cuts short counts in full."""
 
 import collections
 import itertools
@@ -14,17 +14,20 @@ _ONLY_MOVE: Final = ("local.", "drop")
 
 
 class _ModuleCounts(InstructionCounts):
+    """Holds the counts, with WebAssembly's own idea of which instructions only move a value."""
+
     @property
     def moves(self) -> int:
         return sum(count for name, count in self.by_opcode.items() if name.startswith(_ONLY_MOVE) or "const" in name)
 
 
 def counted_code(module: Module) -> ModuleCode:
+    """Makes code for a module that is only interpreted, and counts each block that it runs."""
     return ModuleCode(module.structure, module.name, None, is_counted=True)
 
 
 def executions(code: ModuleCode) -> Iterator[tuple[int, StackInstruction, int]]:
-    """Each instruction that has run, after its function and before its count."""
+    """Yields the function's index, the instruction and its count, for each instruction that has run."""
     for function, (lowered, encoded) in code.prepared.items():
         for (start, end), count in zip(itertools.pairwise(lowered.firsts), encoded.counts.tolist(), strict=True):
             if count:
@@ -34,6 +37,7 @@ def executions(code: ModuleCode) -> Iterator[tuple[int, StackInstruction, int]]:
 
 
 def instruction_counts(code: ModuleCode) -> InstructionCounts:
+    """Totals the executed instructions by name, the most frequent first."""
     totals = collections.Counter[str]()
     for _, instruction, count in executions(code):
         totals[instruction.name] += count

@@ -1,4 +1,4 @@
-"""Memories, tables and globals: what instances export, import and share."""
+"""Defines memories, tables and globals, which instances export, import and share."""
 
 import ctypes
 import mmap
@@ -12,7 +12,7 @@ import numpy as np
 from emberc.wasm.decoder import MOST_ELEMENTS
 from emberc.wasm.structure import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
 from emberjit.abi.wasm.layout import Extent
-from emberjit.limits import Limits
+from emberjit.limits import UNLIMITED, Limits
 from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
 from emberkit.structs import WORD, plain_fields
 
@@ -23,7 +23,7 @@ _NO_RESERVE: Final = 0x4000 if sys.platform == "linux" else 0
 
 
 def reserve(size: int) -> mmap.mmap:
-    """Zeros, which cost nothing until they are touched."""
+    """Maps `size` bytes of zeros, which cost nothing until they are touched."""
     try:
         return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | _NO_RESERVE)
     except OSError as error:
@@ -31,33 +31,41 @@ def reserve(size: int) -> mmap.mmap:
 
 
 class MemoryQuota:
-    """What is left of an instance's memory limit, which its memory and its tables share."""
+    """Counts the bytes of an instance's memory and tables against the one limit that they share."""
 
-    def __init__(self, limit: int | None) -> None:
-        self.left, self.used = 2 * MOST_PAGES * PAGE if limit is None else int(min(limit, 2 * MOST_PAGES * PAGE)), 0
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
         self._lock = threading.Lock()
 
     def take(self, size: int) -> bool:
+        """Counts `size` more bytes as used, unless they would pass the limit."""
         with self._lock:
-            if size > self.left:
+            if self.used + size > self.limit:
                 return False
-            self.left, self.used = self.left - size, self.used + size
+            self.used += size
             return True
 
 
 class _Growable(Holder):
-    """It is reserved at its limit, so it never moves."""
+    """Holds the bytes of a memory or a table. They are reserved at their limit, so they never move.
 
-    def __init__(self, bounds: Bounds, most: int, unit: int, scale: int, allowance: MemoryQuota | None) -> None:
+    A page or an element takes `unit` bytes, and counts as `scale` in the `Extent` that machine code checks against.
+    """
+
+    def __init__(self, bounds: Bounds, most: int, unit: int, scale: int, quota: MemoryQuota | None) -> None:
         super().__init__()
-        least, declared = operator.index(bounds.least), None if bounds.most is None else operator.index(bounds.most)
+        least = operator.index(bounds.least)
+        declared = None if bounds.most is None else operator.index(bounds.most)
         if least < 0 or (declared is not None and declared < least):
             raise ValueError(f"a size cannot be {bounds}")
         # What Python makes answers to no instance's limit, but to its own maximum if it has one.
-        self._allowance = allowance or MemoryQuota(Limits.memory if declared is None else None)
+        self._quota = quota or MemoryQuota(Limits().whole("memory") if declared is None else UNLIMITED)
         self._bounds = Bounds(least, declared, bounds.element)
-        self._unit, self._scale, self._growing = unit, scale, threading.Lock()
-        self._most = min(most, self._allowance.left // unit, most if declared is None else declared)
+        self._unit = unit
+        self._scale = scale
+        self._growing = threading.Lock()
+        self._most = min(most, self._quota.limit // unit, most if declared is None else declared)
         self._bytes = np.frombuffer(reserve(self._most * unit), np.uint8)
         self.extent = PlainExtent(base=self._bytes.ctypes.data)
         self.address = ctypes.addressof(self.extent)
@@ -70,50 +78,56 @@ class _Growable(Holder):
 
     @property
     def type(self) -> Bounds:
+        """Returns the bounds that an import is matched against, with the present size as the least."""
         return self._bounds._replace(least=self.size)
 
     def _grow(self, count: int) -> int:
+        """Adds `count` pages or elements. Returns the old size, or -1 if a limit forbids it."""
         count = operator.index(count)  # A numpy integer would wrap around below.
         with self._growing:
             old = self.size
-            if not (0 <= count <= self._most - old and self._allowance.take(count * self._unit)):
+            if not (0 <= count <= self._most - old and self._quota.take(count * self._unit)):
                 return -1
             self.extent.size += count * self._scale
             return old
 
 
 class Memory(_Growable):
-    """Its `size` is in pages of 64 KiB."""
+    """Holds a linear memory. Its `size` is in pages of 64 KiB."""
 
-    def __init__(self, pages: int, most: int | None = None, *, _allowance: MemoryQuota | None = None) -> None:
-        super().__init__(Bounds(pages, most), MOST_PAGES, PAGE, PAGE, _allowance)
+    def __init__(self, pages: int, most: int | None = None, *, _quota: MemoryQuota | None = None) -> None:
+        super().__init__(Bounds(pages, most), MOST_PAGES, PAGE, PAGE, _quota)
 
     @property
     def array(self) -> np.ndarray:
-        """The bytes themselves. An older array stays valid, but does not grow."""
+        """Returns the bytes themselves, with no copy. An older array stays valid, but does not grow."""
         return self._bytes[: self.extent.size]
 
     def grow(self, pages: int) -> int:
-        """Gives the old size, or -1 if it cannot."""
+        """Adds pages of zeros. Returns the old size, or -1 if it cannot."""
         return self._grow(pages)
 
 
 class Table(_Growable):
-    def __init__(self, kind: str, size: int, most: int | None = None, *, _allowance: MemoryQuota | None = None) -> None:
+    """Holds references of one kind, "funcref" or "externref"."""
+
+    def __init__(self, kind: str, size: int, most: int | None = None, *, _quota: MemoryQuota | None = None) -> None:
         if kind not in REFERENCES:
             raise ValueError(f"a table holds 'funcref' or 'externref', not {kind!r}")
-        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, WORD, 1, _allowance)
+        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, WORD, 1, _quota)
         self.kind = kind
 
     @property
     def words(self) -> np.ndarray:
+        """Returns the elements as the addresses that machine code sees, with no copy."""
         return self._bytes[: self.extent.size * WORD].view(np.uint64)
 
     def grow(self, count: int, value: Any = None) -> int:
-        """Gives the old size, or -1 if it cannot."""
+        """Adds `count` elements that hold `value`. Returns the old size, or -1 if it cannot."""
         return self.grow_with(count, to_word(self.kind, value, self))
 
     def grow_with(self, count: int, word: int) -> int:
+        """Grows as `grow` does, with a reference that is already a word."""
         if (old := self._grow(count)) >= 0:
             self.words[old:][:count] = word
         return old
@@ -129,11 +143,14 @@ class Table(_Growable):
 
 
 class Global(Holder):
+    """Holds one value of a type such as "i32", which modules and Python may share."""
+
     def __init__(self, kind: str, value: Any, mutable: bool = False) -> None:
         if kind not in KINDS:
             raise ValueError(f"a global holds one of {', '.join(KINDS)}, not {kind!r}")
         super().__init__()
-        self.type, self.cell = GlobalType(kind, mutable), ctypes.c_uint64(to_word(kind, value, self))
+        self.type = GlobalType(kind, mutable)
+        self.cell = ctypes.c_uint64(to_word(kind, value, self))
         self.address = ctypes.addressof(self.cell)
 
     @property

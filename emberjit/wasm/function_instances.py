@@ -1,4 +1,4 @@
-"""A function of an instance, as machine code knows it."""
+"""Gives each function of an instance the record through which machine code calls it."""
 
 import ctypes
 import weakref
@@ -15,17 +15,24 @@ if TYPE_CHECKING:
     from emberjit.wasm.store import Store
 
 FUNCTION_INSTANCES: Final = weakref.WeakValueDictionary[int, "FunctionInstance"]()
-"""By address."""
+"""Each live function instance, by its address."""
 
 _PlainFunction: Final[Any] = plain_fields(WasmFunction)
 
 
 class FunctionInstance:
-    """It does not keep its store alive. In a cycle, the store's memory would wait for Python's collector."""
+    """Binds a function's code, or a Python import, to a store. Its address is the function's `funcref`.
+
+    It does not keep its store alive. In a cycle, the store's memory would wait for Python's collector.
+    """
 
     def __init__(self, store: "Store", index: int, host: Callable[..., Any] | None = None) -> None:
-        self._store, self.index, self.host, code = weakref.ref(store), index, host, store.code
-        self.type, self.name = code.module.functions[index], code.module.name_of(index)
+        self._store = weakref.ref(store)
+        self.index = index
+        self.host = host
+        code = store.code
+        self.type = code.module.functions[index]
+        self.name = code.module.name_of(index)
         self._body = code.bodies[index] if host is None else Body(entry=wasm_kernels().address_of("wasm_call_host"))
         self._record = _PlainFunction(
             body=ctypes.addressof(self._body),
@@ -43,6 +50,7 @@ class FunctionInstance:
         return store
 
     def call_host(self, words: memoryview) -> None:
+        """Calls the Python import with the arguments in `words`, and writes its results over them."""
         assert self.host is not None
         parameters, kinds = self.type
         given = self.host(*map(from_word, parameters, words))

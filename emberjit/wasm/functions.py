@@ -1,4 +1,4 @@
-"""Calling WebAssembly from Python."""
+"""Calls WebAssembly from Python."""
 
 import functools
 import struct
@@ -9,29 +9,30 @@ from emberc.wasm.structure import Signature, Types
 from emberjit.abi.wasm import layout
 from emberjit.errors import ConversionError
 from emberjit.wasm.conversion import NUMBER_FORMATS, Referent, from_word, to_word
-from emberjit.wasm.function_instances import FUNCTION_INSTANCES, FunctionInstance
+from emberjit.wasm.function_instances import FunctionInstance
 from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, HostFiber, Run
 
 _BITS: Final = {"f32": "i32", "f64": "i64"}
+"""The integer type that stands for each float in a raw call."""
 _VALUES_AT: Final = layout.Fiber.FIELDS["values"].offset
 _FUNCTION_AT: Final = layout.Fiber.FIELDS["function"].offset
 
 
 class Function(Referent):
-    """Call it with Python numbers. It gives None, its one result, or a tuple."""
+    """Calls a function of an instance with Python values. A call returns None, its one result, or a tuple."""
 
     def __init__(self, callee: FunctionInstance, is_raw: bool = False) -> None:
-        self._callee, self._store, self.owner, self.address = callee, callee.store, callee.store, callee.address
-        self.name, self.type, self._is_raw = callee.name, callee.type, is_raw
+        self._callee = callee
+        self._store = self.owner = callee.store
+        self.address = callee.address
+        self.name = callee.name
+        self.type = callee.type
+        self._is_raw = is_raw
         self._packers: _Packers | None = None
-
-    @classmethod
-    def at(cls, address: int) -> "Function":
-        return cls(FUNCTION_INSTANCES[address])
 
     @property
     def raw(self) -> "Function":
-        """The same function, taking and giving each float as the integer with its bits. Python alters some NaNs."""
+        """Returns the same function, with each float passed as the integer of its bits. Python alters some NaNs."""
         return Function(self._callee, is_raw=True)
 
     def __eq__(self, other: object) -> bool:
@@ -44,26 +45,31 @@ class Function(Referent):
         return f"<wasm function {self.name!r} {self.type}>"
 
     def __call__(self, *arguments: Any) -> Any:
-        store, (pack, pack_words, unpack, signature) = self._store, self._packers or self._make_packers()
-        allowed, outer = store.allowed, RUNNING.run
+        store = self._store
+        pack, pack_words, unpack, signature = self._packers or self._make_packers()
+        allowed = store.allowed
+        outer = RUNNING.run
         try:
             fiber = IDLE_FIBERS.pop()
         except IndexError:
             fiber = HostFiber()
         try:
-            view, address, fuel = fiber.view, fiber.address, allowed.first_slice
+            view = fiber.view
+            address = fiber.address
+            fuel = allowed.first_slice
+            # One write fills the fiber's fields from `function` to `values`. The 0 is `tail_callee`.
             try:
                 pack(view, _FUNCTION_AT, self.address, fuel, allowed.depth, address - allowed.stack, 0, *arguments)
             except (struct.error, TypeError, OverflowError):
                 words = self._words_of(signature.parameters, arguments)
                 pack_words(view, _FUNCTION_AT, self.address, fuel, allowed.depth, address - allowed.stack, 0, *words)
-            if outer is not None or allowed.seconds is not None:
-                Run(store, fiber, outer).finish(None)
+            if outer is not None or allowed.is_timed:
+                Run(store, fiber, outer).finish()
             elif (status := fiber.start(address)) == layout.FINISHED:
                 store.fuel_used = spent = fuel - fiber.record.fuel
                 if spent > LONG_RUN:
                     fiber.forget_deep_frames()
-            else:
+            else:  # Most calls need no host, so they make no `Run`.
                 Run(store, fiber, None).finish(status)
             results = unpack(view, _VALUES_AT)
         finally:
@@ -71,11 +77,12 @@ class Function(Referent):
         return results[0] if len(results) == 1 else results or None
 
     def _make_packers(self) -> "_Packers":
-        """They wait for a call, since they are as large as the signature and a few bytes make an export."""
+        """Makes the packers at the first call: they grow with the signature, and a few bytes make an export."""
         self._packers = _packers(self.type, self._is_raw)
         return self._packers
 
     def _words_of(self, parameters: Types, arguments: Sequence[Any]) -> list[int]:
+        """Converts the arguments one by one, where `struct` could not, and names any that does not fit."""
         if len(arguments) != len(parameters):
             raise TypeError(f"{self.name} takes {len(parameters)} arguments, not {len(arguments)}: {self.type}")
         words = []
@@ -88,7 +95,7 @@ class Function(Referent):
 
 
 class _Packers(NamedTuple):
-    """Plain numbers go in and out in one step each."""
+    """Moves the values of one signature into and out of a fiber, in one step each if they are plain numbers."""
 
     pack: Callable[..., None]
     pack_words: Callable[..., None]
@@ -97,6 +104,7 @@ class _Packers(NamedTuple):
 
 
 def _needs_words(*_: Any) -> None:
+    """Stands for `pack` where a parameter is a reference, and sends the call to the slower conversion."""
     raise TypeError
 
 
@@ -107,6 +115,7 @@ def _packers(signature: Signature, is_raw: bool) -> _Packers:
 
     if is_raw:
         signature = Signature(*(tuple(_BITS.get(kind, kind) for kind in kinds) for kinds in signature))
+    # "?" marks a reference, which `struct` cannot convert. "5q" is for the fields before the arguments.
     takes, gives = ("".join(NUMBER_FORMATS.get(kind, "?") for kind in kinds) for kinds in signature)
     return _Packers(
         _needs_words if "?" in takes else struct.Struct(f"<5q{takes}").pack_into,

@@ -1,4 +1,4 @@
-"""A module that has been given its imports and its state."""
+"""Presents an instantiated module to Python."""
 
 import types
 from collections.abc import Mapping
@@ -10,9 +10,12 @@ from emberjit.wasm.store import Store
 
 
 class Instance:
+    """Gives access to the exports, the limits and the usage of an instantiated module."""
+
     def __init__(self, store: Store) -> None:
-        """It runs the module's start function."""
-        self._store, module = store, store.code.module
+        """Collects the exports, and runs the module's start function."""
+        self._store = store
+        module = store.code.module
         externs = {place: store.extern(*place) for place in module.exports.values()}
         exports = {name: externs[place] for name, place in module.exports.items()}
         self.exports: Mapping[str, Any] = types.MappingProxyType(exports)
@@ -21,7 +24,7 @@ class Instance:
 
     @property
     def limits(self) -> Limits:
-        """Each holds for one call. The memory limit is fixed at instantiation."""
+        """Returns the limits, each of which holds for one call. The memory limit is fixed at instantiation."""
         return self._store.allowed.limits
 
     @limits.setter
@@ -32,5 +35,6 @@ class Instance:
 
     @property
     def usage(self) -> Usage:
-        used = self._store.allowance.used
+        """Returns the fuel of the last call, and the bytes of the instance's own memory and tables."""
+        used = self._store.quota.used
         return Usage(self._store.fuel_used, lambda: used)

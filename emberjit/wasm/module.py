@@ -1,4 +1,4 @@
-"""A module that has been decoded and validated."""
+"""Loads a binary module, and makes instances of it."""
 
 import os
 from collections.abc import Mapping
@@ -16,12 +16,13 @@ from emberjit.wasm.tiers.code import ModuleCode
 
 
 class Module:
-    """Its instances share its code, interpreted and native. It may be pickled, and used by many threads."""
+    """Decodes and validates a module. Its instances share its code. It may be pickled, and used by many threads."""
 
     def __init__(self, data: bytes | bytearray | memoryview | os.PathLike[str], name: str | None = None) -> None:
         if isinstance(data, os.PathLike):
             with open(data, "rb") as file:
-                name, data = name or Path(data).name, file.read(LARGEST_MODULE + 1)
+                name = name or Path(data).name
+                data = file.read(LARGEST_MODULE + 1)
         if isinstance(data, str):
             raise TypeError("a module is bytes or a pathlib.Path, not a str")
         self.name = name or "module"
@@ -37,17 +38,18 @@ class Module:
 
     @property
     def exports(self) -> Mapping[str, str]:
-        """Each name, with "function", "table", "memory" or "global"."""
+        """Maps each exported name to "function", "table", "memory" or "global"."""
         return {name: space for name, (space, _) in self.structure.exports.items()}
 
     def code_for(self, engine: str | TierPolicy) -> ModuleCode:
+        """Returns the runnable code that all instances with this engine share."""
         policy = policy_for(engine)
         return self._code.get(policy) or self._code.setdefault(policy, ModuleCode(self.structure, self.name, policy))
 
     def instantiate(
         self, imports: Imports | None = None, limits: Limits | None = None, engine: str | TierPolicy = "auto"
     ) -> Instance:
-        """`imports` maps each module's name to its functions, memories, tables and globals, by name."""
+        """Makes an instance, and runs its start function. `imports` is as in `{"env": {"log": print}}`."""
         return Instance(Store(self.code_for(engine), imports or {}, limits or Limits()))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The state of an instance: its imports linked, and its own memory, tables and globals filled in."""
+"""Builds the state of an instance: links its imports, and fills in its own memory, tables and globals."""
 
 import ctypes
 import numbers
@@ -8,15 +8,15 @@ from typing import Any, Final
 import numpy as np
 
 from emberc.wasm.structure import REFERENCES, Bounds, GlobalType, Import, Initializer, Signature
-from emberjit.abi.wasm.layout import FIRST_TRAP, TRAPS, WasmInstance
-from emberjit.errors import ConversionError, ScriptError
+from emberjit.abi.wasm.layout import WasmInstance
+from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.wasm.conversion import Holder
 from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
 from emberjit.wasm.function_instances import FunctionInstance
 from emberjit.wasm.functions import Function
 from emberjit.wasm.requests import Storage, Trap
-from emberjit.wasm.runs import CallLimits, limit_error
+from emberjit.wasm.runs import CallLimits
 from emberjit.wasm.tiers.code import ModuleCode
 from emberkit.errors import EmberError
 from emberkit.structs import plain_fields
@@ -32,6 +32,7 @@ class LinkError(EmberError):
 
 
 def _fits(given: Any, wanted: Signature | Bounds | GlobalType) -> bool:
+    """Tests whether the type of what is given satisfies an import."""
     if not isinstance(wanted, Bounds):
         return bool(given == wanted)
     is_bounded = wanted.most is None or (given.most is not None and given.most <= wanted.most)
@@ -39,14 +40,20 @@ def _fits(given: Any, wanted: Signature | Bounds | GlobalType) -> bool:
 
 
 def _carries_references(kind: Signature | Bounds | GlobalType) -> bool:
+    """Tests whether a reference can pass through something of this type."""
     return not REFERENCES.isdisjoint((*kind.parameters, *kind.results) if isinstance(kind, Signature) else kind)
 
 
 class Store(Holder):
+    """Holds the functions, tables, memory and globals of one instance, and the record that machine code reads."""
+
     def __init__(self, code: ModuleCode, imports: Imports, limits: Limits) -> None:
         super().__init__()
-        self.code, self.allowed, self.fuel_used = code, CallLimits(limits), 0
-        self.allowance, self._record = MemoryQuota(limits.memory), _PlainInstance()
+        self.code = code
+        self.allowed = CallLimits(limits)
+        self.fuel_used = 0
+        self.quota = MemoryQuota(limits.whole("memory"))
+        self._record = _PlainInstance()
         self.address = ctypes.addressof(self._record)
         self._spaces: dict[str, list[Any]] = {space: [] for space in _CLASSES}
         for each in code.module.imports:
@@ -54,14 +61,14 @@ class Store(Holder):
         try:
             self._allocate()
         except MemoryError:
-            raise limit_error("memory", limits) from None
+            raise limits.exceeded("memory") from None
         try:
             self._fill()
         except Trap as trap:
-            raise ScriptError(message := TRAPS[trap.status - FIRST_TRAP], message) from None
+            raise trap.error() from None
 
     def extern(self, space: str, index: int) -> Any:
-        """Gives a function, table, memory or global in the form that Python may hold."""
+        """Returns a function, table, memory or global in the form that Python may hold."""
         item = self._spaces[space][index]
         if isinstance(item, FunctionInstance):
             return Function(item)
@@ -71,6 +78,7 @@ class Store(Holder):
         return item
 
     def _link(self, wanted: Import, imports: Imports) -> Any:
+        """Finds what is given for an import and checks its type, or raises `LinkError`."""
         place = f"the import {wanted.module[:100]!r} {wanted.name[:100]!r}"
         try:
             given = imports[wanted.module][wanted.name]
@@ -79,8 +87,9 @@ class Store(Holder):
         except TypeError:
             raise LinkError(f"{place} cannot be looked up: imports are as in {{'env': {{'log': print}}}}") from None
         if wanted.space == "function" and callable(given) and not isinstance(given, Function):
-            self.code.module.names.setdefault(len(self._spaces["function"]), wanted.name)
-            return FunctionInstance(self, len(self._spaces["function"]), given)
+            index = len(self._spaces["function"])
+            self.code.module.names.setdefault(index, wanted.name)
+            return FunctionInstance(self, index, given)
         if isinstance(wanted.wanted, GlobalType) and isinstance(given, numbers.Real):
             try:
                 given = Global(wanted.wanted.kind, given)
@@ -96,25 +105,30 @@ class Store(Holder):
         return extern
 
     def _allocate(self) -> None:
-        module, (functions, tables, memories, cells) = self.code.module, self._spaces.values()
+        """Makes what the module defines itself, after its imports. A module with no memory gets an empty one."""
+        module = self.code.module
+        functions, tables, memories, cells = self._spaces.values()
         functions += [FunctionInstance(self, index) for index in module.bodies]
         for bounds in module.tables[len(tables) :]:
-            tables.append(Table(str(bounds.element), bounds.least, bounds.most, _allowance=self.allowance))
+            tables.append(Table(str(bounds.element), bounds.least, bounds.most, _quota=self.quota))
         if not memories:
             least, most, _ = module.memories[0] if module.memories else Bounds(0, 0)
-            memories.append(Memory(least, most, _allowance=self.allowance))
+            memories.append(Memory(least, most, _quota=self.quota))
         for declared, initializer in zip(module.globals[len(cells) :], module.initializers, strict=True):
             cells.append(cell := Global(declared.kind, None if declared.kind in REFERENCES else 0, declared.is_mutable))
             cell.cell.value = self._evaluate(initializer)
-        record, self.storage = self._record, Storage(memories[0], tables)
+        self.storage = Storage(memories[0], tables)
+        record = self._record
         record.linear = memories[0].address
         record.functions, record.tables, record.globals = map(self._list_addresses, (functions, tables, cells))
 
     def _list_addresses(self, items: Sequence[Any]) -> int:
+        """Makes a C array of the items' addresses, and returns its address."""
         self.keep(addresses := (ctypes.c_int64 * len(items))(*(each.address for each in items)))
         return ctypes.addressof(addresses)
 
     def _evaluate(self, initializer: Initializer) -> int:
+        """Computes the word of a constant expression."""
         source, number = initializer
         if source == "bits":
             return number
@@ -122,7 +136,9 @@ class Store(Holder):
         return int(item.address if source == "function" else item.cell.value)
 
     def _fill(self) -> None:
-        module, storage = self.code.module, self.storage
+        """Copies each active segment into its table or memory, and drops it. One that does not fit traps."""
+        module = self.code.module
+        storage = self.storage
         storage.elements += [
             np.array([self._evaluate(each) for each in segment.contents], np.uint64) for segment in module.elements
         ]
@@ -135,5 +151,5 @@ class Store(Holder):
                 if segment.start is not None:
                     words = self._evaluate(segment.start), 0, len(segment.contents)
                     first = segment.target if segment.element else index
-                    storage.carry_out(copy, first, index, words, lambda _: None)
-                    storage.carry_out(drop, index, 0, (), lambda _: None)
+                    storage.carry_out(copy, first, index, words)
+                    storage.carry_out(drop, index, 0)

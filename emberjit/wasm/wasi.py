@@ -1,4 +1,4 @@
-"""WASI preview 1, as far as a command-line program needs it. There are no files and no sockets."""
+"""Implements WASI preview 1, as far as a command-line program needs it. There are no files and no sockets."""
 
 import dataclasses
 import functools
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Final
 
 from emberc.wasm.structure import Import, Signature
+from emberjit.abi.prices import WASI_BYTES_PER_UNIT, WASI_RECORD
 from emberjit.limits import LimitReached, Limits
 from emberjit.policy import TierPolicy
 from emberjit.runtime.output import Output
@@ -35,7 +36,8 @@ _NOT_A_SOCKET: Final = 57
 _NOT_SUPPORTED: Final = 58
 _NOT_SEEKABLE: Final = 70
 
-_CHARACTER_DEVICE, _UNKNOWN_FILE = 2, 0
+_UNKNOWN_FILE: Final = 0
+_CHARACTER_DEVICE: Final = 2
 _MAY_READ: Final = 1 << 1
 _MAY_SET_FLAGS: Final = 1 << 3
 _MAY_WRITE: Final = 1 << 6
@@ -45,16 +47,15 @@ _APPEND: Final = 1
 _ALL_FLAGS: Final = 0b11111
 _CLOCK_EVENT, _READ_EVENT, _WRITE_EVENT = range(3)
 _ABSOLUTE_TIME: Final = 1
-_SUBSCRIPTION: Final = struct.Struct("<QB7xI4xQ8xH6x")
+_SUBSCRIPTION: Final = "<QB7xI4xQ8xH6x"
 """The program's own tag, the kind of event, a clock or a descriptor, and a clock's timeout and flags."""
 _EVENT: Final = struct.Struct("<QHB21x")
 """The tag, an error number and the kind."""
 _CLOCKS: Final = (time.time_ns, time.monotonic_ns, time.process_time_ns, time.thread_time_ns)
 _CLOCK_RESOLUTION: Final = 1000
-_MOST_BUFFERS: Final = 1024
+_MOST_RECORDS: Final = 1024
 _AT_ONCE: Final = 1 << 16
-_FUEL_PER_BUFFER: Final = 50
-_BYTES_PER_FUEL: Final = 4
+"""How many bytes move between two checks of the limits."""
 _LOW_HALF: Final = 0xFFFF_FFFF
 _PARAMETERS: Final = {
     "args_get": "ii", "args_sizes_get": "ii", "environ_get": "ii", "environ_sizes_get": "ii", "clock_res_get": "ii",
@@ -76,7 +77,7 @@ _REFUSALS: Final = {
 
 @dataclasses.dataclass
 class _Stream:
-    """An open standard stream, which keeps its state when the program gives it another number."""
+    """Holds the state of an open standard stream, which stays when the program gives it another number."""
 
     inode: int
     output: Output | None = None
@@ -89,11 +90,11 @@ class _Stream:
 
 
 class _Failure(Exception):
-    """Its argument is the error number that the program gets."""
+    """Ends a WASI function with the error number that is its argument."""
 
 
 class _Exit(Exception):
-    """Its argument is the exit status."""
+    """Ends the program with the exit status that is its argument."""
 
 
 def run(
@@ -123,6 +124,8 @@ def run(
 
 
 class Wasi:
+    """Serves one program's calls. The method `_fd_read` implements `fd_read`, and so on."""
+
     def __init__(
         self,
         arguments: Sequence[str],
@@ -138,6 +141,7 @@ class Wasi:
         self._open = {number: _Stream(number + 1, output) for number, output in enumerate([None, *self._outputs])}
 
     def run(self, code: ModuleCode, limits: Limits, imports: Imports | None = None) -> int:
+        """Instantiates the program, calls its `_start`, and returns its exit status."""
         space, index = code.module.exports.get("_start", ("", 0))
         if space != "function" or any(code.module.functions[index]):
             raise LinkError(f"{code.name} is no command-line program: it exports no function _start() -> ()")
@@ -155,7 +159,9 @@ class Wasi:
         return 0
 
     def _function(self, wanted: Import) -> Callable[..., int]:
-        name, letters = wanted.name, _PARAMETERS.get(wanted.name)
+        """Makes the Python function for one import, after checking the type that the module declares."""
+        name = wanted.name
+        letters = _PARAMETERS.get(wanted.name)
         if letters is None:
             return self._refusal(name)
         parameters = tuple("i32" if letter == "i" else "i64" for letter in letters)
@@ -172,6 +178,7 @@ class Wasi:
         return lambda *numbers: error if self._open.keys() & numbers[at : at + 1] else _BAD_DESCRIPTOR
 
     def _call(self, function: Callable[..., object], *numbers: int) -> int:
+        """Calls a method with its arguments as unsigned 32-bit numbers, and returns WASI's error number."""
         try:
             function(*(number & _LOW_HALF for number in numbers))
         except _Failure as failure:
@@ -181,22 +188,33 @@ class Wasi:
     # Memory
 
     def _bytes(self, start: int, size: int) -> memoryview:
+        """Returns a view of the program's memory, or fails if the range lies outside it."""
         if start + size > len(memory := self._memory.array):
             raise _Failure(_BAD_ADDRESS)
         return memory.data[start : start + size]
 
+    def _write(self, start: int, data: bytes) -> None:
+        self._bytes(start, len(data))[:] = data
+
     def _put(self, start: int, form: str, *numbers: int) -> None:
-        struct.pack_into(f"<{form}", self._bytes(start, struct.calcsize(f"<{form}")), 0, *numbers)
+        """Writes numbers to the program's memory in a `struct` format, in which "x" is a byte of zero."""
+        self._write(start, struct.pack(f"<{form}", *numbers))
+
+    def _records(self, start: int, count: int, form: str) -> Iterator[tuple[int, ...]]:
+        """Reads an array of records in a `struct` format, and pays for them."""
+        if count > _MOST_RECORDS:
+            raise _Failure(_INVALID)
+        current_run().pay(WASI_RECORD * count)
+        return struct.iter_unpack(form, self._bytes(start, count * struct.calcsize(form)))
 
     def _buffers(self, start: int, count: int) -> list[memoryview]:
-        if count > _MOST_BUFFERS:
-            raise _Failure(_INVALID)
-        current_run().pay(_FUEL_PER_BUFFER * count)
-        return [self._bytes(*each) for each in struct.iter_unpack("<II", self._bytes(start, 8 * count))]
+        """Reads an array of `iovec`, each an address and a size."""
+        return [self._bytes(*each) for each in self._records(start, count, "<II")]
 
     def _paid_pieces(self, buffer: memoryview) -> Iterator[memoryview]:
+        """Yields a buffer in pieces and pays for each first, so that a limit can end a long transfer."""
         for start in range(0, len(buffer), _AT_ONCE):
-            current_run().pay(len(piece := buffer[start : start + _AT_ONCE]) // _BYTES_PER_FUEL)
+            current_run().pay(len(piece := buffer[start : start + _AT_ONCE]) // WASI_BYTES_PER_UNIT)
             yield piece
 
     # The process
@@ -208,8 +226,8 @@ class Wasi:
 
     def _args_get(self, addresses: int, text: int) -> None:
         for index, argument in enumerate(self._arguments):
-            current_run().pay(_FUEL_PER_BUFFER + len(argument) // _BYTES_PER_FUEL)
-            self._bytes(text, len(argument))[:] = argument
+            current_run().pay(WASI_RECORD + len(argument) // WASI_BYTES_PER_UNIT)
+            self._write(text, argument)
             self._put(addresses + 4 * index, "I", text)
             text += len(argument)
 
@@ -218,23 +236,20 @@ class Wasi:
         self._put(size, "I", 0)
 
     def _environ_get(self, addresses: int, text: int) -> None:
-        """The environment is empty."""
+        """Writes nothing, since the environment is empty."""
 
     def _sched_yield(self) -> None:
-        """Other threads have had their chance on the way here."""
+        """Does nothing, since other threads have had their chance on the way here."""
 
     def _proc_exit(self, status: int) -> None:
         raise _Exit(status)
 
     def _clock_res_get(self, clock: int, result: int) -> None:
-        if clock >= len(_CLOCKS):
-            raise _Failure(_INVALID)
+        _read_clock(clock)
         self._put(result, "Q", _CLOCK_RESOLUTION)
 
     def _clock_time_get(self, clock: int, precision: int, result: int) -> None:
-        if clock >= len(_CLOCKS):
-            raise _Failure(_INVALID)
-        self._put(result, "Q", _CLOCKS[clock]() // _CLOCK_RESOLUTION * _CLOCK_RESOLUTION)
+        self._put(result, "Q", _read_clock(clock) // _CLOCK_RESOLUTION * _CLOCK_RESOLUTION)
 
     def _random_get(self, start: int, size: int) -> None:
         for piece in self._paid_pieces(self._bytes(start, size)):
@@ -243,6 +258,7 @@ class Wasi:
     # The standard streams
 
     def _stream(self, descriptor: int, right: int = 0) -> _Stream:
+        """Returns an open stream, or fails if it is closed or lacks the right."""
         stream = self._open.get(descriptor)
         if stream is None or right & ~stream.rights:
             raise _Failure(_BAD_DESCRIPTOR)
@@ -265,7 +281,7 @@ class Wasi:
 
     def _fd_fdstat_get(self, descriptor: int, result: int) -> None:
         stream = self._stream(descriptor)
-        self._put(result, "BxH4xQQ", self._file_type(stream), stream.flags, stream.rights, 0)
+        self._put(result, "BxH4xQ8x", self._file_type(stream), stream.flags, stream.rights)
 
     def _fd_fdstat_set_flags(self, descriptor: int, flags: int) -> None:
         """Notes whether to append, which a stream does anyway. It cannot be made non-blocking or synchronous."""
@@ -286,14 +302,15 @@ class Wasi:
         self._put(result, "I", 0)  # A bad address must fail before any input is taken.
         if size := min(sum(map(len, targets)), _AT_ONCE):
             data = _read_some(self._stdin, size)
-            current_run().pay(len(data) // _BYTES_PER_FUEL)
+            current_run().pay(len(data) // WASI_BYTES_PER_UNIT)
             source = io.BytesIO(data)
             self._put(result, "I", sum(map(source.readinto, targets)))
 
     def _fd_write(self, descriptor: int, buffers: int, count: int, result: int) -> None:
         output = self._stream(descriptor, _MAY_WRITE).output
         assert output is not None
-        run, pieces = current_run(), self._buffers(buffers, count)
+        run = current_run()
+        pieces = self._buffers(buffers, count)
         if (size := sum(map(len, pieces))) > _LOW_HALF:
             raise _Failure(_INVALID)
         self._put(result, "I", size)
@@ -307,18 +324,14 @@ class Wasi:
 
     def _poll_oneoff(self, subscriptions: int, results: int, count: int, result: int) -> None:
         """Reports the events that need no wait, as Go's runtime asks while it collects. Sleeping is not implemented."""
-        if count > _MOST_BUFFERS:
-            raise _Failure(_INVALID)
-        current_run().pay(_FUEL_PER_BUFFER * count)
-        wanted = _SUBSCRIPTION.iter_unpack(self._bytes(subscriptions, count * _SUBSCRIPTION.size))
         events = [
             _EVENT.pack(tag, error, kind)
-            for tag, kind, *details in wanted
+            for tag, kind, *details in self._records(subscriptions, count, _SUBSCRIPTION)
             if (error := self._event(kind, *details)) is not None
         ]
         if not events:
             raise _Failure(_NOT_IMPLEMENTED)
-        self._bytes(results, len(events) * _EVENT.size)[:] = b"".join(events)
+        self._write(results, b"".join(events))
         self._put(result, "I", len(events))
 
     def _event(self, kind: int, source: int, timeout: int, flags: int) -> int | None:
@@ -328,6 +341,13 @@ class Wasi:
         if kind != _CLOCK_EVENT or source >= len(_CLOCKS):
             return _INVALID
         return _SUCCESS if timeout <= (_CLOCKS[source]() if flags & _ABSOLUTE_TIME else 0) else None
+
+
+def _read_clock(clock: int) -> int:
+    """Returns the nanoseconds on one of WASI's clocks, and refuses any other number."""
+    if clock >= len(_CLOCKS):
+        raise _Failure(_INVALID)
+    return _CLOCKS[clock]()
 
 
 def _read_some(stream: IO[bytes], size: int) -> bytes:

@@ -1,1 +1,1 @@
-"""WebAssembly: from a binary module, through typed stack code, to three-address IR."""
+"""Translates WebAssembly from a binary module, through typed stack code, to three-address IR."""

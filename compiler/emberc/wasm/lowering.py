@@ -1,7 +1,7 @@
-"""From stack code to three-address IR, which both tiers start from.
+"""Translates stack code to three-address IR, which both tiers start from.
 
 A register is a slot of the frame: the locals, then one for each depth of the stack. `local.get` and constants
-make no operation, since they wait on the stack to become operands. `local.set` redirects the one before it.
+make no operation: they are deferred on the stack, and become operands. `local.set` redirects the operation before it.
 
 Fuel costs nothing in straight code. A call pays for its whole function, a jump pays for the distance that it goes
 back or is refunded what it skips, and a return is refunded the rest. That is the `detail` of those operations.
@@ -22,18 +22,23 @@ REQUESTS: Final = (
 CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS))
 """Their operands and results are in consecutive registers."""
 
-_MOST_WAITING: Final = 8
+_MOST_DEFERRED: Final = 8
+"""Only this many values at the top of the stack may be outside their own registers, which bounds each search."""
 _LOCALS_PER_FUEL: Final = 8
 _ZERO_TESTS: Final = {"i32.eqz": "i32", "i64.eqz": "i64", "ref.is_null": "i64"}
 
 
 class TypedOrigin(NamedTuple):
+    """Records an operation's types, and the byte of the module that it came from."""
+
     signature: Signature
     """The types of the operands and results."""
     offset: int
 
 
 class Lowered(NamedTuple):
+    """Holds one function as three-address IR."""
+
     code: StackCode
     blocks: list[Block]
     """In the order of the source."""
@@ -51,15 +56,23 @@ class Lowered(NamedTuple):
 
 
 def lower(code: StackCode) -> Lowered:
+    """Translates one validated function to IR."""
     return _Lowering(code).run()
 
 
 class _Lowering:
+    """Walks stack code once, keeping the operand that stands for each value on the stack."""
+
     def __init__(self, code: StackCode) -> None:
-        self._code, self._first, self._now = code, len(code.locals), code.instructions[0]
+        self._code = code
+        self._local_count = len(code.locals)
+        self._current = code.instructions[0]
         self._stack: list[Operand] = []
         self._types: list[str] = []
-        self._blocks, self._firsts, self._deepest, self._index = [Block()], [0], 0, 0
+        self._blocks = [Block()]
+        self._firsts = [0]
+        self._deepest = 0
+        self._index = 0
         self._labels = collections.defaultdict[BranchTarget, Block](Block)
         self._loops: dict[Block, Types] = {}
         self._targets = {
@@ -68,7 +81,7 @@ class _Lowering:
             if each.name.startswith("br")
             for label in (each.detail if each.name == "br_table" else (each.detail,))
         }
-        self._is_open = True
+        self._is_reachable = True
 
     def run(self) -> Lowered:
         special = {
@@ -77,26 +90,38 @@ class _Lowering:
             "local.set": self._set, "local.tee": self._set,
         }  # fmt: skip
         for instruction in self._code.instructions:
-            self._now, self._index = instruction, self._index + 1
+            self._current = instruction
+            self._index = self._index + 1
             special.get(instruction.name, self._compute)()
-        price = self._now.position + self._first // _LOCALS_PER_FUEL
+        price = self._current.position + self._local_count // _LOCALS_PER_FUEL
         return Lowered(
-            self._code, self._blocks, [*self._firsts, self._index], self._loops, self._first + self._deepest, price
+            self._code,
+            self._blocks,
+            [*self._firsts, self._index],
+            self._loops,
+            self._local_count + self._deepest,
+            price,
         )
 
     # The stack
 
     def _push(self, kind: str, operand: Operand | None = None) -> int:
-        own = self._first + len(self._stack)
+        """Pushes an operand, or else the register for the new depth. Returns that register."""
+        own = self._local_count + len(self._stack)
         self._stack.append(own if operand is None else operand)
         self._types.append(kind)
         self._deepest = max(self._deepest, len(self._stack))
         return own
 
-    def _wait(self, kind: str, operand: Operand) -> None:
-        if len(self._stack) >= _MOST_WAITING:
-            self._settle(len(self._stack) - _MOST_WAITING)
+    def _defer(self, kind: str, operand: Operand) -> None:
+        """Pushes a local or a constant, without copying it to the stack's register."""
+        self._make_room()
         self._push(kind, operand)
+
+    def _make_room(self) -> None:
+        """Materializes the value that one more push would take too far from the top."""
+        if len(self._stack) >= _MOST_DEFERRED:
+            self._materialize(len(self._stack) - _MOST_DEFERRED)
 
     def _pop(self) -> Operand:
         self._types.pop()
@@ -106,18 +131,20 @@ class _Lowering:
         return [self._pop() for _ in range(count)][::-1]
 
     def _near_top(self) -> range:
-        return range(max(len(self._stack) - _MOST_WAITING, 0), len(self._stack))
+        """Returns the depths at which a value may be deferred."""
+        return range(max(len(self._stack) - _MOST_DEFERRED, 0), len(self._stack))
 
-    def _settle(self, depth: int) -> None:
-        self._copy(self._first + depth, self._stack[depth], self._types[depth])
-        self._stack[depth] = self._first + depth
+    def _materialize(self, depth: int) -> None:
+        """Copies a deferred value to the register for its depth."""
+        self._copy(self._local_count + depth, self._stack[depth], self._types[depth])
+        self._stack[depth] = self._local_count + depth
 
-    def _settle_all(self) -> None:
+    def _materialize_all(self) -> None:
         for depth in self._near_top():
-            self._settle(depth)
+            self._materialize(depth)
 
     def _emit(self, op: Op, signature: Signature = NO_VALUES) -> None:
-        op.origin = TypedOrigin(signature, self._now.offset)
+        op.origin = TypedOrigin(signature, self._current.offset)
         self._blocks[-1].ops.append(op)
 
     def _copy(self, target: int, source: Operand, kind: str) -> None:
@@ -127,15 +154,18 @@ class _Lowering:
     # Values
 
     def _get(self) -> None:
-        self._wait(self._code.locals[self._now.detail], self._now.detail)
+        self._defer(self._code.locals[self._current.detail], self._current.detail)
 
     def _set(self) -> None:
-        local, value, ops = self._now.detail, self._pop(), self._blocks[-1].ops
+        """Sets a local, after saving deferred reads of it. The last operation writes it directly if it can."""
+        local = self._current.detail
+        value = self._pop()
+        ops = self._blocks[-1].ops
         for depth in self._near_top():
             if self._stack[depth] == local:
-                self._settle(depth)
+                self._materialize(depth)
         if (
-            value == self._first + len(self._stack)
+            value == self._local_count + len(self._stack)
             and ops
             and ops[-1].results == (value,)
             and ops[-1].name not in CALLS
@@ -143,39 +173,43 @@ class _Lowering:
             ops[-1].results = (local,)
         else:
             self._copy(local, value, self._code.locals[local])
-        if self._now.name == "local.tee":
+        if self._current.name == "local.tee":
             self._get()
 
     def _compute(self) -> None:
-        name, detail, signature = self._now[:3]
+        """Lowers any instruction that has no method of its own."""
+        name, detail, signature = self._current[:3]
         if name.endswith((".const", ".null")):
-            self._wait(signature.results[0], Constant(detail))
+            self._defer(signature.results[0], Constant(detail))
             return
         if name in CALLS:
-            self._settle_all()
+            self._materialize_all()
         operands = self._pop_all(len(signature.parameters))
         if kind := _ZERO_TESTS.get(name):
-            name, operands, signature = f"{kind}.eq", [*operands, Constant(0)], Signature((kind, kind), ("i32",))
+            name = f"{kind}.eq"
+            operands = [*operands, Constant(0)]
+            signature = Signature((kind, kind), ("i32",))
         elif name.startswith("return_call"):
             detail = detail, self._refund()
-        elif name not in CALLS and signature.results and len(self._stack) >= _MOST_WAITING:
-            self._settle(len(self._stack) - _MOST_WAITING)
+        elif name not in CALLS and signature.results:
+            self._make_room()
         self._emit(Op(name, tuple(self._push(kind) for kind in signature.results), operands, detail), signature)
-        self._is_open = not name.startswith(("return_call", "unreachable"))
+        self._is_reachable = not name.startswith(("return_call", "unreachable"))
 
     # Control
 
     def _begin(self, block: Block) -> None:
         self._blocks.append(block)
         self._firsts.append(self._index)
-        self._is_open = True
+        self._is_reachable = True
 
     def _label(self) -> None:
-        label = self._now.detail
-        if self._is_open and label not in self._targets:
+        """Starts a block at a label, unless code only falls through to it."""
+        label = self._current.detail
+        if self._is_reachable and label not in self._targets:
             return
-        if self._is_open:
-            self._settle_all()
+        if self._is_reachable:
+            self._materialize_all()
             self._emit(Op("jump", detail=0, targets=(self._labels[label],)))
         self._pop_all(len(self._stack) - label.height)
         for kind in label.types:
@@ -185,25 +219,30 @@ class _Lowering:
         self._begin(self._labels[label])
 
     def _edge(self, name: str, label: BranchTarget, *operands: Operand, onward: Sequence[Block] = ()) -> None:
-        distance = self._now.position - label.position
+        """Emits a jump or a branch, whose fuel is the distance back to the label: a refund if it lies ahead."""
+        distance = self._current.position - label.position
         self._emit(Op(name, (), operands, distance, targets=(self._labels[label], *onward)))
 
     def _jump(self, label: BranchTarget) -> None:
+        """Moves the values that a label takes into place, and jumps to it."""
         lowest = len(self._stack) - len(label.types)
         for index, kind in enumerate(label.types):
-            self._copy(self._first + label.height + index, self._stack[lowest + index], kind)
+            self._copy(self._local_count + label.height + index, self._stack[lowest + index], kind)
         self._edge("jump", label)
-        self._is_open = False
+        self._is_reachable = False
 
     def _br(self) -> None:
-        self._settle_all()
-        self._jump(self._now.detail)
+        self._materialize_all()
+        self._jump(self._current.detail)
 
     def _br_if(self) -> None:
-        label, condition, onward = self._now.detail, self._pop(), Block()
-        self._settle_all()
+        """Lowers a branch. One that must move values gets a block of its own to do that in."""
+        label = self._current.detail
+        condition = self._pop()
+        onward = Block()
+        self._materialize_all()
         if not label.types or len(self._stack) == label.height + len(label.types):
-            self._edge(self._now.name, label, condition, onward=(onward,))
+            self._edge(self._current.name, label, condition, onward=(onward,))
         else:
             self._emit(Op("br_unless", (), (condition,), 0, targets=(onward, taken := Block())))
             self._begin(taken)
@@ -211,19 +250,21 @@ class _Lowering:
         self._begin(onward)
 
     def _br_table(self) -> None:
-        choice, edges = self._pop(), {label: Block() for label in dict.fromkeys(self._now.detail)}
-        self._settle_all()
-        self._emit(Op("br_table", (), (choice,), targets=[edges[label] for label in self._now.detail]))
+        choice = self._pop()
+        edges = {label: Block() for label in dict.fromkeys(self._current.detail)}
+        self._materialize_all()
+        self._emit(Op("br_table", (), (choice,), targets=[edges[label] for label in self._current.detail]))
         for label, edge in edges.items():
             self._begin(edge)
             self._jump(label)
 
     def _refund(self) -> int:
-        return self._now.position - self._code.instructions[-1].position
+        """Returns the fuel of the rest of the function, as a negative price."""
+        return self._current.position - self._code.instructions[-1].position
 
     def _return(self) -> None:
-        count = len(self._now.signature.parameters)
+        count = len(self._current.signature.parameters)
         if count > 1:
-            self._settle_all()
-        self._emit(Op("return", (), self._pop_all(count), self._refund()), self._now.signature)
-        self._is_open = False
+            self._materialize_all()
+        self._emit(Op("return", (), self._pop_all(count), self._refund()), self._current.signature)
+        self._is_reachable = False

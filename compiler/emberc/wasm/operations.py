@@ -1,4 +1,4 @@
-"""The instructions that compute, load and store, by opcode. One that follows the prefix 0xFC is at `PREFIXED` + n."""
+"""Lists by opcode the instructions that compute, load and store. 0xFC followed by n is at `PREFIXED` + n."""
 
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -28,16 +28,21 @@ _ACCESSES: Final = """
     i64.load8_s i64.load8_u i64.load16_s i64.load16_u i64.load32_s i64.load32_u
     i32.store i64.store f32.store f64.store i32.store8 i32.store16 i64.store8 i64.store16 i64.store32
 """
-_FIRST_ACCESS, _FIRST_NUMERIC = 0x28, 0x45
+_FIRST_ACCESS = 0x28
+_FIRST_NUMERIC = 0x45
 
 
 class Numeric(NamedTuple):
+    """Describes an instruction that computes one number from one or two."""
+
     name: str
     parameters: Types
     result: str
 
 
 class MemoryAccess(NamedTuple):
+    """Describes a load or a store: its value's type, and how many bytes it moves."""
+
     name: str
     kind: str
     size: int
@@ -46,10 +51,12 @@ class MemoryAccess(NamedTuple):
 
 
 def _conversion(name: str) -> Numeric:
+    """Reads a conversion's types from its name, as f64 and i32 from "i32.trunc_f64_s"."""
     return Numeric(name, (name.removesuffix("_s").removesuffix("_u")[-3:],), name[:3])
 
 
 def _numerics() -> Iterator[Numeric]:
+    """Yields the numeric instructions in the order of their opcodes."""
     for kind in ("i32", "i64"):
         yield Numeric(f"{kind}.eqz", (kind,), "i32")
         yield from (Numeric(f"{kind}.{relation}", (kind, kind), "i32") for relation in INTEGER_RELATIONS)
@@ -63,6 +70,7 @@ def _numerics() -> Iterator[Numeric]:
 
 
 def _access(name: str) -> MemoryAccess:
+    """Reads an access from its name. Digits after the dot give the width, which is otherwise the type's."""
     bits = int("".join(filter(str.isdigit, name[4:])) or name[1:3])
     return MemoryAccess(name, name[:3], bits // 8, "store" in name, name.endswith("_s"))
 

@@ -1,6 +1,5 @@
-"""What a decoded module holds. A type is its name, such as "i32"."""
+"""Defines what a decoded module holds. A type is its name, such as "i32"."""
 
-import dataclasses
 from typing import Any, Final, NamedTuple
 
 REFERENCES: Final = frozenset(("funcref", "externref"))
@@ -13,6 +12,8 @@ Types = tuple[str, ...]
 
 
 class Signature(NamedTuple):
+    """Gives the types that a function, a block or an instruction takes and returns."""
+
     parameters: Types
     results: Types
 
@@ -24,7 +25,7 @@ NO_VALUES: Final = Signature((), ())
 
 
 class Bounds(NamedTuple):
-    """The type of a memory, in pages, or of a table, in elements."""
+    """Gives the type of a memory, in pages, or of a table, in elements."""
 
     least: int
     most: int | None
@@ -36,6 +37,8 @@ class Bounds(NamedTuple):
 
 
 class GlobalType(NamedTuple):
+    """Gives the type of a global's value, and whether it can be set."""
+
     kind: str
     is_mutable: bool
 
@@ -44,6 +47,8 @@ class GlobalType(NamedTuple):
 
 
 class Import(NamedTuple):
+    """Names something that a module needs, with the type that it must have."""
+
     module: str
     name: str
     space: str
@@ -52,12 +57,16 @@ class Import(NamedTuple):
 
 
 class Initializer(NamedTuple):
+    """Holds a constant expression: a value's bits, or the index of a global or a function."""
+
     source: str
     """One of "bits", "global" and "function"."""
     number: int
 
 
 class Segment(NamedTuple):
+    """Holds the initial contents for part of a memory or a table."""
+
     contents: Any
     """Bytes for a memory, and initializers for a table."""
     element: str | None = None
@@ -66,28 +75,29 @@ class Segment(NamedTuple):
     """Only an active segment has one."""
 
 
-@dataclasses.dataclass
 class Structure:
-    """In each index space the imports come first."""
+    """Holds the sections of a decoded module. In each index space the imports come first."""
 
-    data: bytes
-    types: list[Signature] = dataclasses.field(default_factory=list)
-    imports: list[Import] = dataclasses.field(default_factory=list)
-    functions: list[Signature] = dataclasses.field(default_factory=list)
-    tables: list[Bounds] = dataclasses.field(default_factory=list)
-    memories: list[Bounds] = dataclasses.field(default_factory=list)
-    globals: list[GlobalType] = dataclasses.field(default_factory=list)
-    initializers: list[Initializer] = dataclasses.field(default_factory=list)
-    exports: dict[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
-    elements: list[Segment] = dataclasses.field(default_factory=list)
-    segments: list[Segment] = dataclasses.field(default_factory=list)
-    bodies: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)
-    """Where the code of each function that is not imported starts and ends."""
-    names: dict[int, str] = dataclasses.field(default_factory=dict)
-    referable: set[int] = dataclasses.field(default_factory=set)
-    """The functions that `ref.func` may name."""
-    start: int | None = None
-    segment_count: int | None = None
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.types: list[Signature] = []
+        self.imports: list[Import] = []
+        self.functions: list[Signature] = []
+        self.tables: list[Bounds] = []
+        self.memories: list[Bounds] = []
+        self.globals: list[GlobalType] = []
+        self.initializers: list[Initializer] = []
+        self.exports: dict[str, tuple[str, int]] = {}
+        self.elements: list[Segment] = []
+        self.segments: list[Segment] = []
+        self.bodies: dict[int, tuple[int, int]] = {}
+        """Where the code of each function that is not imported starts and ends."""
+        self.names: dict[int, str] = {}
+        self.referable: set[int] = set()
+        """The functions that `ref.func` may name."""
+        self.start: int | None = None
+        self.segment_count: int | None = None
 
     def name_of(self, function: int) -> str:
+        """Returns a function's name, or its number as in "#3" if it has none."""
         return self.names.get(function, f"#{function}")

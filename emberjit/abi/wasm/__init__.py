@@ -1,1 +1,1 @@
-"""What the WebAssembly kernels are built from."""
+"""Defines what WebAssembly's host, interpreter and native code agree on."""

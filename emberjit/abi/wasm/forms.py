@@ -1,11 +1,13 @@
-"""The interpreter's opcodes. A form is an operation, and where its last operand comes from."""
+"""Numbers the interpreter's opcodes. Each stands for a form: an operation, and where its last operand comes from."""
 
 from typing import Final
 
 from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, MemoryAccess
 
-SLOT, CONSTANT = "slot", "constant"
-JUMP_IF_SLOT, JUMP_IF_CONSTANT = "jump if slot", "jump if constant"
+SLOT = "slot"
+CONSTANT = "constant"
+JUMP_IF_SLOT = "jump if slot"
+JUMP_IF_CONSTANT = "jump if constant"
 """A comparison that is fused with the jump after it."""
 
 PLAIN: Final = (
@@ -17,7 +19,7 @@ COMPARISONS: Final = tuple(f"{kind}.{relation}" for kind in ("i32", "i64") for r
 
 
 def untyped(access: MemoryAccess) -> MemoryAccess:
-    """Slots have no types, so accesses that move the same bits share one form."""
+    """Returns the access whose form this one shares. Slots have no types, so only the bits that move matter."""
     moves = access.size, access.is_store, access.is_signed
     alike = (each for each in ACCESSES.values() if (each.size, each.is_store, each.is_signed) == moves)
     return access if access.is_signed else next(alike)

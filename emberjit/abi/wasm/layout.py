@@ -1,4 +1,4 @@
-"""The records that the host, the interpreter and native code share. A value is a word: its bits, without a sign."""
+"""Lays out the records that the host, the interpreter and native code share. A value is a word of unsigned bits."""
 
 from __future__ import annotations
 
@@ -32,30 +32,42 @@ TRAPS: Final = (
     WRONG_SIGNATURE,
 ) = range(FIRST_TRAP, FIRST_TRAP + len(TRAPS))
 
-IN_NATIVE_CODE, AT_ENTRY = -1, 0
+IN_NATIVE_CODE = -1
+AT_ENTRY = 0
 """Where the fuel ran out, if not at a step of the interpreter."""
-BYTES_PER_FUEL_SHIFT: Final = 4
 _JUMP_BUFFER_WORDS: Final = 64
 
 
 class Slots(Words):
+    """Points to values, one to a word."""
+
     OUTSIDE = True
 
 
 class LinearBytes(Bytes):
+    """Points into linear memory, by bytes."""
+
     OUTSIDE = True
 
 
 class LinearPairs(Numbers):
-    FORMAT, SIZE, OUTSIDE = "H", 2, True
+    """Points into linear memory, by 16-bit numbers."""
+
+    FORMAT = "H"
+    SIZE = 2
+    OUTSIDE = True
 
 
 class LinearQuads(Numbers):
-    FORMAT, SIZE, OUTSIDE = "I", 4, True
+    """Points into linear memory, by 32-bit numbers."""
+
+    FORMAT = "I"
+    SIZE = 4
+    OUTSIDE = True
 
 
 class Extent(Struct):
-    """A memory, in bytes, or a table, in elements. It never moves and never shrinks."""
+    """Locates a memory, in bytes, or a table, in elements. It never moves and never shrinks."""
 
     OUTSIDE = True
     base: Slots
@@ -63,7 +75,7 @@ class Extent(Struct):
 
 
 class WasmStep(Struct):
-    """A fused instruction, two words long. `a`, `b` and `target` are slots."""
+    """Holds a step: one of the interpreter's fused instructions. `a`, `b` and `target` are slots."""
 
     OUTSIDE = READ_ONLY = True
     opcode: U16
@@ -75,10 +87,11 @@ class WasmStep(Struct):
     constant: int = overlay("low")
     displacement: U32 = overlay("high")
     small: I32 = overlay("b")
+    """The constant of a fused comparison, whose `low` and `high` hold the jump's distance and fuel."""
 
 
 class WasmBody(Struct):
-    """The code of a function, which the instances of a module share."""
+    """Holds the code of a function, which the instances of a module share."""
 
     OUTSIDE = True
     entry: int
@@ -88,12 +101,13 @@ class WasmBody(Struct):
     local_count: int
     slot_count: int
     price: int
+    """The fuel that a call pays on entry."""
     countdown: int
     """How many more calls the interpreter may make of it, or from it, before it tells the host."""
 
 
 class WasmInstance(Struct):
-    """All but the first are lists of addresses."""
+    """Locates the state of an instance. All fields but the first are lists of addresses."""
 
     OUTSIDE = True
     linear: Extent
@@ -103,26 +117,31 @@ class WasmInstance(Struct):
 
 
 class WasmFunction(Struct):
-    """A `funcref` is the address of one."""
+    """Joins a function's code to an instance. A `funcref` is the address of one."""
 
     OUTSIDE = True
     body: WasmBody
     instance: WasmInstance
     signature: int
+    """Equal for functions of equal types."""
     result_count: int
 
 
 class Fiber(Struct):
-    """One call from Python. It runs on a stack of its own, just below this record."""
+    """Holds the state of one call from Python, which runs on a stack of its own just below this record."""
 
     OUTSIDE = True
     set_jump: int
     long_jump: int
+    """The addresses of C's `_setjmp` and `_longjmp`."""
     host_place: Slots = inline(_JUMP_BUFFER_WORDS)
     own_place: Slots = inline(_JUMP_BUFFER_WORDS)
+    """The `jmp_buf` of Python's stack, and that of the fiber's."""
     status: int
     detail: int
+    """What goes with the status: the address of a step, or an encoded request."""
     arguments: Slots
+    """Where the host finds the operands of an import or a request, and leaves the results."""
     function: WasmFunction
     fuel: int
     depth: int
@@ -135,7 +154,7 @@ class Fiber(Struct):
 
 
 class WasmRegisters(Struct):
-    """The interpreter's own variables."""
+    """Holds the interpreter's own variables during one call."""
 
     OUTSIDE = True
     step: WasmStep

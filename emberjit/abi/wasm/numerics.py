@@ -1,4 +1,4 @@
-"""What each numeric instruction means, as LLVM text. Both the interpreter and native code are made from it."""
+"""Defines each numeric instruction as LLVM text. Both the interpreter and native code are made from it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
@@ -11,6 +11,11 @@ Put = Callable[[str], str]
 
 LLVM_TYPES: Final = {"i32": "i32", "i64": "i64", "f32": "float", "f64": "double", "funcref": "i64", "externref": "i64"}
 
+# A recipe is a list of instructions, with these blanks:
+#   {x}, {y}   the operands                  {0}, {1}, ...  the results of its earlier instructions
+#   {t}, {s}   the LLVM types that it works in and that its source has
+#   {r}, {p}   the WebAssembly types of its result and its parameter, which end the names of LLVM's intrinsics
+#   {mask}     the width in bits less one, since a shift's count wraps around
 _BOTH: Final = "{t} {x}, {y}"
 _AS_NUMBER: Final = "zext i1 {0} to i32"
 _INTEGER_RECIPES: Final = {
@@ -20,8 +25,10 @@ _INTEGER_RECIPES: Final = {
         verb: ["and {t} {y}, {mask}", own + " {t} {x}, {0}"]
         for verb, own in (("shl", "shl"), ("shr_s", "ashr"), ("shr_u", "lshr"))
     },
+    # "lt_s" is LLVM's "slt".
     **{verb: [f"icmp {verb[3:]}{verb[:2]} {_BOTH}", _AS_NUMBER] for verb in INTEGER_RELATIONS},
     **{f"extend{n}_s": [f"trunc {{t}} {{x}} to i{n}", f"sext i{n} {{0}} to {{t}}"] for n in (8, 16, 32)},
+    # The least integer by -1 overflows in LLVM. A divisor of 1 gives the same remainder, 0.
     "rem_s": ["icmp eq {t} {y}, -1", "select i1 {0}, {t} 1, {t} {y}", "srem {t} {x}, {1}"],
     "rotl": ["call {t} @llvm.fshl.{r}({t} {x}, {t} {x}, {t} {y})"],
     "rotr": ["call {t} @llvm.fshr.{r}({t} {x}, {t} {x}, {t} {y})"],
@@ -67,12 +74,15 @@ _CONVERSION_RECIPES: Final = {
 
 
 def _verb(numeric: Numeric) -> str:
+    """Returns the key of a recipe, which is the name without its types: "trunc__s" for "i32.trunc_f64_s"."""
     return numeric.name[4:].replace(numeric.parameters[0], "")
 
 
 def compute(put: Put, numeric: Numeric, operands: Sequence[str]) -> str:
-    """Only for operands that `faults` has let through."""
-    source, result, verb = numeric.parameters[0], numeric.result, _verb(numeric)
+    """Emits an instruction, and returns its result. The operands must have passed `trap_conditions`."""
+    source = numeric.parameters[0]
+    result = numeric.result
+    verb = _verb(numeric)
     recipe = _CONVERSION_RECIPES.get(verb) or (_INTEGER_RECIPES if source[0] == "i" else _FLOAT_RECIPES)[verb]
     own = LLVM_TYPES[source if verb in INTEGER_RELATIONS else result]
     words = {"t": own, "s": LLVM_TYPES[source], "r": result, "p": source, "mask": int(result[1:]) - 1}
@@ -82,27 +92,35 @@ def compute(put: Put, numeric: Numeric, operands: Sequence[str]) -> str:
     return results[-1]
 
 
-def faults(put: Put, numeric: Numeric, operands: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """Each condition on which it traps, with the trap."""
-    source, verb, x, y = numeric.parameters[0], _verb(numeric), operands[0], operands[-1]
-    kind, half_range = LLVM_TYPES[source], 1 << (int(numeric.result[1:]) - 1)
+def trap_conditions(put: Put, numeric: Numeric, operands: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Emits the test of each condition on which an instruction traps, and yields it with the trap."""
+    source = numeric.parameters[0]
+    verb = _verb(numeric)
+    x = operands[0]
+    y = operands[-1]
+    kind = LLVM_TYPES[source]
+    half_range = 1 << (int(numeric.result[1:]) - 1)
     if verb.startswith(("div_", "rem_")):
         yield put(f"icmp eq {kind} {y}, 0"), ZERO_DIVISOR
     if verb == "div_s":
-        is_least, negates = put(f"icmp eq {kind} {x}, {-half_range}"), put(f"icmp eq {kind} {y}, -1")
+        is_least = put(f"icmp eq {kind} {x}, {-half_range}")
+        negates = put(f"icmp eq {kind} {y}, -1")
         yield put(f"and i1 {is_least}, {negates}"), OVERFLOW
     if verb.startswith("trunc__"):
         yield put(f"fcmp uno {kind} {x}, {x}"), NOT_A_NUMBER
-        least, whole = -half_range if verb.endswith("s") else 0, put(f"call {kind} @llvm.trunc.{source}({kind} {x})")
+        least = -half_range if verb.endswith("s") else 0
+        whole = put(f"call {kind} @llvm.trunc.{source}({kind} {x})")
         yield put(f"fcmp olt {kind} {whole}, {least}.0"), OVERFLOW
         yield put(f"fcmp oge {kind} {whole}, {least + 2 * half_range}.0"), OVERFLOW
 
 
 def from_word(put: Put, kind: str, word: str) -> str:
+    """Emits the conversion of a slot's word to a typed value."""
     bits = put(f"trunc i64 {word} to i32") if kind.endswith("32") else word
     return put(f"bitcast i{kind[1:]} {bits} to {LLVM_TYPES[kind]}") if kind in ("f32", "f64") else bits
 
 
 def to_word(put: Put, kind: str, value: str) -> str:
+    """Emits the conversion of a typed value to a slot's word."""
     bits = put(f"bitcast {LLVM_TYPES[kind]} {value} to i{kind[1:]}") if kind in ("f32", "f64") else value
     return put(f"zext i32 {bits} to i64") if kind.endswith("32") else bits

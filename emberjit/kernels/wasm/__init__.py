@@ -1,1 +1,1 @@
-"""The WebAssembly interpreter, and what native code calls. An extension, built on first use."""
+"""Implements the WebAssembly interpreter, and what native code calls. It is an extension, built on first use."""

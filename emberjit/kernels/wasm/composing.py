@@ -1,13 +1,12 @@
-"""Makes the handler of each form from the parts in `steps.py` and the meanings in `numbers.py`."""
+"""Makes the handler of each form from the parts in `steps.py` and the meanings in `numerics.py`."""
 
-from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from llvmlite import ir
 
 from emberc.wasm.operations import ACCESSES, NUMERICS
 from emberjit.abi.wasm import numerics
-from emberjit.abi.wasm.forms import CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
+from emberjit.abi.wasm.forms import CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, PLAIN, SLOT
 from emberjit.kernels.wasm import steps
 from emberkit.toolkit.pointers import I64
 
@@ -20,7 +19,7 @@ _LAST_OPERANDS: Final = {
 
 
 class _Line(ir.Instruction):  # type: ignore[misc]
-    """An instruction that is given as text."""
+    """Adds an instruction that is given as text to llvmlite's builder."""
 
     def __init__(self, builder: Any, text: str) -> None:
         super().__init__(builder.block, I64, "", [])
@@ -32,6 +31,8 @@ class _Line(ir.Instruction):  # type: ignore[misc]
 
 
 class _Composed(NamedTuple):
+    """Stands for the handler of a numeric or memory form, and emits it where the dispatch loop inlines it."""
+
     name: str
     mode: str
 
@@ -40,7 +41,8 @@ class _Composed(NamedTuple):
             return part.call(builder, now, *arguments)
 
         if access := ACCESSES.get(self.name):
-            added, size = use(steps.slot_b if self.mode == SLOT else steps.addend), I64(access.size)
+            added = use(steps.slot_b if self.mode == SLOT else steps.addend)
+            size = I64(access.size)
             signed_mask = I64((1 << int(access.kind[1:])) - 1 if access.is_signed else 0)
             return use(steps.store, added, size) if access.is_store else use(steps.load, added, size, signed_mask)
 
@@ -50,14 +52,14 @@ class _Composed(NamedTuple):
         numeric = NUMERICS[self.name]
         sources = zip(numeric.parameters, (steps.slot_a, _LAST_OPERANDS[self.mode]), strict=False)
         operands = [numerics.from_word(put, kind, use(part).get_reference()) for kind, part in sources]
-        for condition, trap in numerics.faults(put, numeric, operands):
+        for condition, trap in numerics.trap_conditions(put, numeric, operands):
             use(steps.trap_if, ir.FormattedConstant(ir.IntType(1), condition), I64(trap))
         word = ir.FormattedConstant(
             I64, numerics.to_word(put, numeric.result, numerics.compute(put, numeric, operands))
         )
-        return use(steps.give if self.mode in (SLOT, CONSTANT) else steps.jump_if, word)
+        return use(steps.set_result if self.mode in (SLOT, CONSTANT) else steps.jump_if, word)
 
 
-def handler_of(name: str, mode: str) -> Callable[..., int]:
-    handler: Any = steps.PLAIN_HANDLERS.get(name) or _Composed(name, mode)
-    return handler  # type: ignore[no-any-return]
+def handler_of(name: str, mode: str) -> Any:
+    """Returns the handler of a form: one written in `steps.py`, or one composed here."""
+    return getattr(steps, f"do_{name.replace('.', '_')}") if name in PLAIN else _Composed(name, mode)

@@ -1,4 +1,4 @@
-"""The machine operations that only WebAssembly needs."""
+"""Defines the machine operations that only WebAssembly needs."""
 # mypy: disable-error-code="empty-body"
 
 from typing import Any, Final
@@ -40,11 +40,13 @@ def call_jump(address: int, place: Slots, result: int) -> int:
 
 
 @intrinsic(lambda builder: builder.assume(ir.IntType(1)(0)))
-def never_returns() -> None: ...
+def never_returns() -> None:
+    """Tells LLVM that this point is never reached."""
 
 
 @intrinsic(lambda builder, count: builder.bitcast(builder.alloca(I64, count), POINTER))
-def slots_on_stack(count: int) -> Slots: ...
+def slots_on_stack(count: int) -> Slots:
+    """Makes room on the stack for a number of slots that is known only at run time."""
 
 
 @intrinsic(lambda builder: builder.ptrtoint(_call(builder, "llvm.stacksave.p0", POINTER), I64))
@@ -52,7 +54,8 @@ def stack_pointer() -> int: ...
 
 
 @intrinsic(lambda builder, top: _call(builder, "llvm.stackrestore.p0", _VOID, top))
-def move_stack_below(fiber: Fiber) -> None: ...
+def move_stack_below(fiber: Fiber) -> None:
+    """Sets the stack pointer to the fiber's record, below which its stack lies."""
 
 
 @intrinsic(lambda builder, pointer: builder.ptrtoint(pointer, I64))
@@ -65,4 +68,4 @@ def _emit_word_store(builder: Any, slots: Any, index: Any, word: Any) -> None:
 
 @intrinsic(_emit_word_store)
 def store_one_word(slots: Slots, index: int, word: int) -> None:
-    """LLVM cannot turn a loop of these into a call of the C library, which costs more than a few words do."""
+    """Stores a word so that LLVM cannot turn a loop of them into a C call, which costs more than a few do."""

@@ -1,4 +1,4 @@
-"""The dispatch loop. Each call of an interpreted function is a call of it, with the slots on the fiber's stack."""
+"""Runs the dispatch loop. Each call of an interpreted function is a call of it, with its slots on the stack."""
 # mypy: disable-error-code="empty-body"
 
 from typing import cast
@@ -26,14 +26,24 @@ def _dispatch(opcode: int, now: WasmRegisters) -> int: ...
 
 @kernel
 def wasm_interpret(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
-    now, body, memory = local(WasmRegisters, 1), function.body, function.instance.linear
-    now.fiber, now.function, now.values, now.fuel, now.depth = fiber, function, values, fuel - body.price, depth - 1
+    """Interprets one call, writes its results over `values`, and returns the fuel that is left. May trap."""
+    now = local(WasmRegisters, 1)
+    body = function.body
+    memory = function.instance.linear
+    now.fiber = fiber
+    now.function = function
+    now.values = values
+    now.fuel = fuel - body.price
+    now.depth = depth - 1
     trap_if(now, depth <= 0 or stack_pointer() < fiber.stack_limit, TOO_DEEP)
     body.countdown -= 1
+    # The `|` is negative if either is, so one test serves both.
     if unlikely(now.fuel | body.countdown < 0):
         now.fuel = wasm_refuel(fiber, function, now.fuel, AT_ENTRY)
-    now.step, now.slots = body.steps, slots_on_stack(body.slot_count)
-    now.linear, now.memory_size = cast(LinearBytes, memory.base), memory.size
+    now.step = body.steps
+    now.slots = slots_on_stack(body.slot_count)
+    now.linear = cast(LinearBytes, memory.base)
+    now.memory_size = memory.size
     copy_words(now.slots, values, body.parameter_count)
     for index in range(body.parameter_count, body.local_count):
         store_one_word(now.slots, index, 0)

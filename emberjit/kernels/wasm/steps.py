@@ -1,12 +1,16 @@
-"""The interpreter's handlers, and the parts that `composing.py` makes the numeric ones from."""
+"""The interpreter's handlers, and the parts that `composing.py` makes the numeric ones from.
+
+`do_table_get` handles "table.get", and so on. A handler returns GO for the next step, or FINISHED when its function
+has ended. None allocates. A trap never returns, and a call or a jump may suspend the fiber for the host.
+"""
 
 from typing import Final, cast
 
 from emberc.wasm.structure import PAGE
 from emberjit.abi.codes import GO
+from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import (
     AT_COMPILED_LOOP,
-    BYTES_PER_FUEL_SHIFT,
     FINISHED,
     NO_SUCH_ELEMENT,
     NULL_ELEMENT,
@@ -34,9 +38,17 @@ _LOW_HALF: Final = 0xFFFF_FFFF
 
 @inline
 def trap_if(now: WasmRegisters, fails: bool, trap: int) -> None:
+    """Ends the call from Python with a trap, if the condition holds."""
     if unlikely(fails):
         wasm_stop(now.fiber, trap, now.function, now.fuel)
         never_returns()
+
+
+@inline
+def _refuel_if(now: WasmRegisters, is_due: bool) -> None:
+    """Returns to the host for a new slice of fuel, which also lets it sample this step."""
+    if unlikely(is_due):
+        now.fuel = wasm_refuel(now.fiber, now.function, now.fuel, address_of(cast(Slots, now.step)))
 
 
 @inline
@@ -61,6 +73,7 @@ def small_constant(now: WasmRegisters) -> int:
 
 @inline
 def addend(now: WasmRegisters) -> int:
+    """Returns the constant that is fused into an access, which wraps at 32 bits as `i32.add` does."""
     return now.step.low
 
 
@@ -71,27 +84,29 @@ def _advance(now: WasmRegisters) -> int:
 
 
 @inline
-def give(now: WasmRegisters, word: int) -> int:
+def set_result(now: WasmRegisters, word: int) -> int:
+    """Writes the step's target slot, and moves to the next step."""
     now.slots[now.step.target] = word
     return _advance(now)
 
 
 @inline
-def jump(now: WasmRegisters) -> int:
+def do_jump(now: WasmRegisters) -> int:
+    """Pays for the jump, or takes its refund, and moves by the step's distance in bytes."""
     now.fuel -= now.step.high
     now.step = shifted(now.step, now.step.low)
-    if unlikely(now.fuel < 0):
-        now.fuel = wasm_refuel(now.fiber, now.function, now.fuel, address_of(cast(Slots, now.step)))
+    _refuel_if(now, now.fuel < 0)
     return GO
 
 
 @inline
 def jump_if(now: WasmRegisters, holds: int) -> int:
-    return jump(now) if holds != 0 else _advance(now)
+    return do_jump(now) if holds != 0 else _advance(now)
 
 
 @inline
 def _place(now: WasmRegisters, added: int, size: int) -> LinearBytes:
+    """Returns the address of an access, or traps. The fused sum wraps, and the displacement does not."""
     start = ((slot_a(now) + added) & _LOW_HALF) + now.step.displacement
     trap_if(now, start + size > now.memory_size, OUTSIDE_MEMORY)
     return now.linear + start
@@ -99,19 +114,22 @@ def _place(now: WasmRegisters, added: int, size: int) -> LinearBytes:
 
 @inline
 def load(now: WasmRegisters, added: int, size: int, signed_mask: int) -> int:
-    """`signed_mask` has the bits that the sign is extended to, if it is."""
+    """Loads `size` bytes into the target slot. `signed_mask` has the bits that the sign is extended to, if it is."""
     place = _place(now, added, size)
     if size <= LinearPairs.SIZE:
         word = place[0] if size == 1 else cast(LinearPairs, place)[0]
     else:
         word = cast(LinearQuads, place)[0] if size == LinearQuads.SIZE else cast(Slots, place)[0]
+    # Shifting up to the top and back copies the sign.
     unused = 8 * (Slots.SIZE - size)
-    return give(now, (word << unused >> unused) & signed_mask if signed_mask else word)
+    return set_result(now, (word << unused >> unused) & signed_mask if signed_mask else word)
 
 
 @inline
 def store(now: WasmRegisters, added: int, size: int) -> int:
-    place, word = _place(now, added, size), now.slots[now.step.target]
+    """Stores the low `size` bytes of the slot `target`."""
+    place = _place(now, added, size)
+    word = now.slots[now.step.target]
     if size == 1:
         place[0] = word
     elif size == LinearPairs.SIZE:
@@ -127,19 +145,20 @@ def store(now: WasmRegisters, added: int, size: int) -> int:
 
 
 @inline
-def _copy(now: WasmRegisters) -> int:
-    return give(now, slot_a(now))
+def do_copy(now: WasmRegisters) -> int:
+    return set_result(now, slot_a(now))
 
 
 @inline
-def _const(now: WasmRegisters) -> int:
-    return give(now, constant(now))
+def do_const(now: WasmRegisters) -> int:
+    return set_result(now, constant(now))
 
 
 @inline
-def _select(now: WasmRegisters) -> int:
+def do_select(now: WasmRegisters) -> int:
     first, second = slot_a(now), slot_b(now)
-    return give(now, second ^ ((first ^ second) & (0 if now.slots[now.step.low] == 0 else -1)))
+    # A mask of all ones or none chooses without a branch, which would often be mispredicted.
+    return set_result(now, second ^ ((first ^ second) & (0 if now.slots[now.step.low] == 0 else -1)))
 
 
 @inline
@@ -148,19 +167,19 @@ def _global(now: WasmRegisters) -> Slots:
 
 
 @inline
-def _global_get(now: WasmRegisters) -> int:
-    return give(now, _global(now)[0])
+def do_global_get(now: WasmRegisters) -> int:
+    return set_result(now, _global(now)[0])
 
 
 @inline
-def _global_set(now: WasmRegisters) -> int:
+def do_global_set(now: WasmRegisters) -> int:
     _global(now)[0] = slot_a(now)
     return _advance(now)
 
 
 @inline
-def _ref_func(now: WasmRegisters) -> int:
-    return give(now, now.function.instance.functions[now.step.low])
+def do_ref_func(now: WasmRegisters) -> int:
+    return set_result(now, now.function.instance.functions[now.step.low])
 
 
 # Tables and memory
@@ -173,50 +192,51 @@ def _table(now: WasmRegisters, index: int) -> Extent:
 
 @inline
 def _element(now: WasmRegisters, table: Extent, trap: int) -> Slots:
+    """Returns the address of the element that slot `a` chooses, or traps."""
     trap_if(now, not below(slot_a(now), table.size), trap)
     return table.base + slot_a(now)
 
 
 @inline
-def _table_get(now: WasmRegisters) -> int:
-    return give(now, _element(now, _table(now, now.step.low), OUTSIDE_TABLE)[0])
+def do_table_get(now: WasmRegisters) -> int:
+    return set_result(now, _element(now, _table(now, now.step.low), OUTSIDE_TABLE)[0])
 
 
 @inline
-def _table_set(now: WasmRegisters) -> int:
+def do_table_set(now: WasmRegisters) -> int:
     _element(now, _table(now, now.step.low), OUTSIDE_TABLE)[0] = slot_b(now)
     return _advance(now)
 
 
 @inline
-def _table_size(now: WasmRegisters) -> int:
-    return give(now, _table(now, now.step.low).size)
+def do_table_size(now: WasmRegisters) -> int:
+    return set_result(now, _table(now, now.step.low).size)
 
 
 @inline
-def _memory_size(now: WasmRegisters) -> int:
-    return give(now, now.memory_size // PAGE)
+def do_memory_size(now: WasmRegisters) -> int:
+    return set_result(now, now.memory_size // PAGE)
 
 
 @inline
 def _pay_for_range(now: WasmRegisters, start: int) -> int:
+    """Checks and pays for the bytes of a bulk operation from `start` on, and returns their count."""
     count = now.slots[now.step.target]
     trap_if(now, start + count > now.memory_size, OUTSIDE_MEMORY)
-    now.fuel -= count >> BYTES_PER_FUEL_SHIFT
-    if unlikely(now.fuel < 0):
-        now.fuel = wasm_refuel(now.fiber, now.function, now.fuel, address_of(cast(Slots, now.step)))
+    now.fuel -= count >> WASM_BULK_SHIFT
+    _refuel_if(now, now.fuel < 0)
     return count
 
 
 @inline
-def _memory_copy(now: WasmRegisters) -> int:
+def do_memory_copy(now: WasmRegisters) -> int:
     target, source = slot_a(now), slot_b(now)
     move_bytes(now.linear + target, now.linear + source, _pay_for_range(now, max(target, source)))
     return _advance(now)
 
 
 @inline
-def _memory_fill(now: WasmRegisters) -> int:
+def do_memory_fill(now: WasmRegisters) -> int:
     fill_bytes(now.linear + slot_a(now), slot_b(now), _pay_for_range(now, slot_a(now)))
     return _advance(now)
 
@@ -225,20 +245,20 @@ def _memory_fill(now: WasmRegisters) -> int:
 
 
 @inline
-def _unreachable(now: WasmRegisters) -> int:
+def do_unreachable(now: WasmRegisters) -> int:
     wasm_stop(now.fiber, UNREACHABLE, now.function, now.fuel)
     return FINISHED
 
 
 @inline
-def _br_table(now: WasmRegisters) -> int:
-    """A jump follows for each choice, and one for all others."""
+def do_br_table(now: WasmRegisters) -> int:
+    """Takes one of the jumps that follow: there is one for each choice, and a last for all others."""
     now.step += 1 + min(slot_a(now), now.step.low)
-    return jump(now)
+    return do_jump(now)
 
 
 @inline
-def _return(now: WasmRegisters) -> int:
+def do_return(now: WasmRegisters) -> int:
     copy_words(now.values, now.slots + now.step.a, now.step.b)
     now.fuel -= now.step.high
     return FINISHED
@@ -246,11 +266,12 @@ def _return(now: WasmRegisters) -> int:
 
 @inline
 def _after_call(now: WasmRegisters, fuel: int) -> int:
+    """Takes up the fuel and the memory's size that a call has left, and counts the call towards a sample."""
     body = now.function.body
     body.countdown -= 1
-    if unlikely(body.countdown < 0):
-        fuel = wasm_refuel(now.fiber, now.function, fuel, address_of(cast(Slots, now.step)))
-    now.fuel, now.memory_size = fuel, now.function.instance.linear.size
+    now.fuel = fuel
+    _refuel_if(now, body.countdown < 0)
+    now.memory_size = now.function.instance.linear.size
     return _advance(now)
 
 
@@ -261,7 +282,7 @@ def _named_callee(now: WasmRegisters) -> WasmFunction:
 
 @inline
 def _chosen_callee(now: WasmRegisters) -> WasmFunction:
-    """The next step holds the signature."""
+    """Returns the target of an indirect call, or traps. The next step holds the signature."""
     address = _element(now, _table(now, now.step.low), NO_SUCH_ELEMENT)[0]
     trap_if(now, address == 0, NULL_ELEMENT)
     callee = pointer_to(WasmFunction, address)
@@ -270,18 +291,19 @@ def _chosen_callee(now: WasmRegisters) -> WasmFunction:
 
 
 @inline
-def _call(now: WasmRegisters) -> int:
+def do_call(now: WasmRegisters) -> int:
     return _after_call(now, invoke(now.fiber, _named_callee(now), now.slots + now.step.target, now.fuel, now.depth))
 
 
 @inline
-def _call_indirect(now: WasmRegisters) -> int:
+def do_call_indirect(now: WasmRegisters) -> int:
     _after_call(now, invoke(now.fiber, _chosen_callee(now), now.slots + now.step.target, now.fuel, now.depth))
-    return _advance(now)
+    return _advance(now)  # Past the step that holds the signature.
 
 
 @inline
-def _leave_for(now: WasmRegisters, callee: WasmFunction) -> int:
+def _tail_call(now: WasmRegisters, callee: WasmFunction) -> int:
+    """Ends this function, and leaves the callee and its arguments in the fiber for the caller to call."""
     copy_words(now.fiber.values, now.slots + now.step.target, now.step.b)
     now.fiber.tail_callee = address_of(cast(Slots, callee))
     now.fuel -= now.step.high
@@ -289,23 +311,23 @@ def _leave_for(now: WasmRegisters, callee: WasmFunction) -> int:
 
 
 @inline
-def _return_call(now: WasmRegisters) -> int:
-    return _leave_for(now, _named_callee(now))
+def do_return_call(now: WasmRegisters) -> int:
+    return _tail_call(now, _named_callee(now))
 
 
 @inline
-def _return_call_indirect(now: WasmRegisters) -> int:
-    return _leave_for(now, _chosen_callee(now))
+def do_return_call_indirect(now: WasmRegisters) -> int:
+    return _tail_call(now, _chosen_callee(now))
 
 
 @inline
-def _request(now: WasmRegisters) -> int:
+def do_request(now: WasmRegisters) -> int:
     return _after_call(now, wasm_request(now.fiber, now.function, now.slots + now.step.target, now.fuel, constant(now)))
 
 
 @inline
-def _compiled_loop(now: WasmRegisters) -> int:
-    """The host writes this over the head of a loop, and answers with the address of the native code."""
+def do_compiled_loop(now: WasmRegisters) -> int:
+    """Runs the rest of the call in native code. The host writes this over the head of a compiled loop."""
     fiber = now.fiber
     fuel = suspend(fiber, AT_COMPILED_LOOP, now.function, now.fuel, address_of(cast(Slots, now.step)))
     now.fuel = call_loop(fiber.detail, fiber, now.function, now.values, fuel, now.depth + 1, now.slots)
@@ -313,33 +335,7 @@ def _compiled_loop(now: WasmRegisters) -> int:
 
 
 @inline
-def _count(now: WasmRegisters) -> int:
+def do_count(now: WasmRegisters) -> int:
+    """Adds one to a block's counter, for statistics."""
     pointer_to(Slots, constant(now))[0] += 1
     return _advance(now)
-
-
-PLAIN_HANDLERS: Final = {
-    "copy": _copy,
-    "const": _const,
-    "select": _select,
-    "jump": jump,
-    "br_table": _br_table,
-    "return": _return,
-    "call": _call,
-    "call_indirect": _call_indirect,
-    "return_call": _return_call,
-    "return_call_indirect": _return_call_indirect,
-    "request": _request,
-    "unreachable": _unreachable,
-    "global.get": _global_get,
-    "global.set": _global_set,
-    "table.get": _table_get,
-    "table.set": _table_set,
-    "table.size": _table_size,
-    "memory.size": _memory_size,
-    "memory.copy": _memory_copy,
-    "memory.fill": _memory_fill,
-    "ref.func": _ref_func,
-    "compiled_loop": _compiled_loop,
-    "count": _count,
-}

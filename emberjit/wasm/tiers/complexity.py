@@ -1,4 +1,4 @@
-"""Which functions LLVM would take far too long over. It cannot be interrupted, and a process cannot end before it."""
+"""Estimates which functions LLVM would take far too long over. It cannot be interrupted, even by an exit."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -12,6 +12,7 @@ _CHAINS_PER_WORK: Final = 16
 
 
 def _read_before_written(block: Block) -> Iterator[int]:
+    """Yields the registers whose values a block takes from other blocks."""
     written: set[int] = set()
     for op in block.ops:
         yield from (each for each in op.operands if isinstance(each, int) and each not in written)
@@ -19,7 +20,10 @@ def _read_before_written(block: Block) -> Iterator[int]:
 
 
 def is_too_complex(function: Lowered) -> bool:
-    """Each jump may carry each register that outlives a block. Those that a loop changes may chain, at a cubic cost."""
+    """Tests whether a function's jumps and loops carry too many values to compile.
+
+    Each jump may carry each register that outlives a block. Those that a loop changes may chain, at a cubic cost.
+    """
     blocks = function.blocks
     carried = {register for block in blocks for register in _read_before_written(block)}
     work = (len(carried) + 1) * sum(len(block.ops[-1].targets) for block in blocks)

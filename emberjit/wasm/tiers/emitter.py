@@ -1,22 +1,27 @@
-"""From the IR of some functions to one LLVM module.
+"""Writes one LLVM module from the IR of some functions.
 
 Within it, calls pass typed values in registers, and LLVM may inline them. From outside, each function is entered
 as the interpreter is. The module serves every instance, so it reaches all state through the function's record.
+
+Each function is given `%given` fuel and `%allowed` more nested calls, and returns the fuel that is left.
 """
 
+import collections
+import contextlib
 import functools
 import math
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
 from emberc.wasm.lowering import REQUESTS, Lowered
 from emberc.wasm.operations import ACCESSES, NUMERICS
 from emberc.wasm.structure import PAGE, Types
+from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm import layout, numerics
 from emberjit.abi.wasm.layout import Extent, Fiber, WasmBody, WasmFunction, WasmInstance
 from emberjit.abi.wasm.numerics import LLVM_TYPES
+from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.complexity import is_too_complex
 from emberjit.wasm.tiers.encoding import request_word
 from emberkit.errors import Unsupported
@@ -25,97 +30,117 @@ from emberkit.structs import WORD, Struct
 
 _MOST_IN_REGISTERS: Final = 16
 _ENTRY_PARAMETERS: Final = "ptr %fiber, ptr %function, ptr %values, i64 %given, i64 %allowed"
+# Regions of memory that LLVM may assume do not overlap.
 _LINEAR: Final = ("linear",)
 _SLOTS: Final = ("slots",)
 _GLOBALS: Final = ("globals",)
 _ELEMENTS: Final = ("elements",)
 _FLOATS: Final = ("f32", "f64")
-_IDENTITIES: Final = (0, 1, math.inf)
 
 
 def _is_direct(function: Lowered) -> bool:
-    """Whether it has a form that takes and gives typed values."""
+    """Tests whether a function can take and return typed values in registers."""
     has_tail_call = any(block.ops[-1].name.startswith("return_call") for block in function.blocks)
     return not has_tail_call and sum(map(len, function.code.signature)) <= _MOST_IN_REGISTERS
 
 
 def _is_ordinary(constant: Constant, kind: str) -> bool:
-    """Whether a float constant is one that no rule of LLVM's treats as special."""
-    (number,) = struct.unpack_from("<f" if kind == "f32" else "<d", struct.pack("<Q", constant.value))
-    return abs(number) not in _IDENTITIES and not math.isnan(number)
+    """Tests whether a float constant is one that no rule of LLVM's treats as special."""
+    size = abs(from_word(kind, constant.value))
+    return math.isfinite(size) and size not in (0, 1)
 
 
 def _returned(results: Types) -> str:
+    """Writes the type that a direct function returns: the fuel that is left, then its results."""
     return "{" + ", ".join(("i64", *map(LLVM_TYPES.__getitem__, results))) + "}"
+
+
+def _typed(kinds: Types, values: Sequence[str]) -> str:
+    """Writes values with their types, as the rest of an argument list."""
+    return "".join(f", {LLVM_TYPES[kind]} {value}" for kind, value in zip(kinds, values, strict=True))
 
 
 def emit_unit(
     functions: Mapping[int, Lowered], signatures: Sequence[int], loop: Block | None = None, marks_lines: bool = False
 ) -> str:
-    """Its symbol enters the first of the functions: at the start, or else at `loop`."""
+    """Writes the LLVM module. Its symbol `unit` enters the first function: at the start, or else at `loop`."""
     if any(map(is_too_complex, functions.values())):
         raise Unsupported("its jumps and loops carry too many values")
-    unit = _Unit(functions, signatures, marks_lines)
+    unit = _UnitWriter(functions, signatures, marks_lines)
     for index in unit.direct:
-        _Function(unit, index).emit_direct()
-    _Function(unit, next(iter(functions))).emit_entry(loop)
+        _FunctionEmitter(unit, index).emit_direct()
+    _FunctionEmitter(unit, next(iter(functions))).emit_entry(loop)
     return unit.text()
 
 
-class _Unit(Writer):
+class _UnitWriter(Writer):
+    """Collects the text of a module, and knows which of its functions call each other directly."""
+
     def __init__(self, functions: Mapping[int, Lowered], signatures: Sequence[int], marks_lines: bool) -> None:
         super().__init__()
-        self.functions, self.signatures, self.marks_lines = functions, signatures, marks_lines
+        self.functions = functions
+        self.signatures = signatures
+        self.marks_lines = marks_lines
         self.direct = [index for index, function in functions.items() if _is_direct(function)]
 
     def pointer(self, holder: str, record: type[Struct], field: str) -> str:
+        """Loads a pointer field that never changes."""
         return self.put(f"load ptr, ptr {self.at(holder, offset_of(record, field))}, {self.access(None)}")
 
     def listed(self, instance: str, field: str, index: int) -> str:
+        """Loads the address of one of an instance's functions, tables or globals."""
         place = self.at(self.pointer(instance, WasmInstance, field), WORD * index)
         return self.put(f"load ptr, ptr {place}, {self.access(None)}")
 
 
-class _Function:
-    def __init__(self, unit: _Unit, index: int) -> None:
-        self._unit, self._index, self._function = unit, index, unit.functions[index]
+class _FunctionEmitter:
+    """Writes one LLVM function. Each register is a stack variable for each type, which LLVM turns into SSA."""
+
+    def __init__(self, unit: _UnitWriter, index: int) -> None:
+        self._unit = unit
+        self._index = index
+        self._function = unit.functions[index]
         self._variables: dict[str, str] = {"%fuel": "i64"}
         self._known: dict[str, str] = {}
         """What each variable holds, as far as this block has seen."""
-        self._traps: dict[int, str] = {}
-        self._most_passed, self._is_direct = 1, False
+        self._traps = collections.defaultdict[int, str](unit.new_label)
+        """The label of the block that raises each trap."""
+        self._most_passed = 1
+        self._is_direct = False
 
-    # Ways in
+    # Entries
 
     def emit_direct(self) -> None:
-        (parameters, results), self._is_direct = self._function.code.signature, True
-        for index, kind in enumerate(parameters):
-            self._set(index, kind, f"%p{index}")
+        """Writes the form that others in the unit call, with typed arguments."""
+        parameters, results = self._function.code.signature
+        self._is_direct = True
+        names = [f"%p{index}" for index in range(len(parameters))]
+        self._set_first(parameters, names)
         self._begin_call()
-        typed = "".join(f", {LLVM_TYPES[kind]} %p{index}" for index, kind in enumerate(parameters))
         common = "ptr %fiber, ptr %instance, i64 %given, i64 %allowed"
-        self._finish(f"internal fastcc {_returned(results)} @direct{self._index}({common}{typed})")
+        self._finish(f"internal fastcc {_returned(results)} @direct{self._index}({common}{_typed(parameters, names)})")
 
     def emit_entry(self, loop: Block | None) -> None:
-        unit, (parameters, results) = self._unit, self._function.code.signature
+        """Writes the form that is called from outside, with arguments or a loop's state in slots."""
+        unit = self._unit
+        parameters, results = self._function.code.signature
         unit.do(f"%instance = getelementptr i8, ptr {unit.pointer('%function', WasmFunction, 'instance')}, i64 0")
+        self._fuel = "%given"
         if loop is not None:
-            for index, kind in enumerate((*self._function.code.locals, *self._function.loops[loop])):
-                self._set(index, kind, self._read_slot("%slots", index, kind))
-            self._fuel = "%given"
+            kinds = (*self._function.code.locals, *self._function.loops[loop])
+            self._set_first(kinds, self._read_slots("%slots", kinds))
             self._body(loop)
         elif self._index in unit.direct:
-            self._fuel = "%given"
-            arguments = [self._read_slot("%values", index, kind) for index, kind in enumerate(parameters)]
-            self._give(results, self._call_direct(self._index, arguments, "%allowed"))
+            self._return(results, self._call_direct(self._index, self._read_slots("%values", parameters), "%allowed"))
         else:
-            for index, kind in enumerate(parameters):
-                self._set(index, kind, self._read_slot("%values", index, kind))
+            self._set_first(parameters, self._read_slots("%values", parameters))
             self._begin_call()
         self._finish(f"i64 @unit({_ENTRY_PARAMETERS}{', ptr %slots' if loop else ''})")
 
     def _begin_call(self) -> None:
-        unit, code = self._unit, self._function.code
+        """Clears the locals, pays for the call and checks the depth, and then writes the body."""
+        unit = self._unit
+        code = self._function.code
         for index in range(len(code.signature.parameters), len(code.locals)):
             self._set(index, code.locals[index], self._hidden(code.locals[index], "zeroinitializer"))
         self._fuel = unit.integer("sub", "%given", self._function.price)
@@ -127,6 +152,7 @@ class _Function:
         self._body(self._function.blocks[0])
 
     def _body(self, first: Block) -> None:
+        """Writes the blocks that can be reached from `first`."""
         unit = self._unit
         unit.do("%depth = sub i64 %allowed, 1")
         blocks = Graph(first, ()).blocks()
@@ -140,6 +166,7 @@ class _Function:
                 self._emit_and_set(op)
 
     def _emit_and_set(self, op: Op) -> None:
+        """Writes one operation, from reading its operands to setting its results."""
         takes, gives = op.origin.signature
         kinds = takes or ("i32",) * len(op.operands)
         operands = [self._get(*each) for each in zip(op.operands, kinds, strict=True)]
@@ -156,6 +183,7 @@ class _Function:
             self._set(register, kind, self._hidden(kind, value) if hides else value)
 
     def _finish(self, heading: str) -> None:
+        """Adds the blocks for traps and the stack variables, and closes the function."""
         unit = self._unit
         for trap, label in self._traps.items():
             self._begin(label)
@@ -179,7 +207,8 @@ class _Function:
         return self._known[name]
 
     def _store(self, name: str, kind: str, value: str) -> None:
-        self._variables[name], self._known[name] = kind, value
+        self._variables[name] = kind
+        self._known[name] = value
         self._unit.do(f"store {kind} {value}, ptr {name}")
 
     def _get(self, operand: Operand, kind: str) -> str:
@@ -203,9 +232,17 @@ class _Function:
     def _fuel(self, amount: str) -> None:
         self._store("%fuel", "i64", amount)
 
-    def _read_slot(self, slots: str, index: int, kind: str) -> str:
+    def _set_first(self, kinds: Types, values: Sequence[str]) -> None:
+        """Sets the registers from 0 up."""
+        for register, kind in enumerate(kinds):
+            self._set(register, kind, values[register])
+
+    def _read_slots(self, slots: str, kinds: Types) -> list[str]:
         unit = self._unit
-        return numerics.from_word(unit.put, kind, unit.load(unit.at(slots, WORD * index), "q", _SLOTS))
+        return [
+            numerics.from_word(unit.put, kind, unit.load(unit.at(slots, WORD * index), "q", _SLOTS))
+            for index, kind in enumerate(kinds)
+        ]
 
     def _write_slots(self, slots: str, kinds: Types, values: Sequence[str]) -> None:
         unit = self._unit
@@ -215,39 +252,44 @@ class _Function:
     # Limits
 
     def _record(self) -> str:
+        """Loads the address of this function's own `WasmFunction`."""
         return self._unit.listed("%instance", "functions", self._index)
 
-    def _trap(self, trap: int) -> str:
-        return self._traps.get(trap) or self._traps.setdefault(trap, self._unit.new_label())
-
     def _trap_if(self, condition: str, trap: int) -> None:
-        self._unit.branch(condition, self._trap(trap), onward := self._unit.new_label())
+        self._unit.branch(condition, self._traps[trap], onward := self._unit.new_label())
         self._unit.begin(onward)
 
     def _pay(self, fuel: int | str) -> None:
         if fuel:
             self._fuel = self._unit.integer("sub", self._fuel, fuel)
 
-    def _refuel(self) -> None:
+    @contextlib.contextmanager
+    def _only_if(self, condition: str, weights: tuple[int, int] | None = None) -> Iterator[None]:
+        """Puts the instructions of a `with` block, which may set the fuel, under a condition."""
         unit = self._unit
-        unit.branch(
-            unit.compare("slt", self._fuel, 0), empty := unit.new_label(), onward := unit.new_label(), (1, 2000)
-        )
-        unit.begin(empty)
-        arguments = "ptr %fiber", f"ptr {self._record()}", f"i64 {self._fuel}", f"i64 {layout.IN_NATIVE_CODE}"
-        self._fuel = unit.call("ember_wasm_refuel", "i64", *arguments, attributes="cold")
+        unit.branch(condition, taken := unit.new_label(), onward := unit.new_label(), weights)
+        unit.begin(taken)
+        yield
         unit.go(onward)
         unit.begin(onward)
         del self._known["%fuel"]
 
+    def _refuel(self) -> None:
+        """Returns to the host for a new slice, if the fuel has run out."""
+        with self._only_if(self._unit.compare("slt", self._fuel, 0), (1, 2000)):
+            arguments = "ptr %fiber", f"ptr {self._record()}", f"i64 {self._fuel}", f"i64 {layout.IN_NATIVE_CODE}"
+            self._fuel = self._unit.call("ember_wasm_refuel", "i64", *arguments, attributes="cold")
+
     # Operations
 
     def _emit(self, op: Op, operands: list[str]) -> Sequence[str]:
-        unit, name = self._unit, op.name
+        """Writes an operation on LLVM values, and returns its results."""
+        unit = self._unit
+        name = op.name
         if name == "copy":
             return operands
         if numeric := NUMERICS.get(name):
-            for condition, trap in numerics.faults(unit.put, numeric, operands):
+            for condition, trap in numerics.trap_conditions(unit.put, numeric, operands):
                 self._trap_if(condition, trap)
             return [numerics.compute(unit.put, numeric, operands)]
         if name == "select":
@@ -258,18 +300,21 @@ class _Function:
         if "call" in name or name in REQUESTS:
             return self._call(op, operands)
         if "." in name:
-            return self._on_state(op, operands)
+            return self._access_state(op, operands)
         self._control(op, operands)
         return ()
 
     def _wide(self, number: str) -> str:
+        """Extends an i32 to 64 bits without a sign, so that sums of addresses cannot wrap."""
         return numerics.to_word(self._unit.put, "i32", number)
 
     def _memory(self) -> str:
         return self._unit.pointer("%instance", WasmInstance, "linear")
 
     def _place(self, start: str, end: str, is_float: bool = False) -> str:
-        unit, memory = self._unit, self._memory()
+        """Returns a pointer to `start` in linear memory, after a trap if `end` lies outside it."""
+        unit = self._unit
+        memory = self._memory()
         self._trap_if(unit.compare("ugt", end, unit.get(memory, Extent, "size")), layout.OUTSIDE_MEMORY)
         base = unit.pointer(memory, Extent, "base")
         if is_float:
@@ -280,11 +325,16 @@ class _Function:
         return unit.at(base, start)
 
     def _access(self, op: Op, operands: list[str]) -> Sequence[str]:
-        unit, access, address = self._unit, ACCESSES[op.name], self._wide(operands[0])
+        """Writes a load or a store."""
+        unit = self._unit
+        access = ACCESSES[op.name]
+        address = self._wide(operands[0])
         end = unit.integer("add", address, op.detail + access.size)
         place = unit.at(self._place(address, end, access.kind in _FLOATS), op.detail)
-        own, is_narrow = LLVM_TYPES[access.kind], 8 * access.size < int(access.kind[1:])
-        stored, where = f"i{8 * access.size}" if is_narrow else own, f"ptr {place}, align 1, {unit.access(_LINEAR)}"
+        own = LLVM_TYPES[access.kind]
+        is_narrow = 8 * access.size < int(access.kind[1:])
+        stored = f"i{8 * access.size}" if is_narrow else own
+        where = f"ptr {place}, align 1, {unit.access(_LINEAR)}"
         if access.is_store:
             value = unit.put(f"trunc {own} {operands[1]} to {stored}") if is_narrow else operands[1]
             unit.do(f"store {stored} {value}, {where}")
@@ -293,13 +343,18 @@ class _Function:
         return [unit.put(f"{'s' if access.is_signed else 'z'}ext {stored} {value} to {own}") if is_narrow else value]
 
     def _element(self, table: int, index: str, trap: int) -> str:
-        unit, index = self._unit, self._wide(index)
+        """Returns a pointer to a table's element, after a trap if there is none."""
+        unit = self._unit
+        index = self._wide(index)
         extent = unit.listed("%instance", "tables", table)
         self._trap_if(unit.compare("uge", index, unit.get(extent, Extent, "size")), trap)
         return unit.at(unit.pointer(extent, Extent, "base"), unit.integer("mul", index, WORD))
 
-    def _on_state(self, op: Op, operands: list[str]) -> Sequence[str]:
-        unit, (takes, gives), word = self._unit, op.origin.signature, None
+    def _access_state(self, op: Op, operands: list[str]) -> Sequence[str]:
+        """Writes an operation on the instance's globals, tables, functions or memory as a whole."""
+        unit = self._unit
+        takes, gives = op.origin.signature
+        word = None
         listed = functools.partial(unit.listed, "%instance", index=op.detail)
         match op.name:
             case "global.get":
@@ -322,10 +377,12 @@ class _Function:
         return () if word is None else [numerics.from_word(unit.put, gives[0], word)]
 
     def _bulk(self, name: str, target: str, source: str, count: str) -> None:
-        unit, count = self._unit, self._wide(count)
+        """Writes `memory.copy`, or `memory.fill`, whose `source` is the byte."""
+        unit = self._unit
+        count = self._wide(count)
         starts = map(self._wide, (target, source) if name == "memory.copy" else (target,))
         places = [self._place(start, unit.integer("add", start, count)) for start in starts]
-        self._pay(unit.integer("lshr", count, layout.BYTES_PER_FUEL_SHIFT))
+        self._pay(unit.integer("lshr", count, WASM_BULK_SHIFT))
         self._refuel()
         if name == "memory.copy":
             what = f"memmove.p0.p0.i64(ptr {places[0]}, ptr {places[1]}"
@@ -336,6 +393,7 @@ class _Function:
     # Control
 
     def _go(self, op: Op) -> None:
+        """Takes a jump and pays for it. Only a jump back can use the fuel up."""
         self._pay(op.detail)
         if op.detail > 0:
             self._refuel()
@@ -347,10 +405,10 @@ class _Function:
             case "jump":
                 self._go(op)
             case "unreachable":
-                unit.go(self._trap(layout.UNREACHABLE))
+                unit.go(self._traps[layout.UNREACHABLE])
             case "return":
                 self._pay(op.detail)
-                self._give(op.origin.signature.parameters, operands)
+                self._return(op.origin.signature.parameters, operands)
             case "br_table":
                 *cases, default = (self._labels[target] for target in op.targets)
                 choices = " ".join(f"i32 {index}, label %{label}" for index, label in enumerate(cases))
@@ -361,13 +419,14 @@ class _Function:
                 unit.begin(taken)
                 self._go(op)
 
-    def _give(self, kinds: Types, values: Sequence[str]) -> None:
+    def _return(self, kinds: Types, values: Sequence[str]) -> None:
         unit = self._unit
         if not self._is_direct:
             self._write_slots("%values", kinds, values)
             unit.do(f"ret i64 {self._fuel}")
             return
-        whole, shape = "poison", _returned(kinds)
+        whole = "poison"
+        shape = _returned(kinds)
         for index, (kind, value) in enumerate(zip(("i64", *kinds), (self._fuel, *values), strict=True)):
             whole = unit.put(f"insertvalue {shape} {whole}, {LLVM_TYPES[kind]} {value}, {index}")
         unit.do(f"ret {shape} {whole}")
@@ -375,14 +434,16 @@ class _Function:
     # Calls
 
     def _call_direct(self, callee: int, arguments: Sequence[str], depth: str) -> list[str]:
-        unit, (parameters, results) = self._unit, self._unit.functions[callee].code.signature
-        typed = "".join(f", {LLVM_TYPES[kind]} {value}" for kind, value in zip(parameters, arguments, strict=True))
-        shape, common = _returned(results), f"ptr %fiber, ptr %instance, i64 {self._fuel}, i64 {depth}"
-        whole = unit.put(f"notail call fastcc {shape} @direct{callee}({common}{typed})")
+        unit = self._unit
+        parameters, results = self._unit.functions[callee].code.signature
+        shape = _returned(results)
+        common = f"ptr %fiber, ptr %instance, i64 {self._fuel}, i64 {depth}"
+        whole = unit.put(f"notail call fastcc {shape} @direct{callee}({common}{_typed(parameters, arguments)})")
         self._fuel, *values = (unit.put(f"extractvalue {shape} {whole}, {at}") for at in range(len(results) + 1))
         return values
 
     def _chosen_callee(self, signature: int, table: int, choice: str) -> str:
+        """Loads the target of an indirect call, and traps unless it has the signature."""
         unit = self._unit
         address = unit.load(self._element(table, choice, layout.NO_SUCH_ELEMENT), "q", _ELEMENTS)
         self._trap_if(unit.compare("eq", address, 0), layout.NULL_ELEMENT)
@@ -392,7 +453,10 @@ class _Function:
         return callee
 
     def _call(self, op: Op, operands: list[str]) -> Sequence[str]:
-        unit, (takes, gives), is_tail = self._unit, op.origin.signature, op.name.startswith("return")
+        """Writes a call, a tail call or a request to the host, and returns its results."""
+        unit = self._unit
+        takes, gives = op.origin.signature
+        is_tail = op.name.startswith("return")
         named, refund = op.detail if is_tail else (op.detail, 0)
         if op.name == "call" and named in unit.direct:
             return self._call_direct(named, operands, "%depth")
@@ -406,7 +470,7 @@ class _Function:
             self._write_slots(unit.at("%fiber", offset_of(Fiber, "values")), takes, operands)
             unit.set("%fiber", Fiber, tail_callee=unit.put(f"ptrtoint ptr {callee} to i64"))
             self._pay(refund)
-            self._give((), ())
+            self._return((), ())
             return ()
         self._most_passed = max(self._most_passed, len(takes), len(gives))
         self._write_slots("%passed", takes, operands)
@@ -415,19 +479,15 @@ class _Function:
             self._fuel = unit.call("ember_wasm_request", "i64", *common, f"i64 {request_word(op)}")
         else:
             self._enter(callee, common)
-        return [self._read_slot("%passed", index, kind) for index, kind in enumerate(gives)]
+        return self._read_slots("%passed", gives)
 
     def _enter(self, callee: str, arguments: Sequence[str]) -> None:
+        """Calls a function through its record, and then makes any tail call that it has left."""
         unit = self._unit
         entry = unit.get(unit.pointer(callee, WasmFunction, "body"), WasmBody, "entry")
         self._fuel = unit.put(
             f"call i64 {unit.put(f'inttoptr i64 {entry} to ptr')}({', '.join(arguments)}, i64 %depth)"
         )
-        is_pending = unit.compare("ne", unit.get("%fiber", Fiber, "tail_callee"), 0)
-        unit.branch(is_pending, pending := unit.new_label(), onward := unit.new_label())
-        unit.begin(pending)
-        arguments = "ptr %fiber", "ptr %passed", f"i64 {self._fuel}", "i64 %depth"
-        self._fuel = unit.call("ember_wasm_make_tail_calls", "i64", *arguments, attributes="cold")
-        unit.go(onward)
-        unit.begin(onward)
-        del self._known["%fuel"]
+        with self._only_if(unit.compare("ne", unit.get("%fiber", Fiber, "tail_callee"), 0)):
+            arguments = "ptr %fiber", "ptr %passed", f"i64 {self._fuel}", "i64 %depth"
+            self._fuel = unit.call("ember_wasm_make_tail_calls", "i64", *arguments, attributes="cold")

@@ -62,17 +62,17 @@ class _Encoder:
         blocks, starts = self._function.blocks, {}
         counts = np.zeros(len(blocks) * is_counted, np.int64)
         for index, (block, following) in enumerate(zip(blocks, [*blocks[1:], None], strict=True)):
-            starts[block], held = len(self._steps), None
+            starts[block], fused = len(self._steps), None
             if is_counted:
                 self._put_constant("count", counts[index:].ctypes.data)
             for op, user in zip(block.ops, [*block.ops[1:], None], strict=True):
                 self._offset = op.origin.offset
-                if user is not None and held is None and self._fuses(op, user):
-                    held = op
+                if user is not None and fused is None and self._fuses(op, user):
+                    fused = op
                     continue
                 if not (op.name == "jump" and op.targets[0] is following and op.detail == 0):
-                    self._encode(op, held)
-                held = None
+                    self._encode(op, fused)
+                fused = None
         for index, block in self._jumps:
             self._steps[index][4] = (starts[block] - index) * STEP.size % _HALF
         ends = {block: index + 1 for index, block in self._jumps}
@@ -103,14 +103,14 @@ class _Encoder:
             slots.append(spare if isinstance(operand, Constant) else operand)
         return slots
 
-    def _encode(self, op: Op, held: Op | None) -> None:
+    def _encode(self, op: Op, fused: Op | None) -> None:
         name, target = op.name, op.results[0] if op.results else 0
         if name in NUMERICS:
             self._numeric(op)
         elif name in ACCESSES:
-            self._access(op, held)
+            self._access(op, fused)
         elif name in ("br_if", "br_unless"):
-            self._branch(op, held)
+            self._branch(op, fused)
         elif name == "jump":
             self._jump(op.targets[0], op.detail)
         elif name == "br_table":

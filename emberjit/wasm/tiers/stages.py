@@ -1,4 +1,4 @@
-"""A module's functions as text, at each stage on the way to machine code."""
+"""Lists a module's functions as text, at each stage on the way to machine code."""
 
 import struct
 from collections.abc import Iterator
@@ -12,7 +12,9 @@ from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_S
 from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.code import LLVM_LEVEL
 from emberjit.wasm.tiers.encoding import STEP, encode
+from emberkit.errors import Unsupported
 
+# How each step's operands are shown, in terms of its fields.
 _PLAIN_FIELDS: Final = {
     "copy": "r{target} = r{a}",
     "const": "r{target} = {constant}",
@@ -39,6 +41,8 @@ _LAST_OPERANDS: Final = {SLOT: "r{b}", CONSTANT: "{constant}", JUMP_IF_SLOT: "r{
 
 
 class Line(NamedTuple):
+    """Holds one line of a listing, with the label and the stack depth for its margin."""
+
     text: str
     offset: int
     """The byte of the module that it came from."""
@@ -52,12 +56,15 @@ class Line(NamedTuple):
 
 
 def listing(module: Structure, stage: str) -> Iterator[Line]:
+    """Lists every function of a module at one stage."""
     for index in module.bodies:
         yield from function_listing(module, index, stage)
 
 
 def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line]:
-    start, function = module.bodies[index][0], lower(stack_code(module, index))
+    """Lists one function at a stage: "base", "fused", "ir", "llvm" or "asm"."""
+    start = module.bodies[index][0]
+    function = lower(stack_code(module, index))
     yield Line(f"function {module.name_of(index)} {module.functions[index]}", start, is_heading=True)
     if stage == "base":
         yield from (Line(_base(each), each.offset, str(each.offset), each.depth) for each in function.code.instructions)
@@ -72,6 +79,7 @@ def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line
 
 
 def _base(instruction: StackInstruction) -> str:
+    """Writes one instruction of the stack code."""
     name, detail = instruction[:2]
     if name == "label":
         return f"{detail}:"
@@ -82,6 +90,7 @@ def _base(instruction: StackInstruction) -> str:
 
 
 def _operands(name: str, mode: str) -> str:
+    """Returns the template for the operands of one form."""
     if access := ACCESSES.get(name):
         place = f"[r{{a}} + {'r{b}' if mode == SLOT else '{low}'} + {{high}}]"
         return f"{place} = r{{target}}" if access.is_store else f"r{{target}} = {place}"
@@ -92,9 +101,11 @@ def _operands(name: str, mode: str) -> str:
 
 
 def _fused(module: Structure, function: Lowered) -> Iterator[Line]:
+    """Lists the interpreter's steps."""
     encoded = encode(function, range(len(module.types)))
     for index, (step, offset) in enumerate(zip(encoded.steps, encoded.offsets, strict=True)):
         opcode, a, b, target, _, high = STEP.unpack(step)
+        # The same bytes again, as the signed fields of `WasmStep`.
         _, small, low, _ = struct.unpack("<4i", step)
         name, mode = FORMS[opcode]
         fields = {"a": a, "b": b, "target": target, "low": low, "high": high, "small": small, "constant": step[1]}
@@ -103,8 +114,8 @@ def _fused(module: Structure, function: Lowered) -> Iterator[Line]:
 
 
 def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
+    """Compiles a function alone, and returns its optimised LLVM IR or its assembly."""
     from emberjit.wasm.tiers.emitter import emit_unit
-    from emberkit.errors import Unsupported
     from emberkit.llvm import translate
 
     try:
