@@ -129,3 +129,12 @@ def test_a_signalling_nan_keeps_its_bits_until_arithmetic_quietens_it(instantiat
         (func (export "once") (param f32) (result f32) (f32.mul (local.get 0) (f32.const 1))))""").exports
     assert exports["negate"].raw(0x7FA0_0000) == struct.unpack("<i", b"\0\0\xa0\xff")[0]
     assert exports["once"].raw(0x7FA0_0000) & 0x7FC0_0000 == 0x7FC0_0000
+
+
+def test_a_float_load_sees_an_integer_store_and_hides_its_value(instantiate):
+    scale = instantiate("""(module (memory 1) (func (export "scale") (param f32) (result f32)
+        (f32.store (i32.const 8) (f32.const 3))
+        (i32.store (i32.const 8) (i32.const 0x3F800000))
+        (f32.mul (local.get 0) (f32.load (i32.const 8)))))""").exports["scale"]
+    assert scale(5.0) == 5.0
+    assert scale.raw(0x7FA0_0000) & 0x7FC0_0000 == 0x7FC0_0000
