@@ -16,9 +16,9 @@ from emberjit.abi.wasm.layout import (
     Slots,
     WasmFunction,
 )
-from emberjit.kernels.wasm.intrinsics import call_entry, call_jump, move_stack_below, never_returns, store_one_word
+from emberjit.kernels.wasm.intrinsics import move_stack_below, never_returns, store_one_word
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import pointer_to, unlikely
+from emberkit.toolkit.intrinsics import call_address, pointer_to, unlikely
 
 _LOW_HALF: Final = 0xFFFF_FFFF
 """`_setjmp` returns a C `int`, so the rest of the register is undefined."""
@@ -33,8 +33,8 @@ def copy_words(target: Slots, source: Slots, count: int) -> None:
 @kernel
 def wasm_switch(fiber: Fiber, here: Slots, there: Slots) -> None:
     """Saves this stack's place in `here`, and goes on at `there`. Returns when something switches back."""
-    if call_jump(fiber.set_jump, here, 0) & _LOW_HALF == 0:
-        call_jump(fiber.long_jump, there, 1)
+    if call_address(fiber.set_jump, here, 0) & _LOW_HALF == 0:
+        call_address(fiber.long_jump, there, 1)
         never_returns()
 
 
@@ -55,7 +55,7 @@ def wasm_stop(fiber: Fiber, status: int, function: WasmFunction, fuel: int) -> N
     fiber.status = status
     fiber.function = function
     fiber.fuel = fuel
-    call_jump(fiber.long_jump, fiber.host_place, 1)
+    call_address(fiber.long_jump, fiber.host_place, 1)
     never_returns()
 
 
@@ -84,7 +84,7 @@ def wasm_call_host(fiber: Fiber, function: WasmFunction, values: Slots, fuel: in
 def wasm_prepare(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
     """Has the host prepare a function, and then calls it. It is each function's entry until its first call."""
     fuel = suspend(fiber, UNPREPARED, function, fuel, 0)
-    return call_entry(function.body.entry, fiber, function, values, fuel, depth)
+    return call_address(function.body.entry, fiber, function, values, fuel, depth)
 
 
 @kernel
@@ -93,7 +93,7 @@ def wasm_make_tail_calls(fiber: Fiber, values: Slots, fuel: int, depth: int) -> 
     while True:
         function = pointer_to(WasmFunction, fiber.tail_callee)
         fiber.tail_callee = 0
-        fuel = call_entry(function.body.entry, fiber, function, fiber.values, fuel, depth)
+        fuel = call_address(function.body.entry, fiber, function, fiber.values, fuel, depth)
         if fiber.tail_callee == 0:
             copy_words(values, fiber.values, function.result_count)
             return fuel
@@ -102,7 +102,7 @@ def wasm_make_tail_calls(fiber: Fiber, values: Slots, fuel: int, depth: int) -> 
 @inline
 def invoke(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
     """Calls a function on either tier, tail calls included, and returns the fuel that is left."""
-    fuel = call_entry(function.body.entry, fiber, function, values, fuel, depth)
+    fuel = call_address(function.body.entry, fiber, function, values, fuel, depth)
     return wasm_make_tail_calls(fiber, values, fuel, depth) if unlikely(fiber.tail_callee != 0) else fuel
 
 
@@ -116,7 +116,7 @@ def wasm_begin(fiber: Fiber) -> None:
 @kernel
 def wasm_launch(fiber: Fiber) -> None:
     """Saves the host's place, and moves to the fiber's stack. Returns when the fiber first stops."""
-    if call_jump(fiber.set_jump, fiber.host_place, 0) & _LOW_HALF == 0:
+    if call_address(fiber.set_jump, fiber.host_place, 0) & _LOW_HALF == 0:
         move_stack_below(fiber)
         wasm_begin(fiber)
         never_returns()

@@ -27,9 +27,9 @@ from emberjit.abi.wasm.layout import (
     WasmRegisters,
 )
 from emberjit.kernels.wasm.fibers import copy_words, invoke, suspend, wasm_refuel, wasm_request, wasm_stop
-from emberjit.kernels.wasm.intrinsics import address_of, call_loop, never_returns
+from emberjit.kernels.wasm.intrinsics import address_of, never_returns
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import below, fill_bytes, move_bytes, pointer_to, shifted, unlikely
+from emberkit.toolkit.intrinsics import below, call_address, fill_bytes, move_bytes, pointer_to, shifted, unlikely
 
 _LOW_HALF: Final = 0xFFFF_FFFF
 
@@ -330,7 +330,7 @@ def do_compiled_loop(now: WasmRegisters) -> int:
     """Runs the rest of the call in native code. The host writes this over the head of a compiled loop."""
     fiber = now.fiber
     fuel = suspend(fiber, AT_COMPILED_LOOP, now.function, now.fuel, address_of(cast(Slots, now.step)))
-    now.fuel = call_loop(fiber.detail, fiber, now.function, now.values, fuel, now.depth + 1, now.slots)
+    now.fuel = call_address(fiber.detail, fiber, now.function, now.values, fuel, now.depth + 1, now.slots)
     return FINISHED
 
 
