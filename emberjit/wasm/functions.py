@@ -63,7 +63,7 @@ class Function(Referent):
             except (struct.error, TypeError, OverflowError):
                 words = self._words_of(signature.parameters, arguments)
                 pack_words(view, _FUNCTION_AT, self.address, fuel, allowed.depth, address - allowed.stack, 0, *words)
-            if outer is not None or allowed.is_timed:
+            if outer is not None or allowed.seconds is not None:
                 Run(store, fiber, outer).finish()
             elif (status := fiber.start(address)) == layout.FINISHED:
                 store.fuel_used = spent = fuel - fiber.record.fuel

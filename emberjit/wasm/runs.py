@@ -81,8 +81,9 @@ class CallLimits:
         self.limits = limits
         meter = Meter(limits)
         meter.start_clock()
-        self.first_slice = min(meter.fuel_limit, meter.slice_fuel)
-        self.is_timed = limits.seconds is not None
+        self.fuel = meter.fuel_limit
+        self.first_slice = min(self.fuel, meter.slice_fuel)
+        self.seconds = limits.seconds
         self.depth = limits.whole("depth")
         self.output = limits.whole("output")
         self.stack = min(max(limits.whole("memory"), SMALLEST_STACK), LARGEST_STACK)
@@ -93,7 +94,10 @@ class Run(Meter):
 
     def __init__(self, store: "Store", fiber: HostFiber, outer: "Run | None") -> None:
         allowed = store.allowed
-        super().__init__(allowed.limits)
+        # As `set_limits` does, but from what `CallLimits` has worked out, since this is on the way of each timed call.
+        self.limits = allowed.limits
+        self.fuel_limit = allowed.fuel
+        self.seconds_at_stop = allowed.seconds
         self.start_clock()
         self.gauge = fiber.record
         self.granted = allowed.first_slice
