@@ -33,7 +33,8 @@ class ConversionError(EmberError):
 
     def __init__(self, reason: str, path: str = "") -> None:
         super().__init__(reason, path)
-        self.reason, self.path = reason, path
+        self.reason = reason
+        self.path = path
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}" if self.path else self.reason
@@ -49,9 +50,14 @@ class ScriptError(EmberError):
         self, message: str, value: Any = None, frames: Sequence[StackFrame] = (), hint: str | None = None
     ) -> None:
         EmberError.__init__(self, message)
-        self.message, self.value, self.frames, self.hint = message, value, list(frames), hint
+        self.message = message
+        self.value = value
+        self.frames = list(frames)
+        self.hint = hint
         place = next((frame for frame in frames if frame.file is not None), StackFrame(""))
-        self.file, self.line, self.source_line = place.file, place.line, place.source_line
+        self.file = place.file
+        self.line = place.line
+        self.source_line = place.source_line
 
     def __str__(self) -> str:
         lines = ["\t".join(map(printable, line.split("\t"))) for line in clip(self.message, _LONGEST_SHOWN).split("\n")]
@@ -66,6 +72,7 @@ class ScriptError(EmberError):
         return "\n".join(lines)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles `value` flat, since a script can nest it deeper than `pickle` recurses."""
         return type(self), self.args, vars(self) | {"value": flatten(self.value)}
 
     def __setstate__(self, state: Any) -> None:
@@ -102,7 +109,9 @@ Node = tuple[type | None, Any]
 
 def flatten(value: Any) -> list[Node]:
     """Turns a value into a flat list, which pickles however deep the value is. Of a function, it keeps the `repr`."""
-    queue, numbers, nodes = [value], {id(value): 0}, list[Node]()
+    queue = [value]
+    numbers = {id(value): 0}
+    nodes = list[Node]()
 
     def number_of(item: Any) -> int:
         if id(item) not in numbers:

@@ -87,21 +87,26 @@ class Meter:
 
     @property
     def spent(self) -> int:
+        """The fuel that the run has used so far."""
         spent: int = self.granted - self.gauge.fuel
         return spent
 
     @property
     def seconds_left(self) -> float | None:
+        """The time until the deadline, or None if there is none."""
         return None if self.deadline is None else self.deadline - time.monotonic()
 
     @property
     def slice_fuel(self) -> int:
+        """The most fuel that a kernel gets at a time."""
         return SLICE_FUEL if self.deadline is None else TIMED_SLICE_FUEL
 
     def start_clock(self) -> None:
+        """Sets the deadline from the time that was left when the clock stopped."""
         self.deadline = None if self.seconds_at_stop is None else time.monotonic() + self.seconds_at_stop
 
     def stop_clock(self) -> None:
+        """Notes the time that is left, so that a pause does not count."""
         self.seconds_at_stop = self.seconds_left
 
     def check_clock(self) -> None:
@@ -131,7 +136,8 @@ class Usage:
     """What the last run or call used, over all its slices."""
 
     def __init__(self, fuel: int, measure_memory: Callable[[], int]) -> None:
-        self.fuel, self._measure_memory = fuel, measure_memory
+        self.fuel = fuel
+        self._measure_memory = measure_memory
 
     @cached_property
     def memory(self) -> int:

@@ -23,7 +23,10 @@ class Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TierPolicy:
-    """Give one as `engine`. VMs with equal policies share the native code of a `Program`."""
+    """Says when and how the native tier compiles. Give one as `engine`.
+
+    VMs with equal policies share the native code of a `Program`.
+    """
 
     threshold: int = 16_000_000
     """How much fuel a program spends in the interpreter before it is profiled."""
@@ -67,7 +70,7 @@ class TierPolicy:
             raise ValueError(f"profile_fuel and sample_fuel must be from 1 to {SLICE_FUEL:,}")
 
     def should_compile(self, candidate: Candidate) -> bool:
-        """For a subclass to override. It is called from the compiler's thread."""
+        """Decides whether a candidate is compiled. A subclass may override it; it runs on the compiler's thread."""
         return True
 
 
@@ -93,10 +96,12 @@ ENGINES: Final = {
 
 
 def machine_for(engine: str | TierPolicy | Machine) -> Machine | None:
+    """Returns the lab machine that a value of the `engine` option names, or None."""
     return engine if isinstance(engine, Machine) else Machine(str(engine)) if engine in DESIGNS else None
 
 
 def policy_for(engine: str | TierPolicy | Machine) -> TierPolicy | None:
+    """Returns the policy that a value of the `engine` option names, or None if that engine compiles nothing."""
     if isinstance(engine, TierPolicy):
         return engine
     if isinstance(engine, Machine):

@@ -1,5 +1,6 @@
 """The public face of a VM."""
 
+import functools
 import operator
 import struct
 from collections.abc import Callable, Mapping
@@ -9,10 +10,11 @@ from typing import IO, TYPE_CHECKING, Any, Final, TypeVar
 
 import emberjit.stdlib  # noqa: F401 - importing it defines the services
 from emberc import Program
+from emberc.limits import INTEGERS
 from emberjit.abi.codes import DECLINED, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.layout import HEAP_START
 from emberjit.errors import LimitExceeded
-from emberjit.limits import UNLIMITED, Limits, Usage
+from emberjit.limits import Limits, Usage
 from emberjit.native.report import TierReport, report
 from emberjit.native.sampling import TieredBackend
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
@@ -42,15 +44,24 @@ BACKENDS: Final[dict[type, Callable[[Any], Backend]]] = {type(None): lambda _: B
 
 def backend_for(engine: str | TierPolicy | Machine) -> Backend:
     """Returns the back end that a value of the `engine` option stands for."""
+    return _named_backend(engine) if isinstance(engine, str) else _new_backend(engine)
+
+
+def _new_backend(engine: str | TierPolicy | Machine) -> Backend:
     choice = policy_for(engine) or machine_for(engine)
     return next(make for kind, make in BACKENDS.items() if isinstance(choice, kind))(choice)
 
 
+_named_backend: Final = functools.cache(_new_backend)
+
+
 def _unpack(results: list[Any] | None) -> Any:
+    """Returns None for no results, the value for one, and a tuple for several."""
     return None if not results else results[0] if len(results) == 1 else tuple(results)
 
 
 def _check_type(name: str, value: object, kind: type, description: str) -> None:
+    """Raises a `TypeError` unless an option is None or of this kind."""
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"{name} must be {description}, not {type(value).__name__}")
 
@@ -82,7 +93,7 @@ class VM:
         _check_type("limits", limits, Limits, "a Limits")
         if stdout is not None and not (hasattr(stdout, "write") or hasattr(stdout, "buffer")):
             raise TypeError(f"stdout must be a stream, not {type(stdout).__name__}")
-        if not -(1 << 63) <= (seed := operator.index(seed)) < 1 << 63:
+        if (seed := operator.index(seed)) not in INTEGERS:
             raise ValueError("seed must fit in a signed 64-bit integer")
         memory = new_memory(backend)
         if limits and limits.memory is not None and limits.memory < memory.raw.live:
@@ -103,16 +114,20 @@ class VM:
     # Running to the end
 
     def _call_value(self, function: Any, *arguments: Any) -> Any:
+        """Calls an Ember function, or a chunk's `Code`, to its end."""
         return _unpack(self._guard.hold(self._driver.call, function, arguments))
 
     def run(self, code: Source | Program) -> Any:
-        """Runs a chunk. Gives None if it returns no value, and a tuple if it returns several."""
+        """Runs a chunk. Returns None if it returns no value, and a tuple if it returns several."""
         return _unpack(self._guard.hold(self._driver.run, as_program(code)))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Calls the global function of this name."""
-        signature, driver, guard = SIGNATURES[name, *map(type, arguments)], self._driver, self._guard
-        claim, claims = object(), guard.claims
+        signature = SIGNATURES[name, *map(type, arguments)]
+        driver = self._driver
+        guard = self._guard
+        claim = object()
+        claims = guard.claims
         # This is `guard.hold` written out, which saves a third of the time of the whole call.
         try:
             claims.append(claim)
@@ -151,7 +166,7 @@ class VM:
         self.result = None
 
     def resume(self, fuel: int | None = None) -> bool:
-        """Runs on for about this much fuel, or to the end. Gives True when finished, with `result` set."""
+        """Runs on for about this much fuel, or to the end. Returns True when finished, with `result` set."""
         if fuel is not None and (fuel := operator.index(fuel)) < 0:
             raise ValueError(f"fuel cannot be {fuel}")
         results = self._guard.hold(self._driver.resume, fuel)
@@ -179,12 +194,12 @@ class VM:
     # Running in an event loop
 
     async def run_async(self, code: Source | Program) -> Any:
-        """Like `run`, but awaits async host functions, and lets the event loop run between slices."""
+        """Runs a chunk as `run` does, but awaits async host functions, and lets the event loop run between slices."""
         self.start(code)
         return await self._finish_async()
 
     async def call_async(self, name: str, *arguments: Any) -> Any:
-        """Like `call`, in the manner of `run_async`."""
+        """Calls a global function as `call` does, in the manner of `run_async`."""
         self._guard.hold(self._driver.start, GlobalName(name), arguments)
         return await self._finish_async()
 
@@ -194,7 +209,7 @@ class VM:
         return self.result
 
     async def resume_async(self) -> bool:
-        """Runs on to the end, or to a `deferred` call. Gives True when finished, with `result` set."""
+        """Runs on to the end, or to a `deferred` call. Returns True when finished, with `result` set."""
         from emberjit.runtime.awaiting import run_to_end
 
         results = await self._guard.hold_async(run_to_end, self._driver)
@@ -204,7 +219,7 @@ class VM:
     # Copies
 
     def fork(self) -> "VM":
-        """An independent copy, paused or idle. Host functions, read-only arrays and `stdout` are shared."""
+        """Returns an independent copy, paused or idle. Host functions, read-only arrays and `stdout` are shared."""
         child = VM.__new__(VM)
         child._driver = self._guard.hold(self._driver.fork, child._call_value)
         child._guard = Guard(child._driver)
@@ -212,7 +227,7 @@ class VM:
         return child
 
     def snapshot(self) -> bytes:
-        """All of the VM's state, for `restore`."""
+        """Returns all of the VM's state as bytes, for `restore`."""
         from emberjit.snapshots.saving import save
 
         return self._guard.hold(save, self._driver)
@@ -221,11 +236,12 @@ class VM:
 
     @property
     def globals(self) -> Globals:
+        """The VM's globals, as a mapping that copies values in and out."""
         return Globals(self._guard)
 
     @property
     def limits(self) -> Limits:
-        """They may be replaced between runs, or during a pause."""
+        """What each run or call may use. They may be replaced between runs, or during a pause."""
         return self._driver.meter.limits
 
     @limits.setter
@@ -246,8 +262,11 @@ class VM:
 
     @property
     def usage(self) -> Usage:
-        memory, raw = self._driver.memory, self._driver.memory.raw
-        run, at_most = raw.runs, max(raw.peak, min(raw.free - HEAP_START + raw.weight, raw.memory_limit))
+        """The fuel and memory of the last run or call."""
+        memory = self._driver.memory
+        raw = self._driver.memory.raw
+        run = raw.runs
+        at_most = max(raw.peak, min(raw.free - HEAP_START + raw.weight, raw.memory_limit))
 
         def measure_memory() -> int:
             if memory.raw.runs != run:
@@ -280,7 +299,7 @@ def start_counting(vm: VM, kind: type[Counter]) -> Counter:
     observer = driver.observer
     if not isinstance(observer, kind):
         driver.set_observer(observer := kind(driver.memory))
-    observer.prune_at = UNLIMITED
+    observer.is_counting = True
     return observer
 
 

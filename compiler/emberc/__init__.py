@@ -13,7 +13,7 @@ __all__ = ["MAGIC", "CompileError", "EmberError", "Program", "VerifyError", "ass
 
 
 def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
-    """Compile Lua source. `name` is what messages call it.
+    """Compiles Lua source. `name` is what messages call it.
 
     A file may start with a UTF-8 byte-order mark and a `#` line. A string given to Lua's `load` may not.
     """
@@ -32,7 +32,7 @@ def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
 
 
 def assemble(text: str) -> Program:
-    """Read the text form that `Program.disassemble` writes."""
+    """Reads the text form that `Program.disassemble` writes."""
     from emberc.bytecode import assembler
 
     if not isinstance(text, str):
@@ -41,14 +41,14 @@ def assemble(text: str) -> Program:
 
 
 def from_bytes(data: bytes) -> Program:
-    """Read what `Program.to_bytes` writes."""
+    """Reads what `Program.to_bytes` writes."""
     from emberc.bytecode import storage
 
     return storage.from_bytes(data)
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """Read the file that `Program.save` writes."""
+    """Reads the file that `Program.save` writes."""
     from emberc.bytecode import storage
 
     return storage.load(path)

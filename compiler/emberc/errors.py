@@ -73,7 +73,7 @@ class VerifyError(EmberError):
 
 
 def excerpt(line: str, column: int | None = None) -> str:
-    """Show a line of source safely: indented, clipped, escaped, and with a caret under `column`."""
+    """Shows a line of source safely: indented, clipped, escaped, and with a caret under `column`."""
     if column is None:
         return f"    {printable(clip(line, _SHOWN_WIDTH))}"
     start = max(0, column - 1 - _SHOWN_BEFORE_CARET)
@@ -83,5 +83,6 @@ def excerpt(line: str, column: int | None = None) -> str:
 
 
 def _width(text: str) -> int:
+    """Returns how many columns of a terminal a text takes."""
     wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
     return len(text) + wide - sum(unicodedata.combining(character) > 0 for character in text)

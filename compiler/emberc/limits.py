@@ -14,6 +14,7 @@ MAX_INSTRUCTIONS: Final = 1 << 28
 
 MIN_INTEGER: Final = -(1 << 63)
 MAX_INTEGER: Final = (1 << 63) - 1
+INTEGERS: Final = range(MIN_INTEGER, MAX_INTEGER + 1)
 MIN_OPERAND_B: Final = -(1 << 31)
 MAX_OPERAND_B: Final = (1 << 31) - 1
 MAX_OPERAND_A: Final = (1 << 24) - 1

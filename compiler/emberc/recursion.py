@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 def on_fresh_stack(work: Callable[[], Result]) -> Result:
-    """Do `work` on a new thread, whose Python stack is empty, and wait for it."""
+    """Does `work` on a new thread, whose Python stack is empty, and wait for it."""
     results: list[Result] = []
     failures: list[BaseException] = []
 

@@ -7,24 +7,32 @@ _FOREIGN_LINE_END = re.compile(rb"\r\n?|\n\r")
 
 
 def with_plain_line_ends(source: bytes) -> bytes:
-    """Write each of Lua's four line endings as a line feed, which changes no program's meaning."""
+    """Writes each of Lua's four line endings as a line feed, which changes no program's meaning."""
     return _FOREIGN_LINE_END.sub(b"\n", source) if b"\r" in source else source
 
 
 def split_lines(source: bytes) -> list[bytes]:
+    """Splits source at Lua's line endings, without a byte-order mark."""
     return with_plain_line_ends(source.removeprefix(BOM_UTF8)).split(b"\n")
 
 
 def as_text(data: bytes) -> str:
+    """Decodes UTF-8, keeping other bytes as lone surrogates."""
     return data.decode("utf-8", "surrogateescape")
 
 
+def as_bytes(text: str) -> bytes:
+    """Undoes `as_text`."""
+    return text.encode("utf-8", "surrogateescape")
+
+
 def clip(text: str, length: int) -> str:
+    """Shortens a text to `length` characters and "..."."""
     return text if len(text) <= length else f"{text[:length]}..."
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would obey or could not show. Tabs become single spaces."""
+    """Escapes what a terminal would obey or could not show. Tabs become single spaces."""
     return text if text.isprintable() else "".join(map(_printable_character, text))
 
 

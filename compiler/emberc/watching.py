@@ -15,6 +15,7 @@ _WATCHER: Final = ContextVar[Watcher | None]("watcher", default=None)
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Makes the compiler call `watcher` at every checkpoint within the block."""
     token = _WATCHER.set(watcher)
     try:
         yield
@@ -23,12 +24,13 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 
 def checkpoint(upvalues: int = 0) -> None:
+    """Calls the current watcher, if there is one."""
     if watcher := _WATCHER.get():
         watcher(upvalues)
 
 
 def with_checkpoints(items: Iterable[Item]) -> Iterable[Item]:
-    """For a loop of short steps."""
+    """Returns the items with a checkpoint every so often, for a loop of short steps."""
 
     def watched() -> Iterator[Item]:
         for count, item in enumerate(items):

@@ -9,7 +9,8 @@ from typing import ClassVar, Final
 
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import MAX_SHORT_STRING, OPCODES, Operand
-from emberc.bytecode.program import Program, Prototype
+from emberc.bytecode.parts import Prototype
+from emberc.bytecode.program import Program
 from emberc.watching import checkpoint, with_checkpoints
 from emberjit.abi import codes
 from emberjit.fusion import forms

@@ -13,8 +13,11 @@ from emberjit.fusion.forms import FILLS, FUNCTION, INSTRUCTION
 from emberjit.fusion.image import Image
 from emberjit.fusion.operands import Note, Trace
 
-_PROGRESS, _RESULTS = 4, 5
+_PROGRESS = 4
+_RESULTS = 5
+"""Indexes among the fields of `INSTRUCTION`."""
 _LINES: Final = 5
+"""The field of `FUNCTION` that says where its line table starts, which is where its instructions end."""
 
 
 class Notes:
@@ -25,11 +28,11 @@ class Notes:
         translate(program, trace=self._trace)
 
     def is_absorbed(self, offset: int) -> bool:
-        """Whether the instruction before it did its work too."""
+        """Tells whether the fused instruction before this base instruction did its work too."""
         return offset not in self._trace.notes
 
     def before(self, offset: int, place: int) -> dict[int, Note]:
-        """By slot, in bytes. `place` is where in the image the fused code stands."""
+        """Returns the notes before a base instruction, by slot in bytes. `place` is where the fused code stands."""
         is_past_label = place >= self._trace.labels.get(offset, place + 1)
         return {} if is_past_label else self._trace.notes[offset]
 
@@ -48,15 +51,16 @@ class Places:
         return len(self._progress)
 
     def _of(self, position: int) -> range:
+        """Returns the indexes of the fused instructions that belong to a base instruction."""
         return range(bisect.bisect_right(self._progress, position), bisect.bisect_right(self._progress, position + 1))
 
     def _place(self, index: int) -> int:
         return self._start + index * INSTRUCTION.size
 
     def going_on_from(self, position: int) -> int:
-        """The first fused instruction that is due once the base instructions before `position` are done."""
+        """Returns the first fused instruction that is due once the base instructions before `position` are done."""
         return self._place(self._of(position).start)
 
     def doing(self, position: int) -> list[int]:
-        """The fused instructions that do a base instruction's own work. The last is the one that may call."""
+        """Returns the fused instructions that do a base instruction's own work. The last is the one that may call."""
         return [self._place(index) for index in self._of(position) if not self._fills[index]]

@@ -1,14 +1,14 @@
 """Fused code for reading. `r2` is a slot and `u0` an upvalue."""
 
-import struct
 from collections.abc import Iterator
 from typing import Final
 
 from emberc.bytecode.disassembler import literal
-from emberc.bytecode.display import heading, source_notes
+from emberc.bytecode.display import with_source
 from emberc.bytecode.program import Program
 from emberc.source import clip
 from emberjit.abi import codes
+from emberjit.abi.items import float_from_bits
 from emberjit.fusion import forms
 from emberjit.fusion.forms import FORMS, FUNCTION, INSTRUCTION, SITE_BYTES, SLOT_BYTES, UPVALUE_BYTES
 from emberjit.fusion.image import Image, fuse
@@ -61,8 +61,12 @@ def _slot(byte_offset: int) -> str:
 
 
 class _Instruction:
+    """One fused instruction, which prints as its form and operands."""
+
     def __init__(self, image: Image, place: int, number: int) -> None:
-        self.image, self.place, self.number = image, place, number
+        self.image = image
+        self.place = place
+        self.number = number
         fields = INSTRUCTION.unpack_from(image.data, place)
         opcode, self.a, self.b, self.c, self.progress, self.results, _, self.integer, self.site, self.count = fields
         self.form = FORMS[opcode & 0xFF]
@@ -76,15 +80,20 @@ class _Instruction:
         return clip(literal(self.image.strings[self.image.sites[site // SITE_BYTES]]), _WIDEST_STRING)
 
     def _operand(self, letter: str, place: int) -> str:
+        """Writes an operand of the kind that a letter of the form's suffix gives.
+
+        R is a slot, U an upvalue, S a string, I an integer, F a float, and V a constant with its tag in `c`.
+        """
         if letter in "RU":
             return _slot(place) if letter == "R" else f"u{place // UPVALUE_BYTES}"
         if letter == "S":
             return self._string(self.integer)
         tag = {"I": codes.INTEGER, "F": codes.FLOAT}.get(letter, self.c)
-        number = struct.unpack("d", struct.pack("q", self.integer))[0] if tag == codes.FLOAT else self.integer
+        number = float_from_bits(self.integer) if tag == codes.FLOAT else self.integer
         return _KEYWORDS.get(tag) or literal(number)
 
     def _word(self, word: str) -> str:
+        """Writes the operand that one word of a layout stands for."""
         match word:
             case "a" | "b" | "c":
                 return _slot(getattr(self, word))
@@ -115,22 +124,15 @@ class _Instruction:
         return str(getattr(self, word))
 
 
-def _lines(program: Program) -> Iterator[str]:
-    image, source = fuse(program), source_notes(program)
-    for index, (function, entry) in enumerate(zip(program.functions, image.entries, strict=True)):
-        yield heading(program, index)
-        yield "  number  base"
-        shown = 0
+def listing(program: Program) -> str:
+    """Lists each fused instruction, with the offset of the base instruction whose work it does."""
+    image = fuse(program)
+
+    def rows(index: int) -> Iterator[tuple[int, str]]:
+        entry = image.entries[index]
         for number in range(len(Places(memoryview(image.data), entry))):
             instruction = _Instruction(image, entry + FUNCTION.size + number * INSTRUCTION.size, number)
-            offset = function.start + instruction.progress - 1
-            if (line := int(program.lines[offset])) and line != shown:
-                yield source[line]
-            shown = line
-            yield f"  {number:6} {offset:5}  {instruction}"
-        yield ""
+            offset = program.functions[index].start + instruction.progress - 1
+            yield offset, f"{number:6} {offset:5}  {instruction}"
 
-
-def listing(program: Program) -> str:
-    """Each fused instruction, with the offset of the base instruction whose work it does."""
-    return "\n".join(_lines(program))
+    return with_source(program, "number  base", rows)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from emberc.bytecode.opcodes import CLOSURE, MAKE_CELL, SET_CELL, SET_UPVALUE
-from emberc.bytecode.program import Prototype
+from emberc.bytecode.parts import Prototype
 from emberc.watching import with_checkpoints
 
 _RELEVANT = frozenset((CLOSURE, SET_CELL, SET_UPVALUE))

@@ -22,6 +22,8 @@ STAGES: Final = ("ir", *_LLVM_FORMS)
 
 
 class _OnlyProfiling(TierPolicy):
+    """A policy that gathers feedback and compiles nothing."""
+
     def should_compile(self, candidate: Candidate) -> bool:
         return False
 
@@ -30,19 +32,20 @@ _PROFILING: Final = _OnlyProfiling(threshold=0, sample_fuel=1, profile_fuel=SLIC
 
 
 def profiling(program: Program) -> TierPolicy:
-    """An engine that gathers feedback over the whole of the program's next run, and compiles nothing."""
+    """Returns an engine that gathers feedback over the whole of the program's next run, and compiles nothing."""
     open_window(program, _PROFILING, SLICE_FUEL)
     return _PROFILING
 
 
 def function_listings(program: Program, stage: str, policy: TierPolicy | None = None) -> Iterator[str]:
-    """One for each function. Those that have run under `profiling` are specialised to what was seen there.
+    """Yields each function at one of the `STAGES`, specialised to what any run under `profiling` saw.
 
     The policy gives the passes, the level of LLVM and the largest function.
     """
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
-    policy, profile = policy or TierPolicy(), Profile(Code.of(program, TieredBackend(_PROFILING)))
+    policy = policy or TierPolicy()
+    profile = Profile(Code.of(program, TieredBackend(_PROFILING)))
     builtins = shared_kernels().bundle.builtins
     for index, function in enumerate(program.functions):
         job = Job(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)
@@ -62,5 +65,6 @@ def _text(plan: Plan, stage: str, policy: TierPolicy) -> str:
 
 
 def listing(program: Program, stage: str, policy: TierPolicy | None = None) -> str:
+    """Lists all of a program's functions at one of the `STAGES`, each under its heading."""
     texts = enumerate(function_listings(program, stage, policy))
     return "\n".join(f"{heading(program, index)}\n{text}\n" for index, text in texts)

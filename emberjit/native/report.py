@@ -10,6 +10,8 @@ from emberkit.worker import COMPILER
 
 
 class Compilation(NamedTuple):
+    """A function or loop that was compiled."""
+
     file: str
     function: str
     line: int
@@ -27,6 +29,8 @@ class Compilation(NamedTuple):
 
 
 class NativeExit(NamedTuple):
+    """A side exit that native code has taken back to the interpreter, and how often."""
+
     file: str
     line: int
     reason: str
@@ -43,7 +47,10 @@ class Refusal(NamedTuple):
 
 
 class TierReport(NamedTuple):
-    """Native code belongs to its `Program`, so this covers every VM that has run the same ones."""
+    """What was compiled, left and refused.
+
+    Native code belongs to its `Program`, so this covers every VM that has run the same ones.
+    """
 
     compilations: list[Compilation]
     """The earliest first."""
@@ -68,26 +75,23 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
 
 
-def _title(code: Code, index: int) -> str:
-    function = code.program.functions[index]
-    return function.name or (f"<{code.name}:{function.line}>" if index else "main chunk")
-
-
 def report(observer: Observer) -> TierReport:
     """Reports on the programs of the VM that this observer watches, once no compilation is under way."""
     COMPILER.wait()
     recent = observer.recent.values() if isinstance(observer, Sampler) else ()
     codes = [each for each in (*observer.memory.handles.objects, *recent) if isinstance(each, Code)]
-    compilations, exits, refusals = [], Counter[tuple[str, int, str]](), []
+    compilations = []
+    exits = Counter[tuple[str, int, str]]()
+    refusals = []
     for tier, code in {code.prepared.tier: code for code in codes if code.prepared.tier}.items():
         for (function, start), reason in tier.refusals.copy().items():
-            refusals.append(Refusal(code.name, _title(code, function), int(code.program.lines[start]), reason))
+            refusals.append(Refusal(code.name, code.title(function), code.program.line_at(start), reason))
         for unit in tier.units:
-            place = code.name, _title(code, unit.function), int(code.program.lines[unit.start]), unit.is_loop_entry
+            place = code.name, code.title(unit.function), code.program.line_at(unit.start), unit.is_loop_entry
             cost = unit.started, unit.seconds, unit.size, unit.code.size
-            inlined = tuple(_title(code, function) for function in sorted(unit.inlined))
+            inlined = tuple(code.title(function) for function in sorted(unit.inlined))
             compilations.append(Compilation(*place, *cost, inlined, unit in tier.active.values()))
             for side_exit, times in zip(unit.side_exits, unit.exit_counts.tolist(), strict=True):
-                exits[code.name, int(code.program.lines[side_exit.offset]), side_exit.reason] += times
+                exits[code.name, code.program.line_at(side_exit.offset), side_exit.reason] += times
     taken = [NativeExit(*where, times) for where, times in exits.most_common() if times]
     return TierReport(sorted(compilations, key=lambda each: each.started), taken, refusals)

@@ -29,6 +29,7 @@ _RUNS_PER_WINDOW: Final = 16
 _MOST_RECENT: Final = 8
 _NEGLIGIBLE: Final = 0.03
 _GOLDEN_STEP: Final = 0.6180339887
+"""The multiples of the golden ratio spread evenly between 0 and 1, however many there are."""
 
 _RELUCTANCE: Final = 8 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 1
 """On a single core, the compiler takes its time from the script."""
@@ -37,6 +38,8 @@ _phases = itertools.count(1)
 
 
 class Sample(NamedTuple):
+    """A frame that was active when the sampler looked."""
+
     code: Code
     address: int
 
@@ -68,7 +71,7 @@ class Sampler(Observer):
         super().__init__(memory)
         self.policy = policy
         self._check_limits = meter.check
-        self._allowance = CompileBudget(-1, 0)
+        self._budget = CompileBudget(-1, 0)
         self.recent: dict[Prepared, Code] = {}
         """The programs last found hot, for the report: the VM itself may have let go of them."""
         self._samples: list[Sample] = []
@@ -76,30 +79,38 @@ class Sampler(Observer):
         self._schedule(int(next(_phases) * _GOLDEN_STEP % 1 * policy.sample_fuel))
 
     def _schedule(self, fuel: int) -> None:
+        """Has the next sample taken after this much fuel, and picks the loop until then."""
         raw = self.memory.raw
         self._started = raw.fuel_granted - raw.fuel
-        raw.sample_at, raw.native_fuel, raw.native_exits = self._started + fuel, 0, 0
+        raw.sample_at = self._started + fuel
+        raw.native_fuel = 0
+        raw.native_exits = 0
         raw.is_profiling = self.is_instrumenting = self.window is not None
 
-    def _allowance_of_run(self) -> CompileBudget:
-        if self._allowance.run != self.memory.raw.runs:
-            self._allowance = CompileBudget(self.memory.raw.runs, self.policy.budget)
-        return self._allowance
+    def _budget_of_run(self) -> CompileBudget:
+        """Returns the compile budget of the current run, which is new for each run."""
+        if self._budget.run != self.memory.raw.runs:
+            self._budget = CompileBudget(self.memory.raw.runs, self.policy.budget)
+        return self._budget
 
     def _where(self) -> list[Sample]:
-        memory, thread = self.memory, self.memory.state.thread
+        """Returns the innermost frames that run code."""
+        memory = self.memory
+        thread = self.memory.state.thread
         depth = stack.depth_of(memory, thread)
         frames = (thread.frames + index for index in range(depth - 1, max(depth - 1 - _FRAMES_SAMPLED, 0), -1))
         return [Sample(stack.code_of(memory, frame), frame.address) for frame in frames if frame.block]
 
     def sample(self) -> None:
         """Adds to the running program's heat, and opens or closes a profiling window when one is due."""
-        policy, raw = self.policy, self.memory.raw
+        policy = self.policy
+        raw = self.memory.raw
         if self.window:
             self._close_window(self._check_limits)
         elif not COMPILER.is_busy:
-            elapsed = max(raw.fuel_granted - raw.fuel - self._started, 1)
-            native, lost = 0 if policy.at_first_call else raw.native_fuel, raw.native_exits * _FUEL_PER_EXIT
+            elapsed = max(self.memory.fuel_spent - self._started, 1)
+            native = 0 if policy.at_first_call else raw.native_fuel
+            lost = raw.native_exits * _FUEL_PER_EXIT
             if (cold := min((elapsed - native + lost) / elapsed, 1.0)) > _NEGLIGIBLE and (samples := self._where()):
                 tier = tier_of(samples[0].code.prepared)
                 tier.heat += int(cold * policy.sample_fuel)
@@ -114,6 +125,7 @@ class Sampler(Observer):
         self._schedule(self.window.fuel if self.window else policy.sample_fuel)
 
     def _remember(self, code: Code) -> None:
+        """Keeps a program among the few that the report still covers."""
         self.recent[code.prepared] = code
         if len(self.recent) > _MOST_RECENT:
             del self.recent[next(iter(self.recent))]
@@ -128,10 +140,10 @@ class Sampler(Observer):
                 self._schedule(tier.window.fuel)
 
     def end_run(self) -> None:
+        """Counts a run against the open profiling window, and closes that if it is used up."""
         if self.window is None:
             return
-        raw = self.memory.raw
-        self.window.fuel = raw.sample_at - (raw.fuel_granted - raw.fuel)
+        self.window.fuel = self.memory.raw.sample_at - self.memory.fuel_spent
         self.window.runs -= 1
         if self.window.runs <= 0 or self.window.fuel <= 0:
             self._close_window(lambda: None)
@@ -142,14 +154,17 @@ class Sampler(Observer):
         self.window.runs = 0
         self.window = None
         codes = {code.prepared: code for code in self.memory.handles.objects if type(code) is Code}
-        review, self._samples = Review(list(codes.values()), self._samples, self._exits_dominate), []
-        kernels, policy, allowance = self.memory.kernels, self.policy, self._allowance_of_run()
+        review = Review(list(codes.values()), self._samples, self._exits_dominate)
+        self._samples = []
+        kernels = self.memory.kernels
+        policy = self.policy
+        budget = self._budget_of_run()
         self._schedule(policy.sample_fuel)
 
         def run_review() -> None:
             from emberjit.native.planner import run_review
 
-            run_review(review, kernels, policy, allowance)
+            run_review(review, kernels, policy, budget)
 
         def refuse_hottest(reason: str) -> None:
             for code, address in review.samples[:1]:
@@ -162,17 +177,20 @@ class Sampler(Observer):
 
     def enter_function(self) -> None:
         """Compiles the function before its first call goes on."""
-        policy, kernels, (code, address) = self.policy, self.memory.kernels, self._where()[0]
-        function, allowance = code.index_at(address), self._allowance_of_run()
+        policy = self.policy
+        kernels = self.memory.kernels
+        (code, address) = self._where()[0]
+        function = code.index_at(address)
+        budget = self._budget_of_run()
 
         def compile_blind() -> None:
             from emberjit.native.planner import compile_blind
 
-            compile_blind(code, function, kernels, policy, allowance)
+            compile_blind(code, function, kernels, policy, budget)
 
         # Only installing it turns this back on, so a function that is not compiled never asks again.
         tier_of(code.prepared).pass_first_call(function)
-        if allowance.operations > 0:
+        if budget.operations > 0:
             self._remember(code)
             COMPILER.run(compile_blind, functools.partial(refuse, code, function), self._check_limits)
 
@@ -184,12 +202,14 @@ class TieredBackend(Backend):
     policy: TierPolicy
 
     def prepare(self, program: Program) -> Prepared:
+        """Readies a program, and marks its functions if the policy compiles at the first call."""
         prepared = super().prepare(program)
         if self.policy.at_first_call:
             tier_of(prepared).stop_at_first_calls()
         return prepared
 
     def observer(self, memory: Memory, meter: Meter) -> Observer:
+        """Returns a sampler for a new VM."""
         return Sampler(memory, self.policy, meter)
 
 

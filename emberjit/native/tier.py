@@ -68,9 +68,11 @@ class Tier:
             self._restore(self._entries[function] + FUNCTION.size)
 
     def _divert(self, place: int) -> None:
-        self._image[place + _OPCODE] = FORM["ENTER"] & 0xFF
+        """Makes the instruction at this place enter native code."""
+        self._image[place + _OPCODE] = FORM["ENTER"] & 0xFF  # The low byte alone picks the handler.
 
     def _restore(self, place: int) -> None:
+        """Gives the instruction at this place its own opcode back."""
         self._image[place + _OPCODE] = self._image[place + _PLAIN_OPCODE]
 
     def _set_word(self, plane: np.ndarray, place: int, layout: type[Struct], field: str, word: int) -> None:
@@ -97,6 +99,7 @@ class Tier:
 
 
 def tier_of(prepared: Prepared) -> Tier:
+    """Returns the tier's state for a program, making it on first use."""
     tier: Tier = prepared.tier or Tier(prepared)
     prepared.tier = tier
     return tier

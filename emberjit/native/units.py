@@ -25,28 +25,40 @@ class Plan:
     """A unit that has been specialised, and is waiting for LLVM."""
 
     def __init__(self, job: Job, policy: TierPolicy) -> None:
-        function, width = job.program.functions[job.root.function], job.program.max_depths[job.root.function]
+        function = job.program.functions[job.root.function]
+        width = job.program.max_depths[job.root.function]
         if (function.end - function.start) * max(width / _SLOTS_PER_INSTRUCTION, 1) > policy.largest_function:
             raise Unsupported("it is too large")
-        self.job, self.started, began = job, time.time(), time.thread_time()
+        self.job = job
+        self.started = time.time()
+        began = time.thread_time()
         self.graph: Graph = specialise(job, lambda graph: check(graph, DIALECT) if policy.check_ir else None)
         self.size = sum(len(block.ops) for block in self.graph.blocks())
         self.seconds = time.thread_time() - began
 
 
 class Unit:
-    """It lives as long as its program, since some thread may be running it even after it has been replaced."""
+    """A compiled function or loop, with the counts of its side exits.
+
+    It lives as long as its program, since some thread may be running it even after it has been replaced.
+    """
 
     def __init__(self, plan: Plan, kernels: Kernels, policy: TierPolicy) -> None:
-        job, began = plan.job, time.thread_time()
+        job = plan.job
+        began = time.thread_time()
         emitted = emit(plan.graph, job, policy)
         self.code = compile_and_load(emitted.text, policy.llvm_level, kernels.symbols)
         self._chance = emitted.chance  # The code holds its address.
-        self.function, self.start, self.is_loop_entry = job.root.function, job.start, job.is_loop_entry
+        self.function = job.root.function
+        self.start = job.start
+        self.is_loop_entry = job.is_loop_entry
         self.place = job.profile.place_before(self.function, self.start)
         self.progress = self.start - job.program.functions[self.function].start
-        self.speculates, self.inlined, self.size = job.speculates, frozenset(job.inlined), plan.size
+        self.speculates = job.speculates
+        self.inlined = frozenset(job.inlined)
+        self.size = plan.size
         self.side_exits = emitted.side_exits
         self.exit_counts = emitted.exits[: len(self.side_exits) * Exit.SIZE // WORD : Exit.SIZE // WORD]
         self.reviewed_counts = np.zeros_like(self.exit_counts)
-        self.started, self.seconds = plan.started, plan.seconds + time.thread_time() - began
+        self.started = plan.started
+        self.seconds = plan.seconds + time.thread_time() - began

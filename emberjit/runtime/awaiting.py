@@ -13,7 +13,10 @@ _LONGEST_TURN: Final = 0.002
 
 
 async def run_to_end(driver: Driver) -> list[Any] | None:
-    """Gives the results, or None at a `deferred` call. If the task is cancelled, so is the run."""
+    """Runs a paused VM in slices, and returns its results, or None at a `deferred` call.
+
+    If the task is cancelled, so is the run.
+    """
     turn_ends = 0.0
     try:
         driver.may_await = True
@@ -36,16 +39,23 @@ async def run_to_end(driver: Driver) -> list[Any] | None:
 
 
 async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
-    """Meanwhile the VM is beneath a running host function, as with any other."""
-    timeout, failure, result = asyncio.timeout(driver.meter.seconds_left), None, None
-    driver.is_paused, driver.host_depth = False, 1
+    """Awaits an async host function within the deadline, and replies with its outcome.
+
+    Meanwhile the VM counts as beneath a running host function, as with any other.
+    """
+    timeout = asyncio.timeout(driver.meter.seconds_left)
+    failure = None
+    result = None
+    driver.is_paused = False
+    driver.host_depth = 1
     try:
         async with timeout:
             result = await awaitable
     except Exception as error:
         failure = error
     finally:
-        driver.is_paused, driver.host_depth = True, 0
+        driver.is_paused = True
+        driver.host_depth = 0
     if driver.stopped:
         raise driver.stopped
     if timeout.expired():

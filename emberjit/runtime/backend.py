@@ -53,6 +53,7 @@ class Backend:
     """
 
     def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
+        """Turns base code into the image that `loop` runs. A `trace` is filled in with what each place stands for."""
         return fuse(program, is_library=is_library, trace=trace)
 
     def library_image(self, program: Callable[[], Program], fused: Image) -> Image:
@@ -68,4 +69,5 @@ class Backend:
         return kernels.interpret
 
     def observer(self, memory: Memory, meter: Meter) -> Observer:
+        """Returns the observer for a new VM."""
         return Observer(memory)

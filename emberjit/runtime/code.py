@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from emberc import Program
-from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN, decode
-from emberc.bytecode.program import Prototype
+from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN
+from emberc.bytecode.parts import Prototype
 from emberc.bytecode.verifier import stack_effect
 from emberjit.abi import layout
 from emberjit.abi.codes import STRING
@@ -29,7 +29,7 @@ _HOST_BYTES_PER_PROGRAM: Final = 4096
 
 
 class Prepared:
-    """The fused image at a fixed address, and the part of a tape that loads its strings.
+    """A program's fused image at a fixed address, with the part of a tape that loads its strings.
 
     The native tier writes to it, so each back end has its own.
     """
@@ -39,7 +39,9 @@ class Prepared:
         self.data = np.zeros(PLANE_COUNT * self.size, np.uint8)
         self.data.data[: self.size] = image.data
         self.address: int = self.data.ctypes.data
-        self.entries, self.sites, self.text = image.entries, image.sites, b"".join(image.strings)
+        self.entries = image.entries
+        self.sites = image.sites
+        self.text = b"".join(image.strings)
         self.string_records = [word for string in image.strings for word in (STRING, len(string))]
         self.translate = translate
         """What made the image."""
@@ -52,6 +54,7 @@ class Prepared:
         self._strings = image.strings
 
     def plane(self, number: int) -> np.ndarray:
+        """Returns one of the arrays that lie parallel to the image, such as the feedback of each instruction."""
         return self.data[number * self.size : (number + 1) * self.size]
 
     @cached_property
@@ -64,13 +67,16 @@ _PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakr
 
 
 class Code:
-    """What a VM holds for as long as any function of the program is alive in it."""
+    """A program as one VM holds it, for as long as any of its functions is alive there."""
 
     def __init__(
         self, prepared: Prepared, name: str, program: Callable[[], Program], weight: int, is_library: bool
     ) -> None:
-        self.prepared, self.name, self._program = prepared, name, program
-        self.weight, self.is_library = weight, is_library
+        self.prepared = prepared
+        self.name = name
+        self._program = program
+        self.weight = weight
+        self.is_library = is_library
         self.origin = f"@{name}"
         """The chunk name, as `debug.getinfo` reports it."""
 
@@ -88,55 +94,66 @@ class Code:
 
     @classmethod
     def _weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
+        """Wraps prepared code, with an estimate of the host memory that counts against the VM's limit."""
         held = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.code) * _HOST_BYTES_PER_INSTRUCTION
         weight = held + prepared.size + 2 * len(prepared.text)
         return cls(prepared, program.name, lambda: program, weight, is_library)
 
     @cached_property
     def program(self) -> Program:
-        """The library's is read only when an error or a snapshot needs it."""
+        """The base code. The library's is read only when an error or a snapshot needs it."""
         return self._program()
 
     @property
     def stored(self) -> bytes:
+        """The program as the bytes of an `.emberc` file."""
         self.prepared.stored = self.prepared.stored or self.program.to_bytes()
         return self.prepared.stored
 
     @property
     def notes(self) -> Notes:
+        """The slots that the fused code leaves unwritten at each base instruction."""
         self.prepared.notes = self.prepared.notes or Notes(self.program, self.prepared.translate)
         return self.prepared.notes
 
     def places(self, function: int) -> Places:
+        """Returns the map from a function's base instructions to its fused ones."""
         prepared = self.prepared
         if function not in prepared.places:
             prepared.places[function] = Places(prepared.data.data, prepared.entries[function])
         return prepared.places[function]
 
     def operands_start(self, offset: int) -> int:
-        """The first slot that the base instruction pops."""
-        return self.program.depths[offset] - stack_effect(*decode(int(self.program.code[offset])))[0]
+        """Returns the first slot that the base instruction at an offset pops."""
+        return self.program.depths[offset] - stack_effect(*self.program.instruction(offset))[0]
 
     def comes_back(self, offset: int) -> bool:
-        """Whether the base instruction has more to do after a call, and so keeps the top in its frame."""
-        return decode(int(self.program.code[offset]))[0] in (CONCAT, CLOSE, RETURN, RETURN_OPEN)
+        """Tells whether a base instruction has more to do after a call, and so keeps the top in its frame."""
+        return self.program.instruction(offset)[0] in (CONCAT, CLOSE, RETURN, RETURN_OPEN)
 
     def index_at(self, address: int) -> int:
-        """The number of the function whose header or instruction is at this address."""
+        """Returns the number of the function whose header or instruction is at this address."""
         return bisect.bisect_left(self.prepared.entries, self.prepared.address - address, key=operator.neg)
 
     def function_at(self, address: int) -> Prototype:
+        """Returns the function whose header or instruction is at this address."""
         return self.program.functions[self.index_at(address)]
 
+    def title(self, index: int) -> str:
+        """Returns what reports call a function: its name, or else where it is defined."""
+        function = self.program.functions[index]
+        return function.name or (f"<{self.name}:{function.line}>" if index else "main chunk")
+
     def instruction_at(self, address: int) -> layout.Instruction:
+        """Returns a view of the fused instruction at this address."""
         return layout.Instruction(self.prepared.data.data, address - self.prepared.address)
 
     def offset_at(self, address: int) -> int:
-        """The offset in base code of the fused instruction at this address."""
+        """Returns the offset in base code of the fused instruction at this address."""
         return self.function_at(address).start + self.instruction_at(address).progress - 1
 
     def counts(self) -> np.ndarray:
-        """How often each base instruction ran. The code must have been made for counting."""
+        """Returns how often each base instruction ran. The code must have been made for counting."""
         counters = self.prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // WORD]
         # A base instruction that became several fused ones ran as often as the first.
         places = [

@@ -7,8 +7,7 @@ from typing import Any, Final
 
 from emberc import Program
 from emberjit.abi import codes
-from emberjit.abi.codes import DEAD, FAILED, FINISHED, HOST_CALL, INVOKE, NIL, OUT_OF_FUEL, RUNNING, UNWIND
-from emberjit.abi.layout import SPARE_SLOTS, Table, Thread
+from emberjit.abi.codes import FAILED, FINISHED, HOST_CALL, NIL, OUT_OF_FUEL, UNWIND
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
 from emberjit.fusion.image import fuse
 from emberjit.limits import UNLIMITED, LimitReached, Limits
@@ -92,14 +91,17 @@ class Driver:
         return child
 
     def check_at_rest(self, verb: str) -> None:
+        """Raises a `StateError` if a host function is running. `verb` says what was tried."""
         if self.host_depth:
             raise StateError(f"cannot {verb} beneath a host function")
 
     def set_limits(self, limits: Limits) -> None:
+        """Replaces the limits, which no host function may do."""
         self.check_at_rest("change the limits")
         self.meter.set_limits(limits)
 
     def call(self, function: Any, arguments: Sequence[Any]) -> list[Any]:
+        """Runs a function to its end, and returns its results."""
         self.enter(function, arguments)
         return self.finish()
 
@@ -118,7 +120,7 @@ class Driver:
         return StateError(f"{message}: use VM.start, and then resume and reply")
 
     def run(self, program: Program) -> list[Any]:
-        """A call after which the VM may well rest for a long time."""
+        """Runs a chunk to its end, and then frees spare room, since the VM may now rest for a long time."""
         self.enter(self.code_of(program), ())
         try:
             return self.finish()
@@ -126,11 +128,13 @@ class Driver:
             self._rest()
 
     def start(self, function: Any, arguments: Sequence[Any]) -> None:
+        """Readies a call as a paused run."""
         self.check_at_rest("start a run")
         self.enter(function, arguments)
         self.is_paused = True
 
     def resume(self, fuel: int | None) -> list[Any] | None:
+        """Runs a paused run on for about `fuel`, or to its end. Returns its results, or None at the next pause."""
         if not self.is_paused:
             raise StateError("the VM is not paused: start a chunk first")
         self.meter.start_clock()
@@ -142,14 +146,17 @@ class Driver:
             self._rest()
 
     def _rest(self) -> None:
+        """Frees spare room, unless the run is about to go on."""
         if not self.memory.raw.host_calls or (self.pending and not self.may_await):
             self.memory.shrink()
 
     def rest_after_call(self) -> None:
+        """Frees spare room after a call by name, until the VM has shown itself to be a busy one."""
         if self._shrinks_left and not self.memory.raw.host_calls and self.memory.shrink():
             self._shrinks_left -= 1
 
     def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        """Runs the global function of this name to its end."""
         results = self.call(GlobalName(name), arguments)
         self.rest_after_call()
         return results
@@ -170,6 +177,7 @@ class Driver:
         self.pending = None
 
     def cancel(self) -> None:
+        """Drops the run, if one is paused."""
         if self.is_paused:
             self.abandon()
 
@@ -197,7 +205,7 @@ class Driver:
         memory.kernels.begin_call(memory.address, len(arguments))
 
     def proceed(self, status: int | None = None) -> list[Any] | None:
-        """Runs the innermost call, or goes on from a status. Gives its results, or None at a pause."""
+        """Runs the innermost call, or goes on from a status. Returns its results, or None at a pause."""
         try:
             self.is_paused = False
             status = self._run(status)
@@ -226,7 +234,10 @@ class Driver:
             del outcome  # Its traceback holds this frame, and the cycle would keep the whole VM.
 
     def _run(self, status: int | None) -> int:
-        memory, meter, may_pause = self.memory, self.meter, not self.host_depth
+        """Runs the kernel and serves its statuses, until the call finishes, fails or pauses (`OUT_OF_FUEL`)."""
+        memory = self.memory
+        meter = self.meter
+        may_pause = not self.host_depth
         if status is None:
             if self.pending and may_pause:
                 return OUT_OF_FUEL
@@ -256,8 +267,7 @@ class Driver:
     def serve_routine(self, status: int) -> bool:
         """Serves a status that the script never notices, or returns False. A batch's row loop goes on after these."""
         if status == OUT_OF_FUEL:
-            raw = self.memory.raw
-            if raw.fuel_granted - raw.fuel >= raw.sample_at:
+            if self.memory.fuel_spent >= self.memory.raw.sample_at:
                 self.observer.sample()
         elif status == codes.GROW:
             self.memory.grow()
@@ -268,6 +278,7 @@ class Driver:
         return True
 
     def _serve_failure(self, status: int) -> None:
+        """Serves a status that stands for an error or a limit."""
         if status == codes.FAULT:
             self.failures.throw_fault()
         elif status == codes.UNCAUGHT:
@@ -279,6 +290,7 @@ class Driver:
             raise LimitReached("output")
 
     def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
+        """Returns the ended call's results, or the exception to raise once the call has been cleared away."""
         if status == FAILED:
             return self.failures.script_error(self.host_depth > 0, self._tostring)
         try:
@@ -287,7 +299,7 @@ class Driver:
             return error.with_traceback(None)  # Its frames hold views of the array.
 
     def _tostring(self, error: Anchored) -> str | None:
-        """Runs `tostring` on the failed run's budget, as a host function could. Gives None if that fails too."""
+        """Runs `tostring` on the failed run's budget, as a host function could. Returns None if that fails too."""
         tostring = Builtin(self.memory.kernels.bundle.builtins.index("tostring"))
         try:
             self.host_depth += 1
@@ -299,9 +311,11 @@ class Driver:
             self.host_depth -= 1
 
     def limit_error(self, kind: str) -> LimitExceeded:
+        """Returns the error for a limit, with the script's present frames."""
         return self.failures.limit_error(kind, self.meter.limits, self.failures.traceback())
 
     def _stop(self, reason: BaseException) -> BaseException:
+        """Ends the run for a reason that no script may catch, and returns that reason to be raised."""
         self.stopped = reason
         if not self.host_depth:
             self.abandon()
@@ -314,7 +328,7 @@ class Driver:
             self.memory.release()
 
     def recover(self, error: BaseException) -> None:
-        """After an exception, which may have come between any two steps of the host's work."""
+        """Puts the VM right after an exception, which may have come between any two steps of the host's work."""
         self.memory.recover()
         if not self.host_depth and not self.is_paused:
             self.abandon()
@@ -323,21 +337,15 @@ class Driver:
 
     def abandon(self) -> None:
         """Drops every call that is under way. No script code runs, not even `__close`."""
-        self.is_paused, state = False, self.memory.state
-        main, no_table = state.main_thread, Table(self.memory.view, 0)
-        while (thread := state.thread) != main:
-            thread.status, thread.to_close, thread.frame, thread.top = DEAD, no_table, thread.frames, thread.stack + 1
-            state.thread, thread.resumer = thread.resumer, thread
-        main.status, main.to_close, main.handlers, main.barriers = RUNNING, no_table, 0, 1
-        state.frame, state.action, state.finalizing = main.frames, INVOKE, False
-        state.top = state.callee = state.base = main.stack + 1
-        state.stack_limit = main.stack + (main.stack_size - SPARE_SLOTS)
-        state.error.tag, state.crashed, state.host_calls = NIL, Thread(self.memory.view, 0), 0
-        state.output_length = 0
+        self.is_paused = False
+        self.memory.drop_calls()
         self._become_idle()
 
     def _become_idle(self) -> None:
-        self.stopped, self.pending, self.is_paused = None, None, False
+        """Forgets what belonged to the run that has ended."""
+        self.stopped = None
+        self.pending = None
+        self.is_paused = False
         self.failures.forget()
         self.observer.end_run()
         self.memory.sweep_handles()

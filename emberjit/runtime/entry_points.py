@@ -15,11 +15,12 @@ from emberkit.loading.linker import Linked
 from emberkit.loading.loader import load
 from emberkit.loading.processor import require_baseline
 
-_ADDRESS, _NUMBER = ctypes.c_void_p, ctypes.c_int64
+_ADDRESS = ctypes.c_void_p
+_NUMBER = ctypes.c_int64
 
 
 class Kernels:
-    """Each entry point takes the address of a VM's array first, and gives a status."""
+    """The loaded kernels, as Python callables. Each takes the address of a VM's array first."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
@@ -69,11 +70,14 @@ class Kernels:
         return self
 
     def address_of(self, name: str) -> int:
+        """Returns the address of an entry point's machine code."""
         return self.symbols[f"ember_{name}"]
 
     def entry(self, name: str, *parameters: Any) -> Callable[..., int]:
+        """Wraps an entry point as a callable. `parameters` are the ctypes of those after the array's address."""
         return ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))
 
 
 def load_kernels() -> Kernels:
+    """Loads the core's kernels, building them if no cache has them."""
     return Kernels(find_bundle())

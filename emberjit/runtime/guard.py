@@ -20,6 +20,8 @@ _AWAITED_FOR: Final = contextvars.ContextVar[tuple[object, ...]]("awaited_for", 
 
 
 class Guard:
+    """The lock of one VM. It refuses a second caller rather than make it wait."""
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.claims: list[object] = []
@@ -28,12 +30,19 @@ class Guard:
         self._is_async = False
 
     def hold(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Only the thread that runs a VM may come back into it, and only from a host function."""
-        claim, claims, callbacks, is_admitted = object(), self.claims, self._callbacks, False
+        """Does `work` as the VM's only caller.
+
+        Only the thread that runs a VM may come back into it, and only from a host function.
+        """
+        claim = object()
+        claims = self.claims
+        callbacks = self._callbacks
+        is_admitted = False
         try:
             claims.append(claim)
             if claims[0] is claim:
-                self.thread, callbacks = get_ident(), 0
+                self.thread = get_ident()
+                callbacks = 0
             elif self._may_call_back():
                 self._callbacks += 1
             else:
@@ -53,15 +62,17 @@ class Guard:
             claims.remove(claim)
 
     async def hold_async(self, work: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
-        """Other tasks are kept out too, until the work is done."""
-        claim, claims = object(), self.claims
+        """Awaits `work` as the VM's only caller, keeping other tasks out too."""
+        claim = object()
+        claims = self.claims
         try:
             claims.append(claim)
             if claims[0] is not claim:
                 raise self._refusal()
             outer = _AWAITED_FOR.get()
             try:
-                self.thread, self._is_async = get_ident(), True
+                self.thread = get_ident()
+                self._is_async = True
                 _AWAITED_FOR.set((*outer, claim))
                 return await work(*arguments)
             except BaseException as error:
@@ -74,6 +85,7 @@ class Guard:
             claims.remove(claim)
 
     def _may_call_back(self) -> bool:
+        """Tells whether the caller is the host function that the VM is waiting on."""
         if self.thread != get_ident() or self._callbacks >= self.driver.host_depth:
             return False
         return not self._is_async or self.claims[0] in _AWAITED_FOR.get()

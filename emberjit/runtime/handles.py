@@ -15,7 +15,7 @@ _WORK_PER_COLLECTION: Final = 4
 
 
 class Handles:
-    """The collector sets a mark for each one that it reaches, and `sweep` lets the others go."""
+    """The table of a VM's host objects. The collector marks each that it reaches, and `sweep` lets the others go."""
 
     _new_bytes = _pinned = 0
     _quiet_until = 0.0
@@ -26,43 +26,53 @@ class Handles:
         self._set_marks(np.zeros(64, np.uint8))
 
     def _set_marks(self, marks: np.ndarray) -> None:
+        # Stored together, so that no interrupt can leave the address of an array that has been freed.
         self._marks, self.marks_address = marks, marks.ctypes.data
 
     def copy(self) -> "Handles":
+        """Returns a table of the same objects, for a fork."""
         clone = Handles.__new__(Handles)
-        clone.objects, clone._unused = self.objects.copy(), self._unused.copy()
+        clone.objects = self.objects.copy()
+        clone._unused = self._unused.copy()
         clone._set_marks(self._marks.copy())
         return clone
 
     def pin(self) -> None:
         """Keeps all that are here for good, for a VM that will go back to its present state."""
-        self._pinned, self._unused = len(self.objects), []
+        self._pinned = len(self.objects)
+        self._unused = []
 
     def add(self, item: Any) -> int:
-        """This may move the marks."""
+        """Returns a new handle for an object. This may move the marks."""
         if not self._unused:
             if len(self.objects) == len(self._marks):
                 self._set_marks(np.concatenate((self._marks, np.zeros_like(self._marks))))
             self._unused.append(len(self.objects))
             self.objects.append(None)
         handle = self._unused.pop()
-        self.objects[handle], self._marks[handle] = item, 1
+        self.objects[handle] = item
+        self._marks[handle] = 1
         self._new_bytes += _BYTES_PER_HANDLE + (item.array.nbytes if type(item) is HostArray else 0)
         return handle
 
     @property
     def wants_collection(self) -> bool:
-        """Host objects take next to no room in the heap, so they could pile up long before that is full."""
+        """Whether enough objects have been added to be worth a collection.
+
+        They take next to no room in the heap, so they could pile up long before that is full.
+        """
         return self._new_bytes > _MOST_NEW_BYTES and time.monotonic() > self._quiet_until
 
     def note_collection(self, started: float) -> None:
+        """Puts off the next collection in proportion to the time that this one took."""
         self._quiet_until = started + _WORK_PER_COLLECTION * (time.monotonic() - started)
 
     def writable_array(self) -> HostArray | None:
+        """Returns an array that the VM can write to, if it holds any."""
         return next((item for item in self.objects if type(item) is HostArray and item.is_writable), None)
 
     def sweep(self) -> None:
-        """There must have been a collection since the last sweep."""
+        """Lets go of the unmarked objects. There must have been a collection since the last sweep."""
         self._marks[: self._pinned] = 1
         for handle in np.flatnonzero(self._marks[: len(self.objects)] == 0).tolist():
             if self.objects[handle] is not None:
@@ -71,4 +81,6 @@ class Handles:
         self.clear_marks()
 
     def clear_marks(self) -> None:
-        self._marks[:], self._new_bytes = 0, 0
+        """Unmarks every object, ahead of a collection."""
+        self._marks[:] = 0
+        self._new_bytes = 0

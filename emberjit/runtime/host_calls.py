@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from emberc.limits import INTEGERS
 from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import Value
 from emberjit.errors import ConversionError, StateError
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
 
 _SLOT_WORDS: Final = Value.SIZE // WORD
-_INTEGERS: Final = range(-(1 << 63), 1 << 63)
 
 
 class Pending(NamedTuple):
@@ -29,8 +29,7 @@ class Pending(NamedTuple):
 
 def waiting_call(driver: "Driver") -> Pending:
     """Reads the pending call anew from the stack of a VM that was copied or restored."""
-    memory = driver.memory
-    host = memory.handles.objects[memory.state.callee.bound.values.userdata.handle]
+    host = driver.memory.host_behind(driver.memory.state.callee.bound)
     return Pending(host.name, tuple(driver.exchange.read_from_callee(1, argument_name, pay_nothing)), host.function)
 
 
@@ -38,11 +37,14 @@ def reply(driver: "Driver", results: Sequence[Any], name_of: Namer = result_name
     """Makes these the results of the call. If they cannot be converted, the call still waits."""
     driver.push(results, name_of)
     raw = driver.memory.raw
-    raw.callee, raw.action = raw.top - len(results) * Value.SIZE, DELIVER
+    raw.callee = raw.top - len(results) * Value.SIZE
+    raw.action = DELIVER
 
 
 def _arguments(driver: "Driver") -> list[Any]:
-    memory, arguments = driver.memory, []
+    """Reads the call's arguments, directly if they are all numbers."""
+    memory = driver.memory
+    arguments = []
     raw = memory.raw
     for at in range(raw.callee // WORD + _SLOT_WORDS, raw.top // WORD, _SLOT_WORDS):
         tag = memory.view[at * WORD]
@@ -56,11 +58,12 @@ def _arguments(driver: "Driver") -> list[Any]:
 
 
 def _reply_plainly(driver: "Driver", result: Any) -> bool:
-    """A number or nil needs no tape."""
-    memory, kind = driver.memory, type(result)
+    """Delivers a number or nil, which needs no tape. Returns False for any other result."""
+    memory = driver.memory
+    kind = type(result)
     raw = memory.raw
     callee = raw.callee
-    if kind is int and result in _INTEGERS:
+    if kind is int and result in INTEGERS:
         memory.view[callee], memory.integers[callee // WORD + 1] = INTEGER, result
     elif kind is float:
         memory.view[callee], memory.floats[callee // WORD + 1] = FLOAT, result
@@ -68,11 +71,13 @@ def _reply_plainly(driver: "Driver", result: Any) -> bool:
         memory.view[callee] = NIL
     else:
         return False
-    raw.top, raw.action = callee + Value.SIZE, DELIVER
+    raw.top = callee + Value.SIZE
+    raw.action = DELIVER
     return True
 
 
 def answer(driver: "Driver", name: str, result: Any) -> None:
+    """Delivers a host function's result. If that cannot cross, the call still waits."""
     if not _reply_plainly(driver, result):
         reply(driver, [result], lambda _: f"result of {name}")
 
@@ -88,14 +93,16 @@ def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
 
 
 def _serve(driver: "Driver", service: Service) -> None:
+    """Runs a library function that is written in Python."""
     try:
         reply(driver, service.serve(ServiceCall(driver, service.name)))
         driver.anchors.tidy()
-    except ServiceError as refusal:
-        driver.failures.throw_text(str(refusal))
+    except ServiceError as error:
+        driver.failures.throw_text(str(error))
 
 
 def _await_later(driver: "Driver", host: HostFunction, arguments: list[Any], awaitable: Awaitable[Any]) -> None:
+    """Pauses the run for an async host function, or refuses if no event loop can await it."""
     if driver.may_await and not driver.host_depth:
         driver.pending = Pending(host.name, tuple(arguments), host.function, awaitable)
         return
@@ -105,6 +112,7 @@ def _await_later(driver: "Driver", host: HostFunction, arguments: list[Any], awa
 
 
 def call_host(driver: "Driver") -> None:
+    """Answers `HOST_CALL`: calls the function and delivers its result, or leaves the call pending."""
     host = driver.memory.handles.objects[driver.memory.raw.host_handle]
     if type(host) is Service:
         return _serve(driver, host)

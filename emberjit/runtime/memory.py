@@ -8,9 +8,23 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from emberc.source import as_text
-from emberjit.abi.codes import COLLECT, FAULT, GO, GROW, INTEGER, LONG_STRING, NIL, OUT_OF_MEMORY, STRING
+from emberjit.abi.codes import (
+    BUILTIN_HOST_CALL,
+    COLLECT,
+    DEAD,
+    FAULT,
+    GO,
+    GROW,
+    INTEGER,
+    INVOKE,
+    LONG_STRING,
+    NIL,
+    OUT_OF_MEMORY,
+    RUNNING,
+    STRING,
+)
 from emberjit.abi.items import ENTRY, VALUE, Item
-from emberjit.abi.layout import HEAP_START, State, String, Table
+from emberjit.abi.layout import HEAP_START, SPARE_SLOTS, Bound, State, String, Table, Thread, Value
 from emberjit.limits import LimitReached
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.handles import Handles
@@ -36,7 +50,7 @@ _PlainTable: Final = plain_fields(Table)
 
 
 class Memory:
-    """Views of the array go stale whenever something is allocated, since the heap moves and the array grows.
+    """One VM's array. Views of it go stale at any allocation, since the heap moves and the array grows.
 
     `state` and `raw` show the same fields. `raw` is quicker, and gives references as bare offsets.
     """
@@ -50,29 +64,42 @@ class Memory:
         self._use(np.empty(capacity, np.uint8))
 
     def _use(self, data: np.ndarray) -> None:
+        """Makes `data` the VM's array, and renews every view."""
         view = data.data
         raw: Any = _PlainState.from_buffer(view)
-        address, state, integers, floats = ctypes.addressof(raw), State(view, 0), view.cast("q"), view.cast("d")
-        # No call comes between these, so no interrupt does.
-        self.array, self.view, self.integers, self.floats = data, view, integers, floats
-        self.address, self.state, self.raw = address, state, raw
+        address = ctypes.addressof(raw)
+        state = State(view, 0)
+        integers = view.cast("q")
+        floats = view.cast("d")
+        # No call comes between the following stores, so no interrupt does.
+        self.array = data
+        self.view = view
+        self.integers = integers
+        self.floats = floats
+        self.address = address
+        self.state = state
+        self.raw = raw
 
     def copy(self, room: int = _FIRST_ROOM) -> "Memory":
+        """Returns an independent copy with this many bytes free."""
         used = self.raw.free
         clone = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
         clone.view[:used] = self.view[:used]
-        state, clone._swept_at = clone.raw, self._swept_at
+        state = clone.raw
+        clone._swept_at = self._swept_at
         state.capacity = state.heap_limit = used + room
-        state.spare, state.marks = _FIRST_SPARE, clone.handles.marks_address
+        state.spare = _FIRST_SPARE
+        state.marks = clone.handles.marks_address
         return clone
 
     def grow(self) -> None:
         """Answers `GROW`. Pages cost nothing until they are touched, so it asks for enough to save a next time."""
         state = self.state
-        wanted, most = state.wanted_capacity, HEAP_START + 3 * state.memory_limit
+        wanted = state.wanted_capacity
+        most = HEAP_START + 3 * state.memory_limit
         roomy = _ROOMY_ARRAY if _ROOMY_ARRAY >> 5 < wanted < _ROOMY_ARRAY >> 1 else 2 * wanted
         try:
-            larger = np.empty(max(wanted, min(roomy, most) & -WORD), np.uint8)
+            larger = np.empty(max(wanted, min(roomy, most) & -WORD), np.uint8)  # `& -WORD` rounds down to whole words.
         except MemoryError:
             state.heap_limit = state.free
             raise LimitReached("memory") from None
@@ -81,7 +108,7 @@ class Memory:
         self.state.capacity = len(larger)
 
     def collect(self) -> None:
-        """Afterwards the VM holds no host object that it cannot reach."""
+        """Collects garbage. Afterwards the VM holds no host object that it cannot reach."""
         self.sweep_handles()
         self.handles.clear_marks()
         self.attempt(self.kernels.collect_now)
@@ -90,14 +117,42 @@ class Memory:
     def recover(self) -> None:
         """Makes the state agree with the array again, and leaves a full VM the room to run what empties it."""
         raw = self.raw
-        raw.capacity, raw.marks = len(self.array), self.handles.marks_address
+        raw.capacity = len(self.array)
+        raw.marks = self.handles.marks_address
         if raw.heap_limit <= raw.free:
+            # The heap may pass the limit by a bounded part, so that repeated failures cannot grow it for ever.
             ceiling = HEAP_START + raw.memory_limit * 11 // 8 + _MOST_OVERDRAWN
             raw.heap_limit = max(raw.free, min(raw.free + _HEADROOM, ceiling) & -WORD)
         raw.heap_limit = min(raw.heap_limit, raw.capacity)
 
+    def drop_calls(self) -> None:
+        """Kills the active coroutines, and empties the main thread's stack."""
+        state = self.state
+        main = state.main_thread
+        no_table = Table(self.view, 0)
+        while (thread := state.thread) != main:
+            thread.status = DEAD
+            thread.to_close = no_table
+            thread.frame = thread.frames
+            thread.top = thread.stack + 1
+            state.thread = thread.resumer
+            thread.resumer = thread
+        main.status = RUNNING
+        main.to_close = no_table
+        main.handlers = 0
+        main.barriers = 1
+        state.frame = main.frames
+        state.action = INVOKE
+        state.finalizing = False
+        state.top = state.callee = state.base = main.stack + 1
+        state.stack_limit = main.stack + (main.stack_size - SPARE_SLOTS)
+        state.error.tag = NIL
+        state.crashed = Thread(self.view, 0)
+        state.host_calls = 0
+        state.output_length = 0
+
     def admit_name(self) -> None:
-        """However full the VM is, the host can still read a global, or clear it."""
+        """Makes room for one name, so that the host can read or clear a global however full the VM is."""
         raw = self.raw
         raw.heap_limit = max(raw.heap_limit, min(raw.free + _ROOM_FOR_A_NAME, raw.capacity))
 
@@ -117,7 +172,7 @@ class Memory:
         self.handles = Handles()
 
     def make_room(self) -> None:
-        """Answers `COLLECT`."""
+        """Answers `COLLECT`: collects garbage, and grows the array if that is not enough."""
         status = self.kernels.make_room(self.address)
         if status == GROW:
             self.grow()
@@ -125,7 +180,7 @@ class Memory:
             raise LimitReached("memory")
 
     def attempt(self, kernel: Callable[..., int], *arguments: object) -> int:
-        """Calls a kernel until it has the room that it needs. Gives `GO` or `FAULT`."""
+        """Calls a kernel until it has the room that it needs. Returns `GO` or `FAULT`."""
         while (status := kernel(self.address, *arguments)) not in (GO, FAULT):
             if status == COLLECT:
                 self.make_room()
@@ -134,12 +189,13 @@ class Memory:
         return status
 
     def add_handle(self, item: Any) -> int:
+        """Returns the number by which the VM will refer to a host object."""
         handle = self.handles.add(item)
         self.raw.marks = self.handles.marks_address
         return handle
 
     def let_go_of_handles(self) -> None:
-        """Before new ones are added."""
+        """Frees unreachable host objects before new ones are added, collecting if many have piled up."""
         if self.handles.wants_collection:
             started = time.monotonic()
             self.collect()
@@ -147,28 +203,48 @@ class Memory:
         self.sweep_handles()
 
     def sweep_handles(self) -> None:
-        """Never while a tape is being written, whose handles the collector cannot see yet."""
+        """Frees the host objects that the last collection did not reach.
+
+        Never call it while a tape is being written, whose handles the collector cannot see yet.
+        """
         if self._swept_at != (collections := self.raw.collections):
             self._swept_at = collections
             self.handles.sweep()
 
+    @property
+    def fuel_spent(self) -> int:
+        """The fuel that all of the VM's runs have spent."""
+        return int(self.raw.fuel_granted - self.raw.fuel)
+
+    def host_behind(self, bound: Bound) -> Any:
+        """Returns the `HostFunction` or `Service` that a bound built-in calls, or None if it calls neither."""
+        return self.handles.objects[bound.values.userdata.handle] if bound.builtin == BUILTIN_HOST_CALL else None
+
+    def fields_of(self, table: Table, most: int) -> dict[str, Value]:
+        """Returns views of the values with a short string as key, among a table's first `most` entries."""
+        entries = (table.entries + index for index in range(min(table.used, most)))
+        named = (entry for entry in entries if entry.tag != NIL and entry.key_tag == STRING)
+        return {as_text(self.bytes_of(String(self.view, entry.key))): entry.value for entry in named}
+
     def table_at(self, offset: int) -> Any:
-        """A copy of a table's own fields, in the manner of `raw`."""
+        """Returns a copy of a table's own fields, in the manner of `raw`."""
         return _PlainTable.from_buffer_copy(self.view, offset)
 
     def pairs_in(self, table: Table) -> list[tuple[Item, Item]]:
-        """Its keys and values, in the order of `pairs`."""
-        array, entries = table.array.offset, table.entries.offset
+        """Returns a table's keys and values, in the order of `pairs`."""
+        array = table.array.offset
+        entries = table.entries.offset
         elements = VALUE.iter_unpack(self.view[array : array + table.length * VALUE.size].tobytes())
         fields = ENTRY.iter_unpack(self.view[entries : entries + table.used * ENTRY.size].tobytes())
         pairs = [((INTEGER, key), item) for key, item in enumerate(elements, 1) if item[0] != NIL]
         return pairs + [((key_tag, key), (tag, payload)) for tag, key_tag, payload, key in fields if tag != NIL]
 
     def names_in(self, table: Table) -> list[str]:
-        """The keys of a table that are strings."""
+        """Returns the keys of a table that are strings."""
         offsets = [key for (tag, key), _ in self.pairs_in(table) if tag in (STRING, LONG_STRING)]
         return [as_text(self.bytes_of(String(self.view, offset))) for offset in offsets]
 
     def bytes_of(self, string: String) -> bytes:
+        """Returns a copy of a string's bytes."""
         start = string.offset + String.SIZE
         return self.view[start : start + string.length].tobytes()

@@ -20,10 +20,19 @@ class VMMeter(Meter):
 
     @property
     def gauge(self) -> Any:
+        """The VM's state, whose `fuel` the kernels count down."""
         return self._memory.raw
 
     @property
+    def spent(self) -> int:
+        """The run's fuel so far, read straight from the state because every call asks for it several times."""
+        raw = self._memory.raw
+        spent: int = raw.fuel_granted - raw.run_start - raw.fuel
+        return spent
+
+    @property
     def granted(self) -> int:
+        """The sum of this run's slices. The state's own count goes on across runs."""
         raw = self._memory.raw
         granted: int = raw.fuel_granted - raw.run_start
         return granted
@@ -34,7 +43,7 @@ class VMMeter(Meter):
         raw.fuel_granted = raw.run_start + fuel
 
     def set_limits(self, limits: Limits) -> None:
-        """Also hands the kernels the limits that they test themselves."""
+        """Takes new limits, and hands the kernels those that they test themselves."""
         super().set_limits(limits)
         raw = self._memory.raw
         written = raw.output_limit - raw.output_allowed

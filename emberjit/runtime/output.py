@@ -20,7 +20,10 @@ def _new_decoder() -> codecs.IncrementalDecoder:
 
 
 def _takes_bytes(stream: object) -> bool:
-    """The files of `tempfile` tell only by their mode. Those of `codecs` take text, whatever theirs says."""
+    """Tells a binary stream from a text one.
+
+    The files of `tempfile` tell only by their mode. Those of `codecs` take text, whatever theirs says.
+    """
     if isinstance(stream, io.TextIOBase | codecs.StreamWriter | codecs.StreamReaderWriter):
         return False
     return isinstance(stream, io.RawIOBase | io.BufferedIOBase) or "b" in str(getattr(stream, "mode", ""))
@@ -39,6 +42,7 @@ def _write_all(stream: Any, data: bytes, check_limits: Callable[[], object]) -> 
 
 
 def _wait_for_room(stream: Any) -> None:
+    """Waits briefly for a non-blocking stream to take more."""
     import select
 
     poller = select.poll()
@@ -50,6 +54,8 @@ def _wait_for_room(stream: Any) -> None:
 
 
 class Output:
+    """Writes a script's bytes to a binary or a text stream."""
+
     def __init__(self, stream: IO[Any] | None) -> None:
         """Without a stream, it is whatever `sys.stdout` is at the time of writing."""
         self.stream = stream
@@ -67,9 +73,11 @@ class Output:
             self._decoder.setstate((start, 0))
 
     def drain(self, memory: Memory, check_limits: Callable[[], object]) -> None:
+        """Writes out and empties the buffer that the kernels print into."""
         state = memory.state
         start = state.output.data.offset
-        data, state.output_length = memory.view[start : start + state.output_length].tobytes(), 0
+        data = memory.view[start : start + state.output_length].tobytes()
+        state.output_length = 0
         if state.output.size > _LARGEST_KEPT_BUFFER:
             state.output = Userdata(memory.view, 0)
         for at in range(0, len(data), _WRITTEN_AT_ONCE):

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 class ServiceError(Exception):
-    """Raises a Lua error with this message, after the caller's position."""
+    """Raised by a service, it becomes a Lua error with this message, after the caller's position."""
 
 
 def _number_in(text: bytes) -> float | None:
-    """As `tonumber` reads it."""
+    """Returns the number that `tonumber` would read in a text, or None."""
     text = text.strip()
     try:
         number = numeral(text[text.startswith((b"+", b"-")) :].decode("ascii"))
@@ -34,7 +34,9 @@ class ServiceCall:
     """A call of a `Service`. Its arguments are counted from zero, and are views that last until it returns."""
 
     def __init__(self, driver: "Driver", name: str) -> None:
-        self.driver, self.memory, self._name = driver, driver.memory, name
+        self.driver = driver
+        self.memory = driver.memory
+        self._name = name
         state = driver.memory.state
         self.count = (state.top.offset - state.callee.offset) // Value.SIZE - 1
 
@@ -43,12 +45,13 @@ class ServiceCall:
         return state.callee + 1 + index if index < self.count else state.nil
 
     def pay(self, fuel: int) -> None:
-        """Before the work: if the fuel is not there, the run ends here."""
+        """Charges for work that is still to be done. If the fuel is not there, the run ends here."""
         self.driver.meter.pay(fuel)
 
     def keep(self, tag: int, payload: int) -> Anchored:
         """Lets a value of the VM's be among the results. It may collect, so it is the last thing to do."""
-        anchors, slot = self.driver.anchors, self.memory.state.callee
+        anchors = self.driver.anchors
+        slot = self.memory.state.callee
         slot.tag, slot.integer = tag, payload
         while True:
             try:
@@ -60,12 +63,15 @@ class ServiceCall:
                 return Anchored(key)
 
     def bad_argument(self, index: int, detail: str) -> ServiceError:
+        """Returns Lua's "bad argument" error, for the service to raise."""
         return ServiceError(f"{Fault(self.memory).blame(index, self._name)} ({detail})")
 
     def wrong_type(self, index: int, expected: str) -> ServiceError:
+        """Returns the error for an argument that is not of the expected type."""
         return self.bad_argument(index, f"{expected} expected, got {Fault(self.memory).argument_type(index)}")
 
     def string(self, index: int, default: bytes | None = None) -> bytes:
+        """Returns an argument as a string, converting a number. Nil gives `default`, if there is one."""
         value = self[index]
         if value.tag in (STRING, LONG_STRING):
             self.pay(value.string.length >> SLOW_SCAN_SHIFT)
@@ -79,6 +85,7 @@ class ServiceCall:
         raise self.wrong_type(index, "string")
 
     def integer(self, index: int, default: int | None = None) -> int:
+        """Returns an argument as an integer, converting as Lua does. Nil gives `default`, if there is one."""
         value = self[index]
         if value.tag == INTEGER:
             return value.integer
@@ -101,7 +108,10 @@ SERVICES: dict[str, Service] = {}
 
 
 def service(name: str) -> Callable[[Serve], Serve]:
-    """`name` is its path from the globals. With a leading underscore, only the Ember library is given it."""
+    """Registers a library function under its path from the globals.
+
+    With a leading underscore in `name`, only the Ember library is given it.
+    """
 
     def register(serve: Serve) -> Serve:
         SERVICES[name] = Service(name, serve)

@@ -8,6 +8,7 @@ from typing import Final
 
 import emberc
 from emberc import MAGIC, Program
+from emberc.source import as_bytes
 
 Source = str | bytes | os.PathLike[str]
 
@@ -25,10 +26,11 @@ def compile(source: Source | Program, name: str | None = None) -> Program:
 
 
 def _read(source: Source, name: str | None) -> tuple[bytes, str]:
+    """Returns the source's bytes, and the name for messages."""
     if isinstance(source, os.PathLike):
         return Path(source).read_bytes(), name or os.fspath(source)
     if isinstance(source, str):
-        return source.encode("utf-8", "surrogateescape"), name or _DEFAULT_NAME
+        return as_bytes(source), name or _DEFAULT_NAME
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), name or _DEFAULT_NAME
     raise TypeError(f"code must be str, bytes, a Path or a Program, not {type(source).__name__}")
@@ -39,11 +41,13 @@ class _Cache:
 
     def __init__(self) -> None:
         self._programs: collections.OrderedDict[tuple[bytes, str, bool], Program] = collections.OrderedDict()
-        self._source_bytes, self._lock = 0, threading.RLock()
+        self._source_bytes = 0
+        self._lock = threading.RLock()
         release = self._lock.release
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
     def compile(self, source: bytes, name: str, from_file: bool = True) -> Program:
+        """Compiles source, unless the same was compiled lately under the same name."""
         key = source, name, from_file
         with self._lock:
             if key in self._programs:
@@ -64,7 +68,7 @@ compile_cached = _Cache().compile
 
 
 def as_program(code: Source | Program, name: str | None = None) -> Program:
-    """A path may also lead to a stored program."""
+    """Returns the program for any form of code, from a cache if it can. A path may lead to a stored one."""
     if isinstance(code, Program):
         return code
     source, name = _read(code, name)

@@ -32,6 +32,7 @@ _STANDALONE_FILE: Final = "standalone"
 
 @functools.lru_cache(_CACHED_BACKENDS * 16)
 def _library_file(kernels: Kernels, name: str, backend: Backend) -> tuple[Prepared, Callable[[], Program]]:
+    """Returns a library file's shared image, and a function that reads its base code."""
     stored, fused = kernels.bundle.library[name]
     program = functools.cache(lambda: emberc.from_bytes(stored))
     prepared = Prepared(backend.library_image(program, Image(*fused)), backend.translate)
@@ -46,7 +47,7 @@ def library_code(memory: Memory, name: str) -> Code:
 
 
 def _functions(kernels: Kernels) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The globals and the private table, with every built-in and service in its place."""
+    """Returns the globals and the private table, with every built-in and service in its place."""
     public: dict[str, Any] = {}
     private: dict[str, Any] = {}
     builtins = {name: Builtin(number) for number, name in enumerate(kernels.bundle.builtins)}
@@ -58,21 +59,29 @@ def _functions(kernels: Kernels) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 class _Maker:
+    """Boots an empty array into the template."""
+
     def __init__(self, kernels: Kernels, backend: Backend) -> None:
         memory = self.memory = Memory(kernels, _BOOT_CAPACITY, Handles(), backend)
         memory.array[:HEAP_START] = 0
         state = memory.state
-        state.free, state.heap_limit, state.capacity = HEAP_START, _BOOT_CAPACITY // 3, _BOOT_CAPACITY
-        state.builtins, state.markers_address = kernels.builtins.ctypes.data, kernels.markers.ctypes.data
+        state.free = HEAP_START
+        state.heap_limit = _BOOT_CAPACITY // 3
+        state.capacity = _BOOT_CAPACITY
+        state.builtins = kernels.builtins.ctypes.data
+        state.markers_address = kernels.markers.ctypes.data
         state.hash_key = int.from_bytes(os.urandom(8), signed=True)
         self.driver = Driver(memory, self.run, Limits(), Output(None), Observer(memory))
         kernels.boot(memory.address)
 
     def run(self, code: Code) -> None:
+        """Runs a library file, with the private table as its argument."""
         self.driver.call(code, [Anchored(PRIVATE_TABLE)])
 
     def make(self) -> Memory:
-        memory, kernels = self.memory, self.memory.kernels
+        """Installs the built-ins, runs the library, and returns the array."""
+        memory = self.memory
+        kernels = self.memory.kernels
         self.driver.push([*WORDS, *_functions(kernels)])
         state = memory.state
         state.top = first = state.thread.stack + 1

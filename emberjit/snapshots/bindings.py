@@ -15,8 +15,7 @@ from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.template import library_code
 from emberjit.runtime.values.arrays import HostArray, writable
-from emberjit.runtime.values.kinds import HostFunction, deferred
-from emberjit.runtime.values.paths import Trail, full_path, is_global_path
+from emberjit.runtime.values.kinds import HostFunction, Trail, deferred, full_path, is_global_path
 from emberkit.properties import cached_property
 
 _CACHED_PROGRAMS = 32
@@ -26,7 +25,10 @@ _cached_program = functools.lru_cache(_CACHED_PROGRAMS)(emberc.from_bytes)
 
 
 def code_from(driver: Driver, stored: bytes, is_library: bool) -> Code:
-    """Another release's library is loaded like any program, and this one's is recognised."""
+    """Returns the code of a stored program.
+
+    This release's library is recognised, and another's is loaded like any program.
+    """
     memory = driver.memory
     for name, (current, _) in memory.kernels.bundle.library.items():
         if is_library and current == stored:
@@ -36,21 +38,35 @@ def code_from(driver: Driver, stored: bytes, is_library: bool) -> Code:
 
 
 def qualified_name(function: Callable[..., Any]) -> str:
-    """Gives the module and name that can mean only this function, or "" if it has none.
+    """Returns the module and name that can mean only this function, or "" if it has none.
 
     A lambda, a closure and an object's method have none, since many different ones share their name.
     """
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str)) or "<lambda>" in name:
         return ""
-    holder: object = sys.modules.get(module)
-    for part in name.split("."):
-        holder = getattr(holder, part, None)
     inner = function.function if isinstance(function, deferred) else function
-    is_stateless = type(inner) is FunctionType and not (inner.__closure__ or inner.__defaults__ or inner.__kwdefaults__)
-    if not is_stateless and holder not in (function, inner):
+    holder: object = sys.modules.get(module)
+    if "<locals>" in name:
+        is_unique = _is_plain_definition(inner, name, holder)
+    else:
+        for part in name.split("."):
+            holder = getattr(holder, part, None)
+        is_unique = holder in (function, inner)
+    if not is_unique:
         return ""
     return f"{module}.{name}" if inner is function else f"deferred({module}.{name})"
+
+
+def _is_plain_definition(function: object, name: str, module: object) -> bool:
+    """Tells whether a function is just what the `def` of this name in this module says, with no state of its own."""
+    return (
+        type(function) is FunctionType
+        and function.__code__.co_qualname == name
+        and function.__globals__ is getattr(module, "__dict__", None)
+        and not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
+    )
 
 
 class SavedFunction(NamedTuple):
@@ -66,7 +82,8 @@ class Bindings:
     """Each function and array in the inputs, by the same path that it would have had in `VM(inputs)`."""
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
-        names, seen = list(inputs), set()
+        names = list(inputs)
+        seen = set()
         self._found: dict[str, tuple[Any, Trail]] = {}
         queue = [(inputs[name], Trail(None, (names.__getitem__, index))) for index, name in enumerate(names)]
         for value, trail in queue:
@@ -95,6 +112,7 @@ class Bindings:
         return bound
 
     def _by_name(self, saved: SavedFunction) -> Callable[..., Any] | None:
+        """Finds a function by its qualified name or, in a version 1 snapshot, by its own."""
         if saved.qualified_name is not None:
             return self._by_qualified_name.get(saved.qualified_name)
         function = self._found.get(saved.own_name, (None,))[0]
@@ -106,6 +124,7 @@ class Bindings:
         return {name: function for function in functions if (name := qualified_name(function))}
 
     def array(self, path: str, dtype: str, shape: tuple[int, ...], is_writable: bool) -> HostArray:
+        """Finds the array at a path, and checks that it is like the one that was saved."""
         given, _ = self._found.get(path, (None, None))
         array = given.array if isinstance(given, writable) else given
         if not isinstance(array, np.ndarray):

@@ -26,11 +26,13 @@ _FASTEST: Final = 1
 
 
 def seal(body: bytes) -> bytes:
+    """Compresses a body, and puts the header before it."""
     packed = zlib.compress(body, _FASTEST)
     return _HEADER.pack(MAGIC, VERSION, len(body), hashlib.sha256(packed).digest()) + packed
 
 
 def encode(records: Sequence[Record]) -> bytes:
+    """Returns the snapshot that holds these records."""
     words = array.array("q", [len(records)])
     for kind, numbers, values, text in records:
         words.extend((kind, len(numbers), len(values) // 2, len(text)))
@@ -40,6 +42,7 @@ def encode(records: Sequence[Record]) -> bytes:
 
 
 def unseal(data: bytes, most_bytes: int) -> bytes:
+    """Checks a snapshot's header, and returns its body. One larger than `most_bytes` reaches the memory limit."""
     if not data.startswith(MAGIC[: len(data)]) or not data:
         raise VerifyError("this is not an emberjit snapshot")
     require(len(data) >= _HEADER.size, "it is cut short")
@@ -75,14 +78,17 @@ class Records:
         values_at = numbers_at + number_count
         text_at = values_at + 2 * value_count
         require(text_at * WORD + text_size == len(body), "its directory does not match its size")
-        self.numbers, self.values = words[numbers_at:values_at], words[values_at:text_at]
+        self.numbers = words[numbers_at:values_at]
+        self.values = words[values_at:text_at]
         self.text = np.frombuffer(body, np.uint8)[text_at * WORD :]
 
     def __len__(self) -> int:
         return len(self.kinds)
 
     def __getitem__(self, number: int) -> Record:
-        numbers, values, text = self.number_starts.item, self.value_starts.item, self.text_starts.item
+        numbers = self.number_starts.item
+        values = self.value_starts.item
+        text = self.text_starts.item
         return Record(
             self.kinds.item(number),
             self.numbers[numbers(number) : numbers(number + 1)].data,
@@ -94,9 +100,10 @@ class Records:
         return map(self.__getitem__, range(len(self)))
 
     def of_kind(self, kind: int) -> np.ndarray:
+        """Returns the numbers of the records of one kind."""
         return np.flatnonzero(self.kinds == kind)
 
     def column(self, chosen: np.ndarray, index: int) -> np.ndarray:
-        """One of the numbers of each of these records."""
+        """Returns the number at `index` in each of the chosen records."""
         numbers: np.ndarray = self.numbers[self.number_starts[chosen] + index]
         return numbers

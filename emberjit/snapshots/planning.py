@@ -22,9 +22,19 @@ from emberjit.runtime.services import SERVICES
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
-from emberjit.snapshots.former_names import current_name
 from emberjit.snapshots.frames import FrameFunction
-from emberjit.snapshots.records import ACTIONS, REFERENCE, WITHHELD, Kind, Record, Roots, StateNumbers, refusal, require
+from emberjit.snapshots.records import (
+    ACTIONS,
+    REFERENCE,
+    WITHHELD,
+    Kind,
+    Record,
+    Roots,
+    StateNumbers,
+    current_name,
+    refusal,
+    require,
+)
 from emberjit.snapshots.threads import PlannedThread, plan_thread
 from emberkit.structs import WORD, HalfWords
 
@@ -58,16 +68,22 @@ _WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN)
 
 
 class RestorePlan:
-    """Nothing in a snapshot is trusted, and the work stops as soon as it passes the caller's memory or time."""
+    """A snapshot's checked records, with the host objects and the room that they need.
+
+    Nothing in a snapshot is trusted, and the work stops as soon as it passes the caller's memory or time.
+    """
 
     def __init__(self, driver: Driver, records: Records, bindings: Bindings) -> None:
-        self.driver, self.records, self._bindings = driver, records, bindings
+        self.driver = driver
+        self.records = records
+        self._bindings = bindings
         self.check_time = driver.meter.check_clock
         self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
         self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.bundle.builtins)}
         self._check_shapes()
         self._count((records.value_counts.item(0) - 2 * len(self._builtins)) * layout.Finalizer.SIZE)
-        self.state, self.state_items = StateNumbers(*records[0].numbers), records[0].items
+        self.state = StateNumbers(*records[0].numbers)
+        self.state_items = records[0].items
         self.roots = Roots(*self.state_items[: len(Roots._fields)])
         self._check_state()
         self.with_identity = np.flatnonzero(~np.isin(records.kinds, _WITHOUT_IDENTITY))
@@ -86,11 +102,13 @@ class RestorePlan:
                 self._count(size)
 
     def each(self, kind: Kind) -> Iterator[tuple[int, Record]]:
+        """Yields the records of one kind with their numbers, and heeds the deadline."""
         for number in map(int, self.records.of_kind(kind)):
             self.check_time()
             yield number, self.records[number]
 
     def _count(self, size: float) -> None:
+        """Counts bytes against the memory limit."""
         self._room_left -= size
         if self._room_left < 0:
             raise LimitReached("memory")
@@ -98,18 +116,20 @@ class RestorePlan:
     # Following references
 
     def number_of(self, item: Item, kind: Kind) -> int:
+        """Returns the number of the record that a value refers to, which must be of this kind."""
         tag, number = item
         if not (tag == REFERENCE and 0 < number < len(self.records) and self.records.kinds.item(number) == kind):
             raise refusal(f"a reference does not lead to a {kind.name.lower()}")
         return number
 
     def _name(self, item: Item) -> str:
-        """Each use is a copy, so each counts."""
+        """Returns the text of a string record. Each use is a copy, so each counts against the limit."""
         text = self.records[self.number_of(item, Kind.STRING)].text
         self._count(len(text) // 2)
         return as_text(text)
 
     def callee_of(self, item: Item) -> FrameFunction:
+        """Returns the function of the closure that a value refers to."""
         start = self.records.number_starts.item(self.number_of(item, Kind.CLOSURE))
         program, function = self.records.numbers[start + 1 : start + 3].tolist()
         code: Code = self.made[self.number_of((REFERENCE, program), Kind.PROGRAM)]
@@ -117,6 +137,7 @@ class RestorePlan:
         return FrameFunction(code, function, program)
 
     def builtin_named(self, text: bytes) -> int:
+        """Returns this release's number for a stored built-in, or refuses the snapshot."""
         name = current_name(text)
         if name not in self._builtins or name in WITHHELD:
             raise VerifyError(f"the snapshot needs a built-in that an embedded VM lacks: {name!r}")
@@ -148,6 +169,7 @@ class RestorePlan:
         require((given[_MOST_NAMESAKES:] != given[:-_MOST_NAMESAKES]).all(), "objects share an identity")
 
     def _plan_plain_data(self) -> None:
+        """Checks and sizes the tables, cells and strings."""
         records = self.records
         tables = records.of_kind(Kind.TABLE)
         length, border, array_capacity, entry_capacity = (records.column(tables, index) for index in range(2, 6))
@@ -195,7 +217,8 @@ class RestorePlan:
         return 0
 
     def _view(self, number: int, record: Record) -> int:
-        (_, is_writable, rank, position, *shape), dtype = record.numbers, self._name(record.items[0])
+        (_, is_writable, rank, position, *shape) = record.numbers
+        dtype = self._name(record.items[0])
         self.arrays[number] = self._bindings.array(as_text(record.text), dtype, tuple(shape), bool(is_writable))
         require(0 < rank <= len(shape) and 0 <= position < math.prod(shape[:-rank]), "a row is outside its array")
         return layout.View.SIZE + rank * layout.Axis.SIZE

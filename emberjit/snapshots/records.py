@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from emberc import VerifyError
+from emberc.source import as_text
 from emberjit.abi import codes
 from emberjit.abi.items import Item
 
@@ -13,6 +14,8 @@ REFERENCE: Final = 5
 
 
 class Kind(enum.IntEnum):
+    """What a record describes. The numbers are part of the format."""
+
     STATE = 0
     STRING = 1
     TABLE = 2
@@ -42,8 +45,21 @@ WITHHELD: Final = frozenset((
 ))  # fmt: skip
 """Built-ins that only `emberjit run` uses, or that trust their values. They are saved as false, and refused."""
 
+FORMER_NAMES: Final = {"_twin": "_set_fallback"}
+"""Maps each former name to today's. Add a line whenever a built-in or a service is renamed."""
+
+_LONGEST_NAME: Final = 80
+
+
+def current_name(stored: bytes) -> str:
+    """Returns today's name for the built-in or service that a snapshot calls `stored`."""
+    name = as_text(stored[:_LONGEST_NAME])
+    return FORMER_NAMES.get(name, name)
+
 
 class Record(NamedTuple):
+    """One object of a snapshot. Its kind says what its numbers, values and text mean."""
+
     kind: int
     numbers: Sequence[int]
     values: Sequence[int]
@@ -52,10 +68,13 @@ class Record(NamedTuple):
 
     @property
     def items(self) -> list[Item]:
+        """The values as pairs of tag and payload."""
         return list(zip(self.values[::2], self.values[1::2], strict=True))
 
 
 class StateNumbers(NamedTuple):
+    """The numbers of the first record, which describes the VM itself."""
+
     is_paused: int
     is_pending: int
     action: int
@@ -76,6 +95,7 @@ class StateNumbers(NamedTuple):
 
     @property
     def random(self) -> tuple[int, ...]:
+        """The state of the random generator."""
         return self[-4:]
 
 
@@ -92,9 +112,11 @@ class Roots(NamedTuple):
 
 
 def refusal(reason: str) -> VerifyError:
+    """Returns the error for a damaged snapshot."""
     return VerifyError(f"the snapshot is damaged: {reason}")
 
 
 def require(condition: object, reason: str) -> None:
+    """Refuses the snapshot as damaged unless the condition holds."""
     if not condition:
         raise refusal(reason)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
-from emberjit.abi.codes import BOUND, BUILTIN_HOST_CALL, INVOKE
+from emberjit.abi.codes import BOUND, INVOKE
 from emberjit.limits import LimitReached
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.host_calls import waiting_call
@@ -21,7 +21,7 @@ _LONGEST_UNDECODED: Final = 3
 
 
 def load(driver: Driver, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
-    """Into a VM that has run nothing. If it fails, that VM must not be used."""
+    """Restores a snapshot into a VM that has run nothing. If it fails, that VM must not be used."""
     if not isinstance(snapshot, bytes | bytearray | memoryview):
         raise TypeError(f"a snapshot is bytes, not {type(snapshot).__name__}")
     driver.meter.start_clock()
@@ -41,15 +41,16 @@ def _load(driver: Driver, snapshot: bytes, bindings: Bindings) -> None:
         raise LimitReached("memory")
     memory.shrink()
     require(records.text_sizes[0] <= _LONGEST_UNDECODED, "the output ends in more than one character")
-    driver.is_paused, driver.output.undecoded = bool(plan.state.is_paused), records[0].text
+    driver.is_paused = bool(plan.state.is_paused)
+    driver.output.undecoded = records[0].text
     if plan.state.is_pending:
         _restore_pending(driver)
 
 
 def _restore_pending(driver: Driver) -> None:
+    """Checks that the VM waits at a host function, and makes that call `pending`."""
     state = driver.memory.state
     require(driver.is_paused and state.action == INVOKE, "no call is pending")
-    is_host = state.callee.tag == BOUND and state.callee.bound.builtin == BUILTIN_HOST_CALL
-    host = driver.memory.handles.objects[state.callee.bound.values.userdata.handle] if is_host else None
+    host = state.callee.tag == BOUND and driver.memory.host_behind(state.callee.bound)
     require(isinstance(host, HostFunction), "the pending call is not of a host function")
     driver.pending = waiting_call(driver)

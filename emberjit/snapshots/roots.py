@@ -16,26 +16,34 @@ _ENTRIES_PER_FALLBACK = 16
 
 
 def room_for_roots(plan: RestorePlan) -> int:
+    """Returns the most bytes that `set_roots` can allocate."""
     builtins = plan.driver.memory.kernels.bundle.builtins
     return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_FALLBACK * len(builtins) * Entry.SIZE
 
 
 def set_roots(heap: Heap) -> None:
+    """Makes the written objects the VM's threads, globals and library, and restores its counts."""
     _link_threads(heap)
     _set_references(heap)
-    state, stored = heap.memory.state, heap.plan.state
-    state.seed, state.identities = stored.seed, stored.identities % (1 << 32)
+    state = heap.memory.state
+    stored = heap.plan.state
+    state.seed = stored.seed
+    state.identities = stored.identities % (1 << 32)
     state.collector_stopped = bool(stored.collector_stopped)
     state.output_allowed = max(state.output_limit - stored.output_written, 0)
     for index, bits in enumerate(stored.random):
         state.random[index] = bits
-    state.run_start, state.fuel, state.fuel_granted = 0, 0, stored.fuel_spent
+    state.run_start = 0
+    state.fuel = 0
+    state.fuel_granted = stored.fuel_spent
 
 
 def _link_threads(heap: Heap) -> None:
-    """The active threads must be exactly one chain of resumers, from the running one down to the main one."""
-    plan, state = heap.plan, heap.memory.state
-    chain, main = [plan.number_of(plan.roots.thread, Kind.THREAD)], plan.number_of(plan.roots.main_thread, Kind.THREAD)
+    """Links the active threads, which must be one chain of resumers from the running one to the main one."""
+    plan = heap.plan
+    state = heap.memory.state
+    chain = [plan.number_of(plan.roots.thread, Kind.THREAD)]
+    main = plan.number_of(plan.roots.main_thread, Kind.THREAD)
     while chain[-1] != main:
         require(len(chain) <= codes.MOST_NESTED, "coroutines resume one another")
         chain.append(plan.number_of(plan.threads[chain[-1]].resumer, Kind.THREAD))
@@ -44,26 +52,38 @@ def _link_threads(heap: Heap) -> None:
     require(active == expected and (plan.state.is_paused or len(chain) == 1), "a coroutine has the wrong status")
     threads = {number: Thread(heap.memory.view, heap.places.item(number, 1)) for number in chain}
     for outer, inner in itertools.pairwise(reversed(chain)):
-        resumer, thread = threads[outer], threads[inner]
-        thread.resumer, thread.nesting = resumer, resumer.nesting + 1
+        resumer = threads[outer]
+        thread = threads[inner]
+        thread.resumer = resumer
+        thread.nesting = resumer.nesting + 1
         thread.depth_beneath = resumer.depth_beneath + len(plan.threads[outer].stack.frames) - 1
-    state.thread, state.main_thread = threads[chain[0]], threads[main]
+    state.thread = threads[chain[0]]
+    state.main_thread = threads[main]
     state.main_thread.barriers += 1
     state.finalizing = any(codes.FOR_FINALIZERS in plan.threads[number].markers for number in chain)
     _set_next_step(heap, plan.threads[chain[0]])
 
 
 def _set_next_step(heap: Heap, running: PlannedThread) -> None:
-    state, stored, used = heap.memory.state, heap.plan.state, len(running.stack.slots)
-    thread, action = state.thread, ACTIONS[stored.action]
+    """Sets what the kernel does first when the VM is resumed."""
+    state = heap.memory.state
+    stored = heap.plan.state
+    used = len(running.stack.slots)
+    thread = state.thread
+    action = ACTIONS[stored.action]
     if not stored.is_paused:
         require(action == codes.INVOKE and used == 1 and not running.to_close, "an idle VM has a call under way")
     elif action in (codes.INVOKE, codes.DELIVER):
         require(running.stack.floor <= stored.callee <= used - (action == codes.INVOKE), "a call has no callee")
-    state.action, state.progress, state.host_calls = action, running.stack.progress, stored.is_paused
-    state.top, state.frame, state.base = thread.top, thread.frame, thread.stack
+    state.action = action
+    state.progress = running.stack.progress
+    state.host_calls = stored.is_paused
+    state.top = thread.top
+    state.frame = thread.frame
+    state.base = thread.stack
     state.callee = thread.stack + min(max(stored.callee, 0), used)
-    state.stack_limit, state.frame_limit = thread.stack + (thread.stack_size - SPARE_SLOTS), thread.frames
+    state.stack_limit = thread.stack + (thread.stack_size - SPARE_SLOTS)
+    state.frame_limit = thread.frames
 
 
 def _table(heap: Heap, item: Item) -> Table:
@@ -71,15 +91,21 @@ def _table(heap: Heap, item: Item) -> Table:
 
 
 def _set_references(heap: Heap) -> None:
-    plan, memory, state = heap.plan, heap.memory, heap.memory.state
-    roots, listed = plan.roots, plan.state_items[len(plan.roots) :]
+    """Sets the error, the globals, the modules, the string metatable, the finalizers and the Lua fallbacks."""
+    plan = heap.plan
+    memory = heap.memory
+    state = heap.memory.state
+    roots = plan.roots
+    listed = plan.state_items[len(plan.roots) :]
     heap.write(state.error, heap.translate([roots.error]))
-    state.globals, loaded_modules(memory).table = _table(heap, roots.globals), _table(heap, roots.loaded_modules)
+    state.globals = _table(heap, roots.globals)
+    loaded_modules(memory).table = _table(heap, roots.loaded_modules)
     state.overflow = layout.String(memory.view, heap.offset_of(roots.overflow, Kind.STRING, optional=True))
     metatable = _table(heap, roots.string_metatable)
     (state.metatables + codes.STRING).table = (state.metatables + codes.LONG_STRING).table = metatable
     memory.kernels.watch_metatable(memory.address, metatable.offset)
-    fallbacks, finalized = listed[: 2 * plan.state.fallback_count], listed[2 * plan.state.fallback_count :]
+    fallbacks = listed[: 2 * plan.state.fallback_count]
+    finalized = listed[2 * plan.state.fallback_count :]
     state.finalizers = _chain_finalizers(heap, finalized[: plan.state.finalizer_count])
     state.due_finalizers = _chain_finalizers(heap, finalized[plan.state.finalizer_count :])
     # This release's own fallbacks stay for the built-ins that the snapshot has none for.
@@ -91,11 +117,14 @@ def _set_references(heap: Heap) -> None:
 
 
 def _chain_finalizers(heap: Heap, tables: list[Item]) -> Finalizer:
+    """Marks tables to be finalized, and returns the first link of their chain."""
     first = Finalizer(heap.memory.view, 0)
     for item in reversed(tables):
         heap.plan.check_time()
         finalizer = Finalizer(heap.memory.view, heap.take(Finalizer.SIZE))
-        finalizer.kind, finalizer.table, finalizer.next = codes.FINALIZER, _table(heap, item), first
+        finalizer.kind = codes.FINALIZER
+        finalizer.table = _table(heap, item)
+        finalizer.next = first
         finalizer.table.flags |= codes.FINALIZABLE
         first = finalizer
     return first

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final
 
+from emberc.source import as_bytes
 from emberjit.abi import codes, layout
 from emberjit.abi.codes import BUILTIN, CELL, FALSE, FLOAT, NIL, STRING, TABLE, THREAD, TRUE
 from emberjit.abi.items import ENTRY, VALUE, Item
@@ -15,8 +16,7 @@ from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.runtime.values.arrays import HostArray
-from emberjit.runtime.values.kinds import HostFunction, Service
-from emberjit.runtime.values.paths import full_path, is_global_path
+from emberjit.runtime.values.kinds import HostFunction, Service, full_path, is_global_path
 from emberjit.snapshots.bindings import qualified_name
 from emberjit.snapshots.format import encode
 from emberjit.snapshots.records import (
@@ -32,13 +32,15 @@ from emberjit.snapshots.records import (
 )
 
 
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
 class _Saver:
+    """Turns what a VM's roots lead to into records, breadth first."""
+
     def __init__(self, driver: Driver) -> None:
-        self.driver, self.memory, self.view, self.state = driver, driver.memory, driver.memory.view, driver.memory.state
+        self.driver = driver
+        self.memory = driver.memory
+        self.view = driver.memory.view
+        self.state = driver.memory.state
+        self.builtins = self.memory.kernels.bundle.builtins
         self.records = [Record(Kind.STATE, [], [])]
         self.numbers: dict[int | bytes, int] = {}
         """Each record's number, by the object's offset, by a built-in's number negated, or by a text."""
@@ -49,9 +51,10 @@ class _Saver:
         self.unpaid = 0
 
     def value(self, tag: int, payload: int) -> Item:
+        """Returns a value's stored form, and queues an object that has not been seen yet."""
         if tag <= FLOAT:
             return tag, payload if tag > TRUE else 0
-        if tag == BUILTIN and self.memory.kernels.bundle.builtins[payload] in WITHHELD:
+        if tag == BUILTIN and self.builtins[payload] in WITHHELD:
             return FALSE, 0
         key = -1 - payload if tag == BUILTIN else payload
         if key not in self.numbers:
@@ -61,24 +64,29 @@ class _Saver:
         return REFERENCE, self.numbers[key]
 
     def text(self, text: bytes) -> Item:
+        """Returns a reference to a string record that the heap itself need not hold."""
         if text not in self.numbers:
             self.numbers[text] = len(self.records)
             self.records.append(Record(Kind.STRING, [], [], text))
         return REFERENCE, self.numbers[text]
 
     def object(self, target: Object) -> Item:
+        """Returns the stored form of an object, or nil for none."""
         return self.value(target.kind, target.offset) if target else (NIL, 0)
 
     def values(self, first: Value, count: int) -> list[int]:
+        """Returns the stored words of `count` values from `first` up."""
         items = VALUE.iter_unpack(self.view[first.offset : first.offset + count * Value.SIZE].tobytes())
         return [word for item in items for word in self.value(*item)]
 
     def save(self) -> list[Record]:
+        """Returns all records, the VM's state first."""
         values, fallback_count, finalizer_count = self._roots()
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
         self._name_host_functions()
-        state, driver = self.state, self.driver
+        state = self.state
+        driver = self.driver
         numbers = StateNumbers(
             driver.is_paused,
             driver.pending is not None,
@@ -98,6 +106,7 @@ class _Saver:
         return self.records
 
     def _roots(self) -> tuple[list[int], int, int]:
+        """Returns the state's values, and how many Lua fallbacks and waiting finalizers are among them."""
         state = self.state
         roots = Roots(
             error=self.value(state.error.tag, state.error.integer),
@@ -116,6 +125,7 @@ class _Saver:
         return values + waiting + self._finalized(state.due_finalizers), len(fallbacks), len(waiting) // 2
 
     def _finalized(self, finalizer: Finalizer) -> list[int]:
+        """Returns the stored words of the tables in a chain of finalizers."""
         values: list[int] = []
         while finalizer:
             values += self.object(finalizer.table)
@@ -126,7 +136,7 @@ class _Saver:
         if tag == TABLE:
             return self._table(offset)
         if tag == BUILTIN:
-            return Record(Kind.BUILTIN, [], [], self.memory.kernels.bundle.builtins[offset].encode())
+            return Record(Kind.BUILTIN, [], [], self.builtins[offset].encode())
         if tag in (STRING, codes.LONG_STRING):
             string = layout.String(self.view, offset)
             serial = [string.bit] if tag == codes.LONG_STRING and string.bit else []
@@ -154,7 +164,7 @@ class _Saver:
 
     def _program(self, block: layout.Block) -> Record:
         code = self._code_of(block)
-        names = [*self.text(_utf8(code.name)), *self.text(_utf8(code.origin))]
+        names = [*self.text(as_bytes(code.name)), *self.text(as_bytes(code.origin))]
         return Record(Kind.PROGRAM, [code.is_library], names, code.stored)
 
     def _closure(self, closure: layout.Closure) -> Record:
@@ -163,10 +173,9 @@ class _Saver:
         return Record(Kind.CLOSURE, [closure.identity, self.object(closure.block)[1], index], cells)
 
     def _bound(self, bound: layout.Bound) -> Record:
-        if bound.builtin != codes.BUILTIN_HOST_CALL:
-            name = self.memory.kernels.bundle.builtins[bound.builtin].encode()
+        if (host := self.memory.host_behind(bound)) is None:
+            name = self.builtins[bound.builtin].encode()
             return Record(Kind.BOUND, [bound.identity], self.values(bound.values, bound.count), name)
-        host = self.memory.handles.objects[bound.values.userdata.handle]
         if isinstance(host, Service):
             return Record(Kind.SERVICE, [bound.identity], [], host.name.encode())
         self.host_functions[self.numbers[bound.offset]] = host
@@ -178,17 +187,20 @@ class _Saver:
         global_paths = {self.host_functions[number].key: path for number, path in paths.items() if is_global_path(path)}
         for number, host in self.host_functions.items():
             path = paths[number] if is_global_path(paths[number]) else global_paths.get(host.key, paths[number])
-            names = [*self.text(_utf8(host.own_name)), *self.text(_utf8(qualified_name(host.function)))]
+            names = [*self.text(as_bytes(host.own_name)), *self.text(as_bytes(qualified_name(host.function)))]
             text = self._unique_path(path, host.own_name, host.function)
             self.records[number] = self.records[number]._replace(values=names, text=text)
 
     def _unique_path(self, path: str, own_name: str, meaning: Any) -> bytes:
-        """Two things of one name would be restored as one. An argument or a result goes by its own name too."""
+        """Returns a path as bytes, and refuses one that already names something else.
+
+        Two things of one name would be restored as one. An argument or a result goes by its own name too.
+        """
         if self.named.setdefault((path, "" if is_global_path(path) else own_name), meaning) != meaning:
             raise ConversionError(
                 "the VM holds two host objects of this name, which a snapshot cannot tell apart", path
             )
-        return _utf8(path)
+        return as_bytes(path)
 
     def _userdata(self, view: layout.View) -> Record:
         if view.flags != codes.IS_VIEW:
@@ -204,11 +216,14 @@ class _Saver:
 
         if thread.status == codes.DEAD:
             return Record(Kind.THREAD, [thread.identity, STATUSES.index(codes.DEAD), 0], [NIL, 0, NIL, 0])
-        is_running, depth = thread == self.state.thread, stack.depth_of(self.memory, thread)
+        is_running = thread == self.state.thread
+        depth = stack.depth_of(self.memory, thread)
         top = slot_of(self.state.top if is_running else thread.top)
-        slots, frames = self.values(thread.stack, top), []
+        slots = self.values(thread.stack, top)
+        frames = []
         for index in range(depth):
-            frame, base = thread.frames + index, slot_of((thread.frames + index).base)
+            frame = thread.frames + index
+            base = slot_of(frame.base)
             if not frame.block:
                 frames += [-1 - MARKERS.index(stack.marker_of(self.memory, frame)), base, 0]
                 continue
@@ -226,7 +241,7 @@ class _Saver:
         return Record(Kind.THREAD, numbers, [*resumer, *slots])
 
     def _pause_offset(self, code: Code, frame: Frame) -> int:
-        """The first base instruction that the running function has not done."""
+        """Returns the first base instruction that the running function has not done."""
         paid = code.function_at(frame.address).start + self.state.progress
         if paid > code.offset_at(frame.address) and code.instruction_at(frame.address).results != FILLS:
             self.unpaid = -1  # It starts again.
@@ -235,11 +250,15 @@ class _Saver:
         return paid + self.unpaid
 
     def _fill_notes(self, code: Code, frame: Frame, offset: int, slots: list[int], base: int, end: int | None) -> None:
-        """Above `end` are the operands of a call that is under way, whose slots are no longer this frame's."""
+        """Writes into `slots` the values that fused code has left unwritten in a frame.
+
+        Above `end` are the operands of a call that is under way, whose slots are no longer this frame's.
+        """
         for place, (kind, source) in code.notes.before(offset, frame.address - code.prepared.address).items():
             slot = place // SLOT_BYTES
             if end is not None and slot >= end and not self._starts_again(frame):
                 continue
+            # A note says where the value is: R in another slot, U in an upvalue, S a string, or else a constant.
             if kind == "R":
                 item = self.values(frame.base + source // SLOT_BYTES, 1)
             elif kind == "U":
@@ -250,6 +269,7 @@ class _Saver:
                 slots[2 * (base + slot) : 2 * (base + slot + 1)] = item
 
     def _starts_again(self, frame: Frame) -> bool:
+        """Tells whether finalizers interrupted the frame's instruction, which will then start again."""
         above = frame + 1
         return (
             above != self.state.frame
@@ -271,5 +291,6 @@ _DESCRIBERS: Final[dict[int, tuple[type[Object], Callable[[_Saver, Any], Record]
 
 
 def save(driver: Driver) -> bytes:
+    """Returns the snapshot of an idle or paused VM."""
     driver.check_at_rest("take a snapshot")
     return encode(_Saver(driver).save())

@@ -16,6 +16,8 @@ ACTIVE: Final = (codes.RUNNING, codes.NORMAL)
 
 
 class PlannedThread(NamedTuple):
+    """A checked thread, and the room that it needs."""
+
     status: int
     resumer: Item
     stack: FrameChecker
@@ -23,18 +25,22 @@ class PlannedThread(NamedTuple):
 
     @property
     def markers(self) -> list[int | None]:
+        """The marker of each frame, or None where it runs code."""
         return [frame.marker for frame in self.stack.frames]
 
     @property
     def frame_capacity(self) -> int:
+        """How many frames it gets room for."""
         return len(self.stack.frames) + 2 * SPARE_FRAMES
 
     @property
     def stack_size(self) -> int:
+        """How many slots it gets room for."""
         return self.stack.reach + SCRATCH_SLOTS + SPARE_SLOTS
 
     @property
     def size(self) -> int:
+        """Its bytes, with its frames, its stack and its list of to-be-closed variables."""
         listed = Table.SIZE + len(self.to_close) * Value.SIZE if self.to_close else 0
         return Thread.SIZE + self.frame_capacity * Frame.SIZE + self.stack_size * Value.SIZE + listed
 
@@ -42,10 +48,14 @@ class PlannedThread(NamedTuple):
 def plan_thread(
     record: Record, state: StateNumbers, is_main: bool, callee_of: Callable[[Item], FrameFunction]
 ) -> PlannedThread:
-    (_, status, depth), rest = record.numbers[:3], record.numbers[3:]
-    resumer, slots = (record.values[0], record.values[1]), np.array(record.values[2:]).reshape(-1, 2)
+    """Checks a thread's record. `callee_of` finds the function of a closure on its stack."""
+    (_, status, depth) = record.numbers[:3]
+    rest = record.numbers[3:]
+    resumer = (record.values[0], record.values[1])
+    slots = np.array(record.values[2:]).reshape(-1, 2)
     require(0 <= status < len(STATUSES) and 0 <= FRAME_NUMBERS * depth <= len(rest), "a thread is incomplete")
-    status, stack = STATUSES[status], FrameChecker(slots, callee_of)
+    status = STATUSES[status]
+    stack = FrameChecker(slots, callee_of)
     next_step = {codes.RUNNING: ACTIONS[state.action], codes.CRASHED: codes.THROW}.get(status, codes.DELIVER)
     stack.check(rest[: FRAME_NUMBERS * depth], next_step, state.unpaid)
     thread = PlannedThread(status, resumer, stack, rest[FRAME_NUMBERS * depth :])

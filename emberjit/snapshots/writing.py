@@ -35,9 +35,13 @@ _TEMPLATE_BYTES: Final = 128 << 10
 
 
 class Heap:
+    """Writes a plan's objects into its VM as it is made, and knows where each record went."""
+
     def __init__(self, plan: RestorePlan, spare: int) -> None:
         """`spare` bytes are left for `take`."""
-        self.plan, self.records, self.memory = plan, plan.records, plan.driver.memory
+        self.plan = plan
+        self.records = plan.records
+        self.memory = plan.driver.memory
         self.places = np.zeros((len(plan.records), 2), np.int64)
         """The tag and payload that each record has in the new VM."""
         self._make_by_tape(int(plan.sizes.sum()) + spare)
@@ -50,15 +54,18 @@ class Heap:
         self._write_tables()
 
     def take(self, size: int) -> int:
-        offset, self.memory.raw.free = self.memory.raw.free, self.memory.raw.free + size
+        """Allocates zeroed bytes from the room that was set aside, and returns their offset."""
+        offset = self.memory.raw.free
+        self.memory.raw.free = self.memory.raw.free + size
         self.memory.array[offset : offset + size] = 0
         return int(offset)
 
     def offset_of(self, item: Item, kind: Kind, optional: bool = False) -> int:
+        """Returns where the object of this kind lies that a stored value refers to. An optional nil gives 0."""
         return 0 if optional and item[0] == NIL else int(self.places.item(self.plan.number_of(item, kind), 1))
 
     def translate(self, stored: np.ndarray | list[Item]) -> np.ndarray:
-        """Stored values as the kernel's, with a row for each."""
+        """Turns stored values into the kernel's, with a row of tag and payload for each."""
         values = np.array(stored, np.int64).reshape(-1, 2)
         tags, payloads = values.T
         require(((tags >= NIL) & (tags <= REFERENCE)).all(), "a value is of no known type")
@@ -71,6 +78,7 @@ class Heap:
         return values
 
     def write(self, first: Value, values: np.ndarray) -> None:
+        """Stores translated values from `first` up."""
         self._words[first.offset // WORD :][: values.size] = values.ravel()
 
     def _values_of(self, number: int) -> np.ndarray:
@@ -79,8 +87,9 @@ class Heap:
     # Giving every record its place
 
     def _push_strings(self, strings: np.ndarray) -> None:
-        """As one list, on a tape that is written a column at a time."""
-        records, count = self.records, len(strings)
+        """Pushes all strings as one list, on a tape that is written a column at a time."""
+        records = self.records
+        count = len(strings)
         made = np.column_stack((np.full(count, codes.STRING), records.text_sizes[strings]))
         listed = np.column_stack((np.full(count, codes.TAPE_OBJECT), np.arange(count)))
         tape = np.concatenate(
@@ -90,7 +99,10 @@ class Heap:
         self.memory.attempt(self.memory.kernels.read_tape, tape.ctypes.data, text.ctypes.data)
 
     def _make_by_tape(self, room: int) -> None:
-        memory, made, strings = self.memory, self.plan.made, self.records.of_kind(Kind.STRING)
+        """Has the kernel make the strings, programs and host functions, and leave `room` bytes behind them."""
+        memory = self.memory
+        made = self.plan.made
+        strings = self.records.of_kind(Kind.STRING)
         # The limit is tested exactly at the end, when the scaffolding and the new VM's own library are gone.
         limit = memory.raw.memory_limit
         memory.raw.memory_limit += _TEMPLATE_BYTES + _TAPE_BYTES_PER_OBJECT * (len(strings) + len(made))
@@ -107,7 +119,9 @@ class Heap:
         self.places[:, 0] &= _TAG_MASK
 
     def _place_the_rest(self) -> None:
-        plan, places = self.plan, self.places
+        """Gives every other object its offset, and its header word of kind and identity."""
+        plan = self.plan
+        places = self.places
         starts = self.take(int(plan.sizes.sum())) + np.cumsum(plan.sizes) - plan.sizes
         for kind, tag in _TAGS.items():
             chosen = self.records.of_kind(kind)
@@ -131,8 +145,12 @@ class Heap:
         self._words[at], self._words[at + 1] = self._values[self.records.value_starts[cells]].T
 
     def _write_tables(self) -> None:
-        records, kernels, address = self.records, self.memory.kernels, self.memory.address
-        tables, numbers, values = records.of_kind(Kind.TABLE), records.numbers.ctypes.data, self._values.ctypes.data
+        records = self.records
+        kernels = self.memory.kernels
+        address = self.memory.address
+        tables = records.of_kind(Kind.TABLE)
+        numbers = records.numbers.ctypes.data
+        values = self._values.ctypes.data
         for number in map(int, tables):
             self.plan.check_time()
             status = kernels.lay_out_table(
@@ -147,19 +165,24 @@ class Heap:
             kernels.watch_metatable(address, metatable)
 
     def _write_others(self) -> None:
-        plan, view, offset_of = self.plan, self._view, self.places[:, 1].item
+        plan = self.plan
+        view = self._view
+        offset_of = self.places[:, 1].item
         for number, record in plan.each(Kind.CLOSURE):
             self._write_closure(layout.Closure(view, offset_of(number)), number, record.items)
         for number, record in plan.each(Kind.BOUND):
             bound = layout.Bound(view, offset_of(number))
-            bound.count, bound.builtin = len(record.values) // 2, plan.builtin_named(record.text)
+            bound.count = len(record.values) // 2
+            bound.builtin = plan.builtin_named(record.text)
             self.write(bound.values, self._values_of(number))
         for number, record in plan.each(Kind.BUFFER):
             self._write_userdata(offset_of(number), record.text)
         for number, record in plan.each(Kind.VIEW):
-            host, (_, _, rank, position, *_) = plan.arrays[number], record.numbers
+            host = plan.arrays[number]
+            (_, _, rank, position, *_) = record.numbers
             userdata = self._write_userdata(offset_of(number), host.describe(rank, position))
-            userdata.flags, userdata.handle = codes.IS_VIEW, self.memory.add_handle(host)
+            userdata.flags = codes.IS_VIEW
+            userdata.handle = self.memory.add_handle(host)
         for number, planned in plan.threads.items():
             plan.check_time()
             self._write_thread(layout.Thread(view, offset_of(number)), planned)
@@ -169,7 +192,8 @@ class Heap:
 
     def _write_closure(self, closure: layout.Closure, number: int, cells: list[Item]) -> None:
         code, function, program_record = self.plan.callee_of((REFERENCE, number))
-        closure.count, closure.block = len(cells), self._block(program_record)
+        closure.count = len(cells)
+        closure.block = self._block(program_record)
         closure.function_address = code.prepared.address + code.prepared.entries[function]
         for at, cell in enumerate(cells, closure.upvalues.offset // WORD):
             self._words[at] = self.offset_of(cell, Kind.CELL)
@@ -181,27 +205,31 @@ class Heap:
         return userdata
 
     def _write_thread(self, thread: layout.Thread, planned: PlannedThread) -> None:
-        slots, frames, markers = planned.stack.slots, planned.stack.frames, planned.markers
-        thread.status, thread.frame_capacity, thread.stack_size = (
-            planned.status,
-            planned.frame_capacity,
-            planned.stack_size,
-        )
+        slots = planned.stack.slots
+        frames = planned.stack.frames
+        markers = planned.markers
+        thread.status = planned.status
+        thread.frame_capacity = planned.frame_capacity
+        thread.stack_size = planned.stack_size
         thread.frames = Frame(self._view, (thread + 1).offset)
         thread.stack = Value(self._view, (thread.frames + thread.frame_capacity).offset)
-        thread.top, thread.frame = thread.stack + len(slots), thread.frames + len(frames)
+        thread.top = thread.stack + len(slots)
+        thread.frame = thread.frames + len(frames)
         self.write(thread.stack, self.translate(slots))
         for index, (marker, address, program_record, base, top) in enumerate(frames):
             frame = thread.frames + index
-            frame.base, frame.top = thread.stack + base, thread.stack + (top if 0 <= top <= len(slots) else 0)
+            frame.base = thread.stack + base
+            frame.top = thread.stack + (top if 0 <= top <= len(slots) else 0)
             if marker is None:
-                frame.address, frame.block = address, self._block(program_record)
+                frame.address = address
+                frame.block = self._block(program_record)
             else:
                 frame.address = stack.marker_address(self.memory, marker)
         thread.handlers = markers.count(codes.FOR_HANDLER)
         thread.barriers = sum(map(markers.count, (codes.FOR_HOST, codes.FOR_CLOSING, codes.FOR_FINALIZERS)))
         if planned.to_close:
             listed = thread.to_close = layout.Table(self._view, (thread.stack + thread.stack_size).offset)
-            listed.kind, listed.array = TABLE, Value(self._view, (listed + 1).offset)
+            listed.kind = TABLE
+            listed.array = Value(self._view, (listed + 1).offset)
             listed.length = listed.border = listed.array_capacity = len(planned.to_close)
             self.write(listed.array, self.translate([(INTEGER, slot) for slot in planned.to_close]))

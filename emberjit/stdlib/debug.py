@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.program import Prototype
+from emberc.bytecode.parts import Prototype
 from emberc.source import as_text
 from emberjit.abi.codes import (
     BOUND,

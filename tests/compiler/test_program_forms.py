@@ -17,7 +17,7 @@ import emberc
 import emberjit
 from emberc.bytecode.display import listing
 from emberc.bytecode.origins import describe_operand
-from emberc.bytecode.program import Capture, Local
+from emberc.bytecode.parts import Capture, Local
 from emberc.bytecode.reference import refresh
 
 HERE = Path(__file__).parent
@@ -54,7 +54,7 @@ def test_a_program_is_immutable(program):
     with pytest.raises(AttributeError):
         program.name = "other"
     assert (program.code.dtype, program.lines.dtype) == (np.int64, np.int32)
-    for array in (program.code, program.lines, *program.constants):
+    for array in (program.code, program.lines):
         with pytest.raises(ValueError, match="WRITEABLE"):
             array.setflags(write=True)
 
@@ -62,10 +62,6 @@ def test_a_program_is_immutable(program):
 def test_the_pool():
     program = emberc.compile(b"return 1 << 40, 2^40, 0.0, -0.0, 'ab', [[ab]], 0.0, {c = 1, de = 2}", "test")
     assert repr(program.pool) == repr([1 << 40, 2.0**40, 0.0, -0.0, b"ab", (b"c", b"de")])
-    kinds, payloads, sizes, text = program.constants
-    assert kinds.tolist() == [0, 1, 1, 1, 2, 3]
-    assert payloads.tolist() == [1 << 40, *np.array([2.0**40, 0.0, -0.0]).view(np.int64), 0, 2]
-    assert (sizes.tolist(), text.tobytes()) == ([0, 0, 0, 0, 2, 5], b"ab\x01c\x02de")
 
 
 def test_every_form_round_trips(sources, tmp_path):

@@ -1,5 +1,6 @@
 """What `restore` rebinds, what it refuses, and the limits that it keeps to."""
 
+import functools
 import io
 import re
 import subprocess
@@ -251,3 +252,29 @@ def test_long_strings_keep_the_addresses_that_they_have_shown():
     shown = vm.call("show")
     restored = ej.restore(vm.snapshot())
     assert shown[0] != shown[1] and restored.call("show") == shown
+
+
+def defined_by_exec(answer):
+    scope = {"__name__": __name__, "ANSWER": answer}
+    exec("def close(): return ANSWER", scope)
+    return scope["close"]
+
+
+def wrapper_and_wrapped():
+    def close():
+        return 2
+
+    @functools.wraps(close)
+    def wrapper():
+        return 1
+
+    return wrapper, close
+
+
+@pytest.mark.parametrize(("held", "namesake"), [(defined_by_exec(1), defined_by_exec(2)), wrapper_and_wrapped()])
+def test_a_function_is_not_found_by_a_borrowed_name(held, namesake):
+    inputs = {"get": lambda: held, "close": namesake}
+    vm = ej.VM(inputs)
+    vm.run("held = get()")
+    with pytest.raises(ej.ConversionError, match="result of get"):
+        ej.restore(vm.snapshot(), inputs)

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ _OPCODE_NUMBERS = {row.name: number for number, row in enumerate(OPCODES)}
 
 
 def assemble(text: str) -> Program:
+    """Turns the text form into a verified program."""
     return _Assembler(text).program()
 
 
@@ -41,17 +42,25 @@ class _Words:
         self.rest = deque(word for word in words if not word.startswith(";"))
 
     def take(self, what: str) -> str:
+        """Removes and returns the next word. `what` describes it, should it be missing."""
         if not self.rest:
             raise VerifyError(f"{what} is missing")
         return str(self.rest.popleft())
 
+    def next_starts_with(self, prefix: str) -> bool:
+        """Tells whether there is a next word with this prefix."""
+        return bool(self.rest) and self.rest[0].startswith(prefix)
+
     def accept(self, word: str) -> bool:
+        """Removes the next word if it is this one, and returns whether it was."""
         return bool(self.rest) and self.rest[0] == word and bool(self.rest.popleft())
 
     def integer(self, least: int = 0, most: int = limits.MAX_OPERAND_B) -> int:
+        """Takes an integer within these bounds."""
         return _integer(self.take("an integer"), least, most)
 
     def string(self) -> bytes:
+        """Takes a quoted string."""
         word = self.take("a string")
         if not word.startswith('"'):
             raise VerifyError(f"expected a string in double quotes, not '{word}'")
@@ -61,10 +70,12 @@ class _Words:
             raise VerifyError(error.message) from None
 
     def name(self) -> str:
+        """Takes a quoted name."""
         return decode_name(self.string())
 
     def constant(self) -> PoolEntry:
-        if self.rest and self.rest[0].startswith('"'):
+        """Takes a number, a string, or a list of keys in brackets."""
+        if self.next_starts_with('"'):
             return self.string()
         if self.accept("["):
             keys = []
@@ -105,6 +116,8 @@ class _Draft:
 
 
 class _Assembler:
+    """Reads the text in one pass, and then fills in the uses of labels."""
+
     def __init__(self, text: str) -> None:
         self.text = text.removeprefix("\ufeff").split("\n")
         self.line = 0
@@ -119,6 +132,7 @@ class _Assembler:
         self.closures: dict[int, _Reference] = {}
 
     def program(self) -> Program:
+        """Assembles and verifies the whole text."""
         with self._locating_errors():
             for line, text in enumerate(self.text, 1):
                 self.line = line
@@ -132,6 +146,7 @@ class _Assembler:
 
     @contextmanager
     def _locating_errors(self) -> Iterator[None]:
+        """Adds the line of the text to any `VerifyError`."""
         try:
             yield
         except VerifyError as error:
@@ -141,6 +156,7 @@ class _Assembler:
             raise VerifyError(error.message, error.rule, error.offset, line, self.text[line - 1]) from None
 
     def _finish(self, draft: _Draft, end: int) -> Prototype:
+        """Resolves a function's labels, and returns its record."""
         for offset, reference in draft.jumps.items():
             self.code[offset] |= encode(0, b=self._look_up(reference, draft.labels) - offset - 1)
         local_variables = tuple(
@@ -166,31 +182,31 @@ class _Assembler:
         return self.drafts[-1]
 
     def _read(self, words: _Words) -> None:
+        """Reads one line."""
         while words.rest and words.rest[0].endswith(":"):
             _define(self._draft.labels, words.take("a label")[:-1], len(self.code))
         if not words.rest:
             return
         word = words.take("an instruction")
-        if word in _DIRECTIVES:
-            _DIRECTIVES[word](self, words)
+        if word.startswith("."):
+            self._directive(word, words)
         elif word.upper() in _OPCODE_NUMBERS:
             self._instruction(_OPCODE_NUMBERS[word.upper()], words)
         else:
-            raise VerifyError(f"unknown {'directive' if word.startswith('.') else 'instruction'} '{word}'")
+            raise VerifyError(f"unknown instruction '{word}'")
         if words.rest:
             raise VerifyError(f"unexpected '{words.rest[0]}'")
 
     def _instruction(self, opcode: int, words: _Words) -> None:
-        row, draft, offset = OPCODES[opcode], self._draft, len(self.code)
-        a = b = 0
-        if row.a is not Operand.NONE:
-            a = words.integer(most=limits.MAX_OPERAND_A)
-        if row.b in POOL_OPERANDS:
-            by_index = bool(words.rest) and words.rest[0].startswith("#")
-            if by_index:
-                b = _integer(words.take("an index")[1:], 0, limits.MAX_OPERAND_B)
-            else:
-                b = self.pool.add(words.constant())
+        row = OPCODES[opcode]
+        draft = self._draft
+        offset = len(self.code)
+        a = 0 if row.a is Operand.NONE else words.integer(most=limits.MAX_OPERAND_A)
+        b = 0
+        if row.b in POOL_OPERANDS and words.next_starts_with("#"):
+            b = _integer(words.take("an index")[1:], 0, limits.MAX_OPERAND_B)
+        elif row.b in POOL_OPERANDS:
+            b = self.pool.add(words.constant())
         elif row.b is Operand.TARGET:
             draft.jumps[offset] = self._reference(words)
         elif row.b is Operand.FUNCTION:
@@ -206,51 +222,37 @@ class _Assembler:
     def _reference(self, words: _Words) -> _Reference:
         return _Reference(words.take("a label"), self.line)
 
-    def _name(self, words: _Words) -> None:
-        self.name = words.name()
-
-    def _source(self, words: _Words) -> None:
-        self.source += words.string()
-
-    def _constant(self, words: _Words) -> None:
-        count = len(self.pool.entries)
-        if self.pool.add(words.constant()) != count:
-            raise VerifyError("this constant is in the pool already")
-
-    def _function(self, words: _Words) -> None:
-        _define(self.function_labels, words.take("a label"), len(self.drafts))
-        self.drafts.append(_Draft(len(self.code), words.integer(), words.accept("...")))
-
-    def _defined(self, words: _Words) -> None:
-        draft = self._draft
-        draft.header = draft.header._replace(name=words.name(), line=words.integer(), last_line=words.integer())
-
-    def _capture(self, words: _Words) -> None:
-        name, place = words.name(), words.take("'slot' or 'upvalue'")
-        if place not in ("slot", "upvalue"):
-            raise VerifyError(f"expected 'slot' or 'upvalue', not '{place}'")
-        self._draft.captures.append(Capture(name, place == "slot", words.integer()))
-
-    def _local(self, words: _Words) -> None:
-        self._draft.locals.append((words.name(), words.integer(), self._reference(words), self._reference(words)))
-
-    def _line(self, words: _Words) -> None:
-        self._draft.source_line = words.integer()
+    def _directive(self, directive: str, words: _Words) -> None:
+        match directive:
+            case ".name":
+                self.name = words.name()
+            case ".source":
+                self.source += words.string()
+            case ".constant":
+                count = len(self.pool.entries)
+                if self.pool.add(words.constant()) != count:
+                    raise VerifyError("this constant is in the pool already")
+            case ".function":
+                _define(self.function_labels, words.take("a label"), len(self.drafts))
+                self.drafts.append(_Draft(len(self.code), words.integer(), words.accept("...")))
+            case ".defined":
+                draft = self._draft
+                draft.header = draft.header._replace(name=words.name(), line=words.integer(), last_line=words.integer())
+            case ".capture":
+                name = words.name()
+                if (place := words.take("'slot' or 'upvalue'")) not in ("slot", "upvalue"):
+                    raise VerifyError(f"expected 'slot' or 'upvalue', not '{place}'")
+                self._draft.captures.append(Capture(name, place == "slot", words.integer()))
+            case ".local":
+                local = words.name(), words.integer(), self._reference(words), self._reference(words)
+                self._draft.locals.append(local)
+            case ".line":
+                self._draft.source_line = words.integer()
+            case _:
+                raise VerifyError(f"unknown directive '{directive}'")
 
 
 def _define(labels: dict[str, int], label: str, value: int) -> None:
     if label in labels:
         raise VerifyError(f"'{label}' is defined twice")
     labels[label] = value
-
-
-_DIRECTIVES: dict[str, Callable[[_Assembler, _Words], None]] = {
-    ".name": _Assembler._name,
-    ".source": _Assembler._source,
-    ".constant": _Assembler._constant,
-    ".function": _Assembler._function,
-    ".defined": _Assembler._defined,
-    ".capture": _Assembler._capture,
-    ".local": _Assembler._local,
-    ".line": _Assembler._line,
-}

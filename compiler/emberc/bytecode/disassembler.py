@@ -16,7 +16,7 @@ _LONGEST_INLINE = 80
 
 
 def quote(data: bytes) -> str:
-    """A Lua string literal in printable ASCII."""
+    """Writes a Lua string literal in printable ASCII."""
     escaped = _NEEDS_ESCAPE.sub(
         lambda match: _ESCAPES.get(match[0]) or f"\\x{ord(match[0]):02x}", data.decode("latin-1")
     )
@@ -24,16 +24,19 @@ def quote(data: bytes) -> str:
 
 
 def literal(entry: PoolEntry) -> str:
+    """Writes a constant as the assembler reads it."""
     if isinstance(entry, tuple):
         return f"[{' '.join(map(quote, entry))}]"
     return quote(entry) if isinstance(entry, bytes) else repr(entry)
 
 
 def signature(function: Prototype) -> str:
+    """Writes a function's number of parameters, and "..." if it takes more."""
     return f"{function.parameters} ..." if function.is_vararg else str(function.parameters)
 
 
 def disassemble(program: Program) -> str:
+    """Returns a program's text form."""
     return "".join(f"{line}\n" for line in _Writer(program).lines())
 
 
@@ -42,6 +45,8 @@ def _quote_name(name: str) -> str:
 
 
 class _Writer:
+    """Writes the text form of one program."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.code = [decode(instruction) for instruction in program.code.tolist()]
@@ -49,6 +54,7 @@ class _Writer:
         self.literals = [literal(entry) for entry in program.pool]
 
     def lines(self) -> Iterator[str]:
+        """Yields the name, the constants, each function, and the source."""
         program = self.program
         yield f".name {_quote_name(program.name)}"
         for text in self.literals[: self._constants_to_declare()]:
@@ -62,7 +68,7 @@ class _Writer:
             yield f".source {quote(line)}"
 
     def _constants_to_declare(self) -> int:
-        """How many to declare: all, unless the instructions alone would rebuild the pool."""
+        """Returns how many constants to declare: all, unless the instructions alone would rebuild the pool."""
         pool = self.program.pool
         used = list(dict.fromkeys(b for opcode, _, b in self.code if OPCODES[opcode].b in POOL_OPERANDS))
         is_implied = used == list(range(len(pool))) and all(len(text) <= _LONGEST_INLINE for text in self.literals)

@@ -80,20 +80,28 @@ def _define(
     takes_open: bool = False,
     only_moves: bool = False,
 ) -> int:
+    """Adds a row to `OPCODES`, and returns its number."""
     OPCODES.append(Opcode(name, a, b, pops, pushes, summary, flow, takes_open, only_moves))
     return len(OPCODES) - 1
 
 
 def encode(opcode: int, a: int = 0, b: int = 0) -> int:
+    """Packs an opcode and its operands into an instruction."""
     return opcode | a << 8 | b << 32
 
 
 def decode(instruction: int) -> tuple[int, int, int]:
+    """Unpacks an instruction into its opcode, `a` and `b`."""
     return instruction & 0xFF, instruction >> 8 & 0xFFFFFF, instruction >> 32
 
 
-_COUNT, _SLOT, _NAME, _TARGET = Operand.COUNT, Operand.SLOT, Operand.NAME, Operand.TARGET
-_UPVALUE, _RESULTS, _BENEATH = Operand.UPVALUE, Operand.RESULTS, Operand.BENEATH
+_COUNT = Operand.COUNT
+_SLOT = Operand.SLOT
+_NAME = Operand.NAME
+_TARGET = Operand.TARGET
+_UPVALUE = Operand.UPVALUE
+_RESULTS = Operand.RESULTS
+_BENEATH = Operand.BENEATH
 
 # Stored files hold these numbers, so new opcodes go at the end.
 # fmt: off

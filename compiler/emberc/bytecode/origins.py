@@ -55,6 +55,7 @@ class _Analysis:
 
 
 def _below(top: _Pushed | None, depth: int) -> _Pushed | None:
+    """Returns the part of a stack that lies beneath `depth`."""
     while top and top.slot >= depth:
         top = top.beneath
     return top
@@ -64,6 +65,7 @@ _ANALYSES: WeakKeyDictionary[Program, dict[int, _Analysis]] = WeakKeyDictionary(
 
 
 def _analysis(program: Program, offset: int) -> _Analysis:
+    """Returns the cached analysis of the function that holds an offset."""
     function = function_at(program, offset)
     analyses = _ANALYSES.setdefault(program, {})
     if function.start not in analyses:
@@ -72,23 +74,23 @@ def _analysis(program: Program, offset: int) -> _Analysis:
 
 
 def function_at(program: Program, offset: int) -> Prototype:
-    """The function that holds the instruction at `offset`."""
+    """Returns the function that holds the instruction at `offset`."""
     return program.functions[bisect_right(program.functions, offset, key=_START) - 1]
 
 
 def local_name(program: Program, offset: int, slot: int) -> str | None:
-    """The name that `slot` has at the instruction at `offset`, or None for a temporary."""
+    """Returns the name that `slot` has at the instruction at `offset`, or None for a temporary."""
     candidates = _analysis(program, offset).locals.get(slot, [])
     index = bisect_right(candidates, offset, key=_START) - 1
     return candidates[index].name if index >= 0 and offset < candidates[index].end else None
 
 
 def describe_operand(program: Program, offset: int, operand: int) -> tuple[str, str] | None:
-    """PUC Lua's kind and name for an operand, such as `("global", "f")`, or None if it has none.
+    """Returns PUC Lua's kind and name for an operand, such as `("global", "f")`, or None if it has none.
 
     `operand` counts the slots that the instruction at `offset` pops, from the deepest.
     """
-    opcode, a, b = _decode(program, offset)
+    opcode, a, b = program.instruction(offset)
     if opcode in (op.GET_GLOBAL, op.SET_GLOBAL):
         return "upvalue", _upvalue_name(program, offset, a)
     if opcode == op.FOR_IN_CALL and operand == 0:
@@ -109,15 +111,15 @@ class AccessPath(NamedTuple):
 
 
 def access_path(program: Program, offset: int, operand: int) -> AccessPath | None:
-    """How an operand was read, if that was as `variable.name.name`. A global is a field of `_ENV`."""
-    pops, _ = stack_effect(*_decode(program, offset))
-    slot, names = program.depths[offset] - pops + operand, list[str]()
+    """Returns how an operand was read, if that was as `variable.name.name`. A global is a field of `_ENV`."""
+    pops, _ = stack_effect(*program.instruction(offset))
+    slot = program.depths[offset] - pops + operand
+    names = list[str]()
     while 0 <= operand < pops and len(names) < _MOST_COPIES:
-        pushed = _below(_analysis(program, offset).stacks[offset], slot + 1)
-        if pushed is None or pushed.offset is None or pushed.slot != slot:
+        if (pusher := _pusher(program, offset, slot)) is None:
             break
-        offset = pushed.offset
-        opcode, a, b = _decode(program, offset)
+        offset = pusher
+        opcode, a, b = program.instruction(offset)
         if opcode in (op.GET_GLOBAL, op.GET_FIELD, op.GET_METHOD):
             names.insert(0, _string(program, b) or "")
         if opcode in (op.GET_LOCAL, op.GET_CELL, op.GET_UPVALUE, op.GET_GLOBAL):
@@ -127,16 +129,21 @@ def access_path(program: Program, offset: int, operand: int) -> AccessPath | Non
     return None
 
 
+def _pusher(program: Program, offset: int, slot: int) -> int | None:
+    """Returns the offset of the one instruction that pushed what `slot` holds at `offset`, if there is one."""
+    pushed = _below(_analysis(program, offset).stacks[offset], slot + 1)
+    return pushed.offset if pushed and pushed.slot == slot else None
+
+
 def _trace(program: Program, offset: int, slot: int) -> tuple[str, str] | int | None:
-    """Follow a slot back to the variable that it copies, or else to the instruction that made its value."""
+    """Follows a slot back to the variable that it copies, or else to the instruction that made its value."""
     for _ in range(_MOST_COPIES):
         if name := local_name(program, offset, slot):
             return "local", name
-        pushed = _below(_analysis(program, offset).stacks[offset], slot + 1)
-        if pushed is None or pushed.offset is None or pushed.slot != slot:
+        if (pusher := _pusher(program, offset, slot)) is None:
             return None
-        offset = pushed.offset
-        opcode, slot, _ = _decode(program, offset)
+        offset = pusher
+        opcode, slot, _ = program.instruction(offset)
         if opcode == op.GET_UPVALUE:
             return "upvalue", _upvalue_name(program, offset, slot)
         if opcode not in (op.GET_LOCAL, op.GET_CELL):
@@ -145,7 +152,8 @@ def _trace(program: Program, offset: int, slot: int) -> tuple[str, str] | int | 
 
 
 def _describe_result(program: Program, offset: int) -> tuple[str, str] | None:
-    opcode, a, b = _decode(program, offset)
+    """Returns the kind and name of the value that the instruction at `offset` pushes."""
+    opcode, a, b = program.instruction(offset)
     depth = program.depths[offset]
     if opcode == op.LOAD_CONST:
         text = _string(program, b)
@@ -160,7 +168,7 @@ def _describe_result(program: Program, offset: int) -> tuple[str, str] | None:
     if opcode == op.GET_INDEX:
         key = _trace(program, offset, depth - 1)
         if isinstance(key, int):
-            key_opcode, _, value = _decode(program, key)
+            key_opcode, _, value = program.instruction(key)
             if key_opcode == op.LOAD_INT and 0 <= value <= _LARGEST_INTEGER_INDEX:
                 return "field", "integer index"
         return _kind_of_member(program, offset, depth - 2), "?"
@@ -168,12 +176,9 @@ def _describe_result(program: Program, offset: int) -> tuple[str, str] | None:
 
 
 def _kind_of_member(program: Program, offset: int, table_slot: int) -> str:
+    """Returns "global" if the table in this slot is `_ENV`, or else "field"."""
     table = _trace(program, offset, table_slot)
     return "global" if isinstance(table, tuple) and table[1] == ENVIRONMENT else "field"
-
-
-def _decode(program: Program, offset: int) -> tuple[int, int, int]:
-    return op.decode(int(program.code[offset]))
 
 
 def _upvalue_name(program: Program, offset: int, index: int) -> str:

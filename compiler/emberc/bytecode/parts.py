@@ -1,12 +1,7 @@
 """The parts of a program beside its code: function records and the constant pool."""
 
-import struct
-from collections.abc import Hashable, Sequence
-from enum import IntEnum
+from collections.abc import Hashable
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
 
 from emberc.errors import VerifyError
 
@@ -47,32 +42,13 @@ class Prototype(NamedTuple):
     last_line: int
 
 
-class ConstantKind(IntEnum):
-    INTEGER = 0
-    FLOAT = 1
-    STRING = 2
-    KEYS = 3
-
-
-class Constants(NamedTuple):
-    """The pool as read-only arrays. The first three have one element for each constant.
-
-    The payload of an integer is its value, and that of a float its bits. A string or a key list is the
-    `size` bytes of `text` that start at its payload. In a key list, a length byte precedes each key.
-    """
-
-    kinds: NDArray[np.uint8]
-    payloads: NDArray[np.int64]
-    sizes: NDArray[np.int64]
-    text: NDArray[np.uint8]
-
-
 def encode_name(name: str) -> bytes:
-    """The stored form of a name. One that came from a path or from `load` may hold lone surrogates."""
+    """Returns the stored form of a name. One that came from a path or from `load` may hold lone surrogates."""
     return name.encode("utf-8", "surrogatepass")
 
 
 def decode_name(data: bytes) -> str:
+    """Undoes `encode_name`, and refuses bytes that it cannot have written."""
     try:
         return data.decode("utf-8", "surrogatepass")
     except UnicodeDecodeError:
@@ -80,7 +56,7 @@ def decode_name(data: bytes) -> str:
 
 
 def identity(entry: PoolEntry) -> Hashable:
-    """A key that tells 1 from 1.0, and 0.0 from -0.0."""
+    """Returns a key for a constant that tells 1 from 1.0, and 0.0 from -0.0."""
     return entry.hex() if isinstance(entry, float) else entry
 
 
@@ -92,44 +68,8 @@ class PoolBuilder:
         self._indices: dict[Hashable, int] = {}
 
     def add(self, entry: PoolEntry) -> int:
-        key = identity(entry)
-        index = self._indices.get(key)
-        if index is None:
-            index = self._indices[key] = len(self.entries)
+        """Returns a constant's index, adding it if it is new."""
+        index = self._indices.setdefault(identity(entry), len(self.entries))
+        if index == len(self.entries):
             self.entries.append(entry)
         return index
-
-
-def int64_array(values: Sequence[int]) -> NDArray[np.int64]:
-    """An array over `bytes`, which nobody can make writable again."""
-    return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
-
-
-def int32_array(values: Sequence[int]) -> NDArray[np.int32]:
-    return np.frombuffer(struct.pack(f"{len(values)}i", *values), np.int32)
-
-
-def pack_constants(pool: Sequence[PoolEntry]) -> Constants:
-    kinds, text = bytearray(), bytearray()
-    payloads, sizes = [], []
-    for entry in pool:
-        start = len(text)
-        if isinstance(entry, int):
-            kind, payload = ConstantKind.INTEGER, entry
-        elif isinstance(entry, float):
-            kind, payload = ConstantKind.FLOAT, struct.unpack("q", struct.pack("d", entry))[0]
-        elif isinstance(entry, bytes):
-            kind, payload = ConstantKind.STRING, start
-            text += entry
-        else:
-            kind, payload = ConstantKind.KEYS, start
-            text += b"".join(bytes([len(key)]) + key for key in entry)
-        kinds.append(kind)
-        payloads.append(payload)
-        sizes.append(len(text) - start)
-    return Constants(
-        np.frombuffer(bytes(kinds), np.uint8),
-        int64_array(payloads),
-        int64_array(sizes),
-        np.frombuffer(bytes(text), np.uint8),
-    )

@@ -1,6 +1,7 @@
 """A compiled program. To hold one is to know that it was verified."""
 
 import os
+import struct
 from collections.abc import Callable, Iterable
 from typing import Final, NoReturn
 
@@ -8,22 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberc.bytecode.opcodes import GET_GLOBAL, decode
-from emberc.bytecode.parts import (
-    Capture,
-    ConstantKind,
-    Constants,
-    Local,
-    PoolEntry,
-    Prototype,
-    int32_array,
-    int64_array,
-    pack_constants,
-)
+from emberc.bytecode.parts import PoolEntry, Prototype
 from emberc.bytecode.verifier import verify
 from emberc.source import as_text, split_lines
 from emberkit.properties import cached_property
-
-__all__ = ["MAGIC", "Capture", "ConstantKind", "Constants", "Local", "PoolEntry", "Program", "Prototype"]
 
 MAGIC: Final = b"\x1bEmberc\n"
 """How a stored program starts. No Lua source starts with an escape byte."""
@@ -56,13 +45,16 @@ class Program:
         pool: Iterable[PoolEntry],
         functions: Iterable[Prototype],
     ) -> None:
-        code, lines, pool, functions = _integers(code), _integers(lines), list(pool), tuple(functions)
+        code = _integers(code)
+        lines = _integers(lines)
+        pool = list(pool)
+        functions = tuple(functions)
         depths, max_depths = verify(code, lines, pool, functions)
         vars(self).update(
             name=name,
             source=bytes(source),
-            code=int64_array(code),
-            lines=int32_array(lines),
+            code=_frozen_array(code, "q"),
+            lines=_frozen_array(lines, "i"),
             pool=pool,
             functions=functions,
             depths=depths,
@@ -79,7 +71,7 @@ class Program:
         return f"<Program {self.name!r}: {len(self.code)} instructions>"
 
     def _repr_html_(self) -> str:
-        from emberc.bytecode.notebook import as_html
+        from emberc.bytecode.display import as_html
 
         return as_html(self)
 
@@ -88,10 +80,13 @@ class Program:
 
         return from_bytes, (self.to_bytes(),)
 
-    @cached_property
-    def constants(self) -> Constants:
-        """The pool as numpy arrays."""
-        return pack_constants(self.pool)
+    def instruction(self, offset: int) -> tuple[int, int, int]:
+        """Returns the opcode at an offset, and its operands `a` and `b`."""
+        return decode(self.code.item(offset))
+
+    def line_at(self, offset: int) -> int:
+        """Returns the source line of the instruction at an offset, or 0."""
+        return int(self.lines[offset])
 
     @cached_property
     def reads(self) -> frozenset[str]:
@@ -104,24 +99,24 @@ class Program:
         return split_lines(self.source) if self.source else []
 
     def source_line(self, number: int) -> str | None:
-        """A line of the source, counted from 1. `emberc.errors.excerpt` makes it safe to print."""
+        """Returns a line of the source, counted from 1. `emberc.errors.excerpt` makes it safe to print."""
         lines = self._source_lines
         return as_text(lines[number - 1]) if 1 <= number <= len(lines) else None
 
     def disassemble(self) -> str:
-        """The text form, from which `assemble` makes an equal program."""
+        """Returns the text form, from which `assemble` makes an equal program."""
         from emberc.bytecode.disassembler import disassemble
 
         return disassemble(self)
 
     def to_bytes(self) -> bytes:
-        """The contents of an `.emberc` file."""
+        """Returns the contents of an `.emberc` file."""
         from emberc.bytecode.storage import to_bytes
 
         return to_bytes(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.emberc` file. A reader sees the old file or the new one, never a part."""
+        """Writes an `.emberc` file. A reader sees the old file or the new one, never a part."""
         from emberc.bytecode.storage import save
 
         save(self, path)
@@ -129,3 +124,8 @@ class Program:
 
 def _integers(values: Iterable[int]) -> list[int]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def _frozen_array(values: list[int], item_format: str) -> np.ndarray:
+    """Returns an array over `bytes`, which nobody can make writable again."""
+    return np.frombuffer(struct.pack(f"{len(values)}{item_format}", *values), item_format)

@@ -13,7 +13,7 @@ _SECTION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTA
 
 
 def refresh(page: str) -> str:
-    """Rewrite what lies between each `<!-- generated: NAME -->` and the next `<!-- end -->`."""
+    """Rewrites what lies between each `<!-- generated: NAME -->` and the next `<!-- end -->`."""
     tables = {"operands": _operands(), "opcodes": _opcodes(), "rules": _rules(), "limits": _limits()}
     return _SECTION.sub(lambda match: match[1] + tables[match[2]] + match[3], page)
 

@@ -5,12 +5,13 @@ import secrets
 import struct
 import zlib
 from collections.abc import Callable, Iterable
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from emberc.bytecode.parts import Capture, ConstantKind, Local, PoolEntry, Prototype, decode_name, encode_name
+from emberc.bytecode.parts import Capture, Local, PoolEntry, Prototype, decode_name, encode_name
 from emberc.bytecode.program import MAGIC, Program
 from emberc.errors import VerifyError
 
@@ -29,7 +30,17 @@ _PUC_MAGIC = b"\x1bLua"
 Item = TypeVar("Item")
 
 
+class ConstantKind(IntEnum):
+    """The byte that precedes a stored constant."""
+
+    INTEGER = 0
+    FLOAT = 1
+    STRING = 2
+    KEYS = 3
+
+
 def save(program: Program, path: str | os.PathLike[str]) -> None:
+    """Writes a program to a temporary file, and then renames that to `path`."""
     # Unlike `tempfile`, a plain `open` gives the file the permissions that the user's umask asks for.
     partial = Path(path).with_name(f".{secrets.token_hex(8)}.emberc.part")
     try:
@@ -46,6 +57,7 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Program:
+    """Reads a stored program. A file of another kind is refused after its header alone."""
     try:
         with Path(path).open("rb") as file:
             header = file.read(_HEADER.size)
@@ -56,6 +68,7 @@ def load(path: str | os.PathLike[str]) -> Program:
 
 
 def to_bytes(program: Program) -> bytes:
+    """Returns a program's stored form."""
     body = b"".join(
         [
             _name(program.name),
@@ -104,6 +117,7 @@ def _function(function: Prototype) -> bytes:
 
 
 def from_bytes(data: bytes) -> Program:
+    """Checks a stored program's header and checksum, and returns the verified program."""
     checksum, size = _read_header(bytes(data[: _HEADER.size]))
     body = bytes(data[_HEADER.size :])
     if len(body) < size:
@@ -116,6 +130,7 @@ def from_bytes(data: bytes) -> Program:
 
 
 def _read_header(header: bytes) -> tuple[int, int]:
+    """Checks the magic and the version, and returns the body's checksum and size."""
     if header.startswith(_PUC_MAGIC):
         raise VerifyError("this is PUC Lua bytecode; compile the source instead")
     if not header or not MAGIC.startswith(header[: len(MAGIC)]):
@@ -137,10 +152,14 @@ class _Reader:
         self._position = 0
 
     def program(self) -> Program:
-        name, source, count = self._name(), self._bytes(), self._count()
+        """Reads and verifies the whole body."""
+        name = self._name()
+        source = self._bytes()
+        count = self._count()
         code = np.frombuffer(self._take(count * 8), "<i8")
         lines = np.frombuffer(self._take(count * 4), "<i4")
-        pool, functions = self._list(self._constant), self._list(self._function)
+        pool = self._list(self._constant)
+        functions = self._list(self._function)
         if self._position != len(self._body):
             raise VerifyError("the file is damaged: bytes follow its last function")
         return Program(name, source, code, lines, pool, functions)
@@ -164,7 +183,7 @@ class _Reader:
         return decode_name(self._bytes())
 
     def _list(self, read: Callable[[], Item]) -> tuple[Item, ...]:
-        return tuple([read() for _ in range(self._count())])
+        return tuple(read() for _ in range(self._count()))
 
     def _constant(self) -> PoolEntry:
         match self._unpack(_KIND)[0]:

@@ -12,7 +12,7 @@ from emberc.ir.graph import Block, Graph, Op, predecessors
 
 
 class Shape(NamedTuple):
-    """None stands for any number."""
+    """How many results, operands and targets an operation has. None stands for any number."""
 
     results: int | None
     operands: int | None
@@ -28,6 +28,7 @@ class IRError(Exception):
 
 
 def _check_shape(op: Op, is_last: bool, dialect: Dialect) -> str | None:
+    """Returns the rule that an operation breaks, or None."""
     shape = dialect.get(op.name)
     if shape is None:
         return "rule 1: no such operation"
@@ -39,7 +40,10 @@ def _check_shape(op: Op, is_last: bool, dialect: Dialect) -> str | None:
 
 
 def _assigned_on_entry(graph: Graph, blocks: list[Block]) -> dict[Block, set[int]]:
-    before, on_entry, on_exit = predecessors(blocks), {}, dict[Block, set[int]]()
+    """Returns for each block the registers that are assigned on every path to it."""
+    before = predecessors(blocks)
+    on_entry = {}
+    on_exit = dict[Block, set[int]]()
     is_settled = False
     while not is_settled:
         is_settled = True
@@ -48,11 +52,13 @@ def _assigned_on_entry(graph: Graph, blocks: list[Block]) -> dict[Block, set[int
             on_entry[block] = set.intersection(*incoming, *[set(graph.parameters)] * (block is graph.entry))
             assigned = on_entry[block].union(*(op.results for op in block.ops))
             if on_exit.get(block) != assigned:
-                on_exit[block], is_settled = assigned, False
+                on_exit[block] = assigned
+                is_settled = False
     return on_entry
 
 
 def check(graph: Graph, dialect: Dialect) -> None:
+    """Raises `IRError` if a graph breaks a rule."""
     blocks = graph.blocks()
     for block, assigned in _assigned_on_entry(graph, blocks).items():
         for op in block.ops:

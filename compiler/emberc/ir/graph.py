@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 
 class Constant(NamedTuple):
+    """An operand that is a value rather than a register."""
+
     value: Any
 
     def __str__(self) -> str:
@@ -19,6 +21,8 @@ Operand = int | Constant
 
 
 class Op:
+    """One operation. `detail` is its fixed argument, such as a field's name, and `origin` its base instruction."""
+
     __slots__ = ("detail", "name", "operands", "origin", "results", "targets", "variant")
 
     def __init__(
@@ -30,8 +34,12 @@ class Op:
         origin: Any = None,
         targets: Sequence["Block"] = (),
     ) -> None:
-        self.name, self.results, self.operands, self.targets = name, results, operands, targets
-        self.detail, self.origin = detail, origin
+        self.name = name
+        self.results = results
+        self.operands = operands
+        self.targets = targets
+        self.detail = detail
+        self.origin = origin
         self.variant = ""
         """How a pass has chosen to do it, if not in the general way."""
 
@@ -46,26 +54,33 @@ class Op:
 
 
 class Block:
-    """Its last operation says where control goes, and no other does."""
+    """A basic block. Its last operation says where control goes, and no other does."""
 
     __slots__ = ("number", "ops")
 
     def __init__(self, ops: Sequence[Op] = ()) -> None:
-        self.ops, self.number = list(ops), 0
+        self.ops = list(ops)
+        self.number = 0
 
     @property
     def successors(self) -> Sequence["Block"]:
+        """The blocks that control may go to next."""
         return self.ops[-1].targets
 
 
 class Graph:
+    """The control-flow graph of one function or loop."""
+
     def __init__(self, entry: Block, parameters: Sequence[int]) -> None:
         """The parameters are the registers that hold a value on entry."""
-        self.entry, self.parameters = entry, parameters
+        self.entry = entry
+        self.parameters = parameters
 
     def blocks(self) -> list[Block]:
-        """Those that can be reached, numbered so that only a loop's back edge goes to a lower number."""
-        finished, seen, path = [], {self.entry}, [(self.entry, reversed(self.entry.successors))]
+        """Returns the reachable blocks, numbered so that only a loop's back edge goes to a lower number."""
+        finished = []
+        seen = {self.entry}
+        path = [(self.entry, reversed(self.entry.successors))]
         while path:
             block, rest = path[-1]
             successor = next((each for each in rest if each not in seen), None)
@@ -81,6 +96,7 @@ class Graph:
         return finished
 
     def ops(self) -> Iterator[Op]:
+        """Yields the operations of every reachable block."""
         return (op for block in self.blocks() for op in block.ops)
 
     def __str__(self) -> str:
@@ -91,6 +107,7 @@ class Graph:
 
 
 def predecessors(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+    """Returns for each block those that may come just before it."""
     found: dict[Block, list[Block]] = {block: [] for block in blocks}
     for block in blocks:
         for successor in block.successors:
@@ -99,8 +116,9 @@ def predecessors(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
 
 
 def loops(blocks: Sequence[Block]) -> dict[Block, set[Block]]:
-    """The target of each back edge, with every block that may run between two visits to it."""
-    before, bodies = predecessors(blocks), {}
+    """Returns the target of each back edge, with every block that may run between two visits to it."""
+    before = predecessors(blocks)
+    bodies = {}
     for header in blocks:
         pending = [block for block in before[header] if block.number >= header.number]
         if pending:

@@ -67,8 +67,12 @@ class Origin(NamedTuple):
 
 
 class _Lowering:
+    """Lowers one activation. `notes` holds the pushes that have not been copied to their slots yet."""
+
     def __init__(self, program: Program, scope: Scope) -> None:
-        self.program, self.scope, self.closure = program, scope, scope.base - 1
+        self.program = program
+        self.scope = scope
+        self.closure = scope.base - 1
         function = program.functions[scope.function]
         self.code = dict(enumerate(map(decode, program.code[function.start : function.end].tolist()), function.start))
         self.labels = {
@@ -80,12 +84,14 @@ class _Lowering:
         self.notes: dict[int, Operand] = {}
 
     def block_at(self, offset: int) -> Block:
+        """Returns the block that starts at an offset, and queues a new one to be lowered."""
         if offset not in self.blocks:
             self.blocks[offset] = Block()
             self.pending.append(offset)
         return self.blocks[offset]
 
     def lower(self, start: int) -> Graph:
+        """Lowers all that can be reached from `start`."""
         entry = Block([Op("jump", targets=[self.block_at(start)])])
         while self.pending:
             self.at = self.paid = self.pending.pop()
@@ -96,7 +102,7 @@ class _Lowering:
         return Graph(entry, range(self.closure, self.scope.base + self.program.depths[start]))
 
     def _lower_instruction(self) -> bool:
-        """Gives whether the block goes on."""
+        """Lowers the current instruction, and returns whether its block goes on."""
         opcode, a, b = self.code[self.at]
         top = self.scope.base + self.program.depths[self.at]
         self.first = top - stack_effect(opcode, a, b)[0]
@@ -122,14 +128,17 @@ class _Lowering:
         self.ops.append(Op(name, results, operands, detail, self.origin))
 
     def _take(self, first: int, top: int) -> list[Operand]:
+        """Pops slots as operands, using the source of any that is only noted."""
         return [self.notes.pop(slot, slot) for slot in range(first, top)]
 
     def _fill(self) -> None:
+        """Copies every noted value to its own slot."""
         for slot, source in self.notes.items():
             self._emit("move", (slot,), (source,))
         self.notes.clear()
 
     def _charge(self, end: int) -> None:
+        """Pays for the base instructions up to `end`."""
         if end > self.paid:
             self.ops.append(Op("charge", detail=end - self.paid))
             self.paid = end
@@ -140,10 +149,11 @@ class _Lowering:
         self.ops.append(Op("checkpoint", detail=offset, origin=origin))
 
     def _next_is(self, *opcodes: int) -> bool:
+        """Tells whether the next instruction is one of these, and is reached only from this one."""
         return self.code[self.at + 1][0] in opcodes and self.at + 1 not in self.labels
 
     def _compute(self, name: str, operands: Sequence[Operand], detail: Any = None) -> None:
-        """An operation with one result, which goes straight to a local if the next instruction stores it."""
+        """Emits an operation with one result, which goes straight to a local if the next instruction stores it."""
         self._fill()
         self._charge(self.at + 1)
         target = self.first
@@ -153,7 +163,7 @@ class _Lowering:
         self._emit(name, (target,), operands, detail)
 
     def _act(self, name: str, results: Sequence[int], operands: Sequence[Operand], detail: Any = None) -> None:
-        """An operation that may change something, and so cannot be done twice."""
+        """Emits an operation that may change something, and a checkpoint after it, since it cannot be done twice."""
         self._fill()
         self._charge(self.at + 1)
         self._emit(name, results, operands, detail)
@@ -162,6 +172,7 @@ class _Lowering:
     def _end(
         self, name: str, operands: Sequence[Operand] = (), targets: Sequence[int] = (), detail: Any = None
     ) -> None:
+        """Emits the block's last operation. `targets` are offsets."""
         self._fill()
         self._charge(self.at + 1)
         self.ops.append(Op(name, (), operands, detail, self.origin, [*map(self.block_at, targets)]))
@@ -169,6 +180,7 @@ class _Lowering:
     # Instructions
 
     def _move(self, opcode: int, a: int, b: int, top: int) -> None:
+        """Lowers an instruction that only moves operands."""
         slot = self.scope.base + a
         if opcode == base.LOAD_NIL:
             self.notes.update(dict.fromkeys(range(top, top + a), Constant(None)))
@@ -186,7 +198,10 @@ class _Lowering:
             self.notes[top] = _CONSTANTS.get(opcode) or Constant(b if opcode == base.LOAD_INT else self.program.pool[b])
 
     def _variable(self, opcode: int, a: int, b: int, top: int) -> None:
-        slot, name, values = self.scope.base + a, OPCODES[opcode].name.lower(), self._take(self.first, top)
+        """Lowers an instruction on a cell, an upvalue, a global, a to-be-closed variable or a new closure."""
+        slot = self.scope.base + a
+        name = OPCODES[opcode].name.lower()
+        values = self._take(self.first, top)
         self._fill()
         if opcode == base.MAKE_CELL:
             self._emit("new_cell", (slot,), (slot,))
@@ -213,13 +228,20 @@ class _Lowering:
             self._field(opcode, (top, *values), b)
 
     def _field(self, opcode: int, operands: Sequence[Operand], constant: int) -> None:
+        """Lowers a read or write by a constant name.
+
+        A long name, or a store that caches depend on, is a general index.
+        """
         name = self.program.pool[constant]
         assert isinstance(name, bytes)
         is_short = len(name) <= base.MAX_SHORT_STRING
         if not is_short or (len(operands) == 2 and name in base.WATCHED_NAMES):
-            kind, operands, detail = "index", (operands[0], Constant(name), *operands[1:]), None
+            kind = "index"
+            operands = (operands[0], Constant(name), *operands[1:])
+            detail = None
         else:
-            kind, detail = "field", name
+            kind = "field"
+            detail = name
         if opcode in (base.SET_FIELD, base.SET_GLOBAL):
             self._act(f"set_{kind}", (), operands, detail)
         elif opcode == base.GET_METHOD:
@@ -229,7 +251,9 @@ class _Lowering:
             self._checkpoint(self.at + 1)
 
     def _operation(self, opcode: int, a: int, b: int, top: int) -> None:
-        first, name = self.first, OPCODES[opcode].name.lower().removesuffix("_open")
+        """Lowers an operator, a table access, a constructor or a call."""
+        first = self.first
+        name = OPCODES[opcode].name.lower().removesuffix("_open")
         if opcode == base.FOR_IN_CALL:
             self.origin = self.origin._replace(top=top - a)
             self._act("call", range(top - a, top), range(first, first + 3))
@@ -248,7 +272,8 @@ class _Lowering:
             self._act(name, (), operands, b)
             self.ops.insert(-1, Op("move", (first,), operands[:1]))
         elif name in ("call", "vararg") and b != 1:
-            results, detail = range(first, first + (1 if b == OPEN else b)), ALL if b == OPEN else None
+            results = range(first, first + (1 if b == OPEN else b))
+            detail = ALL if b == OPEN else None
             self._act(name, results, operands, detail) if name == "call" else self._emit(name, results, (), detail)
         elif opcode == base.NEW_LIST_OPEN:
             self._compute(name, operands)
@@ -262,7 +287,10 @@ class _Lowering:
                 self._checkpoint(self.at + 1)
 
     def _control(self, opcode: int, a: int, b: int, top: int) -> None:
-        first, onward, target = self.first, self.at + 1, self.at + 1 + b
+        """Lowers an instruction that ends its block."""
+        first = self.first
+        onward = self.at + 1
+        target = self.at + 1 + b
         if OPCODES[opcode].flow is Flow.EXIT:
             name = "return" if opcode in (base.RETURN, base.RETURN_OPEN) else "tail_call"
             # Several values move down over the frame, so each must be in its own slot first.
@@ -282,6 +310,7 @@ class _Lowering:
             self._loop(opcode, first, onward, target)
 
     def _loop(self, opcode: int, first: int, onward: int, target: int) -> None:
+        """Lowers the test of a `for` loop."""
         state = range(first, first + 3)
         if opcode == base.FOR_PREPARE:
             self._emit("for_prepare", (*state, first + 3, FLAG), state)
@@ -294,5 +323,5 @@ class _Lowering:
 
 
 def lower(program: Program, scope: Scope, start: int | None = None) -> Graph:
-    """A function's code as far as it can be reached from `start`, which is its first instruction or a label."""
+    """Lowers a function as far as it can be reached from `start`, which is its first instruction or a label."""
     return _Lowering(program, scope).lower(program.functions[scope.function].start if start is None else start)

@@ -7,7 +7,8 @@ It first makes three-address code with Ignition's few kinds of operand. Each of 
 from typing import ClassVar, Final
 
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.program import Program, Prototype
+from emberc.bytecode.parts import Prototype
+from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import stack_effect
 from emberjit.abi import codes
 from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, SLOT_BYTES

@@ -1,11 +1,11 @@
 """Each machine's translator and dispatch loop."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from emberc import Program
-from emberc.bytecode.display import heading, source_notes
+from emberc.bytecode.display import with_source
 from emberjit.fusion.forms import FORMS
 from emberjit.fusion.fuser import Fuser
 from emberjit.fusion.image import Image, fuse
@@ -56,18 +56,13 @@ def instructions_of(design: str, program: Program) -> list[list[tuple[int, str]]
 
 def listing(design: str, program: Program) -> str:
     """Lists a program's code for one machine, beside its source."""
-    lines = []
-    source = source_notes(program)
-    for index, instructions in enumerate(instructions_of(design, program)):
-        lines += [heading(program, index), "  number  base"]
-        shown = 0
-        for number, (offset, text) in enumerate(instructions):
-            if (line := int(program.lines[offset])) and line != shown:
-                lines.append(source[line])
-            shown = line
-            lines.append(f"  {number:6} {offset:5}  {text}")
-        lines.append("")
-    return "\n".join(lines)
+    functions = instructions_of(design, program)
+
+    def rows(index: int) -> Iterator[tuple[int, str]]:
+        for number, (offset, text) in enumerate(functions[index]):
+            yield offset, f"{number:6} {offset:5}  {text}"
+
+    return with_source(program, "number  base", rows)
 
 
 @dataclasses.dataclass(frozen=True)

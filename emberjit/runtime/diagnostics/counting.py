@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from emberc.bytecode.opcodes import OPCODES, decode
-from emberjit.limits import UNLIMITED
 from emberjit.runtime.backend import Observer
 from emberjit.runtime.code import Code
 from emberjit.runtime.memory import Memory
@@ -21,6 +20,7 @@ class InstructionCounts:
 
     @property
     def total(self) -> int:
+        """How many ran in all."""
         return sum(self.by_opcode.values())
 
     @property
@@ -30,7 +30,8 @@ class InstructionCounts:
 
     def __str__(self) -> str:
         rows = [*self.by_opcode.items(), ("only move operands", self.moves)]
-        width, total = len(f"{self.total:,}"), self.total or 1
+        width = len(f"{self.total:,}")
+        total = self.total or 1
         lines = [f"{count:{width},}  {count / total:6.1%}  {name}" for name, count in rows]
         return "\n".join([f"{self.total:,} base instructions executed", *lines])
 
@@ -40,8 +41,8 @@ class InstructionCounter(Observer):
 
     is_instrumenting = True
     unfuses = True
-    prune_at = UNLIMITED
-    """How many programs it may hold before it lets some go. Only a recorder that counts nothing does."""
+    is_counting = False
+    """Whether someone will ask for the counts, so that no program may be forgotten."""
 
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
@@ -49,15 +50,17 @@ class InstructionCounter(Observer):
         """The programs so far, in the order of loading."""
 
     def adopt(self, code: Code) -> None:
+        """Keeps a program, for its counts."""
         self.codes.append(code)
 
     def for_fork(self, memory: Memory) -> Observer:
-        """A fork adds to the same counts."""
+        """Returns a counter that adds to the same counts."""
         counter = InstructionCounter(memory)
         counter.codes = self.codes
         return counter
 
     def counts(self) -> InstructionCounts:
+        """Sums the counts of all programs so far, by opcode."""
         totals = np.zeros(len(OPCODES), np.int64)
         for code in self.codes:
             np.add.at(totals, [decode(instruction)[0] for instruction in code.program.code.tolist()], code.counts())

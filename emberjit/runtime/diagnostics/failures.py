@@ -26,7 +26,8 @@ class Failures:
     _history: Any = None
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange, self._memory = exchange, exchange.memory
+        self._exchange = exchange
+        self._memory = exchange.memory
         self._frames: list[StackFrame] = []
         self._hint: str | None = None
         self._latest: tuple[str, BaseException | Fault] | None = None
@@ -35,11 +36,13 @@ class Failures:
         """The error that a call back into the VM failed with, and its own value."""
 
     def forget(self) -> None:
+        """Drops what was remembered about past errors."""
         if self._escaped:
             self._exchange.anchors.release(self._escaped[1].key)
         self._latest = self._escaped = None
 
     def throw(self, value: Any) -> None:
+        """Makes the script raise this value when it goes on."""
         self._memory.raw.action = THROW
         self._exchange.push([value])
         state = self._memory.state
@@ -47,13 +50,17 @@ class Failures:
         state.error.tag, state.error.integer = state.top.tag, state.top.integer
 
     def throw_text(self, text: str, cause: BaseException | None = None) -> None:
-        """Puts the caller's position first."""
+        """Makes the script raise a message, after the caller's position.
+
+        `cause` becomes the `__cause__` if it escapes.
+        """
         message = Fault(self._memory).with_position(text)
         self._latest = (message, cause) if cause else None
         self.throw(message)
         self._memory.raw.fuel -= FAULT_FUEL + len(message)
 
     def throw_fault(self) -> None:
+        """Words the fault that a kernel has reported, and makes the script raise it."""
         fault = Fault(self._memory)
         message = fault.message()
         self._latest = message, fault
@@ -64,7 +71,10 @@ class Failures:
             state.overflow = state.error.string
 
     def throw_exception(self, error: Exception, function_name: str) -> None:
-        """The script sees only what the host meant it to: a `HostError`'s text, or an error of its own."""
+        """Makes the script raise an error for a host function's exception.
+
+        The script sees only what the host meant it to: a `HostError`'s text, or an error of its own.
+        """
         if self._escaped and error is self._escaped[0]:
             self._latest = self._escaped[0].message, error
             self.throw(self._escaped[1])
@@ -74,9 +84,10 @@ class Failures:
             self.throw_text(f"error in host function '{function_name}'", error)
 
     def traceback(self) -> list[StackFrame]:
-        """Through the coroutines that the error has left, the running thread, and those that are resuming it."""
+        """Returns the frames of the coroutines that the error has left, the running thread, and its resumers."""
         state = self._memory.state
-        threads, crashed = [state.thread], state.crashed
+        threads = [state.thread]
+        crashed = state.crashed
         while threads[-1] != state.main_thread:
             threads.append(threads[-1].resumer)
         while crashed and len(threads) < _MOST_FRAMES:
@@ -91,23 +102,34 @@ class Failures:
         return frames
 
     def _behind_error(self) -> BaseException | Fault | None:
+        """Returns the exception or fault that caused the current error, if that still carries its text or value."""
         error = self._memory.state.error
         if self._latest is None:
             return None
         text, behind = self._latest
         if error.tag in (STRING, LONG_STRING):
             return behind if text in as_text(self._memory.bytes_of(error.string)) else None
-        return behind if self._escaped and behind is self._escaped[0] else None
+        return self._as_escaped(behind)
+
+    def _as_escaped(self, cause: object) -> ScriptError | None:
+        """Returns `cause` if it is the error that a call back into the VM failed with."""
+        return self._escaped[0] if self._escaped and cause is self._escaped[0] else None
 
     def note_uncaught(self, is_nested: bool) -> None:
-        """Reads what it needs from the frames, while they stand. Beneath a host function it can recur, and costs."""
-        behind, names = self._behind_error(), None
-        self._frames, self._hint = self.traceback(), None
+        """Notes the traceback and a hint for an error that nothing will catch, while its frames still stand.
+
+        Beneath a host function this can recur, so there it costs fuel.
+        """
+        behind = self._behind_error()
+        names = None
+        self._frames = self.traceback()
+        self._hint = None
         self._history = self.recall()
         fuel = FRAME_FUEL * len(self._frames)
-        if self._escaped and behind is self._escaped[0]:
-            escaped = self._escaped[0]
-            self._frames, self._hint, self._history = escaped.frames, escaped.hint, escaped.history
+        if escaped := self._as_escaped(behind):
+            self._frames = escaped.frames
+            self._hint = escaped.hint
+            self._history = escaped.history
         elif isinstance(behind, Fault) and behind.nil_operand is not None:
             frame = stack.innermost_frame(self._memory)
             is_there = behind.position is not None and stack.position_of(self._memory, frame) == behind.position
@@ -119,8 +141,10 @@ class Failures:
 
     def script_error(self, is_nested: bool, tostring: Callable[[Anchored], str | None]) -> ScriptError:
         """Turns the error that a call failed with into an exception. `tostring` runs an object's `__tostring`."""
-        memory, anchors, behind = self._memory, self._exchange.anchors, self._behind_error()
-        escaped = self._escaped[0] if self._escaped and behind is self._escaped[0] else None
+        memory = self._memory
+        anchors = self._exchange.anchors
+        behind = self._behind_error()
+        escaped = self._as_escaped(behind)
         error = memory.state.error
         is_overflow = error.tag in (STRING, LONG_STRING) and error.string == memory.state.overflow
         words_itself = error.tag > LONG_STRING and memory.kernels.error_has_tostring(memory.address)
@@ -129,21 +153,24 @@ class Failures:
             failure: ScriptError = LimitExceeded(message, "depth", self._frames)
         elif isinstance(behind, ConversionError):
             failure = ScriptConversionError(message, value, self._frames)
-            failure.reason, failure.path = behind.reason, behind.path
+            failure.reason = behind.reason
+            failure.path = behind.path
         else:
             failure = ScriptError(message, value, self._frames, self._hint)
-        failure.history, self._history = self._history, None
+        failure.history = self._history
+        self._history = None
         if isinstance(behind, BaseException):
             failure.__cause__ = escaped.__cause__ if escaped else behind
         if is_nested or words_itself:
             self.forget()
             self._escaped = failure, (held := Anchored(anchors.hold_error()))
             if words_itself and (text := escaped.message if escaped else tostring(held)) is not None:
-                failure.message, failure.args = text, (text,)
+                failure.message = text
+                failure.args = (text,)
         return failure
 
     def _read_error(self) -> tuple[Any, str]:
-        """Gives the current error as a Python value, and as a message."""
+        """Returns the current error as a Python value, and as a message."""
         state = self._memory.state
         slot = self._exchange.slot_of(state.top)
         description = f"(error object is a {type_name(self._memory, state.error)} value)"
@@ -157,11 +184,13 @@ class Failures:
         return value, str(text) if type(text) in (str, int) else description
 
     def no_such_function(self, name: str) -> ScriptError:
+        """Returns the error for a call by name of a global that is nil."""
         message = f"attempt to call a nil value (global '{name}')"
         meant = closest(name, self._memory.names_in(self._memory.state.globals))
         return ScriptError(message, message, (), meant and f"did you mean '{meant}'?")
 
     def limit_error(self, kind: str, limits: Limits, frames: list[StackFrame]) -> LimitExceeded:
+        """Returns the error for a limit, placed at the innermost of the frames that has a line."""
         place = next((f"{frame.file}:{frame.line}: " for frame in frames if frame.line), "")
         error = limits.exceeded(kind, frames, place)
         error.history = self.recall()

@@ -5,9 +5,8 @@ from typing import Final
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberc.bytecode.origins import access_path
-from emberc.source import as_text
-from emberjit.abi.codes import CELL, LONG_STRING, NIL, STRING, TABLE
-from emberjit.abi.layout import Frame, String, Table, Value
+from emberjit.abi.codes import CELL, LONG_STRING, STRING, TABLE
+from emberjit.abi.layout import Frame, Value
 from emberjit.runtime.diagnostics.stack import position_of
 from emberjit.runtime.memory import Memory
 
@@ -16,24 +15,19 @@ _MOST_ANCESTORS: Final = 8
 _LEAST_LIKENESS: Final = 0.65
 
 
-def _own_fields(memory: Memory, table: Table) -> dict[str, Value]:
-    entries = (table.entries + index for index in range(min(table.used, _MOST_FIELDS)))
-    named = (entry for entry in entries if entry.tag != NIL and entry.key_tag == STRING)
-    return {as_text(memory.bytes_of(String(memory.view, entry.key))): entry.value for entry in named}
-
-
 def _lineage(memory: Memory, value: Value | None) -> Iterator[dict[str, Value]]:
-    """The fields of a value, and of the tables that `__index` leads to from it."""
+    """Yields the fields of a value, and of the tables that `__index` leads to from it."""
     for _ in range(_MOST_ANCESTORS):
         if value is None or value.tag not in (TABLE, STRING, LONG_STRING):
             return
         if value.tag == TABLE:
-            yield _own_fields(memory, value.table)
+            yield memory.fields_of(value.table, _MOST_FIELDS)
         metatable = value.table.metatable if value.tag == TABLE else (memory.state.metatables + STRING).table
-        value = _own_fields(memory, metatable).get("__index") if metatable else None
+        value = memory.fields_of(metatable, _MOST_FIELDS).get("__index") if metatable else None
 
 
 def closest(name: str, known: list[str]) -> str | None:
+    """Returns the known name that `name` is most likely a misspelling of, or None."""
     import difflib
 
     spellings = {each.lower(): each for each in known if len(each) <= 2 * len(name)}
@@ -42,7 +36,7 @@ def closest(name: str, known: list[str]) -> str | None:
 
 
 def names_near(memory: Memory, frame: Frame, operand: int) -> tuple[str, list[str]] | None:
-    """For a nil operand that was read as `variable.name.name`: the last name, and those that were to be had."""
+    """Returns the last name of a nil operand that was read as `variable.name.name`, and those that exist there."""
     position = position_of(memory, frame)
     path = position and access_path(position.code.program, position.offset, operand)
     if not path or not path.names or len(path.names[-1]) > MAX_SHORT_STRING:

@@ -1,7 +1,6 @@
 """What a script has just done. A traceback shows only the calls that are still to return."""
 
 import itertools
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple, overload
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from emberc.source import clip, printable
 from emberjit.abi import codes
+from emberjit.abi.items import float_from_bits
 
 KINDS: Final = ("step", "call", "tail call", "return")
 
@@ -20,6 +20,8 @@ _KEYWORDS: Final = {codes.NIL: "nil", codes.FALSE: "false", codes.TRUE: "true"}
 
 
 class Place(NamedTuple):
+    """Where an event happened. Many events share one."""
+
     function: str
     file: str
     line: int
@@ -29,6 +31,8 @@ class Place(NamedTuple):
 
 
 class Event(NamedTuple):
+    """One step, call or return of a script."""
+
     kind: str
     """One of `KINDS`. A step is one base instruction."""
     function: str
@@ -48,8 +52,9 @@ class Event(NamedTuple):
 
 
 def _values(count: int, tag: int, payload: int) -> str:
+    """Words an event's first value, with "..." if there are more."""
     if tag in (codes.INTEGER, codes.FLOAT):
-        first = repr(payload if tag == codes.INTEGER else struct.unpack("d", struct.pack("q", payload))[0])
+        first = repr(payload if tag == codes.INTEGER else float_from_bits(payload))
     else:
         first = _KEYWORDS.get(tag) or f"<{codes.TYPE_NAMES[tag]}>"
     return "" if count == 0 else first if count == 1 else f"{first}, ..."
@@ -63,7 +68,9 @@ class History:
     """The latest events of a VM, oldest first. It is a copy, and pickles."""
 
     def __init__(self, events: np.ndarray, places: Sequence[Place], place_numbers: np.ndarray, total: int) -> None:
-        self._events, self._places, self._place_numbers = events, places, place_numbers
+        self._events = events
+        self._places = places
+        self._place_numbers = place_numbers
         self.total = total
         """How many events there have been, with those that the ring has forgotten."""
 
@@ -87,7 +94,7 @@ class History:
         return map(self.__getitem__, range(len(self)))
 
     def to_numpy(self) -> dict[str, np.ndarray]:
-        """An array for each field of `Event` but `source_line` and `values`, as `pandas.DataFrame` takes them."""
+        """Returns an array for each field of `Event` but `source_line` and `values`, for `pandas.DataFrame`."""
 
         def of_places(field: str, kind: type) -> np.ndarray:
             column: np.ndarray = np.array([getattr(place, field) for place in self._places], kind)
@@ -104,12 +111,13 @@ class History:
         return f"<History: the last {len(self):,} of {self.total:,} events>"
 
     def __str__(self) -> str:
-        """Steps on one line share a row."""
+        """Lists the last events, indented by depth. Steps on one line share a row."""
         events = map(self.__getitem__, range(max(len(self) - _MOST_EVENTS_SHOWN, 0), len(self)))
         runs = itertools.groupby(events, lambda event: (*event[:4], event.depth) if event.kind == "step" else object())
         rows = [list(run) for _, run in runs][-_MOST_ROWS:]
         places = [f"{_shown(row[0].file)}:{row[0].line or '?'}" for row in rows]
-        width, shallowest = max(map(len, places), default=0), min((row[0].depth for row in rows), default=0)
+        width = max(map(len, places), default=0)
+        shallowest = min((row[0].depth for row in rows), default=0)
         lines = [f"history (the last {sum(map(len, rows)):,} of {self.total:,} events, oldest first):"]
         for place, row, before in zip(places, rows, [None, *rows], strict=False):
             indent = "  " * min(row[0].depth - shallowest, _DEEPEST_INDENT)
@@ -118,7 +126,9 @@ class History:
 
 
 def _describe(row: list[Event], before: Event | None) -> str:
-    event, function = row[0], _shown(row[0].function)
+    """Words a row of events. `before` is the first event of the row above."""
+    event = row[0]
+    function = _shown(row[0].function)
     if event.kind == "step":
         return f"| {_shown(event.source_line.strip()) or function}  ({len(row):,} step{'s' * (len(row) > 1)})"
     if event.kind == "return":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from emberc.bytecode.program import Prototype
+from emberc.bytecode.parts import Prototype
 from emberjit.abi.codes import BOUND, BUILTIN, FIRST_MARKER, FOR_HOST, FOR_PCALL, FOR_XPCALL
 from emberjit.abi.layout import Frame, Thread, Value
 from emberjit.fusion.forms import INSTRUCTION
@@ -22,7 +22,8 @@ class Position(NamedTuple):
 
     @property
     def line(self) -> int:
-        return int(self.code.program.lines[self.offset])
+        """The source line, or 0."""
+        return self.code.program.line_at(self.offset)
 
     @property
     def prefix(self) -> str:
@@ -39,6 +40,7 @@ class Level(NamedTuple):
 
 
 def code_of(memory: Memory, frame: Frame) -> Code:
+    """Returns the program that a frame runs. The frame must not be a marker."""
     code: Code = memory.handles.objects[frame.block.owner.handle]
     return code
 
@@ -48,15 +50,17 @@ def _is_library(memory: Memory, frame: Frame) -> bool:
 
 
 def marker_of(memory: Memory, frame: Frame) -> int:
+    """Returns the kind of a marker: a frame that runs no code, but stands for `pcall`, the host or the like."""
     return FIRST_MARKER - (frame.address - memory.state.markers_address) // INSTRUCTION.size
 
 
 def marker_address(memory: Memory, marker: int) -> int:
+    """Returns the address that a marker frame of this kind holds."""
     return memory.state.markers_address + (FIRST_MARKER - marker) * INSTRUCTION.size
 
 
 def position_of(memory: Memory, frame: Frame) -> Position | None:
-    """None for a marker, or a frame of the library."""
+    """Returns where a frame waits, or None for a marker or a frame of the library."""
     if not frame.block or _is_library(memory, frame):
         return None
     code = code_of(memory, frame)
@@ -64,12 +68,13 @@ def position_of(memory: Memory, frame: Frame) -> Position | None:
 
 
 def depth_of(memory: Memory, thread: Thread) -> int:
+    """Returns how many frames a thread has."""
     end = memory.state.frame if thread == memory.state.thread else thread.frame
     return (end.offset - thread.frames.offset) // Frame.SIZE
 
 
 def levels(memory: Memory, thread: Thread, start: int, stop: int = 0) -> Iterator[Level]:
-    """The calls among frames `start` down to `stop`. The bottom frame, zero, is a marker and never one."""
+    """Yields the calls among frames `start` down to `stop`. The bottom frame, zero, is a marker and never one."""
     for index in range(start, stop, -1):
         frame = thread.frames + index
         if position := position_of(memory, frame):
@@ -82,7 +87,7 @@ def levels(memory: Memory, thread: Thread, start: int, stop: int = 0) -> Iterato
 
 
 def innermost_frame(memory: Memory) -> Frame:
-    """Where the current error was raised, which may be in a coroutine that it has left."""
+    """Returns the frame that raised the current error, which may be in a coroutine that the error has left."""
     thread = memory.state.crashed
     while thread and thread.resumer != thread:
         thread = thread.resumer
@@ -90,7 +95,7 @@ def innermost_frame(memory: Memory) -> Frame:
 
 
 def builtin_name(memory: Memory, callee: Value) -> str | None:
-    """The path from the globals of a built-in that has one."""
+    """Returns the path from the globals of a built-in that has one."""
     if callee.tag not in (BUILTIN, BOUND):
         return None
     name = memory.kernels.bundle.builtins[callee.integer if callee.tag == BUILTIN else callee.bound.builtin]
@@ -98,7 +103,7 @@ def builtin_name(memory: Memory, callee: Value) -> str | None:
 
 
 def builtin_behind(memory: Memory, fallback: Value) -> int | None:
-    """The number of the public built-in that hands its calls over to this function."""
+    """Returns the number of the public built-in whose Lua fallback this function is, or None."""
     pairs = memory.pairs_in(memory.state.fallbacks)
     number = next((key - 1 for (_, key), item in pairs if item == (fallback.tag, fallback.integer)), None)
     return None if number is None or memory.kernels.bundle.builtins[number].startswith("_") else number

@@ -13,7 +13,7 @@ _OUTERMOST_SHOWN: Final = 20
 
 
 def _library_title(memory: Memory, level: Level) -> str:
-    """A built-in goes by its path, and another function of the library by what its caller calls it."""
+    """Names a built-in by its path, and another function of the library by what its caller calls it."""
     if level.name:
         return f"function '{level.name}'"
     if (number := builtin_behind(memory, level.frame.base - 1)) is not None:
@@ -25,7 +25,8 @@ def _library_title(memory: Memory, level: Level) -> str:
 def _describe(memory: Memory, level: Level) -> StackFrame:
     if level.position is None:
         return StackFrame(_library_title(memory, level))
-    (code, function, _), line = level.position, level.position.line
+    (code, function, _) = level.position
+    line = level.position.line
     if function.start == 0:
         title = "main chunk"
     else:
@@ -34,7 +35,7 @@ def _describe(memory: Memory, level: Level) -> StackFrame:
 
 
 def frames_of(memory: Memory, thread: Thread) -> list[StackFrame]:
-    """Innermost first. The middle of a deep stack is left out."""
+    """Returns a thread's traceback, innermost first. The middle of a deep stack is left out."""
 
     def between(start: int, stop: int) -> list[StackFrame]:
         return [_describe(memory, level) for level in levels(memory, thread, start, stop)]

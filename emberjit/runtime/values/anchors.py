@@ -5,8 +5,8 @@ import weakref
 from types import MethodType
 from typing import Any, Final
 
-from emberjit.abi.codes import BUILTIN, GO, INTEGER, STRING
-from emberjit.abi.layout import String, Table, Value
+from emberjit.abi.codes import BUILTIN, GO, INTEGER
+from emberjit.abi.layout import Table, Value
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.kinds import Function
 
@@ -15,11 +15,9 @@ PRIVATE_TABLE: Final = 0
 
 
 def loaded_modules(memory: Memory) -> Value:
-    """Where the private table holds `package.loaded`."""
+    """Returns the place where the private table holds `package.loaded`."""
     private = Table(memory.view, dict(memory.pairs_in(memory.state.anchors))[INTEGER, PRIVATE_TABLE][1])
-    entries = (private.entries + index for index in range(private.used))
-    named = (entry for entry in entries if entry.key_tag == STRING)
-    return next(entry.value for entry in named if memory.bytes_of(String(memory.view, entry.key)) == b"loaded")
+    return memory.fields_of(private, private.used)["loaded"]
 
 
 class NeedsRoom(Exception):
@@ -27,14 +25,20 @@ class NeedsRoom(Exception):
 
 
 class _Lent(weakref.ref[Function]):
+    """A weak reference to a function that Python holds, with what it takes to release its anchor."""
+
     key: int
     identity: int
 
 
 class Anchors:
+    """The values that the host keeps alive. Each is an entry, under an integer key, in a table of the VM's."""
+
     def __init__(self, memory: Memory, call: Any) -> None:
         """`call` is a bound method. Its VM is held weakly, and not by a `WeakMethod`, which can swallow a Ctrl-C."""
-        self._memory, self._vm, self._call = memory, weakref.ref(call.__self__), call.__func__
+        self._memory = memory
+        self._vm = weakref.ref(call.__self__)
+        self._call = call.__func__
         self._keys: set[int] = set()
         self._released: list[int] = []
         self._next_key = itertools.count(PRIVATE_TABLE + 1)
@@ -43,19 +47,22 @@ class Anchors:
         """Its `append` is the weak references' callback. That is safe in any thread, and swallows no Ctrl-C."""
 
     def disown(self, parent: "Anchors") -> None:
-        """A fork's array holds its parent's anchors, which it has no use for."""
+        """Releases the anchors that a fork's array has inherited from its parent."""
         self._released += parent._keys
         self._next_key = itertools.count(max(parent._keys, default=PRIVATE_TABLE) + 1)
         self.tidy()
 
     def function(self, tag: int, payload: int) -> Function:
-        """The same Ember function gives the same Python object, for as long as Python holds it."""
+        """Wraps an Ember function as a callable. It is the same object for as long as Python holds it."""
+        # Built-ins take the negative numbers, which no object's identity has.
         identity = -1 - payload if tag == BUILTIN else self._memory.kernels.identify(self._memory.address, payload)
         function = self._lent[identity]() if identity in self._lent else None
         if function is None:
             function = Function(self._memory, self.hold(tag, payload), MethodType(self._call, self._vm()))
             lent = _Lent(function, self._returned.append)
-            lent.key, lent.identity, self._lent[identity] = function.key, identity, lent
+            lent.key = function.key
+            lent.identity = identity
+            self._lent[identity] = lent
         return function
 
     @property
@@ -64,16 +71,19 @@ class Anchors:
         return bool(self._lent)
 
     def release_all(self) -> None:
+        """Lets go of every anchored value."""
         self._released += self._keys
         self.tidy()
 
     def forget(self) -> None:
-        """For when the array has gone back to an earlier state, in which none of them was held."""
+        """Forgets every anchor, since the array has gone back to an earlier state in which none was held."""
         self._keys.clear()
         self._lent.clear()
 
     def hold(self, tag: int, payload: int) -> int:
-        key, value = next(self._next_key), self._memory.state.immediates
+        """Anchors a value and returns its key. Raises `NeedsRoom` rather than collect."""
+        key = next(self._next_key)
+        value = self._memory.state.immediates
         value.tag, value.integer = tag, payload
         if self._memory.kernels.anchor(self._memory.address, key, value.offset) != GO:
             raise NeedsRoom
@@ -81,12 +91,14 @@ class Anchors:
         return key
 
     def hold_error(self) -> int:
+        """Anchors the current error and returns its key. It may collect."""
         key = next(self._next_key)
         self._memory.attempt(self._memory.kernels.anchor, key, self._memory.state.error.offset)
         self._keys.add(key)
         return key
 
     def release(self, key: int) -> None:
+        """Marks an anchor to be dropped at the next `tidy`."""
         self._released.append(key)
 
     def tidy(self) -> None:

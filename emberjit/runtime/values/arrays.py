@@ -1,14 +1,14 @@
 """numpy arrays as views: the VM reads their memory in place."""
 
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from emberjit.abi.layout import View
-from emberjit.runtime.values.paths import Trail
+from emberjit.runtime.values.kinds import Trail
 
 _HEADER = struct.Struct("qqBBB??3x")
+"""The fields of a `View` before its axes: address, position, kind, item size, rank, is swapped, is writable."""
 _LARGEST_ITEM = 8
 
 
@@ -22,7 +22,7 @@ class writable:
 
 
 class HostArray(NamedTuple):
-    """What keeps an array's memory alive for a VM."""
+    """A numpy array that a VM has a view of. It keeps the array's memory alive."""
 
     array: np.ndarray
     is_writable: bool
@@ -30,6 +30,7 @@ class HostArray(NamedTuple):
     """How it came in, which is how a snapshot names it."""
 
     def refusal(self) -> str | None:
+        """Returns why the array cannot be viewed, or None if it can."""
         array = self.array
         if array.dtype.kind not in "biuf" or array.dtype.itemsize > _LARGEST_ITEM:
             return f"an array of {array.dtype} cannot be viewed: convert it, or pass array.tolist()"
@@ -40,20 +41,17 @@ class HostArray(NamedTuple):
         return None
 
     def row(self, rank: int, position: int) -> np.ndarray:
-        """The part with this many dimensions that is at `position` among all such parts."""
+        """Returns the part with this many dimensions that is at `position` among all such parts."""
         if rank == self.array.ndim:
             return self.array
         row: np.ndarray = np.asarray(self.array)[np.unravel_index(position, self.array.shape[:-rank])]
         return row
 
     def describe(self, rank: int, position: int = 0) -> bytes:
-        """The fields of a `View` of that part."""
+        """Packs the fields of a `View` of the part that `row` returns."""
         row = self.row(rank, position)
-        kind, size, is_swapped = ord(row.dtype.kind), row.dtype.itemsize, not row.dtype.isnative
+        kind = ord(row.dtype.kind)
+        size = row.dtype.itemsize
+        is_swapped = not row.dtype.isnative
         header = _HEADER.pack(row.ctypes.data, position, kind, size, rank, is_swapped, self.is_writable)
         return header + b"".join(map(struct.Struct("qq").pack, row.shape, row.strides))
-
-
-def array_of(view: View, handles: list[Any]) -> np.ndarray:
-    host: HostArray = handles[view.handle]
-    return host.row(view.rank, view.position)

@@ -19,33 +19,45 @@ Payer = Callable[[int], None]
 
 
 def result_name(index: int) -> str:
+    """Names a result for an error."""
     return "result" if index == 0 else f"result {index + 1}"
 
 
 def argument_name(index: int) -> str:
+    """Names an argument for an error."""
     return f"argument {index + 1}"
 
 
 def pay_nothing(fuel: int) -> None:
-    """What the host does on its own account costs the script nothing."""
+    """Charges nothing, for what the host does on its own account."""
 
 
 class Exchange:
-    """A slot is counted from the start of the running thread's stack, since that moves."""
+    """Converts values to and from one VM's stack.
+
+    A slot is counted from the start of the running thread's stack, since that moves.
+    """
 
     def __init__(self, memory: Memory, anchors: Anchors, pay: Payer) -> None:
-        self.memory, self.anchors, self.pay = memory, anchors, pay
+        self.memory = memory
+        self.anchors = anchors
+        self.pay = pay
 
     def slot_of(self, value: Value) -> int:
+        """Returns the slot of a value on the running thread's stack."""
         return (value.offset - self.memory.state.thread.stack.offset) // Value.SIZE
 
     def push(self, values: Sequence[Any], name_of: Namer = result_name) -> None:
+        """Converts values, and pushes them. It may collect."""
         self.memory.let_go_of_handles()
         Tape(self.memory).push(values, name_of)
 
     def read(self, slot: int, count: int, name_of: Namer, pay: Payer) -> list[Any]:
+        """Converts `count` values from `slot` up. It may collect."""
         self.anchors.tidy()
-        memory, fuel, anchored = self.memory, self.memory.raw.fuel, []
+        memory = self.memory
+        fuel = memory.raw.fuel
+        anchored = []
         while True:
             reader = ValueReader(memory, self.anchors, pay)
             try:
@@ -57,14 +69,17 @@ class Exchange:
                 memory.make_room()
 
     def read_from_callee(self, skip: int, name_of: Namer, pay: Payer | None = None) -> list[Any]:
+        """Converts the values from `skip` slots above the callee to the top: a call's arguments or results."""
         raw = self.memory.raw
         count = (raw.top - raw.callee) // Value.SIZE - skip
-        return (
-            self.read(self.slot_of(self.memory.state.callee) + skip, count, name_of, pay or self.pay) if count else []
-        )
+        if not count:
+            return []
+        return self.read(self.slot_of(self.memory.state.callee) + skip, count, name_of, pay or self.pay)
 
     def _look_at_global(self, name: str, look: Callable[[int], Any]) -> Any:
-        slot, fuel = self.slot_of(self.memory.state.top), self.memory.raw.fuel
+        """Pushes a global, hands its slot to `look`, and pops it again, at no cost in fuel."""
+        slot = self.slot_of(self.memory.state.top)
+        fuel = self.memory.raw.fuel
         self.memory.admit_name()
         try:
             self.push([GlobalName(name)], lambda _: name)
@@ -73,13 +88,18 @@ class Exchange:
             self._drop_to(slot, fuel)
 
     def get_global(self, name: str) -> Any:
+        """Returns a global's value, converted."""
         return self._look_at_global(name, lambda slot: self.read(slot, 1, lambda _: name, pay_nothing)[0])
 
     def has_global(self, name: str) -> bool:
+        """Tells whether a global is not nil."""
         return bool(self._look_at_global(name, lambda _: (self.memory.state.top - 1).tag != NIL))
 
     def set_globals(self, values: Mapping[str, Any]) -> None:
-        slot, fuel, names = self.slot_of(self.memory.state.top), self.memory.raw.fuel, list(values)
+        """Sets globals, at no cost in fuel. Containers that the values share stay shared."""
+        slot = self.slot_of(self.memory.state.top)
+        fuel = self.memory.raw.fuel
+        names = list(values)
         for name in names:
             if not isinstance(name, str):
                 raise ConversionError(f"the name of a global must be a str, not {reprlib.repr(name)}")
@@ -92,5 +112,7 @@ class Exchange:
             self._drop_to(slot, fuel)
 
     def _drop_to(self, slot: int, fuel: int) -> None:
+        """Puts the stack's top and the fuel back."""
         state = self.memory.state
-        state.top, state.fuel = state.thread.stack + slot, fuel
+        state.top = state.thread.stack + slot
+        state.fuel = fuel

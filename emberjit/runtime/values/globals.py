@@ -9,10 +9,11 @@ _NO_DEFAULT: Final = object()
 
 
 class Globals(MutableMapping[str, Any]):
-    """Values are copied in and out. A name that holds nil reads as None, and is not `in` the mapping."""
+    """A VM's globals, copied in and out. A name that holds nil reads as None, and is not `in` the mapping."""
 
     def __init__(self, guard: Guard) -> None:
-        self._guard, self._exchange = guard, guard.driver.exchange
+        self._guard = guard
+        self._exchange = guard.driver.exchange
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
@@ -23,7 +24,7 @@ class Globals(MutableMapping[str, Any]):
         self.update({name: value})
 
     def update(self, *mappings: Any, **values: Any) -> None:
-        """Containers that the values share stay shared."""
+        """Sets several globals at once. Containers that the values share stay shared."""
         self._guard.hold(self._exchange.set_globals, dict(*mappings, **values))
 
     def __delitem__(self, name: str) -> None:
@@ -41,12 +42,15 @@ class Globals(MutableMapping[str, Any]):
         return len(self._names())
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Returns a global, or `default` if it is nil."""
         return self[name] if name in self else default
 
     def pop(self, name: str, default: Any = _NO_DEFAULT) -> Any:
+        """Clears a global and returns its value, or `default` if it is nil."""
         return super().pop(name) if default is _NO_DEFAULT or name in self else default
 
     def setdefault(self, name: str, default: Any = None) -> Any:
+        """Sets a global if it is nil, and returns its value."""
         if name not in self:
             self[name] = default
         return self[name]

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from emberc.limits import INTEGERS
 from emberjit.abi import codes, prices
 from emberjit.abi.codes import FALSE, FLOAT, FROM_DICT, INTEGER, NIL, STRING, TABLE, TAPE_OBJECT, TRUE
 from emberjit.abi.items import Item, bits_of
@@ -15,48 +16,57 @@ from emberjit.errors import ConversionError
 from emberjit.runtime.code import Code
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.arrays import HostArray, writable
-from emberjit.runtime.values.kinds import Anchored, Builtin, Function, GlobalName, HostFunction, Service
-from emberjit.runtime.values.paths import Trail
+from emberjit.runtime.values.kinds import Anchored, Builtin, Function, GlobalName, HostFunction, Service, Trail
 
-_INTEGERS: Final = range(-(1 << 63), 1 << 63)
 _LEAST_BULK: Final = 8
 _CONSTANTS: Final = {None: (NIL, 0), False: (FALSE, 0), True: (TRUE, 0)}
 
 
-class _Refusal(Exception):
-    """Becomes a `ConversionError` once the path is known."""
+class _Unfit(Exception):
+    """A value cannot cross. It becomes a `ConversionError` once the path is known."""
 
 
 class Tape:
-    """Containers wait in a queue rather than on the Python stack, so any depth is fine."""
+    """Flattens Python values into words, from which one kernel call builds them all.
+
+    Containers wait in a queue rather than on the Python stack, so any depth is fine.
+    """
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._object_count, self._fuel = memory, 0, 0
+        self._memory = memory
+        self._object_count = 0
+        self._fuel = 0
         self._records: list[int] = []
         self._contents = array.array("q")
         self._text: list[bytes] = []
         self._strings: dict[bytes, Item] = {}
         self._seen: dict[int, tuple[Item, Any]] = {}
-        self._containers: list[tuple[Any, Trail]] = []
+        self._containers: list[tuple[Any, set[type] | None, Trail]] = []
+        """Each list with the types of its items, and each dict with None."""
 
     def push(self, values: Sequence[Any], name_of: Callable[[int], str]) -> None:
         """Pushes the values on the running thread's stack. `name_of` names one of them for an error."""
         roots: list[int] = []
         for index, value in enumerate(values):
             roots += self._encode_at(value, None, (name_of, index))
-        for container, trail in self._containers:
-            (self._fill_mapping if type(container) is dict else self._fill_sequence)(container, trail)
-        tape, memory = array.array("q", [self._object_count, len(values), *self._records]), self._memory
+        for container, kinds, trail in self._containers:
+            if kinds is None:
+                self._fill_mapping(container, trail)
+            else:
+                self._fill_sequence(container, kinds, trail)
+        tape = array.array("q", [self._object_count, len(values), *self._records])
+        memory = self._memory
         tape += self._contents
         tape.extend(roots)
         memory.attempt(memory.kernels.read_tape, tape.buffer_info()[0], b"".join(self._text))
         memory.raw.fuel -= self._fuel
 
     def _encode_at(self, value: Any, parent: Trail | None, key: Any) -> Item:
+        """Encodes the value under `key` in its container, making a trail only if one is needed."""
         kind = type(value)
         if kind is float:
             return FLOAT, bits_of(value)
-        if kind is int and value in _INTEGERS:
+        if kind is int and value in INTEGERS:
             return INTEGER, value
         if kind is bool or value is None:
             return _CONSTANTS[value]
@@ -66,21 +76,22 @@ class Tape:
             if kind is dict or kind is list:
                 return self._object(value, Trail(parent, key))
             return self._encode(value, Trail(parent, key))
-        except _Refusal as refusal:
-            raise ConversionError(str(refusal), str(Trail(parent, key))) from None
+        except _Unfit as reason:
+            raise ConversionError(str(reason), str(Trail(parent, key))) from None
 
     def _encode(self, value: Any, trail: Trail) -> Item:
+        """Encodes a value that is not of one of the commonest types."""
         if isinstance(value, str):
             return self._string(_utf8(value))
         if isinstance(value, np.bool_):
             return _CONSTANTS[bool(value)]
         if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
-            if int(value) not in _INTEGERS:
-                raise _Refusal(f"an integer of {int(value).bit_length()} bits does not fit in Ember's signed 64")
+            if int(value) not in INTEGERS:
+                raise _Unfit(f"an integer of {int(value).bit_length()} bits does not fit in Ember's signed 64")
             return INTEGER, int(value)
         if isinstance(value, float | np.floating):
             if float(value) != value and value == value:
-                raise _Refusal(f"{value!r} would be rounded to fit a 64-bit float")
+                raise _Unfit(f"{value!r} would be rounded to fit a 64-bit float")
             return self._encode_at(float(value), None, None)
         if isinstance(value, bytes | bytearray):
             return self._string(bytes(value))
@@ -94,12 +105,14 @@ class Tape:
         return self._container(value, trail) if type(value) is tuple and not value else self._object(value, trail)
 
     def _object(self, value: Any, trail: Trail) -> Item:
+        """Encodes a value with an identity once, however often it is met."""
         if id(value) not in self._seen:
             make = self._container if type(value) in (dict, list) else self._new_object
             self._seen[id(value)] = make(value, trail), value
         return self._seen[id(value)][0]
 
     def _record(self, *words: int) -> Item:
+        """Adds an object to the tape, and returns a reference to it."""
         self._records += words
         self._object_count += 1
         return TAPE_OBJECT, self._object_count - 1
@@ -127,19 +140,22 @@ class Tape:
             return self._view(HostArray(value.array, True, trail))
         if callable(value):
             return self._new_object(HostFunction(value, trail), trail)
-        raise _Refusal(f"Ember has no type for a Python {type(value).__name__}")
+        raise _Unfit(f"Ember has no type for a Python {type(value).__name__}")
 
     def _container(self, value: Any, trail: Trail) -> Item:
+        """Adds an empty table, and queues its contents."""
         self._fuel += prices.TABLE
         if isinstance(value, list | tuple):
-            self._containers.append((items := tuple(value), trail))
-            return self._record(TABLE, len(items), 0, _list_flags(items))
-        self._containers.append((pairs := dict(value), trail))
+            items = tuple(value)
+            kinds = set(map(type, items))
+            self._containers.append((items, kinds, trail))
+            return self._record(TABLE, len(items), 0, _list_flags(items, kinds))
+        self._containers.append((pairs := dict(value), None, trail))
         return self._record(TABLE, 0, len(pairs), FROM_DICT)
 
     def _view(self, host: HostArray) -> Item:
         if refusal := host.refusal():
-            raise _Refusal(refusal)
+            raise _Unfit(refusal)
         if not host.array.ndim:
             return self._encode(host.array[()], Trail(None, None))
         self._fuel += prices.HANDLE
@@ -147,16 +163,20 @@ class Tape:
         return self._record(codes.USERDATA, self._memory.add_handle(host), 0, len(description), codes.IS_VIEW)
 
     def _chunk(self, code: Code) -> Item:
-        prepared, (_, name), first = code.prepared, self._string(_utf8(code.name)), self._object_count
+        """Adds a program's strings, and a closure of its main function."""
+        prepared = code.prepared
+        (_, name) = self._string(_utf8(code.name))
+        first = self._object_count
         self._records += prepared.string_records
         self._object_count += len(prepared.string_records) // 2
         self._text.append(prepared.text)
-        handle, main = self._memory.add_handle(code), prepared.address + prepared.entries[0]
+        handle = self._memory.add_handle(code)
+        main = prepared.address + prepared.entries[0]
         sites = [first + string for string in prepared.sites]
         return self._record(codes.TAPE_CHUNK, handle, code.weight, main, name, len(sites), *sites)
 
-    def _fill_sequence(self, items: Sequence[Any], trail: Trail) -> None:
-        if len(items) >= _LEAST_BULK and (numbers := _in_bulk(items)):
+    def _fill_sequence(self, items: Sequence[Any], kinds: set[type], trail: Trail) -> None:
+        if len(items) >= _LEAST_BULK and (numbers := _in_bulk(items, kinds)):
             self._fuel += prices.NUMBER_IN_BULK * len(items)
             self._contents += numbers
             return
@@ -181,20 +201,20 @@ class Tape:
 
 
 def _pandas_na() -> object:
+    """Returns `pandas.NA`, or None if pandas has not been imported."""
     return getattr(sys.modules.get("pandas"), "NA", None)
 
 
-def _list_flags(items: Sequence[Any]) -> int:
-    """Gives the flags with which a list that holds `None` comes back as it was."""
+def _list_flags(items: Sequence[Any], kinds: set[type]) -> int:
+    """Returns the flags with which a list that holds `None` comes back as it was."""
     missing = {type(None), type(_pandas_na())}
-    if missing.isdisjoint(map(type, items)):
+    if missing.isdisjoint(kinds):
         return 0
     return codes.HOLDS_NONE | (codes.ENDS_IN_NONE if type(items[-1]) in missing else 0)
 
 
-def _in_bulk(items: Sequence[Any]) -> "array.array[int] | None":
-    """The tape's words for a list of plain integers or of plain floats."""
-    kinds = set(map(type, items))
+def _in_bulk(items: Sequence[Any], kinds: set[type]) -> "array.array[int] | None":
+    """Returns the tape's words for a list of plain integers or of plain floats, and None for any other."""
     if kinds == {float}:
         tag, payloads = FLOAT, array.array("q", array.array("d", items).tobytes())
     elif kinds == {int}:
@@ -213,4 +233,4 @@ def _utf8(text: str) -> bytes:
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError as error:
-        raise _Refusal(f"the lone surrogate at index {error.start} has no UTF-8 form") from None
+        raise _Unfit(f"the lone surrogate at index {error.start} has no UTF-8 form") from None

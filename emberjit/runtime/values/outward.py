@@ -12,9 +12,7 @@ from emberjit.abi.layout import Bound, String, View
 from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.anchors import Anchors
-from emberjit.runtime.values.arrays import array_of
-from emberjit.runtime.values.kinds import HostFunction
-from emberjit.runtime.values.paths import Trail
+from emberjit.runtime.values.kinds import HostFunction, Trail
 from emberkit.structs import WORD
 
 _CONSTANTS: Final = {NIL: None, FALSE: False, TRUE: True}
@@ -25,19 +23,22 @@ _LENGTH_WORD: Final = String.FIELDS["length"].offset // WORD
 
 
 class ValueReader:
-    """Tables wait in a queue rather than on the Python stack, so any depth is fine.
+    """Converts a VM's values, and pays as it goes, so that a limit ends the work.
 
-    It pays as it goes, so that a limit ends the work.
+    Tables wait in a queue rather than on the Python stack, so any depth is fine.
     """
 
     def __init__(self, memory: Memory, anchors: Anchors, pay: Callable[[int], None]) -> None:
-        self._memory, self._anchors, self._view, self._pay = memory, anchors, memory.view, pay
+        self._memory = memory
+        self._anchors = anchors
+        self._view = memory.view
+        self._pay = pay
         self._owed = 0
         self.seen: dict[int, Any] = {}
         self._tables: deque[tuple[Any, range, range, Trail]] = deque()
 
     def read(self, first: int, count: int, name_of: Callable[[int], str]) -> list[Any]:
-        """This many values, from an offset in the array."""
+        """Converts `count` values, from the offset `first` in the array."""
         try:
             self._owe(count + prices.VALUE * (count - 1))
             items = VALUE.iter_unpack(self._view[first : first + count * VALUE.size].tobytes())
@@ -55,18 +56,22 @@ class ValueReader:
         return values
 
     def _owe(self, fuel: int) -> None:
+        """Adds to the fuel that is owed, and pays once that is worth a call."""
         self._owed += fuel
         if self._owed > _FUEL_BETWEEN_PAYMENTS:
-            fuel, self._owed = self._owed, 0
+            fuel = self._owed
+            self._owed = 0
             self._pay(fuel)
 
     def _convert(self, tag: int, payload: int, parent: Trail | None, key: Any) -> Any:
+        """Converts one value. A table comes back empty, and is filled later."""
         if tag == INTEGER:
             return payload
         if tag == FLOAT:
             return float_from_bits(payload)
         if tag <= TRUE:
             return _CONSTANTS[tag]
+        # Built-ins take the negative numbers, which no object's offset has.
         place = -1 - payload if tag == BUILTIN else payload
         if place not in self.seen:
             is_string = tag == STRING or tag == LONG_STRING
@@ -74,7 +79,8 @@ class ValueReader:
         return self.seen[place]
 
     def _string(self, offset: int) -> str:
-        start, length = offset + String.SIZE, self._memory.integers[offset // WORD + _LENGTH_WORD]
+        start = offset + String.SIZE
+        length = self._memory.integers[offset // WORD + _LENGTH_WORD]
         self._owe(prices.STRING + length // prices.BYTES_PER_UNIT)
         return str(self._view[start : start + length], "utf-8", "surrogateescape")
 
@@ -82,21 +88,23 @@ class ValueReader:
         if tag == TABLE:
             return self._container(payload, trail)
         self._owe(prices.HANDLE)
-        if tag == BOUND and (bound := Bound(self._view, payload)).builtin == codes.BUILTIN_HOST_CALL:
-            host = self._memory.handles.objects[bound.values.userdata.handle]
-            if isinstance(host, HostFunction):
-                return host.function
+        if tag == BOUND and isinstance(host := self._memory.host_behind(Bound(self._view, payload)), HostFunction):
+            return host.function
         if tag == codes.USERDATA and (view := View(self._view, payload)).flags == codes.IS_VIEW:
-            return array_of(view, self._memory.handles.objects)
+            return self._memory.handles.objects[view.handle].row(view.rank, view.position)
         if tag in (BUILTIN, CLOSURE, BOUND):
             return self._anchors.function(tag, payload)
         raise ConversionError(f"Python has no type for an Ember {codes.TYPE_NAMES[tag]}", str(trail))
 
     def _tags(self, offsets: range) -> bytes:
+        """Returns the tag byte at each of these offsets."""
         return self._view[offsets.start : offsets.stop : offsets.step].tobytes() if offsets else b""
 
     def _container(self, offset: int, trail: Trail) -> list[Any] | dict[Any, Any]:
-        """The key after the array's last is never among the entries, so only a table without any can be a list."""
+        """Returns an empty list or dict for a table, and queues it to be filled.
+
+        The key after the array's last is never among the entries, so only a table without any can be a list.
+        """
         table = self._memory.table_at(offset)
         self._owe(prices.TABLE + table.length + table.used)
         elements = range(table.array, table.array + table.length * VALUE.size, VALUE.size)
@@ -107,11 +115,13 @@ class ValueReader:
             if not table.flags & codes.ENDS_IN_NONE:
                 tags = tags.rstrip(bytes([NIL]))
             if table.flags & codes.HOLDS_NONE or NIL not in tags:
-                container, elements = [], elements[: len(tags)]
+                container = []
+                elements = elements[: len(tags)]
         self._tables.append((container, elements, entries, trail))
         return container
 
     def _runs(self, offsets: range) -> Iterator[bytes]:
+        """Yields the bytes of these values or entries, a batch at a time."""
         for start in offsets[::_RUN]:
             yield self._view[start : min(start + _RUN * offsets.step, offsets.stop)].tobytes()
 
@@ -143,6 +153,7 @@ class ValueReader:
                     container[key] = self._convert(tag, payload, trail, key)
 
     def _new_key(self, container: dict[Any, Any], tag: int, payload: int, trail: Trail) -> Any:
+        """Converts a key, and refuses one that Python cannot hash or tell from an earlier one."""
         if tag > LONG_STRING and codes.TYPE_NAMES[tag] != "function":
             raise ConversionError(f"a {codes.TYPE_NAMES[tag]} cannot be a key in Python", str(trail))
         key = self._convert(tag, payload, trail, None)

@@ -3,7 +3,7 @@
 import array
 import struct
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.layout import State, Value
@@ -20,20 +20,20 @@ Signature = tuple[bytes, Callable[..., bytes]]
 
 
 class _Signatures(dict[tuple[object, ...], Signature | None]):
-    """By the function's name and the type of each argument."""
+    """Caches a signature by the function's name and each argument's type. None means that there is none."""
 
-    def __missing__(self, key: tuple[object, ...]) -> Signature | None:
+    def __missing__(self, key: tuple[Any, ...]) -> Signature | None:
         name, *kinds = key
         if not isinstance(name, str):
             raise TypeError(f"the name of a function must be a str, not {type(name).__name__}")
         if len(self) == _MOST_SIGNATURES:
             self.clear()
-        self[key] = None
-        numeric = [kind for kind in kinds if kind is int or kind is float]
-        if name.isascii() and len(numeric) == len(kinds):
-            words = array.array("q", [len(kinds), len(name), *(_TAGS[kind] for kind in numeric)])
-            self[key] = words.tobytes() + name.encode(), struct.Struct("".join(_FORMATS[kind] for kind in numeric)).pack
-        return self.get(key)
+        signature = None
+        if name.isascii() and all(kind in _TAGS for kind in kinds):
+            words = array.array("q", [len(kinds), len(name), *(_TAGS[kind] for kind in kinds)])
+            signature = words.tobytes() + name.encode(), struct.Struct("".join(_FORMATS[kind] for kind in kinds)).pack
+        self[key] = signature
+        return signature
 
 
 SIGNATURES: Final = _Signatures()
