@@ -22,7 +22,10 @@ MOST_SLOTS: Final = 120
 
 
 class Operation(IntEnum):
-    """None of them fails. A comparison gives a mask, which is all ones or all zeros."""
+    """The column machine's operations.
+
+    None of them fails. A comparison gives a mask, which is all ones or all zeros.
+    """
 
     LOAD = 0
     STORE = auto()
@@ -126,6 +129,8 @@ class Rule(Struct):
 
 
 class Translated(Struct):
+    """The outcome for one formula."""
+
     OUTSIDE = True
 
     start: int

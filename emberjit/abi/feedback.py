@@ -28,7 +28,10 @@ RESULTS_ON_STACK: Final = 17
 
 
 class Feedback(Struct):
-    """Sets of tags have a bit for each. The record beside a function's header counts its calls."""
+    """What profiling has seen of one instruction.
+
+    Sets of tags have a bit for each. The record beside a function's header counts its calls.
+    """
 
     OUTSIDE = True
 
@@ -44,7 +47,7 @@ class Feedback(Struct):
 
 
 class NativeEntry(Struct):
-    """Beside an instruction whose opcode has been replaced with `ENTER`."""
+    """Says where native code starts, for an instruction whose opcode has been replaced with `ENTER`."""
 
     OUTSIDE = True
 
@@ -78,7 +81,7 @@ class Departure(Struct):
 
 
 class Exit(Struct):
-    """One way out of native code."""
+    """A side exit from native code, with the count of times that it was taken."""
 
     OUTSIDE = True
 

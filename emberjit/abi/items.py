@@ -15,6 +15,7 @@ _BITS: Final = struct.Struct("q")
 
 
 def bits_of(number: float) -> int:
+    """Returns a float's bits as a signed integer."""
     bits: int = _BITS.unpack(_FLOAT.pack(number))[0]
     return bits
 

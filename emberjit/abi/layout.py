@@ -82,6 +82,8 @@ class FunctionHeader(Struct):
 
 
 class Value(Struct):
+    """A Lua value: a tag, and a payload whose meaning depends on it."""
+
     tag: U8
     cursor: U32
     """Where a `pairs` loop found its key. It is only a hint, and is not copied with the value."""
@@ -126,6 +128,8 @@ class Object(Struct):
 
 
 class String(Object):
+    """An immutable string of bytes."""
+
     GUARD = Object.GUARD + 1
 
     bit: U16 = overlay("count")
@@ -137,6 +141,8 @@ class String(Object):
 
 
 class Table(Object):
+    """A Lua table, which has an array part and a hash part."""
+
     metatable: Table
     array: Value
     entries: Entry
@@ -155,6 +161,8 @@ class Table(Object):
 
 
 class Cell(Object):
+    """Holds a local variable that a closure has captured."""
+
     value: Value = inline()
 
 
@@ -176,10 +184,14 @@ class Block(Object):
 
 
 class Upvalue(Struct):
+    """A closure's reference to one captured variable."""
+
     cell: Cell
 
 
 class Closure(Object):
+    """A Lua function, with the cells that it has captured."""
+
     function: FunctionHeader
     function_address: int = overlay("function")
     block: Block
@@ -187,6 +199,8 @@ class Closure(Object):
 
 
 class Bound(Object):
+    """A built-in function together with values of its own."""
+
     builtin: int
     values: Value = inline(0)
 
@@ -204,6 +218,8 @@ class Userdata(Object):
 
 
 class Axis(Struct):
+    """One dimension of a `View`."""
+
     length: int
     stride: int
 
@@ -224,6 +240,8 @@ class View(Userdata):
 
 
 class Finalizer(Object):
+    """A link in a list of the tables that have a `__gc` metamethod."""
+
     table: Table
     next: Finalizer
 
@@ -271,6 +289,8 @@ class CachedMethod(Struct):
 
 
 class Root(Struct):
+    """A reference in the `State` that the collector follows."""
+
     target: Object
     string: String = overlay("target")
     table: Table = overlay("target")

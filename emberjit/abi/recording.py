@@ -23,6 +23,8 @@ DEEPEST_PATH: Final = 200
 
 
 class RingEvent(Struct):
+    """One step, call or return in the history."""
+
     OUTSIDE = True
 
     address: int
@@ -52,6 +54,8 @@ class CallNode(Struct):
 
 
 class Recording(Struct):
+    """The state of a recording, which the instrumented loop updates at each step."""
+
     OUTSIDE = True
 
     keeps_callers: bool

@@ -48,6 +48,8 @@ class RowSource(Struct):
 
 
 class StagedValue(Struct):
+    """A value that has been read from a column ahead of its row's run."""
+
     OUTSIDE = True
 
     tag: U8
@@ -59,6 +61,8 @@ class StagedValue(Struct):
 
 
 class RowField(Struct):
+    """One field of a record that a row returned."""
+
     OUTSIDE = True
 
     row: int
@@ -68,6 +72,8 @@ class RowField(Struct):
 
 
 class KnownString(Struct):
+    """A line of one of the caches of strings."""
+
     OUTSIDE = True
 
     key: int
@@ -77,6 +83,8 @@ class KnownString(Struct):
 
 
 class RowLoop(Struct):
+    """The settings, progress and output buffers of one loop over rows."""
+
     OUTSIDE = True
 
     pristine: int

@@ -55,6 +55,7 @@ from emberkit.toolkit.intrinsics import shifted, span
 
 @inline
 def destination(vm: State) -> Value:
+    """Returns the slot for the current instruction's result."""
     return shifted(vm.base, vm.pc.a)
 
 
@@ -67,8 +68,10 @@ def checkpoint(vm: State) -> int:
 
 @inline
 def take_jump(vm: State) -> int:
+    """Takes the current instruction's jump. One that goes backwards has the fuel tested."""
     instruction = vm.pc
-    vm.pc, vm.progress = shifted(instruction, instruction.jump), vm.progress + instruction.refund
+    vm.pc = shifted(instruction, instruction.jump)
+    vm.progress += instruction.refund
     return EXECUTE if instruction.refund < 0 else RETRY
 
 
@@ -77,7 +80,8 @@ def conclude(vm: State, truth: bool) -> int:
     """Ends a comparison, which either jumps or keeps its outcome."""
     results = vm.pc.results
     if results == JUMP_ON_TRUE or results == JUMP_ON_FALSE:
-        vm.fuel, vm.progress = vm.fuel - 1, vm.progress + 1  # The jump is a base instruction of its own.
+        vm.fuel -= 1  # The jump is a base instruction of its own.
+        vm.progress += 1
         if truth == (results == JUMP_ON_TRUE):
             return take_jump(vm)
     else:
@@ -102,7 +106,7 @@ def _float_arithmetic(vm: State, event: int, x: float, y: float) -> float:
 
 @kernel
 def calculate(vm: State, event: int, x: Value, y: Value, target: Value) -> int:
-    """Arithmetic on two numbers. Gives `NEXT`, or the fault of a division by zero."""
+    """Does arithmetic on two numbers. Returns `NEXT`, or the fault of a division by zero."""
     if x.tag == FLOAT or y.tag == FLOAT or event == ON_DIV or event == ON_POW:
         set_float(target, _float_arithmetic(vm, event, as_float(x), as_float(y)))
     elif y.integer == 0 and event == ON_MOD:
@@ -116,7 +120,7 @@ def calculate(vm: State, event: int, x: Value, y: Value, target: Value) -> int:
 
 @kernel
 def arithmetic(vm: State, event: int, x: Value, y: Value) -> int:
-    """A unary operator passes its operand twice."""
+    """Applies an arithmetic operator, which may fail or call a metamethod. A unary one passes its operand twice."""
     if is_number(x) and is_number(y):
         return calculate(vm, event, x, y, destination(vm))
     handler = _either_metamethod(vm, x, y, event)
@@ -138,6 +142,7 @@ def _whole(value: Value) -> int:
 
 @kernel
 def bitwise(vm: State, event: int, x: Value, y: Value) -> int:
+    """Applies a bitwise operator, which may fail or call a metamethod. A unary one passes its operand twice."""
     if _is_whole(x) and _is_whole(y):
         set_integer(destination(vm), integer_result(event, _whole(x), _whole(y)))
         return NEXT
@@ -152,12 +157,14 @@ def bitwise(vm: State, event: int, x: Value, y: Value) -> int:
 
 @inline
 def _conclude_paid(vm: State, truth: bool, x: Value) -> int:
+    """Ends a comparison, and has the fuel tested if it may have read a long string."""
     status = conclude(vm, truth)
     return EXECUTE if x.tag == LONG_STRING else status
 
 
 @kernel
 def order(vm: State, event: int, x: Value, y: Value) -> int:
+    """Computes `x < y` or `x <= y`. It may fail or call a metamethod."""
     if is_number(x) and is_number(y):
         return conclude(vm, numbers_less(x, y, event == ON_LE))
     if is_string(x) and is_string(y):
@@ -170,6 +177,7 @@ def order(vm: State, event: int, x: Value, y: Value) -> int:
 
 @kernel
 def equality(vm: State, x: Value, y: Value) -> int:
+    """Computes `x == y`. It may call `__eq`."""
     if x.tag == y.tag and (x.tag == TABLE or x.tag == USERDATA) and x.integer != y.integer:
         handler = _either_metamethod(vm, x, y, ON_EQ)
         if handler.tag != NIL:
@@ -179,7 +187,7 @@ def equality(vm: State, x: Value, y: Value) -> int:
 
 @kernel
 def length(vm: State, subject: Value) -> int:
-    """Of anything but a string."""
+    """Computes `#subject`, calling `__len` if there is one. It may fail. The handler deals with strings."""
     if is_view(vm, subject):
         set_integer(destination(vm), view_length(vm, subject))
         return NEXT
@@ -194,11 +202,13 @@ def length(vm: State, subject: Value) -> int:
 
 @inline
 def is_text(value: Value) -> bool:
+    """Tells whether `..` takes the value without a metamethod."""
     return is_string(value) or is_number(value)
 
 
 @inline
 def add_text(vm: State, value: Value) -> None:
+    """Appends a string or a number to the text that is being built."""
     if is_string(value):
         add_string(vm, value.string)
     else:
@@ -207,8 +217,10 @@ def add_text(vm: State, value: Value) -> None:
 
 @kernel
 def concatenate(vm: State, end: Value) -> int:
-    """Joins the operands below `end`, from the right, as far as the next metamethod."""
-    first, start, fuel = shifted(vm.base, vm.pc.b), end, vm.fuel
+    """Joins the operands below `end`, from the right, as far as the next metamethod. It may allocate or fail."""
+    first = shifted(vm.base, vm.pc.b)
+    start = end
+    fuel = vm.fuel
     while start > first and is_text(start - 1):
         start -= 1
     if span(start, end) >= 2:

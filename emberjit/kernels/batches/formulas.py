@@ -57,12 +57,15 @@ def _write(job: Translation, operation: int, form: int, operand: int) -> None:
 
 @inline
 def _write_with(job: Translation, operation: int, form: int, term: Term) -> None:
+    """Writes an instruction whose operand is a term."""
     _write(job, operation, form | IMMEDIATE if term.kind == CONSTANT else form, term.payload)
 
 
 @inline
 def _copy_term(target: Term, source: Term) -> None:
-    target.kind, target.is_integer, target.payload = source.kind, source.is_integer, source.payload
+    target.kind = source.kind
+    target.is_integer = source.is_integer
+    target.payload = source.payload
 
 
 @inline
@@ -77,10 +80,12 @@ def _hold(job: Translation, position: int) -> None:
         return
     if job.holder >= 0:
         waiting = job.stack + job.holder
-        waiting.kind, waiting.payload = IN_MEMORY, -1 - job.holder
+        waiting.kind = IN_MEMORY
+        waiting.payload = -1 - job.holder
         _write(job, _STORE, 0, waiting.payload)
     _write_with(job, _LOAD, 0, job.stack + position)
-    (job.stack + position).kind, job.holder = IN_ACCUMULATOR, position
+    (job.stack + position).kind = IN_ACCUMULATOR
+    job.holder = position
 
 
 @inline
@@ -96,6 +101,7 @@ def _make_float(job: Translation, position: int) -> None:
 
 @inline
 def _fold_call(operation: int, term: Term) -> bool:
+    """Works out a common call on a constant now. Tells whether it did."""
     if term.kind != CONSTANT or not (operation == _SIN or operation == _COS or operation == _EXP or operation == _LOG):
         return False
     x = float_from_bits(term.payload)
@@ -106,12 +112,14 @@ def _fold_call(operation: int, term: Term) -> bool:
 
 @inline
 def _share_call(job: Translation, operation: int, term: Term) -> bool:
-    """A call on a bare column recurs all over a population, so its values become a column of their own."""
+    """Makes a call on a bare column into a column of its own, since it recurs all over a population."""
     if not job.is_for_score or term.kind != IN_MEMORY or term.payload < 0 or term.payload >= job.first_shared:
         return False
     for index in range(MOST_SHARED_CALLS):
         if index == job.shared_count:
-            job.shared[2 * index], job.shared[2 * index + 1], job.shared_count = operation, term.payload, index + 1
+            job.shared[2 * index] = operation
+            job.shared[2 * index + 1] = term.payload
+            job.shared_count = index + 1
         if job.shared[2 * index] == operation and job.shared[2 * index + 1] == term.payload:
             term.payload = job.first_shared + index
             return True
@@ -120,7 +128,10 @@ def _share_call(job: Translation, operation: int, term: Term) -> bool:
 
 @kernel
 def apply_formula_rule(job: Translation, outcome: Translated, rule: Rule, depth: int, result: int) -> bool:
-    """Its arguments are the top of the stack, and its value goes to the position `result`."""
+    """Translates an operator or a call, or returns false if the formula must be refused.
+
+    Its arguments are the top of the stack, and its value goes to the position `result`.
+    """
     first, last = depth - rule.arguments, depth - 1
     left, right = job.stack + first, job.stack + last
     if not (_is_numeric(left) and _is_numeric(right)):
@@ -148,7 +159,9 @@ def apply_formula_rule(job: Translation, outcome: Translated, rule: Rule, depth:
         _hold(job, first)
         _write_with(job, operation, 0, right)
     value = job.stack + result
-    value.kind, value.is_integer, job.holder = IN_ACCUMULATOR, left.is_integer, result
+    value.kind = IN_ACCUMULATOR
+    value.is_integer = left.is_integer
+    job.holder = result
     return True
 
 
@@ -173,6 +186,7 @@ def _finish_formula(job: Translation, outcome: Translated, depth: int) -> bool:
 
 @inline
 def _translate_formula(job: Translation, outcome: Translated, start: int, end: int, pool: Term) -> bool:
+    """Translates one formula, or returns false if it is not one that this route takes."""
     depth = 0
     for at in range(start, end):
         word = job.code[at]
@@ -188,7 +202,9 @@ def _translate_formula(job: Translation, outcome: Translated, start: int, end: i
             _copy_term(top, pool + b)
             depth += 1
         elif opcode == opcodes.LOAD_INT:
-            top.kind, top.is_integer, top.payload = CONSTANT, 1, b
+            top.kind = CONSTANT
+            top.is_integer = 1
+            top.payload = b
             depth += 1
         elif opcode == opcodes.GET_FIELD and (top - 1).kind == MATH_TABLE:
             _copy_term(top - 1, job.fields + (pool + b).payload)
@@ -221,10 +237,16 @@ def _translate_formula(job: Translation, outcome: Translated, start: int, end: i
 
 @kernel
 def translate_formulas(job: Translation) -> int:
-    """The code was verified, or checked by `Population`. Gives the number of instructions written."""
+    """Translates each formula of a job, and returns the number of instructions written.
+
+    The code was verified, or checked by `Population`.
+    """
     for index in range(job.count):
-        outcome, pool = job.outcomes + index, job.pool + job.pool_starts[index]
-        outcome.start, job.holder = job.written, -1
+        outcome = job.outcomes + index
+        pool = job.pool + job.pool_starts[index]
+        outcome.start = job.written
+        job.holder = -1
         if not _translate_formula(job, outcome, job.bounds[index], job.bounds[index + 1], pool):
-            job.written, outcome.start = outcome.start, REFUSED
+            job.written = outcome.start
+            outcome.start = REFUSED
     return job.written

@@ -48,12 +48,12 @@ def is_digit(byte: int) -> bool:
 
 @inline
 def is_space(byte: int) -> bool:
-    return byte == SPACE or below(byte - TAB, 5)
+    return byte == SPACE or below(byte - TAB, 5)  # Tab, line feed, vertical tab, form feed and carriage return.
 
 
 @inline
 def digit_value(byte: int) -> int:
-    """In any base up to 36."""
+    """Returns a digit's value in any base up to 36, or `NOT_A_DIGIT`."""
     if is_digit(byte):
         return byte - ZERO
     letter = (byte | LOWER_CASE_BIT) - LOWER_A
@@ -62,8 +62,9 @@ def digit_value(byte: int) -> int:
 
 @inline
 def write_integer(field: Bytes, integer: int) -> int:
-    """Writes at the right end of `INTEGER_WIDTH` bytes, and gives the index of the first."""
-    start, rest = INTEGER_WIDTH, -integer if integer < 0 else integer
+    """Writes an integer at the right end of `INTEGER_WIDTH` bytes, and returns the index of the first."""
+    start = INTEGER_WIDTH
+    rest = -integer if integer < 0 else integer
     while True:
         tens = unsigned_quotient(rest, 10)
         start -= 1
@@ -79,6 +80,7 @@ def write_integer(field: Bytes, integer: int) -> int:
 
 @kernel
 def add_integer(vm: State, integer: int) -> None:
+    """Appends an integer to the text that is being built."""
     field = local(Bytes, INTEGER_WIDTH)
     start = write_integer(field, integer)
     add_bytes(vm, field + start, INTEGER_WIDTH - start)
@@ -86,8 +88,9 @@ def add_integer(vm: State, integer: int) -> None:
 
 @kernel
 def format_float(target: Bytes, size: int, form: Bytes, number: float) -> int:
-    """C's formatting of one float, with a full stop whatever the locale's decimal point. Gives the length."""
-    length, after_point = 0, False
+    """Formats one float as C does, but with a full stop in every locale. Returns the length."""
+    length = 0
+    after_point = False
     for index in range(print_float(target, size, form, number)):
         byte = target[index]
         in_point = digit_value(byte) == NOT_A_DIGIT and byte != MINUS and byte != PLUS and byte != SPACE
@@ -100,7 +103,7 @@ def format_float(target: Bytes, size: int, form: Bytes, number: float) -> int:
 
 @kernel
 def add_float(vm: State, number: float) -> None:
-    """As `%.14g`, with ".0" after what would look like an integer."""
+    """Appends a float to the text as `%.14g`, with ".0" after what would look like an integer."""
     if is_integral(number) and 0.0 < fabs(number) < 1e14:
         add_integer(vm, int(number))
         add_literal(vm, ".0")
@@ -121,6 +124,7 @@ def add_float(vm: State, number: float) -> None:
 
 @inline
 def add_number(vm: State, value: Value) -> None:
+    """Appends a number to the text as `tostring` shows it."""
     if value.tag == INTEGER:
         add_integer(vm, value.integer)
     else:
@@ -129,6 +133,7 @@ def add_number(vm: State, value: Value) -> None:
 
 @inline
 def number_to_string(vm: State, value: Value) -> String:
+    """Makes the string for a number. It allocates, and returns none if the heap is full."""
     begin_text(vm)
     add_number(vm, value)
     return finish_text(vm)
@@ -136,7 +141,7 @@ def number_to_string(vm: State, value: Value) -> String:
 
 @inline
 def _parse_integer(text: Bytes, start: int, end: int, base: int, negative: bool, target: Value) -> bool:
-    """Hexadecimal wraps around. Decimal that is too large is left to be read as a float."""
+    """Reads digits as an integer. Hexadecimal wraps around. Decimal that is too large is left to be read as a float."""
     magnitude = 0
     for index in range(start, end):
         digit = digit_value(text[index])
@@ -166,19 +171,27 @@ def _parse_exponent(text: Bytes, start: int, end: int, target: Value) -> bool:
 
 @inline
 def _parse_float(text: Bytes, start: int, end: int, base: int, negative: bool, target: Value) -> bool:
-    """Rewrites the numeral as whole digits and an exponent, which the C library reads alike in every locale."""
-    numeral, exponent = local(Bytes, _NUMERAL_WIDTH), local(Value, 1)
+    """Reads any float numeral, by rewriting it as whole digits and an exponent, which C reads alike in any locale."""
+    numeral = local(Bytes, _NUMERAL_WIDTH)
+    exponent = local(Value, 1)
     move_bytes(numeral, literal_bytes("0x0") if base == 16 else literal_bytes("000"), 3)
-    length, scale, seen_digit, seen_point, inexact, exponent.integer = 3, 0, False, False, False, 0
+    length = 3
+    scale = 0
+    seen_digit = False
+    seen_point = False
+    inexact = False
+    exponent.integer = 0
     marker = LOWER_P if base == 16 else LOWER_E
     for index in range(start, end):
         byte = text[index]
         if byte == POINT and not seen_point:
             seen_point = True
         elif digit_value(byte) < base:
-            seen_digit, scale = True, scale - seen_point
+            seen_digit = True
+            scale -= seen_point
             if length == _KEPT_DIGITS:
-                scale, inexact = scale + 1, inexact or byte != ZERO
+                scale += 1
+                inexact = inexact or byte != ZERO
             elif byte != ZERO or length > 3:
                 numeral[length] = byte
                 length += 1
@@ -188,7 +201,8 @@ def _parse_float(text: Bytes, start: int, end: int, base: int, negative: bool, t
             return False
     if not seen_digit:
         return False
-    numeral[length], numeral[length + 1] = ZERO + inexact, marker
+    numeral[length] = ZERO + inexact
+    numeral[length + 1] = marker
     field = local(Bytes, INTEGER_WIDTH)
     first = write_integer(field, exponent.integer + (scale - 1) * (4 if base == 16 else 1))
     move_bytes(numeral + length + 2, field + first, INTEGER_WIDTH - first)
@@ -201,17 +215,24 @@ def _parse_float(text: Bytes, start: int, end: int, base: int, negative: bool, t
 @inline
 def _parse_short_decimal(text: Bytes, start: int, end: int, negative: bool, target: Value) -> bool:
     """Takes a numeral whose digits and power of ten are both exact floats, so that it is rounded only once."""
-    at, digits, exponent = start, 0, local(Value, 1)
+    at = start
+    digits = 0
+    exponent = local(Value, 1)
     while is_digit(text[at]):
-        at, digits = at + 1, digits * 10 + text[at] - ZERO
-    count, scale = at - start, 0
+        digits = digits * 10 + text[at] - ZERO
+        at += 1
+    count = at - start
+    scale = 0
     if at == end and below(count - 1, _SAFE_DIGITS):
         set_integer(target, -digits if negative else digits)
         return True
     if text[at] == POINT:
         at += 1
         while is_digit(text[at]):
-            at, digits, count, scale = at + 1, digits * 10 + text[at] - ZERO, count + 1, scale - 1
+            digits = digits * 10 + text[at] - ZERO
+            at += 1
+            count += 1
+            scale -= 1
     if at != end:
         if text[at] | LOWER_CASE_BIT != LOWER_E or not _parse_exponent(text, at + 1, end, exponent):
             return False
@@ -229,7 +250,9 @@ def _parse_short_decimal(text: Bytes, start: int, end: int, negative: bool, targ
 @kernel
 def parse_number(vm: State, string: String, target: Value) -> bool:
     """Reads a numeral with optional spaces and sign. The target changes only on success."""
-    text, start, end = string.text, 0, string.length
+    text = string.text
+    start = 0
+    end = string.length
     pay(vm, end >> SLOW_SCAN_SHIFT)
     while start < end and is_space(text[start]):
         start += 1
@@ -242,7 +265,8 @@ def parse_number(vm: State, string: String, target: Value) -> bool:
         return True
     base = 10
     if text[start] == ZERO and text[start + 1] | LOWER_CASE_BIT == LOWER_X:
-        base, start = 16, start + 2
+        base = 16
+        start += 2
     if _parse_integer(text, start, end, base, negative, target):
         return True
     pay(vm, FLOAT_FUEL)
