@@ -74,7 +74,7 @@ def test_without_a_pass(passes):
 def test_every_intrinsic_is_compared(monkeypatch):
     intrinsics, used = {key: emit for key, emit in EMITTERS.items() if key[0] == "intrinsic"}, set()
     for key, emit in intrinsics.items():
-        monkeypatch.setitem(EMITTERS, key, lambda e, op, emit=emit: (used.add((op.name, op.variant)), emit(e, op)))
+        monkeypatch.setitem(EMITTERS, key, lambda e, op, emit=emit: used.add((op.name, op.variant)) or emit(e, op))
     assert_same(EVERYTHING, EAGER)
     assert used == intrinsics.keys()
 
@@ -180,7 +180,7 @@ def test_the_memory_limit_holds(policy):
 def test_a_loop_from_source_does_not_test_its_limit_and_step(policy, calls, passes, monkeypatch):
     are_prepared, emit = [], EMITTERS["for_step", ""]
     monkeypatch.setitem(
-        EMITTERS, ("for_step", ""), lambda e, op: (are_prepared.append(op.origin in e.prepared_steps), emit(e, op))
+        EMITTERS, ("for_step", ""), lambda e, op: are_prepared.append(op.origin in e.prepared_steps) or emit(e, op)
     )
     walk = "local function walk(from, to, by) for j = from, to, by do sum = sum + j end end"
     assert_same(hot(f"walk(1, {passes}, 2) walk(0.5, {passes}, 1)", walk, passes=calls), policy)

@@ -2,7 +2,7 @@
 
 from emberc.ir.graph import Op
 from emberjit.abi import codes
-from emberjit.abi.layout import Cell, Closure, Entry, Site, State, Table, Upvalue, Value
+from emberjit.abi.layout import Cell, Closure, Entry, Site, Table, Upvalue, Value
 from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.native.emission.calls import function_address, place
 from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, emits
@@ -18,20 +18,20 @@ def _allocate(emitter: Emitter, size: int) -> str:
     start = emitter.state("free")
     end = emitter.integer("add", start, size)
     emitter.require(emitter.compare("sle", end, emitter.state("heap_limit")), "heap", is_routine=True)
-    emitter.set("%vm", State, free=end)
+    emitter.set_state(free=end)
     return start
 
 
 @emits("new_cell")
-def _new_cell(emitter: Emitter, op: Op) -> None:
+def _new_cell(emitter: Emitter, op: Op) -> SsaValue:
     cell = emitter.heap(offset := _allocate(emitter, Cell.SIZE))
     emitter.set(cell, Cell, header=codes.CELL)
-    emitter.store_value(emitter.at(cell, offset_of(Cell, "value")), IN_CELL, emitter.read(op.operands[0]))
-    emitter.give(op, ssa_value(CELL, offset))
+    emitter.store_value(emitter.at(cell, offset_of(Cell, "value")), IN_CELL, emitter.first(op))
+    return ssa_value(CELL, offset)
 
 
 @emits("closure")
-def _closure(emitter: Emitter, op: Op) -> None:
+def _closure(emitter: Emitter, op: Op) -> SsaValue:
     enclosing, *slots = emitter.operands(op)
     captures = emitter.job.program.functions[op.detail].captures
     local_cells = iter([emitter.expect(slot, CELL).payload for slot in slots])
@@ -43,11 +43,11 @@ def _closure(emitter: Emitter, op: Op) -> None:
     for index, cell in enumerate(cells):
         emitter.set(emitter.at(closure, offset_of(Closure, "upvalues") + index * Upvalue.SIZE), Upvalue, cell=cell)
     emitter.charge(OBJECT_FUEL + len(cells))
-    emitter.give(op, ssa_value(CLOSURE, offset))
+    return ssa_value(CLOSURE, offset)
 
 
-def _new_table(emitter: Emitter, op: Op, length: int, used: int, names: str | int) -> str:
-    """Allocates the operation's table, and returns the address of its first element or entry."""
+def _new_table(emitter: Emitter, length: int, used: int, names: str | int) -> tuple[SsaValue, str]:
+    """Allocates a table, and returns it with the address of its first element or entry."""
     table = emitter.heap(offset := _allocate(emitter, Table.SIZE + length * Value.SIZE + used * Entry.SIZE))
     entries = emitter.integer("add", offset, Table.SIZE)
     array = emitter.integer("add", entries, used * Entry.SIZE)
@@ -56,40 +56,40 @@ def _new_table(emitter: Emitter, op: Op, length: int, used: int, names: str | in
         table, Table, length=length, array_capacity=length, used=used, named=used, entry_capacity=used, border=length
     )
     emitter.charge(OBJECT_FUEL + length + used)
-    emitter.give(op, ssa_value(TABLE, offset))
-    return emitter.heap(entries)
+    return ssa_value(TABLE, offset), emitter.heap(entries)
 
 
 @emits("new_list", variants=("inline",))
-def _new_list(emitter: Emitter, op: Op) -> None:
+def _new_list(emitter: Emitter, op: Op) -> SsaValue:
     values = emitter.operands(op)
-    array = _new_table(emitter, op, len(values), 0, 0)
+    table, array = _new_table(emitter, len(values), 0, 0)
     for index, value in enumerate(values):
         emitter.store_value(emitter.at(array, index * Value.SIZE), IN_ARRAY, value)
+    return table
 
 
 @emits("new_record", variants=("inline",))
-def _new_record(emitter: Emitter, op: Op) -> None:
+def _new_record(emitter: Emitter, op: Op) -> SsaValue:
     values = emitter.operands(op)
     sites = [emitter.site_of(name) for name in op.detail]
     names = "0"
     for site in sites:
         names = emitter.integer("or", names, name_bit(emitter, site))
-    entries = _new_table(emitter, op, 0, len(values), names)
-    table = emitter.registers[op.results[0]].payload
+    table, entries = _new_table(emitter, 0, len(values), names)
     for index, (value, site, name) in enumerate(zip(values, sites, op.detail, strict=True)):
         entry = emitter.at(entries, index * Entry.SIZE)
         emitter.set(entry, Entry, key_tag=codes.STRING, key=emitter.get(site, Site, "name", is_fixed=True))
         emitter.store_value(entry, entry_region(name), value)
-        emitter.known[ENTRY, table, name] = SsaValue(0, "", entry)
-        emitter.known[FIELD, table, name] = value
+        emitter.known[ENTRY, table.payload, name] = SsaValue(0, "", entry)
+        emitter.known[FIELD, table.payload, name] = value
+    return table
 
 
 @emits("new_list", "new_record")
-def _new_table_by_call(emitter: Emitter, op: Op) -> None:
+def _new_table_by_call(emitter: Emitter, op: Op) -> SsaValue:
     values = emitter.operands(op)
     arguments = f"ptr {emitter.slot(emitter.origin.top)}", f"i64 {place(emitter, emitter.origin.top, values)}"
-    emitter.set("%vm", State, fuel=emitter.settle_fuel())
+    emitter.set_state(fuel=emitter.settle_fuel())
     if op.name == "new_list":
         table = emitter.kernel("native_list", "ptr", *arguments)
     else:
@@ -97,6 +97,6 @@ def _new_table_by_call(emitter: Emitter, op: Op) -> None:
     emitter.require(emitter.compare("ne", table, "%vm", "ptr"), "heap", is_routine=True)
     emitter.fuel = emitter.state("fuel")
     emitter.test_fuel()
-    emitter.give(op, ssa_value(TABLE, emitter.offset(table)))
     if values and values[-1].types == LIST:
         emitter.had_effect(nothing_known)  # The list's slots will be used again, so there is no going back to it.
+    return ssa_value(TABLE, emitter.offset(table))

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from emberjit.abi.layout import CARD_SHIFT, State
+from emberjit.abi.layout import CARD_SHIFT
 from emberjit.native.emission.emitter import Emitter
 from emberkit.structs import HalfWords
 
@@ -27,7 +27,7 @@ def touch(emitter: Emitter, *places: str) -> None:
         link = emitter.at(links, emitter.integer("mul", card, HalfWords.SIZE))
         emitter.go_unless(emitter.compare("eq", emitter.load(link, "I", _LINKS), 0), onward, is_rare=False)
         emitter.store(link, "I", emitter.state("last_card"), _LINKS)
-        emitter.set("%vm", State, last_card=card)
+        emitter.set_state(last_card=card)
         emitter.go(onward)
         emitter.begin(onward)
     emitter.go(done)

@@ -6,7 +6,7 @@ from typing import Final
 from emberc.ir.graph import Op
 from emberjit.abi import codes
 from emberjit.abi.codes import NEXT_PAIR
-from emberjit.abi.layout import State, String, Table
+from emberjit.abi.layout import String, Table
 from emberjit.abi.prices import LIBRARY_FUEL, VALUES_SHIFT
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import extra_arguments, extra_count, slots_on
@@ -27,9 +27,8 @@ def _intrinsic(*names: str) -> Callable[[Callable[..., SsaValue | tuple[SsaValue
 
     def register(compute: Callable[..., SsaValue | tuple[SsaValue, ...]]) -> None:
         @emits("intrinsic", variants=names)
-        def emit(emitter: Emitter, op: Op) -> None:
-            results = compute(emitter, op.variant.rpartition(".")[2], *emitter.operands(op))
-            emitter.give(op, *([results] if isinstance(results, SsaValue) else results))
+        def emit(emitter: Emitter, op: Op) -> SsaValue | tuple[SsaValue, ...]:
+            return compute(emitter, op.variant.rpartition(".")[2], *emitter.operands(op))
 
     return register
 
@@ -170,7 +169,7 @@ def _ipairs_step(emitter: Emitter, _: str, subject: SsaValue, control: SsaValue)
 def _next(emitter: Emitter, _: str, subject: SsaValue, control: SsaValue) -> tuple[SsaValue, ...]:
     """Emits a step of `pairs`. Like the interpreter, it keeps its cursor in the slot of the control value."""
     top = emitter.origin.top
-    emitter.set("%vm", State, fuel=emitter.settle_fuel())
+    emitter.set_state(fuel=emitter.settle_fuel())
     arguments = (
         f"ptr {emitter.heap(subject.payload)}",
         *emitter.split(control),

@@ -9,7 +9,7 @@ from emberc.ir.lowering import ALL
 from emberjit.abi import codes
 from emberjit.abi.codes import LEFT_NATIVE
 from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK
-from emberjit.abi.layout import Closure, FunctionHeader, State, Value
+from emberjit.abi.layout import Closure, FunctionHeader, Value
 from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.native.emission.emitter import USUALLY, DeoptState, Emitter, Join, emits
@@ -53,7 +53,7 @@ def extra_arguments(emitter: Emitter, count: str) -> str:
 
 def _call_any(emitter: Emitter, callee: str, count: str, frame: str) -> str:
     emitter.makes_calls = True
-    emitter.set("%vm", State, fuel=emitter.settle_fuel())
+    emitter.set_state(fuel=emitter.settle_fuel())
     return emitter.kernel("call_from_native", "i64", f"ptr {callee}", f"i64 {count}", f"ptr {frame}")
 
 
@@ -210,7 +210,7 @@ def _call_directly(emitter: Emitter, op: Op, values: list[SsaValue]) -> list[Ssa
 
 
 @emits("call", variants=("", "closure", "known"))
-def _call(emitter: Emitter, op: Op) -> None:
+def _call(emitter: Emitter, op: Op) -> list[SsaValue]:
     values = emitter.operands(op)
     callee = emitter.origin.top
     count = place(emitter, callee, values)
@@ -235,9 +235,9 @@ def _call(emitter: Emitter, op: Op) -> None:
             has_run_out = emitter.both(is_next, emitter.compare("eq", count, codes.DELIVER))
             emitter.require(emitter.negate(has_run_out), "fuel", is_routine=True, is_last=True)
         results = take_counted(emitter, callee, count, len(op.results), op.detail)
-    emitter.give(op, *results)
     emitter.had_effect()
     emitter.fuel_test = str(LEFT_NATIVE)
+    return results
 
 
 def _return_from_stack(emitter: Emitter, first: str, count: str, fuel: str) -> None:
@@ -246,7 +246,7 @@ def _return_from_stack(emitter: Emitter, first: str, count: str, fuel: str) -> N
         only = emitter.value_at(first, STACK)
         emit_return(emitter, only.tag, only.payload, fuel)
         emitter.begin(others)
-    emitter.set("%vm", State, callee=emitter.offset(first), top=emitter.offset(slots_on(emitter, first, count)))
+    emitter.set_state(callee=emitter.offset(first), top=emitter.offset(slots_on(emitter, first, count)))
     emit_return(emitter, RESULTS_ON_STACK, "0", fuel)
 
 
@@ -314,13 +314,12 @@ def _tail_call(emitter: Emitter, op: Op) -> None:
 
 
 @emits("vararg")
-def _vararg(emitter: Emitter, op: Op) -> None:
+def _vararg(emitter: Emitter, op: Op) -> list[SsaValue]:
     count = extra_count(emitter)
     first = extra_arguments(emitter, count)
     if op.detail != ALL:
         # Past the last one lie the header and the frame, so reading there is harmless.
-        emitter.give(op, *_first_values(emitter, first, count, len(op.results)))
-        return
+        return _first_values(emitter, first, count, len(op.results))
     target = emitter.slot(op.results[0])
     emitter.require(
         emitter.compare("sle", emitter.offset(slots_on(emitter, target, count)), emitter.state("stack_limit")),
@@ -329,4 +328,4 @@ def _vararg(emitter: Emitter, op: Op) -> None:
     )
     emitter.pay(emitter.integer("lshr", count, VALUES_SHIFT))
     _move_slots(emitter, target, first, count)
-    emitter.give(op, SsaValue(LIST, "0", count))
+    return [SsaValue(LIST, "0", count)]

@@ -43,12 +43,12 @@ def compare_numbers(emitter: Emitter, relation: str, x: SsaValue, y: SsaValue) -
 
 
 @emits("lt", "le", variants=("number",))
-def _order_of_numbers(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, emitter.boolean(compare_numbers(emitter, op.name, *emitter.operands(op))))
+def _order_of_numbers(emitter: Emitter, op: Op) -> SsaValue:
+    return emitter.boolean(compare_numbers(emitter, op.name, *emitter.operands(op)))
 
 
 @emits("lt", "le", variants=("", "plain"))
-def _order(emitter: Emitter, op: Op) -> None:
+def _order(emitter: Emitter, op: Op) -> list[SsaValue]:
     x, y = emitter.operands(op)
     done = Join(emitter, [BOOLEAN])
     for types in (INTEGER, FLOAT):
@@ -63,7 +63,7 @@ def _order(emitter: Emitter, op: Op) -> None:
             emitter.begin(other)
     event = codes.ON_LT if op.name == "lt" else codes.ON_LE
     done.arrive(emitter.boolean(emitter.is_true(slow_path(emitter, op, "order", (x, y), event))))
-    emitter.give(op, *done.enter())
+    return done.enter()
 
 
 def _identical(emitter: Emitter, x: SsaValue, y: SsaValue) -> str:
@@ -114,6 +114,6 @@ def _equal(emitter: Emitter, op: Op, x: SsaValue, y: SsaValue) -> str:
 
 
 @emits("eq", "ne", variants=("", "plain"))
-def _equality(emitter: Emitter, op: Op) -> None:
+def _equality(emitter: Emitter, op: Op) -> SsaValue:
     equal = _equal(emitter, op, *emitter.operands(op))
-    emitter.give(op, emitter.boolean(equal if op.name == "eq" else emitter.negate(equal)))
+    return emitter.boolean(equal if op.name == "eq" else emitter.negate(equal))

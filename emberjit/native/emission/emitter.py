@@ -61,7 +61,8 @@ class DeoptState:
         """The label that each side exit comes from, its number, and the status to leave with."""
 
 
-Emit = Callable[["Emitter", Op], None]
+Emit = Callable[["Emitter", Op], SsaValue | Sequence[SsaValue] | None]
+"""Writes an operation's code, and returns the values of its results if it has any."""
 EMITTERS: dict[tuple[str, str], Emit] = {}
 
 
@@ -135,9 +136,9 @@ class Emitter(ValueWriter):
     def operands(self, op: Op) -> list[SsaValue]:
         return [self.read(operand) for operand in op.operands]
 
-    def give(self, op: Op, *values: SsaValue) -> None:
-        """Assigns values to an operation's result registers."""
-        self.registers.update(zip(op.results, values, strict=True))
+    def first(self, op: Op) -> SsaValue:
+        """Returns the value of an operation's first operand."""
+        return self.read(op.operands[0])
 
     def site_of(self, string: bytes) -> str:
         """Returns the address of a `Site` that holds this string constant."""
@@ -146,6 +147,9 @@ class Emitter(ValueWriter):
     def state(self, field: str, is_fixed: bool = False) -> str:
         """Loads a field of the VM's `State`. A fixed one does not change while native code runs."""
         return self.get("%vm", State, field, is_fixed)
+
+    def set_state(self, **fields: str | int) -> None:
+        self.set("%vm", State, **fields)
 
     def frame(self, pushed: int) -> str:
         """Returns the address of the first free frame, once the current scope has pushed this many."""

@@ -7,7 +7,7 @@ import numpy as np
 from emberc.bytecode.opcodes import OPCODES
 from emberc.ir.lowering import Origin
 from emberjit.abi.feedback import Exit
-from emberjit.abi.layout import State, Value
+from emberjit.abi.layout import Value
 from emberjit.native.emission.emitter import DeoptState, Emitter
 from emberjit.native.emission.ssa import STACK
 from emberjit.native.types import LIST, only_tag
@@ -59,7 +59,7 @@ def _departure(emitter: Emitter, deopt: DeoptState) -> list[int]:
     if OPCODES[job.program.code[offset] & 0xFF].takes_open:
         last = deopt.slots[top - 1]
         size = emitter.integer("mul", last.payload if last.types == LIST else 1, Value.SIZE)
-        emitter.set("%vm", State, top=emitter.offset(emitter.at(emitter.slot(top - 1), size)))
+        emitter.set_state(top=emitter.offset(emitter.at(emitter.slot(top - 1), size)))
     address = job.code.prepared.address + job.profile.place_before(scope.function, offset)
     progress = offset - job.program.functions[scope.function].start
     return [address, progress, scope.base, len(frames) // 2, len(tags) // 2, *frames, *tags]

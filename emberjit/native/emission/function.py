@@ -8,7 +8,7 @@ from emberc.bytecode.opcodes import decode
 from emberc.ir.graph import Block, Graph, Op, loops
 from emberjit.abi import layout
 from emberjit.abi.codes import LEFT_NATIVE
-from emberjit.abi.layout import Frame, State
+from emberjit.abi.layout import Frame
 from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.native.emission import allocation, builtins, calls, comparisons, numbers, tables, variables
 from emberjit.native.emission.emitter import (
@@ -167,7 +167,7 @@ class _FunctionEmitter:
 
     def _branch(self, op: Op) -> None:
         emitter = self.emitter
-        condition = emitter.is_true(emitter.read(op.operands[0]))
+        condition = emitter.is_true(emitter.first(op))
         if condition in ("true", "false"):
             self._arrive(op.targets[condition == "false"])
             return
@@ -190,8 +190,9 @@ class _FunctionEmitter:
                 self._branch(op)
             elif op.name == "exit":
                 emitter.leave(op.detail)
-            else:
-                EMITTERS[op.name, op.variant](emitter, op)
+            elif results := EMITTERS[op.name, op.variant](emitter, op):
+                values = [results] if isinstance(results, SsaValue) else results
+                emitter.registers.update(zip(op.results, values, strict=True))
 
     def _check_room(self, deopt: DeoptState, onward: str) -> None:
         """Emits the test on entry that the stacks have room. It comes last, since only then is the need known."""
@@ -220,7 +221,7 @@ class _FunctionEmitter:
             emitter.require(emitter.compare("sgt", depth, emitter.state("c_stack_limit")), "C stack", is_routine=True)
         emitter.go(onward)
         emitter.begin(short)
-        emitter.set("%vm", State, wanted_slots=emitter.extent, wanted_frames=emitter.deepest + 1)
+        emitter.set_state(wanted_slots=emitter.extent, wanted_frames=emitter.deepest + 1)
         emitter.leave("stack", is_routine=True)
 
     def emit(self) -> None:

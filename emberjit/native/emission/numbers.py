@@ -128,12 +128,12 @@ def _calculate(emitter: Emitter, operator: Operator, values: Sequence[SsaValue])
 
 
 @emits(*OPERATORS, variants=("number",))
-def _operator_on_numbers(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, _calculate(emitter, OPERATORS[op.name], emitter.operands(op)))
+def _operator_on_numbers(emitter: Emitter, op: Op) -> SsaValue:
+    return _calculate(emitter, OPERATORS[op.name], emitter.operands(op))
 
 
 @emits(*OPERATORS, variants=("", "plain"))
-def _any_operator(emitter: Emitter, op: Op) -> None:
+def _any_operator(emitter: Emitter, op: Op) -> list[SsaValue]:
     """Emits an operator whose operands may be anything: the commonest case in place, and the rest by the slow path."""
     operator = OPERATORS[op.name]
     values = emitter.operands(op)
@@ -150,7 +150,7 @@ def _any_operator(emitter: Emitter, op: Op) -> None:
         emitter.begin(rare)
         emitter.fuel = fuel
     done.arrive(slow_path(emitter, op, "bitwise" if op.name in BITWISE else "arithmetic", (x, y), operator.event))
-    emitter.give(op, *done.enter())
+    return done.enter()
 
 
 def _prepare_integers(emitter: Emitter, start: SsaValue, limit: SsaValue, step: SsaValue) -> tuple[SsaValue, ...]:
@@ -175,19 +175,18 @@ def _prepare_integers(emitter: Emitter, start: SsaValue, limit: SsaValue, step: 
 
 
 @emits("for_prepare")
-def _for_prepare(emitter: Emitter, op: Op) -> None:
+def _for_prepare(emitter: Emitter, op: Op) -> tuple[SsaValue, ...]:
     values = emitter.operands(op)
     top = emitter.origin.top
     if all(value.types == INTEGER for value in values):
-        emitter.give(op, *_prepare_integers(emitter, *values))
-        return
+        return _prepare_integers(emitter, *values)
     place(emitter, top, values)
     status = run_kernel(emitter, "prepare_loop", [f"ptr {emitter.slot(top)}"], 0, 0)
     emitter.require(has_finished(emitter, status), "slow path")
     emitter.test_fuel()
     *types, _ = result_types(op, [value.types for value in values])
     state = (emitter.value_at(emitter.slot(top + index), STACK, each) for index, each in enumerate(types))
-    emitter.give(op, *state, emitter.boolean(emitter.compare("eq", status, NEXT)))
+    return *state, emitter.boolean(emitter.compare("eq", status, NEXT))
 
 
 def _step_integers(emitter: Emitter, counter: SsaValue, limit: SsaValue, step: SsaValue) -> tuple[SsaValue, SsaValue]:
@@ -217,7 +216,7 @@ def _drops_its_slots(emitter: Emitter) -> bool:
 
 
 @emits("for_step")
-def _for_step(emitter: Emitter, op: Op) -> None:
+def _for_step(emitter: Emitter, op: Op) -> tuple[SsaValue, ...]:
     if op.origin not in emitter.prepared_steps:
         require_prepared(emitter, op.operands)
     counter, limit, step = emitter.operands(op)
@@ -235,4 +234,4 @@ def _for_step(emitter: Emitter, op: Op) -> None:
     if not _drops_its_slots(emitter):
         # The interpreter does not take the last step, and what follows could tell.
         emitter.require(emitter.is_true(goes_on), "end of a loop", is_routine=True)
-    emitter.give(op, stepped, stepped, goes_on)
+    return stepped, stepped, goes_on

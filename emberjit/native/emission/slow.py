@@ -34,7 +34,7 @@ def run_kernel(
 
     `result` is a slot and `live` a number of bytes, both counted from the operation's top.
     """
-    emitter.set("%vm", State, pc=_stand_in(emitter, result, live, results), fuel=emitter.settle_fuel())
+    emitter.set_state(pc=_stand_in(emitter, result, live, results), fuel=emitter.settle_fuel())
     emitter.set(
         "%vm", State, base=emitter.offset(emitter.slot(emitter.origin.top)), frame=emitter.offset(emitter.frame(0))
     )

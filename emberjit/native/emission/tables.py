@@ -100,15 +100,15 @@ def _expected_at(emitter: Emitter, pointer: str, region: Region, types: int) -> 
 
 
 @emits("get_field", variants=("at",))
-def _get_field_at(emitter: Emitter, op: Op) -> None:
-    subject = emitter.read(op.operands[0])
+def _get_field_at(emitter: Emitter, op: Op) -> SsaValue:
+    subject = emitter.first(op)
     access = op.detail
     key = FIELD, subject.payload, access.name
     if key not in emitter.known:
         emitter.known[key] = _expected_at(
             emitter, _usual_entry(emitter, subject, access), entry_region(access.name), access.expects
         )
-    emitter.give(op, emitter.expect(emitter.known[key], access.expects))
+    return emitter.expect(emitter.known[key], access.expects)
 
 
 @emits("set_field", variants=("at",))
@@ -147,17 +147,17 @@ def _try_method_cache(emitter: Emitter, done: Join, metatable: str, site: str, o
     _found_at(emitter, done, emitter.heap(emitter.get(line, CachedMethod, "value")), ANYWHERE, otherwise)
 
 
-def _take_found(emitter: Emitter, op: Op, done: Join, pointer: str) -> None:
+def _take_found(emitter: Emitter, op: Op, done: Join, pointer: str) -> SsaValue:
     """Finishes a read with the pointer that a kernel found. A null one means that a metamethod must run."""
     emitter.require(emitter.compare("ne", pointer, "%vm", "ptr"), "metamethod")
     done.arrive(emitter.value_at(pointer, ANYWHERE))
-    emitter.give(op, emitter.expect(done.enter()[0], op.detail.expects))
+    return emitter.expect(done.enter()[0], op.detail.expects)
 
 
 @emits("get_field", variants=("table", "string"))
-def _get_field(emitter: Emitter, op: Op) -> None:
+def _get_field(emitter: Emitter, op: Op) -> SsaValue:
     """Reads a field by trying, in place, each of the lookups that have worked before."""
-    subject = emitter.read(op.operands[0])
+    subject = emitter.first(op)
     facts = op.detail.facts
     site = own_site(emitter)
     done = Join(emitter, [ANY])
@@ -181,7 +181,7 @@ def _get_field(emitter: Emitter, op: Op) -> None:
             emitter.begin(inherits)
         _try_method_cache(emitter, done, metatable, site, rare) if facts & feedback.INHERITED else emitter.go(rare)
     emitter.begin(rare)
-    _take_found(emitter, op, done, emitter.kernel("native_field", "ptr", *emitter.split(subject), f"ptr {site}"))
+    return _take_found(emitter, op, done, emitter.kernel("native_field", "ptr", *emitter.split(subject), f"ptr {site}"))
 
 
 def _finish_store(emitter: Emitter, done: Join, stored: str) -> None:
@@ -237,12 +237,12 @@ def _require_settled(emitter: Emitter, table: str, element: str) -> None:
 
 
 @emits("get_index", variants=("array",))
-def _get_element(emitter: Emitter, op: Op) -> None:
+def _get_element(emitter: Emitter, op: Op) -> SsaValue:
     subject, key = emitter.operands(op)
     element = _array_element(emitter, table := emitter.heap(subject.payload), key)
     if op.detail.expects & NIL:
         _require_settled(emitter, table, element)
-    emitter.give(op, _expected_at(emitter, element, IN_ARRAY, op.detail.expects))
+    return _expected_at(emitter, element, IN_ARRAY, op.detail.expects)
 
 
 @emits("set_index", variants=("array",))
@@ -262,7 +262,7 @@ def _array_index(emitter: Emitter, table: str, key: SsaValue, otherwise: str) ->
 
 
 @emits("get_index", variants=("table",))
-def _get_index(emitter: Emitter, op: Op) -> None:
+def _get_index(emitter: Emitter, op: Op) -> SsaValue:
     subject, key = emitter.operands(op)
     done = Join(emitter, [ANY])
     other = emitter.new_label()
@@ -272,7 +272,7 @@ def _get_index(emitter: Emitter, op: Op) -> None:
         index = _array_index(emitter, table, key, other)
         _found_at(emitter, done, element_at(emitter, table, index), IN_ARRAY, other)
         emitter.begin(other)
-    _take_found(emitter, op, done, emitter.kernel("native_element", "ptr", f"ptr {table}", *emitter.split(key)))
+    return _take_found(emitter, op, done, emitter.kernel("native_element", "ptr", f"ptr {table}", *emitter.split(key)))
 
 
 def _try_append(emitter: Emitter, table: str, index: str, value: SsaValue, otherwise: str) -> None:
@@ -320,24 +320,22 @@ def _set_index(emitter: Emitter, op: Op) -> None:
 
 
 @emits("get_field", "set_field", "get_index", "set_index", variants=("", "plain"))
-def _any_access(emitter: Emitter, op: Op) -> None:
+def _any_access(emitter: Emitter, op: Op) -> list[SsaValue]:
     values = emitter.operands(op)
     if op.name.endswith("field"):
         values.insert(1, emitter.read(Constant(op.detail)))
     result = slow_path(emitter, op, f"{op.name[:3]}_index", values)
-    emitter.give(op, *[result] * len(op.results))
+    return [result] * len(op.results)
 
 
 @emits("len", variants=("string",))
-def _string_length(emitter: Emitter, op: Op) -> None:
-    emitter.give(
-        op, ssa_value(INTEGER, emitter.get(emitter.heap(emitter.read(op.operands[0]).payload), String, "length"))
-    )
+def _string_length(emitter: Emitter, op: Op) -> SsaValue:
+    return ssa_value(INTEGER, emitter.get(emitter.heap(emitter.first(op).payload), String, "length"))
 
 
 @emits("len", variants=("table",))
-def _table_length(emitter: Emitter, op: Op) -> None:
-    table = emitter.heap(emitter.read(op.operands[0]).payload)
+def _table_length(emitter: Emitter, op: Op) -> list[SsaValue]:
+    table = emitter.heap(emitter.first(op).payload)
     done = Join(emitter, [INTEGER])
     rare = emitter.new_label()
     emitter.require(surely_lacks(emitter, table, ON_LEN), "metamethod")
@@ -357,12 +355,12 @@ def _table_length(emitter: Emitter, op: Op) -> None:
     done.arrive(ssa_value(INTEGER, border))
     emitter.begin(rare)
     done.arrive(ssa_value(INTEGER, emitter.kernel("native_length", "i64", f"ptr {table}")))
-    emitter.give(op, *done.enter())
+    return done.enter()
 
 
 @emits("len", variants=("", "plain"))
-def _any_length(emitter: Emitter, op: Op) -> None:
-    subject = emitter.read(op.operands[0])
+def _any_length(emitter: Emitter, op: Op) -> list[SsaValue]:
+    subject = emitter.first(op)
     done = Join(emitter, [ANY])
     other = emitter.new_label()
     if subject.types & STRING:
@@ -370,22 +368,19 @@ def _any_length(emitter: Emitter, op: Op) -> None:
         done.arrive(ssa_value(INTEGER, emitter.get(emitter.heap(subject.payload), String, "length")))
         emitter.begin(other)
     done.arrive(slow_path(emitter, op, "length", (subject,)))
-    emitter.give(op, *done.enter())
+    return done.enter()
 
 
 @emits("metamethod")
-def _metamethod(emitter: Emitter, op: Op) -> None:
+def _metamethod(emitter: Emitter, op: Op) -> SsaValue:
     place(emitter, op.operands[0], emitter.operands(op))  # type: ignore[arg-type]
-    emitter.give(
-        op,
-        emitter.value_at(
-            emitter.kernel("metamethod", "ptr", f"ptr {emitter.slot(op.results[0] + 1)}", f"i64 {op.detail}"), ANYWHERE
-        ),
+    return emitter.value_at(
+        emitter.kernel("metamethod", "ptr", f"ptr {emitter.slot(op.results[0] + 1)}", f"i64 {op.detail}"), ANYWHERE
     )
 
 
 @emits("concat", variants=("", "plain"))
-def _concat(emitter: Emitter, op: Op) -> None:
+def _concat(emitter: Emitter, op: Op) -> SsaValue:
     """Emits `..`. A `__concat` is called by the interpreter, which knows how to go on with the other operands."""
     values = emitter.operands(op)
     top = emitter.origin.top
@@ -397,14 +392,14 @@ def _concat(emitter: Emitter, op: Op) -> None:
     emitter.require(emitter.compare("ne", status, codes.COLLECT), "heap", is_routine=True)
     emitter.require(has_finished(emitter, status), "slow path")
     emitter.test_fuel()
-    emitter.give(op, emitter.value_at(emitter.slot(top), STACK, *result_types(op, ())))
+    return emitter.value_at(emitter.slot(top), STACK, *result_types(op, ()))
 
 
 @emits("extend")
 def _extend(emitter: Emitter, op: Op) -> None:
     values = emitter.operands(op)
     top = emitter.origin.top
-    emitter.set("%vm", State, top=emitter.offset(slots_on(emitter, emitter.slot(top), place(emitter, top, values))))
+    emitter.set_state(top=emitter.offset(slots_on(emitter, emitter.slot(top), place(emitter, top, values))))
     status = run_kernel(emitter, "extend_list", [f"ptr {emitter.slot(top + 1)}", f"i64 {op.detail}"], 0, LIVE_OPEN)
     emitter.require(has_finished(emitter, status), "heap", is_routine=True, is_last=True)
     after_store(emitter, status)

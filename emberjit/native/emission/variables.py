@@ -11,41 +11,41 @@ from emberkit.llvm_writer import offset_of
 
 
 @emits("move")
-def _move(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, *emitter.operands(op))
+def _move(emitter: Emitter, op: Op) -> list[SsaValue]:
+    return emitter.operands(op)
 
 
 @emits("not")
-def _not(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, emitter.boolean(emitter.negate(emitter.is_true(*emitter.operands(op)))))
+def _not(emitter: Emitter, op: Op) -> SsaValue:
+    return emitter.boolean(emitter.negate(emitter.is_true(*emitter.operands(op))))
 
 
 @emits("is_nil")
-def _is_nil(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, emitter.boolean(emitter.has_type(emitter.read(op.operands[0]), NIL)))
+def _is_nil(emitter: Emitter, op: Op) -> SsaValue:
+    return emitter.boolean(emitter.has_type(emitter.first(op), NIL))
 
 
 @emits("guard")
 def _guard(emitter: Emitter, op: Op) -> None:
-    emitter.expect(emitter.read(op.operands[0]), op.detail)
+    emitter.expect(emitter.first(op), op.detail)
 
 
 @emits("guard_builtin")
 def _guard_builtin(emitter: Emitter, op: Op) -> None:
-    callee = emitter.expect(emitter.read(op.operands[0]), BUILTIN)
+    callee = emitter.expect(emitter.first(op), BUILTIN)
     emitter.require(
         emitter.compare("eq", callee.payload, op.detail), f"not {emitter.job.builtins[op.detail].lstrip('_')}"
     )
 
 
 def _is_function(emitter: Emitter, op: Op) -> str:
-    function = emitter.get(emitter.heap(emitter.read(op.operands[0]).payload), Closure, "function")
+    function = emitter.get(emitter.heap(emitter.first(op).payload), Closure, "function")
     return emitter.compare("eq", function, function_address(emitter, op.detail))
 
 
 @emits("is_function")
-def _test_function(emitter: Emitter, op: Op) -> None:
-    emitter.give(op, emitter.boolean(_is_function(emitter, op)))
+def _test_function(emitter: Emitter, op: Op) -> SsaValue:
+    return emitter.boolean(_is_function(emitter, op))
 
 
 @emits("guard_function")
@@ -63,16 +63,16 @@ def upvalue_cell(emitter: Emitter, closure: SsaValue, index: int) -> str:
 
 
 def _cell(emitter: Emitter, op: Op) -> str:
-    holder = emitter.read(op.operands[0])
+    holder = emitter.first(op)
     return emitter.expect(holder, CELL).payload if op.detail is None else upvalue_cell(emitter, holder, op.detail)
 
 
 @emits("get_cell", "get_upvalue")
-def _get_variable(emitter: Emitter, op: Op) -> None:
+def _get_variable(emitter: Emitter, op: Op) -> SsaValue:
     key = CELL_VALUE, (cell := _cell(emitter, op)), None
     if key not in emitter.known:
         emitter.known[key] = emitter.value_at(emitter.at(emitter.heap(cell), offset_of(Cell, "value")), IN_CELL)
-    emitter.give(op, emitter.known[key])
+    return emitter.known[key]
 
 
 @emits("set_cell", "set_upvalue")
@@ -88,7 +88,7 @@ def _set_variable(emitter: Emitter, op: Op) -> None:
 @emits("mark_close")
 def _mark_close(emitter: Emitter, op: Op) -> None:
     """Guards that a to-be-closed variable is nil or false. Any other is left to the interpreter."""
-    emitter.require(emitter.has_type(emitter.read(op.operands[0]), FALSY), "to-be-closed variable", is_routine=True)
+    emitter.require(emitter.has_type(emitter.first(op), FALSY), "to-be-closed variable", is_routine=True)
 
 
 @emits("close")
