@@ -15,7 +15,6 @@ from emberjit.abi.codes import DECLINED, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.layout import HEAP_START
 from emberjit.errors import LimitExceeded
 from emberjit.limits import Limits, Usage
-from emberjit.native.report import TierReport, report
 from emberjit.native.sampling import TieredBackend
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
 from emberjit.runtime.backend import Backend
@@ -32,6 +31,7 @@ from emberjit.runtime.values.kinds import Function, GlobalName
 from emberjit.runtime.values.signatures import RESULT_WORD, SIGNATURES
 
 if TYPE_CHECKING:
+    from emberjit.native.report import TierReport
     from emberjit.runtime.diagnostics.history import History
 
 Counter = TypeVar("Counter", bound=InstructionCounter)
@@ -250,8 +250,10 @@ class VM:
         self._guard.hold(self._driver.set_limits, limits or _DEFAULT_LIMITS)
 
     @property
-    def tiering(self) -> TierReport:
+    def tiering(self) -> "TierReport":
         """What has been compiled, and every exit from it. Reading it waits for the compiler."""
+        from emberjit.native.report import report
+
         return report(self._driver.observer)
 
     @property

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from typing import Final, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emberc.bytecode.opcodes import GET_GLOBAL, decode
 from emberc.bytecode.parts import PoolEntry, Prototype
@@ -24,10 +23,10 @@ class Program:
     name: str
     source: bytes
     """The text that it was compiled from. It may be empty."""
-    code: NDArray[np.int64]
-    """The instructions of all functions, end to end."""
-    lines: NDArray[np.int32]
-    """The source line of each instruction, or 0."""
+    code: np.ndarray
+    """The instructions of all functions, end to end, as int64."""
+    lines: np.ndarray
+    """The source line of each instruction, or 0, as int32."""
     pool: list[PoolEntry]
     functions: tuple[Prototype, ...]
     """The first is the main chunk."""
