@@ -55,7 +55,7 @@ def _new_backend(engine: str | TierPolicy | Machine) -> Backend:
 _named_backend: Final = functools.cache(_new_backend)
 
 
-def _unpack(results: list[Any] | None) -> Any:
+def as_one_value(results: list[Any] | None) -> Any:
     """Returns None for no results, the value for one, and a tuple for several."""
     return None if not results else results[0] if len(results) == 1 else tuple(results)
 
@@ -115,11 +115,11 @@ class VM:
 
     def _call_value(self, function: Any, *arguments: Any) -> Any:
         """Calls an Ember function, or a chunk's `Code`, to its end."""
-        return _unpack(self._guard.hold(self._driver.call, function, arguments))
+        return as_one_value(self._guard.hold(self._driver.call, function, arguments))
 
     def run(self, code: Source | Program) -> Any:
         """Runs a chunk. Returns None if it returns no value, and a tuple if it returns several."""
-        return _unpack(self._guard.hold(self._driver.run, as_program(code)))
+        return as_one_value(self._guard.hold(self._driver.run, as_program(code)))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Calls the global function of this name."""
@@ -148,14 +148,14 @@ class VM:
                     guard.thread = get_ident()
                     results = driver.finish(status)
                     driver.rest_after_call()
-                    return _unpack(results)
+                    return as_one_value(results)
         except BaseException as error:
             if claims[0] is claim:
                 driver.recover(error)
             raise
         finally:
             claims.remove(claim)
-        return _unpack(guard.hold(driver.call_global, name, arguments))
+        return as_one_value(guard.hold(driver.call_global, name, arguments))
 
     # Running in slices
 
@@ -170,7 +170,7 @@ class VM:
         if fuel is not None and (fuel := operator.index(fuel)) < 0:
             raise ValueError(f"fuel cannot be {fuel}")
         results = self._guard.hold(self._driver.resume, fuel)
-        self.result = _unpack(results)
+        self.result = as_one_value(results)
         return results is not None
 
     def cancel(self) -> None:
@@ -213,7 +213,7 @@ class VM:
         from emberjit.runtime.awaiting import run_to_end
 
         results = await self._guard.hold_async(run_to_end, self._driver)
-        self.result = _unpack(results)
+        self.result = as_one_value(results)
         return results is not None
 
     # Copies

@@ -1,4 +1,4 @@
-"""Many programs over many rows. The rest of this package is imported at the first call."""
+"""Runs many programs over many rows. The rest of this package is imported at the first call."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
@@ -37,12 +37,13 @@ def batch(
     parameters name. Without it, the chunk runs for each row, with the columns as globals. No row sees what another
     has changed. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
     """
-    from emberjit.batches.data.table import Table
+    from emberjit.batches.data.table import InputTable
     from emberjit.batches.options import Options
     from emberjit.batches.running import run_batch
+    from emberjit.batches.watch import Watch
 
-    options = Options(function, on_error, inputs, limits, engine, modules, seed, path)
-    return run_batch(programs, Table(data), options, threads, executor, stdout, progress)
+    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path)
+    return run_batch(programs, InputTable(data), options, Watch(options.limits, progress), executor, stdout)
 
 
 def score(
@@ -66,7 +67,7 @@ def score(
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
 ) -> Any:
-    """Gives each program's mean loss over the rows of `data`: an array, or one float for one program.
+    """Returns each program's mean loss over the rows of `data`: an array, or one float for one program.
 
     `programs` may be a `Population`. `target` and `weights` are each a column's name, or an array. No program can
     read the target's column. One that fails on any row, or gives NaN or no number, scores worst: infinity, or minus
@@ -74,9 +75,7 @@ def score(
     `exact=False` lets `sin`, `cos`, `exp` and `log` differ in the last bit. The other options are those of `batch`.
     """
     from emberjit.batches.options import Options
-    from emberjit.batches.scoring.scorer import Request, run_scoring
+    from emberjit.batches.scoring.scorer import run_scoring
 
-    options = Options(function, on_error, inputs, limits, engine, modules, seed, path)
-    return run_scoring(
-        programs, data, Request(target, loss, weights, exact), options, threads, executor, stdout, progress
-    )
+    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path)
+    return run_scoring(programs, data, target, loss, weights, exact, options, executor, stdout, progress)

@@ -1,14 +1,16 @@
-"""What holds for every program of a batch."""
+"""Checks and holds the options that apply to every program of a batch."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping
 from typing import Any, Final
 
 from emberc import Program
 from emberjit.batches.data.table import plain_name
+from emberjit.batches.processors import usable_processors
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
-from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
+from emberjit.policy import Machine, TierPolicy, policy_for
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.sources import Source
 from emberjit.vm import memory_with
@@ -24,10 +26,13 @@ def _check_choice(name: str, given: str, *choices: str) -> None:
 
 
 class Options:
+    """The checked options of one call of `batch` or `score`, which travel with each task to an executor."""
+
     def __init__(
         self,
         function: str | None,
         on_error: str,
+        threads: int | None,
         inputs: Mapping[str, Any] | None,
         limits: Limits | None,
         engine: str | TierPolicy | Machine,
@@ -39,12 +44,19 @@ class Options:
         _check_choice("path", path, "auto", "rows")
         if function is not None and not isinstance(function, str):
             raise TypeError(f"function must be the name of a global function, not {type(function).__name__}")
-        function = function and plain_name(function)
-        policy, self._machine = policy_for(engine), machine_for(engine)
-        self.policy = policy and dataclasses.replace(policy, write_barrier=True)
-        self.function, self.collects, self.forces_rows = function, on_error == "collect", path == "rows"
-        self.inputs, self.modules, self.seed = inputs, modules, seed
+        if threads is not None and (threads := operator.index(threads)) < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        self.function = function and plain_name(function)
+        self.collects = on_error == "collect"
+        self.forces_rows = path == "rows"
+        self.threads = threads or usable_processors()
+        self.threads_per_task = threads or 1
+        self.inputs = inputs
+        self.modules = modules
+        self.seed = seed
         self.limits = ROW_LIMITS if limits is None else limits
+        policy = policy_for(engine)
+        self._engine = dataclasses.replace(policy, write_barrier=True) if policy else engine
         if array := self.base.handles.writable_array():
             raise ConversionError("a batch cannot take a writable array, since its rows are isolated", str(array.trail))
 
@@ -53,17 +65,16 @@ class Options:
 
     @cached_property
     def base(self) -> Memory:
-        """A VM that holds the inputs, and that every program starts from a copy of."""
-        engine = self.policy or self._machine or "interpreter"
-        return memory_with(self.inputs, limits=self.limits, engine=engine, modules=self.modules, seed=self.seed)
+        """The array of a VM that holds the inputs. Every program starts from a copy of it."""
+        return memory_with(self.inputs, limits=self.limits, engine=self._engine, modules=self.modules, seed=self.seed)
 
     @cached_property
     def global_names(self) -> frozenset[str]:
-        """The library's and the inputs'."""
+        """The names of the library and of the inputs."""
         return frozenset((*self.base.names_in(self.base.state.globals), *(self.inputs or ())))
 
     @cached_property
     def set_up_limits(self) -> Limits:
-        """Building a look-up table may take far more than one row does."""
+        """The limits for set-up, where building a look-up table may take far more fuel than a row does."""
         fuel = self.limits.fuel
         return dataclasses.replace(self.limits, fuel=None if fuel is None else max(fuel, _LEAST_SET_UP_FUEL))

@@ -1,4 +1,4 @@
-"""How many processors this process can keep busy."""
+"""Counts the processors that this process can keep busy."""
 
 import functools
 import math
@@ -14,22 +14,22 @@ _UNIFIED: Final = ""
 
 
 def usable_processors() -> int:
-    """Counts those that it may run on, or fewer if a control group, such as a container's, has a CPU quota."""
+    """Counts the processors that it may run on, or fewer under a control group's CPU quota, which is read once."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    groups = _groups(_PROCESS, _text(_PROCESS / "cgroup"))
-    return max(math.ceil(min([allowed, *(_quota(folder, version) for folder, version in groups)])), 1)
+    return max(math.ceil(min([allowed, *_quotas(_PROCESS)])), 1)
 
 
 def _text(file: Path) -> str:
+    """Returns a file's text, or nothing if it cannot be read."""
     try:
         return os.fsdecode(file.read_bytes())
     except OSError:
         return ""
 
 
-def _quota(folder: Path, version: int) -> float:
-    """Gives a group's quota in processors, which is infinite if it has none."""
-    files = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+def _quota(folder: Path, controller: str) -> float:
+    """Returns a group's quota in processors, which is infinite if it has none."""
+    files = ["cpu.max"] if controller == _UNIFIED else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
     try:
         quota, period = map(int, " ".join(_text(folder / file) for file in files).split())
     except ValueError:  # The file is absent, or says "max".
@@ -38,7 +38,7 @@ def _quota(folder: Path, version: int) -> float:
 
 
 def _mounts(process: Path) -> Iterator[tuple[str, str, Path]]:
-    """Gives the controller, the topmost group and the folder of each mount that can hold a quota."""
+    """Returns the controller, the topmost group and the folder of each mount that can hold a quota."""
     for line in _text(process / "mountinfo").splitlines():
         mount, _, system = (part.split(" ") for part in line.partition(" - "))
         if system[0] == "cgroup2" or (system[0] == "cgroup" and "cpu" in system[-1].split(",")):
@@ -47,14 +47,14 @@ def _mounts(process: Path) -> Iterator[tuple[str, str, Path]]:
             yield _UNIFIED if system[0] == "cgroup2" else "cpu", root, Path(folder)
 
 
-@functools.lru_cache(1)
-def _groups(process: Path, memberships: str) -> list[tuple[Path, int]]:
-    """Gives the folder and version of the process's groups, and of those above them, whose quotas bind it too."""
-    entries = re.findall(r"^\d+:([^:]*):(.*)$", memberships, re.MULTILINE)
+@functools.cache
+def _quotas(process: Path) -> list[float]:
+    """Returns the quotas of the process's groups, and of those above them, which bind it too."""
+    entries = re.findall(r"^\d+:([^:]*):(.*)$", _text(process / "cgroup"), re.MULTILINE)
     paths = {controller: PurePosixPath(path) for names, path in entries for controller in names.split(",")}
-    groups = []
+    quotas = []
     for controller, root, folder in _mounts(process):
         path = paths.get(controller, PurePosixPath(root))
         inside = path.relative_to(root) if path.is_relative_to(root) and ".." not in path.parts else PurePosixPath()
-        groups += [(folder / each, 2 if controller == _UNIFIED else 1) for each in (inside, *inside.parents)]
-    return groups
+        quotas += [_quota(folder / each, controller) for each in (inside, *inside.parents)]
+    return quotas

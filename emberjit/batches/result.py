@@ -1,8 +1,8 @@
-"""What a batch gives."""
+"""Presents the outcomes of a batch as arrays, lists and frames."""
 
 import operator
 from collections.abc import Container, Iterator
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,14 @@ from emberc import EmberError
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.rows import FIRST_FAILURE, NOT_KEPT, OBJECT, RECORD, STATUSES
 from emberjit.batches.rows.outcomes import FIELD, Outcomes
+from emberjit.batches.rows.replay import Replayer
 from emberkit.properties import cached_property
-
-if TYPE_CHECKING:
-    from emberjit.batches.rows.replay import Replayer
 
 _EXACT_IN_FLOAT: Final = 1 << 53
 
 
 class Path(NamedTuple):
-    """How a program ran."""
+    """Says how a program ran, and why."""
 
     kind: str
     """One of "columns", "rows", and "none" for a program that could not run."""
@@ -27,9 +25,11 @@ class Path(NamedTuple):
 
 
 def _numbers(tags: np.ndarray, payloads: np.ndarray, is_present: np.ndarray) -> np.ndarray | None:
-    """In the one dtype that holds all that are present exactly, if there is one. Others are NaN, 0 or False."""
-    count, is_float = np.count_nonzero(is_present), tags == FLOAT
-    floats, as_floats = np.count_nonzero(is_float), payloads.view(np.float64)
+    """Returns the present values in one dtype that holds them exactly, or None. Others are NaN, 0 or False."""
+    count = np.count_nonzero(is_present)
+    is_float = tags == FLOAT
+    floats = np.count_nonzero(is_float)
+    as_floats = payloads.view(np.float64)
     if floats == count:
         return as_floats if count == tags.size else np.where(is_float, as_floats, np.nan)
     is_integer = tags == INTEGER
@@ -42,14 +42,15 @@ def _numbers(tags: np.ndarray, payloads: np.ndarray, is_present: np.ndarray) -> 
         if whole.min() < -_EXACT_IN_FLOAT or whole.max() > _EXACT_IN_FLOAT:
             return None
         numbers = as_floats.copy()
-        numbers[places], numbers[~is_present] = whole, np.nan
+        numbers[places] = whole
+        numbers[~is_present] = np.nan
         return numbers
     truths: np.ndarray = tags == TRUE
     return truths if np.count_nonzero(truths | (tags == FALSE)) == count else None
 
 
 def _free_name(field: str, reserved: Container[str], fields: Container[str]) -> str:
-    """Gives the name of a field's column, so that a script cannot pass a field off as a reserved column."""
+    """Returns the name of a field's column, so that a script cannot pass a field off as a reserved column."""
     name = field
     while name in reserved or (name != field and name in fields):
         name += "_"
@@ -57,13 +58,16 @@ def _free_name(field: str, reserved: Container[str], fields: Container[str]) -> 
 
 
 class BatchResult:
-    """Its arrays have the shape (programs, rows), or (rows,) if the batch was given one program and not a list."""
+    """Holds what became of each row.
+
+    Its arrays have the shape (programs, rows), or (rows,) if the batch was given one program and not a list.
+    """
 
     def __init__(
         self,
         outcomes: Outcomes,
         paths: list[Path],
-        replayer: "Replayer | None",
+        replayer: Replayer | None,
         index: Any,
         is_single: bool,
         collects: bool,
@@ -75,7 +79,10 @@ class BatchResult:
         """For each program, which path it took, and why."""
         self.shape: tuple[int, ...] = outcomes.tags.shape[is_single:]
         self.fuel: np.ndarray = outcomes.fuel.reshape(self.shape)
-        self._outcomes, self._replayer, self._index, self._collects = outcomes, replayer, index, collects
+        self._outcomes = outcomes
+        self._replayer = replayer
+        self._index = index
+        self._collects = collects
         self._tags, self._payloads = outcomes.tags.reshape(-1), outcomes.payloads.reshape(-1)
 
     def __repr__(self) -> str:
@@ -83,6 +90,7 @@ class BatchResult:
 
     @cached_property
     def ok(self) -> np.ndarray:
+        """Whether each row succeeded."""
         return (self._tags < FIRST_FAILURE).reshape(self.shape)
 
     @cached_property
@@ -103,16 +111,19 @@ class BatchResult:
         return (self._exact_values() if numbers is None else numbers).reshape(self.shape)
 
     def tolist(self) -> list[Any]:
-        """Each result just as `run` gives it, and None for a row that failed."""
+        """Returns each result just as `run` gives it, and None for a row that failed."""
         nested: list[Any] = self._exact_values().reshape(self.shape).tolist()
         return nested
 
     def error(self, program: int, row: int | None = None) -> EmberError | None:
-        """Why a row failed, or None. With one program, `error(row)` will do, and without data, `error(program)`."""
+        """Returns why a row failed, or None.
+
+        With one program, `error(row)` will do, and without data, `error(program)`.
+        """
         programs, rows = self._outcomes.tags.shape
-        if row is None and programs != 1 and rows != 1:
-            raise TypeError("with several programs and several rows, error() needs both a program and a row")
         if row is None:
+            if programs != 1 and rows != 1:
+                raise TypeError("with several programs and several rows, error() needs both a program and a row")
             program, row = (0, program) if programs == 1 else (program, 0)
         cell = operator.index(program), operator.index(row)
         if self._outcomes.tags[cell] < FIRST_FAILURE:
@@ -126,17 +137,18 @@ class BatchResult:
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """For each field of the records that rows gave, an array like `values`."""
-        columns, ok = {}, self.ok.reshape(-1)
+        columns = {}
+        ok = self.ok.reshape(-1)
         for name, tags, payloads in self._field_columns():
             numbers = _numbers(tags, payloads, ok)
             columns[name] = (self._as_objects(tags, payloads) if numbers is None else numbers).reshape(self.shape)
         return columns
 
     def to_pandas(self) -> Any:
-        """A column for each field of the records, and `value` for other results. Nil and failures are missing.
+        """Returns a frame with a column for each field of the records, and `value` for other results.
 
-        With `on_error="collect"` it also has `status` and `fuel`. Several programs give an index of two levels.
-        A field that has the name of one of those columns gets `_` after it.
+        Nil and failures are missing. With `on_error="collect"` it also has `status` and `fuel`, and a field that has
+        one of these names gets `_` after it. Several programs give an index of two levels.
         """
         import pandas as pd
 
@@ -161,10 +173,12 @@ class BatchResult:
             index = pd.MultiIndex.from_product(levels, names=["program", index.name or "row"])
         # Left to itself, pandas would store strings as UTF-8, which a script's need not be.
         frame = pd.DataFrame({place: pd.Series(each, dtype=each.dtype) for place, each in enumerate(columns.values())})
-        frame.index, frame.columns = index, pd.Index(columns, object)
+        frame.index = index
+        frame.columns = pd.Index(columns, object)
         return frame
 
     def _pandas_array(self, tags: np.ndarray, payloads: np.ndarray) -> Any:
+        """Converts values to an array in which pandas takes nil for missing."""
         import pandas as pd
 
         is_missing = tags == NIL
@@ -180,17 +194,20 @@ class BatchResult:
         return np.fromiter(self._outcomes.objects, object, len(self._outcomes.objects))
 
     def _as_objects(self, tags: np.ndarray, payloads: np.ndarray) -> np.ndarray:
+        """Converts values to an array of Python's objects, with None for nil, a record or a failure."""
         is_object = tags == OBJECT
         if is_object.all():
             return self._objects.take(payloads)
         objects = np.empty(len(tags), object)
         objects[is_object] = self._objects[payloads[is_object]]
-        objects[tags == TRUE], objects[tags == FALSE] = True, False
+        objects[tags == TRUE] = True
+        objects[tags == FALSE] = False
         for tag, numbers in ((INTEGER, payloads), (FLOAT, payloads.view(np.float64))):
             objects[tags == tag] = numbers[tags == tag]
         return objects
 
     def _exact_values(self) -> np.ndarray:
+        """Returns a flat array of every result as an object, with each record as a dict."""
         values = self._as_objects(self._tags, self._payloads)
         records: dict[int, dict[str, Any]] = {cell: {} for cell in np.flatnonzero(self._tags == RECORD).tolist()}
         for fields in self._outcomes.fields:
@@ -201,7 +218,7 @@ class BatchResult:
         return values
 
     def _field_columns(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """The name, tags and payloads of each, in the order in which the rows first give them."""
+        """Yields the name, tags and payloads of each field, in the order in which the rows first give them."""
         runs = sorted(self._outcomes.fields, key=lambda run: run["row"][0])
         cells, names, tags, payloads = (
             np.concatenate([np.empty(0, np.int64), *(run[part] for run in runs)]) for part in FIELD.names or ()

@@ -1,104 +1,110 @@
-"""What the threads of a batch share: its clock, the order to stop, and its progress bar."""
+"""Holds what the threads of a batch share: its clock, the order to stop, and its progress bar."""
 
 import contextlib
 import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, TypeVar
 
 from emberjit.errors import LimitExceeded
-from emberjit.runtime.meter import VMMeter
+from emberjit.limits import Limits, Meter
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 _QUIET_SECONDS: Final = 1.0
 """A batch that is over sooner shows no bar, unless one was asked for."""
 
 
-class Watch:
-    def __init__(self, seconds: float | None, progress: bool | None = False) -> None:
-        self.seconds, self._started = seconds, time.monotonic()
-        self.deadline = None if seconds is None else self._started + seconds
-        self.total = self._done = 0
-        self._budgets: set[VMMeter] = set()
-        self._lock, self._bar = threading.Lock(), None
-        is_shown = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
-        self._shows_at = math.inf if not is_shown else self._started + (0 if progress else _QUIET_SECONDS)
+class Watch(Meter):
+    """Holds a whole batch to its `seconds`, on all of its threads. Each row's fuel is on its own VM's meter."""
 
-    @property
-    def seconds_left(self) -> float | None:
-        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+    def __init__(self, limits: Limits, progress: bool | None = False, seconds_left: float | None = None) -> None:
+        """Starts the clock. `seconds_left` is for a task that joins a batch which is already under way."""
+        super().__init__(limits)
+        if seconds_left is not None:
+            self.seconds_at_stop = seconds_left
+        self.start_clock()
+        self.total = self._done = 0
+        self._meters: set[Meter] = set()
+        self._lock = threading.Lock()
+        self._bar: Any = None
+        is_shown = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
+        self._shows_at = time.monotonic() + (0 if progress else _QUIET_SECONDS) if is_shown else math.inf
 
     @property
     def is_over(self) -> bool:
-        return self.deadline is not None and time.monotonic() >= self.deadline
+        """Whether the time is up, or the batch has been stopped."""
+        return (left := self.seconds_left) is not None and left <= 0
 
     def out_of_time(self) -> LimitExceeded:
-        return LimitExceeded(f"seconds limit of {self.seconds:,} s exceeded", "seconds")
+        return self.limits.exceeded("seconds")
 
     def check(self) -> None:
+        """Raises `LimitExceeded` once the batch is over."""
         if self.is_over:
             raise self.out_of_time()
 
     def stop(self) -> None:
-        """Every thread ends its work within a slice of fuel."""
+        """Makes every thread end its work within a slice of fuel."""
         with self._lock:
-            self.deadline = -math.inf
-            for budget in self._budgets:
-                budget.deadline = self.deadline
+            for meter in self, *self._meters:
+                meter.deadline = -math.inf
 
     @contextlib.contextmanager
-    def timing(self, budget: VMMeter) -> Iterator[None]:
-        """Puts a VM on this clock."""
+    def timing(self, meter: Meter) -> Iterator[None]:
+        """Puts a VM's meter on this clock."""
         with self._lock:
-            budget.deadline = self.deadline
-            self._budgets.add(budget)
+            meter.deadline = self.deadline
+            self._meters.add(meter)
         try:
             yield
         finally:
             with self._lock:
-                self._budgets.discard(budget)
+                self._meters.discard(meter)
 
     def advance(self, rows: int) -> None:
+        """Counts finished rows on the progress bar, which it opens once that is due."""
         if self._shows_at == math.inf:
             return
         with self._lock:
             if self._bar is None and time.monotonic() >= self._shows_at:
-                self._bar = self._new_bar()
+                from tqdm import tqdm
+
+                self._bar = tqdm(total=self.total, initial=self._done, unit=" rows", unit_scale=True, leave=False)
             self._done += rows
             if self._bar is not None:
                 self._bar.update(rows)
 
-    def _new_bar(self) -> Any:
-        from tqdm import tqdm
-
-        return tqdm(total=self.total, initial=self._done, unit=" rows", unit_scale=True, leave=False)
-
     def close(self) -> None:
+        """Removes the progress bar."""
         if self._bar is not None:
             self._bar.close()
 
-    def spread(self, tasks: Iterable[Task], work: Callable[[Iterator[Task]], None], threads: int) -> None:
-        """Runs `work` on this many threads, the caller's among them, which draw tasks from one queue.
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
+        """Returns the result of `work` on each task, from at most this many threads, the caller's among them.
 
-        An exception in one, Ctrl-C included, stops them all.
+        An exception in one thread, Ctrl-C included, stops them all. The first is raised.
         """
-        queue, failures = iter(list(tasks)), list[BaseException]()
+        queue = iter(range(len(tasks)))
+        results: list[Any] = [None] * len(tasks)
+        failures: list[BaseException] = []
 
-        def help_out() -> None:
+        def take_tasks() -> None:
             try:
-                work(queue)
+                for number in queue:
+                    results[number] = work(tasks[number])
             except BaseException as failure:
                 failures.append(failure)
                 self.stop()
 
-        helpers = [threading.Thread(target=help_out, name="emberjit batch") for _ in range(threads - 1)]
+        helpers = [threading.Thread(target=take_tasks, name="emberjit batch") for _ in tasks[1:threads]]
         try:
             for helper in helpers:
                 helper.start()
-            work(queue)
+            take_tasks()
             for helper in helpers:
                 helper.join()
         except BaseException:
@@ -107,4 +113,5 @@ class Watch:
                 helper.join()
             raise
         if failures:
-            raise failures[0]
+            raise failures.pop(0)
+        return results

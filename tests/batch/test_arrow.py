@@ -2,6 +2,7 @@
 
 import decimal
 import pickle
+from unittest import mock
 
 import duckdb
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import emberjit as ej
-from emberjit.batches.data.table import read_data
+from emberjit.batches.data.table import InputTable
 
 TEXT = ["a", "a", None, "", "longer than twelve bytes", "é", None, None, "a", "b", "b"]
 NUMBERS = [3, 3, None, 0, 100, 7, None, None, 3, 1, 1]
@@ -71,9 +72,11 @@ def test_every_layout(kind, items):
         ]:
             table = pa.table({"x": column})
             frame = pd.DataFrame({"x": pd.arrays.ArrowExtensionArray(column)})
-            copied = pickle.loads(pickle.dumps(read_data(table, ["x"])))
-            for data in table, frame, {"x": column}, Exported(table), {"x": Exported(column)}, copied:
+            copied = pickle.loads(pickle.dumps(InputTable(table).read(["x"])))
+            for data in table, frame, {"x": column}, Exported(table), {"x": Exported(column)}:
                 assert cells(data) == repr(expected), (array.type, type(data))
+            with mock.patch.object(InputTable, "read", return_value=copied):
+                assert cells(table) == repr(expected), array.type
 
 
 @pytest.mark.parametrize("kind, items", PLAIN, ids=str)
@@ -118,7 +121,7 @@ def test_what_is_not_supported_is_refused(column):
 
 def test_numbers_with_gaps_are_read_in_place():
     array = pa.array(NUMBERS)
-    values = read_data({"x": array}, ["x"]).columns["x"].values
+    values = InputTable({"x": array}).read(["x"]).columns["x"].values
     assert np.shares_memory(values, np.frombuffer(array.buffers()[1], np.uint8))
 
 

@@ -9,7 +9,7 @@ import pytest
 import emberjit as ej
 from emberjit.batches.columns import kernel, plan
 from emberjit.batches.columns.units import host_unit
-from emberjit.batches.data.table import read_data
+from emberjit.batches.data.table import InputTable
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 2.0, 10.0, 0.5, -2.5, 3.0, 1e308, 5e-324, 1e-200, 2.0**53, 2.0**63, -(2.0**63), 64.0]
 FLOATS += [math.inf, -math.inf, math.nan]
@@ -113,7 +113,7 @@ def check(source, data, function=None, limits=None, looped=8):
     assert cells(rows)[:looped] == [*by_run(source, head, function, limits)], source
 
     # `score` counts on every declined row being one that fails.
-    table = read_data(data, data)
+    table = InputTable(data).read(data)
     tags, payloads, fuel = (np.zeros(table.rows, kind) for kind in (np.uint8, np.int64, np.int64))
     program = plan(ej.compile(source), function, table, INPUTS, limits or ej.Limits())
     program.run(table, 0, table.rows, tags, payloads, fuel)

@@ -146,3 +146,8 @@ def test_seconds_bound_an_executor():
         limits = ej.Limits(fuel=None, seconds=0.2)
         result = ej.batch("while x do end", TABLE, executor=pool, limits=limits, on_error="collect")
     assert set(result.status) == {"seconds"}
+
+
+def test_a_task_words_the_limit_that_the_caller_set():
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ej.LimitExceeded, match=r"seconds limit of 0\.2 s"):
+        ej.score("while x do end", {"x": [1]}, [1], executor=pool, limits=ej.Limits(fuel=None, seconds=0.2))

@@ -7,6 +7,7 @@ import pytest
 
 import emberjit as ej
 from emberjit.runtime.code import _PREPARED
+from emberjit.vm import backend_for
 
 SET_UP = """
 count, list, queue, map, big = 0, {5, 3, 9, 1, 7}, {}, {a = 1, b = 2, [10] = 3}, {}
@@ -141,7 +142,7 @@ def test_the_other_machines_note_their_changes(engine):
     changes = ", ".join(f"(function() {CHANGES[each]} end)()" for each in ("global", "upvalue", "element", "append"))
     program = ej.compile(f"{SET_UP} function row(x) return {changes} end")
     assert in_batch(program, ROWS, engine) == in_forks(program, ROWS)
-    assert ej.Machine(engine) in _PREPARED[program]
+    assert backend_for(engine) in _PREPARED[program]
 
 
 @pytest.mark.parametrize(

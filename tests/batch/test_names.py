@@ -69,6 +69,7 @@ def losses(programs, data, target, **options):
         ("for _, v in next, {next} do return v end", [1, 2]),
         ("return select(2, pcall(error, error, 0))", ["no", "none"]),
         ("return load * 2", [1, 2]),
+        ("for _ in pairs(math) do return math + 1 end", [17, 26]),
         ("return load('return x')() + load", [4.5, 10]),
         ("return math.sqrt(_G[('MATH'):lower()])", [4, 5]),
     ],
@@ -106,6 +107,8 @@ def test_formulas_beside_a_column_named_math():
         "return #table",
         "return load * 2",
         "local function is_big(v) return v == 1 end return is_big(select)",
+        "local function is_refund(v) return v == 'refund' end return is_refund(type)",
+        "function double(k, v) return v and v * 2 end local function g() return double(1, load) end return g()",
     ],
 )
 def test_the_library_does_not_hide_a_missing_column(body):
@@ -180,6 +183,37 @@ def test_guarded_globals_behave_as_in_a_run(source, modules):
     column = [1, None, 2]
     expected = [ej.run(source, {"x": x}, modules=modules) for x in column]
     assert results(source, {"x": column}, modules=modules, threads=1) == expected
+
+
+@with_and_without_modules
+@pytest.mark.parametrize(
+    "source",
+    [
+        "local unpack = unpack or table.unpack return (unpack({x}))",
+        "if jit or _G.setfenv then return 0 end return x",
+        "return rawget(_G, 'jit') or x",
+        "return (loadstring or load)('return x')()",
+        "_G.total = _G.total or 0 return total + x",
+        "local name = 'total' _G[name] = (_G[name] or 0) + x return total",
+        "if not rawget(_G, 'total') then rawset(_G, 'total', x) end return total",
+    ],
+)
+def test_a_chunk_may_look_for_other_luas_and_for_its_own_globals(source, modules):
+    assert results(source, {"x": [1, 2]}, modules=modules, threads=1) == [1, 2]
+
+
+def test_looking_for_globals_hides_no_mistake():
+    data = {"price": [1], "phase": [1j], "Unpack": [True]}
+    for source in "return jit == 'on'", "if unpack then return 1 end":
+        with pytest.raises(ej.ColumnError, match="is not a column"):
+            ej.batch(source, data)
+    for read, message in ("prise", "Did you mean 'price'"), (through("_G[NAME]", "phase"), "column 'phase'"):
+        with pytest.raises(ej.ScriptError, match=message):
+            ej.batch(f"rawset(_G, 'own', 1) return {read} or 0", data)
+    assert (
+        losses(["return jit or 0", "rawset(_G, 1, 1) return _G[('JIT'):lower()] or 0"], {"jit": [0]}, "jit")
+        == [np.inf] * 2
+    )
 
 
 # Reads that cannot be served

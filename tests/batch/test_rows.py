@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 import emberjit as ej
 from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES
+from emberjit.batches.watch import Watch
 from emberjit.cli import commands
 
 ROOT = Path(__file__).parents[2]
@@ -249,7 +250,7 @@ def test_host_functions_and_output():
     result = ej.batch("print(x) return invert(x)", X, inputs=inputs, stdout=stream, on_error="collect", threads=1)
     assert result.tolist() == [None, 1, 0.5, 1 / 3] and isinstance(result.error(0).__cause__, ZeroDivisionError)
     assert stream.getvalue() == "0\n1\n2\n3\n"
-    with pytest.raises(ej.StateError, match="deferred"):
+    with pytest.raises(ej.StateError, match="deferred, and a batch cannot pause"):
         ej.batch("ask()", inputs={"ask": ej.deferred(print)})
 
 
@@ -346,3 +347,16 @@ def test_the_pricing_example():
     lines = printed.splitlines()
     assert [line.split()[-3:] for line in lines[1:3]] == [["510.0", "gold", "ok"], ["39.6", "plain", "ok"]]
     assert lines[6].startswith("B-03: pricing:8: attempt to perform arithmetic on a nil value")
+
+
+def test_the_first_exception_of_any_thread_is_raised():
+    watch = Watch(ej.Limits())
+
+    def work(_):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError("the cause")
+        while True:
+            watch.check()
+
+    with pytest.raises(OSError, match="the cause"):
+        watch.map(work, range(2), 2)

@@ -1,1 +1,1 @@
-"""The table that a batch runs over, in the form that the kernels read."""
+"""Converts the caller's table to the form that the kernels read."""

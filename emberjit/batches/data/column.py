@@ -1,4 +1,4 @@
-"""A column in the form that the kernels read, and how arrays and lists become one."""
+"""Defines a column in the form that the kernels read, and converts arrays and lists to it."""
 
 import dataclasses
 import reprlib
@@ -11,19 +11,21 @@ import numpy as np
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, STRING, TRUE
 from emberjit.abi.items import Item, bits_of
 from emberjit.errors import ConversionError
+from emberkit.structs import WORD
 
-_INTEGERS: Final = range(-(1 << 63), 1 << 63)
+INTEGERS: Final = range(-(1 << 63), 1 << 63)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Strings:
-    """String `code` is the bytes of `text` from `offsets[code]` up to `offsets[code + 1]`."""
+    """Packs many strings in one buffer. String `code` is `text[offsets[code] : offsets[code + 1]]`."""
 
     offsets: np.ndarray
     text: np.ndarray
 
     @classmethod
     def of(cls, lengths: np.ndarray, text: bytes | np.ndarray) -> "Strings":
+        """Makes one from strings that lie end to end."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         offsets[1:] = lengths
         return cls(np.cumsum(offsets, out=offsets), np.frombuffer(text, np.uint8))
@@ -35,8 +37,9 @@ class Strings:
         return self.text[self.offsets[code] : self.offsets[code + 1]].tobytes()
 
     def only(self, codes: np.ndarray) -> "Strings":
-        """The codes are distinct and rising. Each run of them is copied at once."""
-        starts, ends = self.offsets[codes], self.offsets[codes + 1]
+        """Returns just these strings. The codes are distinct and rising, and each run of them is copied at once."""
+        starts = self.offsets[codes]
+        ends = self.offsets[codes + 1]
         is_first = np.ones(len(codes), bool)
         is_first[1:] = starts[1:] != ends[:-1]
         runs = zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), strict=True)
@@ -45,6 +48,8 @@ class Strings:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Column:
+    """Holds one value for each row. Indexing it selects rows."""
+
     values: np.ndarray
     """Numbers, booleans or codes of strings, with any stride. Where one is missing, it may be anything."""
     missing: np.ndarray | None = None
@@ -56,8 +61,18 @@ class Column:
         missing, tags = (None if each is None else each[rows] for each in (self.missing, self.tags))
         return Column(self.values[rows], missing, self.strings, tags)
 
+    def decode(self, codes: np.ndarray) -> "Column":
+        """Takes this column as a dictionary, and returns the entry for each code. A negative code is nil."""
+        missing = codes < 0
+        if missing.all():
+            return all_nil(len(codes))
+        column = self[codes]
+        return dataclasses.replace(
+            column, missing=any_of(missing if column.missing is None else missing | column.missing)
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """A slice leaves behind the strings of other rows."""
+        """Pickles only the strings that its own rows use."""
         if self.strings is None:
             return Column, (self.values, self.missing)
         is_string = np.ones(len(self.values), bool) if self.tags is None else self.tags == STRING
@@ -68,33 +83,42 @@ class Column:
         return Column, (values, self.missing, self.strings.only(codes), self.tags)
 
 
-def _any_of(missing: np.ndarray | None) -> np.ndarray | None:
+def all_nil(rows: int) -> Column:
+    return Column(np.zeros(rows, np.uint8), np.ones(rows, bool))
+
+
+def any_of(missing: np.ndarray | None) -> np.ndarray | None:
+    """Returns the flags of missing rows as a contiguous array, or None if no row is missing."""
     return np.ascontiguousarray(missing, bool) if missing is not None and missing.any() else None
 
 
-def place_of(name: str, row: int | None = None) -> str:
+def _place_of(name: str, row: int | None = None) -> str:
     return f"column {name!r}" if row is None else f"column {name!r}, row {row}"
 
 
 def no_type(name: str, kind: object) -> ConversionError:
-    return ConversionError(f"Ember has no type for {kind}: convert it to numbers or strings", place_of(name))
+    """Words the error for a column of a type that Ember lacks."""
+    return ConversionError(f"Ember has no type for {kind}: convert it to numbers or strings", _place_of(name))
 
 
 def text_column(strings: Strings, missing: np.ndarray | None) -> Column:
-    """With one string for each row."""
+    """Makes a column that has one of the strings for each row."""
     codes = np.arange(len(strings), dtype=np.min_scalar_type(len(strings)))
-    return Column(codes, _any_of(missing), strings)
+    return Column(codes, any_of(missing), strings)
 
 
 def from_array(name: str, array: np.ndarray, missing: np.ndarray | None = None) -> Column:
+    """Converts a numpy array, without a copy where its type allows. `missing` flags the rows that are nil."""
     if hasattr(array, "mask"):
         array, missing = np.ma.getdata(array), np.ma.getmaskarray(array)
-    kind, size, missing = array.dtype.kind, array.dtype.itemsize, _any_of(missing)
-    if kind in "OUST":
+    kind = array.dtype.kind
+    size = array.dtype.itemsize
+    missing = any_of(missing)
+    if kind in "OUST":  # Objects, Unicode, bytes, or strings of any length.
         return from_list(name, np.ma.array(array, mask=np.ma.nomask if missing is None else missing).tolist())
-    if kind not in "biuf" or size > np.dtype(np.int64).itemsize:
+    if kind not in "biuf" or size > WORD:  # Booleans, integers or floats.
         raise no_type(name, array.dtype)
-    array = np.asarray(array, np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("="))
+    array = np.asarray(array, np.float32 if array.dtype.type is np.float16 else array.dtype.newbyteorder("="))
     if array.dtype == np.uint64:
         array = array.view(np.int64)
         is_too_large = array < 0 if missing is None else (array < 0) & ~missing
@@ -104,11 +128,11 @@ def from_array(name: str, array: np.ndarray, missing: np.ndarray | None = None) 
 
 
 def _too_large(name: str, row: int) -> ConversionError:
-    return ConversionError("the integer does not fit in Ember's signed 64 bits", place_of(name, row))
+    return ConversionError("the integer does not fit in Ember's signed 64 bits", _place_of(name, row))
 
 
 def _joined(items: Sequence[Any]) -> Strings | None:
-    """The quick way, for when every item is a `str` without a zero byte."""
+    """Packs the items at once if each is a `str` without a zero byte, or else returns None."""
     try:
         text = np.frombuffer(("\0".join(items) + "\0").encode("utf-8", "surrogateescape"), np.uint8)
     except (TypeError, UnicodeEncodeError):
@@ -118,16 +142,17 @@ def _joined(items: Sequence[Any]) -> Strings | None:
 
 
 def from_list(name: str, items: Sequence[Any]) -> Column:
-    """Each item keeps its own type."""
+    """Converts a sequence, each of whose items keeps its own type."""
     if strings := _joined(items):
         return text_column(strings, None)
     kinds = set(map(type, items))
-    if kinds in ({float}, {bool}) or (kinds == {int} and min(items) in _INTEGERS and max(items) in _INTEGERS):
+    if kinds in ({float}, {bool}) or (kinds == {int} and min(items) in INTEGERS and max(items) in INTEGERS):
         return Column(np.array(items, kinds.pop()))
     codes: dict[bytes, int] = {}
     cells = np.array([_cell(name, row, item, codes) for row, item in enumerate(items)], np.int64).reshape(-1, 2)
     tags, payloads = cells[:, 0].astype(np.uint8), cells[:, 1].copy()
-    present, missing = set(np.unique(tags).tolist()) - {NIL}, _any_of(tags == NIL)
+    present = set(np.unique(tags).tolist()) - {NIL}
+    missing = any_of(tags == NIL)
     if present <= {INTEGER} or present == {FLOAT}:
         return Column(payloads.view(np.float64) if FLOAT in present else payloads, missing)
     if present <= {FALSE, TRUE}:
@@ -137,16 +162,17 @@ def from_list(name: str, items: Sequence[Any]) -> Column:
 
 
 def _cell(name: str, row: int, item: Any, codes: dict[bytes, int]) -> Item:
+    """Returns the tag and payload of one item. A string's payload is its number in `codes`."""
     if isinstance(item, str | bytes):
         try:
             text = item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item
         except UnicodeEncodeError:
-            raise ConversionError("a lone surrogate has no UTF-8 form", place_of(name, row)) from None
+            raise ConversionError("a lone surrogate has no UTF-8 form", _place_of(name, row)) from None
         return STRING, codes.setdefault(text, len(codes))
     if isinstance(item, bool | np.bool_):
         return TRUE if item else FALSE, 0
     if isinstance(item, int | np.integer) and not isinstance(item, np.timedelta64):
-        if int(item) not in _INTEGERS:
+        if int(item) not in INTEGERS:
             raise _too_large(name, row)
         return INTEGER, int(item)
     if isinstance(item, float | np.float32 | np.float16):
@@ -154,4 +180,4 @@ def _cell(name: str, row: int, item: Any, codes: dict[bytes, int]) -> Item:
     if item is None or item is getattr(sys.modules.get("pandas"), "NA", None):
         return NIL, 0
     reason = f"a cell must be a number, a boolean, a string or None, not {reprlib.repr(item)}"
-    raise ConversionError(reason, place_of(name, row))
+    raise ConversionError(reason, _place_of(name, row))

@@ -1,4 +1,4 @@
-"""The table that a batch runs over."""
+"""Opens the caller's table, and converts its columns on demand."""
 
 import copy
 import dataclasses
@@ -10,33 +10,32 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from emberc.source import as_text
-from emberjit.batches.data.column import Column, from_array, from_list
+from emberjit.batches.data.column import INTEGERS, Column, from_array, from_list
 from emberjit.errors import ColumnError, ConversionError
 from emberjit.runtime.diagnostics.hints import closest
-
-__all__ = ["Column", "Data", "Source", "Table", "plain_name", "read_column", "read_data"]
 
 _MOST_NAMES_SHOWN: Final = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Data:
-    """Some columns of a table, in the form that the kernels read."""
+    """Holds some columns of a table, in the form that the kernels read."""
 
     rows: int
     columns: dict[str, Column]
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Data":
-        """A slice shares the columns' memory, and an array of row numbers copies them."""
+        """Selects rows. A slice shares the columns' memory, and an array of row numbers copies them."""
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         return Data(count, {name: column[rows] for name, column in self.columns.items()})
 
     def only(self, names: Iterable[str]) -> "Data":
+        """Selects columns."""
         return Data(self.rows, {name: self.columns[name] for name in names})
 
 
-class Source(NamedTuple):
-    """A table of any library, with none of its columns read yet."""
+class RawTable(NamedTuple):
+    """Describes a table of any library, with none of its columns read yet."""
 
     rows: int
     labels: Sequence[Any]
@@ -47,21 +46,22 @@ class Source(NamedTuple):
 
 
 def plain_name(label: Any) -> str:
-    """Gives the text by which a program knows a label. An enum's own `str` would name the member instead."""
+    """Returns the text by which a program knows a label. An enum's own `str` would name the member instead."""
     if isinstance(label, str):
         return str.__str__(label)
     return as_text(label) if isinstance(label, bytes) else str(label)
 
 
 def _can_be_spelt(name: str) -> bool:
+    """Says whether a Lua string can hold this name, which a lone surrogate prevents."""
     try:
         return as_text(name.encode("utf-8", "surrogateescape")) == name
     except UnicodeEncodeError:
         return False
 
 
-class Table:
-    """The caller's data. A column is converted once, when a program first needs it. No data is one empty row."""
+class InputTable:
+    """Wraps the caller's data, and converts a column when a program first needs it. None is one empty row."""
 
     def __init__(self, data: Any) -> None:
         self._source = source = _open(data)
@@ -77,56 +77,51 @@ class Table:
             name = plain_name(label)
             if isinstance(label, str) or name not in strings:
                 self._places.setdefault(name, []).append(place)
-                if isinstance(label, Integral) and -(1 << 63) <= int(label) < 1 << 63:
+                if isinstance(label, Integral) and int(label) in INTEGERS:
                     self.numbered[int(label)] = name
         self.names = tuple(filter(_can_be_spelt, self._places))
         """Those that programs may read."""
-        self._converted: dict[str, Column | ColumnError | ConversionError] = {}
+        self._columns: dict[str, Column] = {}
+        self._refusals: dict[str, ColumnError | ConversionError] = {}
         self._lock = threading.Lock()
 
     def __contains__(self, name: str) -> bool:
         return name in self._places and name not in self.withheld
 
     def name_of(self, label: Any) -> str | None:
-        """Gives the name of the column that has this label, if one does."""
+        """Returns the name of the column that has this label, if one does."""
         if not isinstance(label, str | bytes | Integral | float | tuple):
             return None
         places = self._places.get(name := plain_name(label), ())
         return name if places and (isinstance(label, str) or self._source.labels[places[0]] == label) else None
 
-    def without(self, name: str) -> "Table":
+    def without(self, name: str) -> "InputTable":
+        """Returns a view of this table that withholds a column from programs."""
         table = copy.copy(self)
         table.withheld = self.withheld | {name}
         table.names = tuple(each for each in self.names if each != name)
         return table
 
-    def _convert(self, name: str) -> Column | ColumnError | ConversionError:
-        with self._lock:
-            if name not in self._converted:
-                first, *others = self._places[name]
-                try:
-                    if others:
-                        count = f"{len(others) + 1} are called {name!r}"
-                        raise ColumnError(f"the columns that are read must have different names: {count}")
-                    self._converted[name] = read_column(name, self._source.column_at(first))
-                except (ColumnError, ConversionError) as error:
-                    self._converted[name] = error
-            return self._converted[name]
-
     def refusal(self, name: str) -> ColumnError | ConversionError | None:
-        """Gives the reason why a column cannot be read, if there is one."""
-        converted = self._convert(name)
-        return None if isinstance(converted, Column) else copy.copy(converted)
-
-    def check(self, name: str) -> None:
-        if refusal := self.refusal(name):
-            raise refusal
+        """Converts a column unless that has been tried, and returns the reason why it cannot be read, if any."""
+        with self._lock:
+            if name not in self._columns and name not in self._refusals:
+                places = self._places[name]
+                try:
+                    if len(places) > 1:
+                        count = f"{len(places)} are called {name!r}"
+                        raise ColumnError(f"the columns that are read must have different names: {count}")
+                    self._columns[name] = read_column(name, self._source.column_at(places[0]))
+                except (ColumnError, ConversionError) as error:
+                    self._refusals[name] = error
+        # Each program adds its own place to the error.
+        return copy.copy(self._refusals.get(name))
 
     def column(self, name: str) -> Column:
-        converted = self._convert(name)
-        if not isinstance(converted, Column):
-            raise copy.copy(converted)
-        return converted
+        """Returns a converted column, or raises the reason why it cannot be read."""
+        if refusal := self.refusal(name):
+            raise refusal
+        return self._columns[name]
 
     def read(self, names: Iterable[str]) -> Data:
         """Converts the columns that have these names, and passes over other names."""
@@ -145,15 +140,8 @@ class Table:
         return ColumnError(f"{subject} is not a column{' or an input' if others else ''}. {advice}")
 
 
-def read_data(data: Any, names: Iterable[str]) -> Data:
-    """Converts the columns that have these names, and passes over other names."""
-    return Table(data).read(names)
-
-
 def read_column(name: str, column: Any) -> Column:
     """Converts an array, a list, or a series of any library."""
-    if isinstance(column, Column):
-        return column
     if isinstance(column, np.ndarray):
         if column.ndim != 1:
             raise ColumnError(f"column {name!r} must have one dimension, but its shape is {column.shape}")
@@ -175,17 +163,16 @@ def _not_a_column(name: Hashable, column: Any) -> ColumnError:
 
 
 def _length_of(name: Hashable, column: Any) -> int:
+    """Returns the number of rows, or raises `ColumnError` for what is no column."""
     is_scalar = isinstance(column, str | bytes) or (isinstance(column, np.ndarray) and not column.ndim)
     if is_scalar or isinstance(column, Mapping) or not hasattr(column, "__len__"):
         raise _not_a_column(name, column)
     return len(column)
 
 
-def _open(data: Any) -> Source:
+def _open(data: Any) -> RawTable:
     if data is None:
-        data = Data(1, {})
-    if isinstance(data, Data):
-        return Source(data.rows, [*data.columns], [*data.columns.values()].__getitem__)
+        return RawTable(1, (), [].__getitem__)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
@@ -199,10 +186,10 @@ def _open(data: Any) -> Source:
     return frame
 
 
-def _open_mapping(data: Mapping[Any, Any]) -> Source:
+def _open_mapping(data: Mapping[Any, Any]) -> RawTable:
     lengths = {name: _length_of(name, column) for name, column in data.items()}
     first, rows = next(iter(lengths.items()), ("", 0))
     for name, length in lengths.items():
         if length != rows:
             raise ColumnError(f"the columns differ in length: {first!r} has {rows:,} rows, and {name!r} has {length:,}")
-    return Source(rows, [*data], [*data.values()].__getitem__)
+    return RawTable(rows, [*data], [*data.values()].__getitem__)

@@ -3,33 +3,27 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Final, NamedTuple
+from typing import Final
 
 from emberc import Program
 from emberc.bytecode.opcodes import decode, encode
 from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, TABLE
-from emberjit.batches.data.table import Table
-from emberjit.batches.names.scope import Guard, Scope, alias_of
+from emberjit.batches.data.table import InputTable
+from emberjit.batches.names.scope import ChunkGlobals, GlobalChecks, alias_of
 from emberjit.batches.names.usage import Read, Use, usage_of
 from emberjit.batches.options import Options
 from emberjit.errors import ColumnError
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.template import new_memory
-from emberkit.properties import cached_property
 
 _LIBRARY_USES: Final = {TABLE: Use.INDEXED, **dict.fromkeys((BUILTIN, BOUND, CLOSURE), Use.CALLED)}
-
-
-class Binding(NamedTuple):
-    program: Program
-    """The one to run. It reads the library under an alias wherever a column has taken the name."""
-    columns: tuple[str, ...]
-    scope: Scope
+_OTHER_LUAS: Final = frozenset("bit32 dofile getfenv jit loadfile loadstring newproxy setfenv unpack".split())
+"""Globals of other Luas, which portable code tests for. They may be nil."""
 
 
 @functools.cache
 def _library() -> dict[str, Use]:
-    """For each table and function of the library, the use that shows it to be meant."""
+    """Returns, for each table and function of the library, the use which shows that it is meant."""
     memory = new_memory(Backend())
     table = memory.state.globals
     tags = [tag for _, (tag, _) in memory.pairs_in(table)]
@@ -39,13 +33,14 @@ def _library() -> dict[str, Use]:
 
 
 def _spelling(name: str) -> str:
+    """Returns a name without its case and punctuation, so that `Type` and `type_` match `type`."""
     return re.sub(r"[\W_]", "", name).casefold()
 
 
 class Binder:
-    """For one program and one table."""
+    """Matches the names of one program with the columns of one table."""
 
-    def __init__(self, program: Program, table: Table, options: Options) -> None:
+    def __init__(self, program: Program, table: InputTable, options: Options) -> None:
         self._program = program
         self._table = table
         self._options = options
@@ -62,15 +57,17 @@ class Binder:
                 self._wanted.add(name)
 
     def _is_library(self, name: str) -> bool:
+        """Says whether the library has this name, and neither an input nor the program replaces it."""
         return name in _library() and name not in self._inputs and name not in self._usage.assigned
 
     def _means_library(self, read: Read) -> bool:
-        """A cell cannot be called, and has no fields. A name that `score` withholds is no column."""
+        """Says whether a read is of the library: a cell cannot be called, and has no fields."""
         if read.name in self._table.withheld and not self._is_data(read):
             return True
         return _library()[read.name] in read.uses and Use.AS_DATA not in read.uses
 
     def _is_data(self, read: Read) -> bool:
+        """Says whether the value is used as a number or a string, or is compared with a column."""
         return Use.AS_DATA in read.uses or any(name in self._table for name in read.compared_with)
 
     def _needs_column(self, name: str) -> bool:
@@ -86,57 +83,82 @@ class Binder:
         return is_only_tested or any(_spelling(each) == name != each for each in self._table.names)
 
     def _reads_library(self, name: str) -> bool:
+        """Says whether any read of this name gets the library's value."""
         is_column = self._options.function is None and name in self._table
         return bool(self._library_reads.get(name) if is_column else name in self._usage.reads)
 
-    @cached_property
     def _computes_names(self) -> bool:
-        """Whether the program itself may read a global whose name is not in its code."""
-        has_route = self._reads_library("load") or self._reads_library("package")
-        return (
-            self._usage.computes_names or has_route or (self._reads_library("require") and b"_G" in self._program.pool)
-        )
+        """Says whether the program itself may read a global whose name is not in its code."""
+        if self._usage.computes_names or self._reads_library("load") or self._reads_library("package"):
+            return True
+        return self._reads_library("require") and b"_G" in self._program.pool
 
     def _subject(self, name: str) -> str:
         return f"{self._program.name}: the global '{name}'"
 
     def _check_library_names(self) -> None:
+        """Raises `ColumnError` if a name of the library stands where a column is missing."""
         for name in sorted(self._usage.reads):
             if name not in self._table and self._needs_column(name):
                 raise self._table.no_column(f"{self._subject(name)} is used as data, but", name)
 
-    def bind_chunk(self) -> Binding:
-        """Matches the globals with the columns. A chunk that may reach any global gets them all, and a guard."""
-        table, usage = self._table, self._usage
+    def bind_chunk(self) -> tuple[Program, tuple[str, ...], ChunkGlobals]:
+        """Returns the program to run, the columns that it needs, and how its globals are to be set up.
+
+        A chunk that may reach any global gets every column, and a guard. The program reads the library under an
+        alias wherever a column has taken the name.
+        """
+        table = self._table
+        usage = self._usage
         self._check_library_names()
-        is_open = self._computes_names or self._reads_library("require")
+        is_open = self._computes_names() or self._reads_library("require")
         defined = usage.assigned | self._options.global_names
         is_guarded = is_open
+        refusals = {}
         for name in sorted(self._wanted):
             if name in usage.assigned:
                 # Only running it will show whether it reads the column, or what it has assigned.
                 is_guarded |= name in table.withheld or (name in table and table.refusal(name) is not None)
             elif name in table:
-                table.check(name)
-            elif name not in defined and (name in table.withheld or not is_open):
-                raise table.no_column(self._subject(name), name, defined)
+                table.column(name)
+            elif name not in defined and not self._is_probe(name):
+                if name in table.withheld or not is_open:
+                    raise table.no_column(self._subject(name), name, defined)
+                if name.encode(errors="surrogateescape") not in usage.literals:  # Or it may be set by that string.
+                    refusals[name] = str(table.no_column(f"the global '{name}'", name, defined))
         names = [name for name in table.names if is_open or name in self._wanted]
         aliased = tuple(name for name in names if self._library_reads.get(name))
-        refusals = {name: str(error) for name in names if (error := table.refusal(name))}
+        refusals |= {name: str(error) for name in names if (error := table.refusal(name))}
         columns = tuple(name for name in names if name not in refusals)
-        guard = self._guard(names, refusals, is_strict=True) if is_guarded else None
-        return Binding(self._with_aliases(aliased), columns, Scope(aliased, guard))
+        # A chunk that sets globals by computed names may well look for them first.
+        guard = self._guard(names, refusals, is_strict=not usage.assigns_computed) if is_guarded else None
+        return self._with_aliases(aliased), columns, ChunkGlobals(aliased, guard)
 
-    def function_scope(self) -> Scope:
-        """Gives the scope for set-up, in which the columns are no globals."""
+    def _is_probe(self, name: str) -> bool:
+        """Says whether the chunk only asks which Lua it runs on, as in `unpack or table.unpack`."""
+        if name not in _OTHER_LUAS or name in map(_spelling, (*self._table.names, *self._table.withheld)):
+            return False
+        return not any(map(self._is_data, self._usage.reads[name]))
+
+    def function_scope(self) -> ChunkGlobals:
+        """Returns the scope for set-up, in which the columns are no globals."""
         self._check_library_names()
-        if not self._computes_names:
-            return Scope()
-        return Scope((), self._guard((), {name: self._not_a_global(name) for name in self._table.names}, False))
+        if not self._computes_names():
+            return ChunkGlobals()
+        refusals = {name: self._not_a_global(name) for name in self._table.names}
+        return ChunkGlobals(guard=self._guard((), refusals, is_strict=False))
 
-    def check_function(self, parameters: Collection[str], defined: Callable[[], Collection[str]]) -> None:
+    def check_function(
+        self, parameters: Collection[str], reads_varargs: bool, defined: Callable[[], Collection[str]]
+    ) -> None:
         """Checks, after set-up, that every column reaches the function through a parameter."""
-        program, table = self._program, self._table
+        program = self._program
+        table = self._table
+        if reads_varargs and table.is_given:
+            advice = "give it a parameter for each column, and pass those on"
+            raise ColumnError(
+                f"{program.name}: '{self._options.function}' reads '...', which names no column: {advice}"
+            )
         # A forgotten parameter would be nil on every row, which a rule with a default would hide.
         for name in sorted(self._usage.reads.keys() - self._usage.assigned - self._inputs.keys()):
             if name in table and (name not in defined() or self._needs_column(name)):
@@ -146,18 +168,19 @@ class Binder:
         for name in parameters:
             if name not in table:
                 raise table.no_column(f"{program.name}: the parameter '{name}' of '{self._options.function}'", name)
-            table.check(name)
+            table.column(name)
 
     def _not_a_global(self, name: str) -> str:
         return f"the column '{name}' is read as a global: make it a parameter of '{self._options.function}'"
 
-    def _guard(self, columns: Collection[str], refusals: Mapping[str, str], is_strict: bool) -> Guard:
+    def _guard(self, columns: Collection[str], refusals: Mapping[str, str], is_strict: bool) -> GlobalChecks:
+        """Returns the checks to make as the chunk runs. `refusals` has a message for each name that cannot be read."""
         table = self._table
         withheld = {name: str(table.no_column(f"the global '{name}'", name)) for name in table.withheld}
-        optional = {*self._usage.assigned.difference(withheld), *self._inputs}.difference(columns)
-        return Guard(
+        may_be_nil = (self._usage.assigned | _OTHER_LUAS).difference(withheld).union(self._inputs, columns)
+        return GlobalChecks(
             columns=dict.fromkeys(columns, True),
-            optional=dict.fromkeys(sorted(optional.union(name for name in columns if name not in refusals)), True),
+            optional=dict.fromkeys(sorted(may_be_nil.difference(refusals)), True),
             refusals={**withheld, **refusals},
             numbered=table.numbered,
             is_strict=is_strict,
@@ -165,6 +188,7 @@ class Binder:
         )
 
     def _with_aliases(self, names: Collection[str]) -> Program:
+        """Returns the program with its reads of these parts of the library turned to their aliases."""
         program = self._program
         if not names:
             return program

@@ -20,8 +20,8 @@ _GUARD_BUILTINS: Final = (
 _CACHED_GUARDS: Final = 8
 
 
-class Guard(NamedTuple):
-    """What `scope.ember` needs in order to check, as they run, the reads that could not be checked before."""
+class GlobalChecks(NamedTuple):
+    """Holds what `scope.ember` needs in order to check, as they run, the reads that could not be checked before."""
 
     columns: dict[str, bool]
     """The names that stand for columns, as a set."""
@@ -36,28 +36,30 @@ class Guard(NamedTuple):
     has_modules: bool
 
 
-class Scope(NamedTuple):
+class ChunkGlobals(NamedTuple):
+    """Says how a chunk's globals differ from those of a plain run."""
+
     aliased: tuple[str, ...] = ()
     """The names that the chunk uses both for a column and for the library."""
-    guard: Guard | None = None
+    guard: GlobalChecks | None = None
 
 
 def alias_of(name: str) -> str:
-    """Gives the global that holds a part of the library whose own name a column has taken."""
+    """Returns the global that holds a part of the library whose own name a column has taken."""
     return f"_G.{name}"
 
 
 @functools.lru_cache(_CACHED_GUARDS)
 def _guard_code(backend: Backend) -> Code:
-    """It counts as part of the library, so errors point to the script's own line."""
+    """Compiles `scope.ember`. It counts as part of the library, so errors point to the script's own line."""
     program = emberc.compile(resources.files(__package__).joinpath(_GUARD_FILE).read_bytes(), "scope")
     code = Code.unshared(program, backend.translate, is_library=True)
     code.weight = 0
     return code
 
 
-def load_chunk(driver: Driver, program: Program, columns: Sequence[str], scope: Scope) -> Any:
-    """Gives the chunk as a value to push. Its globals have an entry for each column, for the kernel to fill."""
+def load_chunk(driver: Driver, program: Program, columns: Sequence[str], scope: ChunkGlobals) -> Any:
+    """Returns the chunk as a value to push. Its globals have an entry for each column, for the kernel to fill."""
     code = driver.code_of(program)
     aliases = {name: alias_of(name) for name in scope.aliased}
     if scope.guard is None:

@@ -15,12 +15,13 @@ _MOST_POLLS: Final = 200
 
 
 def is_dask(executor: Executor) -> bool:
+    """Says whether an executor is a Dask client's, without importing Dask."""
     module = sys.modules.get("distributed.cfexecutor")
     return module is not None and isinstance(executor, module.ClientExecutor)
 
 
 def submit(executor: Any, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
-    """Gives Dask's own future, which has `done` and `result`. The executor's options hold for it."""
+    """Submits a task with the executor's options, and returns Dask's own future, which has `done` and `result`."""
     future: Future[Any] = executor._client.submit(function, argument, **executor._kwargs)
     return future
 

@@ -1,6 +1,7 @@
-"""Setting a program up, as far as the state that each of its rows starts from."""
+"""Sets a program up, as far as the state that each of its rows starts from."""
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 from threading import get_ident
 from typing import IO, Any, Final
@@ -10,7 +11,8 @@ from emberc.bytecode.opcodes import VARARG
 from emberjit.abi.codes import CLOSURE, NIL, TYPE_NAMES
 from emberjit.abi.layout import Userdata
 from emberjit.abi.rows import HELD_SLOTS
-from emberjit.batches.names.scope import Scope, load_chunk
+from emberjit.batches.names.scope import ChunkGlobals, load_chunk
+from emberjit.batches.names.usage import parameter_names
 from emberjit.batches.options import Options
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError, StateError
@@ -20,42 +22,37 @@ from emberjit.runtime.guard import Guard
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
 from emberjit.runtime.values.kinds import Function, GlobalName
+from emberjit.vm import as_one_value
 
 _CALL_SLOTS: Final = 2
 """A call from the host takes a slot for its marker, and one for the function."""
 _SPARE_SLOTS: Final = 48
 
 
-class BatchVM:
-    """A VM that is never lent: a function of its own can be called only by a host function that it is running."""
+class BatchDriver(Driver):
+    """Drives a VM that is never lent: only a host function that it is running can call a function of its own."""
 
     def __init__(self, memory: Memory, options: Options, limits: Limits, stdout: IO[Any] | None) -> None:
-        self.memory, self.driver = memory, Driver(memory, self._call_back, limits, Output(stdout))
-        self.driver.modules = options.modules or {}
-        self._guard = Guard(self.driver)
-        self._guard.claims.append(object())
+        super().__init__(memory, self._call_back, limits, Output(stdout))
+        self.modules = options.modules or {}
+        self._guard = Guard(weakref.proxy(self))  # A cycle would keep the heap after the rows have run.
+        self._guard.claims.append(object())  # The batch holds the VM for good, on this thread.
         self._guard.thread = get_ident()
 
     def _call_back(self, function: Any, *arguments: Any) -> Any:
-        if not self.driver.host_depth:
+        if not self.host_depth:
             raise StateError("a function of a batch cannot be called once its row, or its set-up, has ended")
-        return as_one_value(self._guard.hold(self.driver.call, function, arguments))
+        return as_one_value(self._guard.hold(self.call, function, arguments))
 
-    def finish_call(self, status: int | None = None) -> list[Any]:
-        results = self.driver.proceed(status)
-        if results is None:
-            assert self.driver.pending
-            raise StateError(f"the host function '{self.driver.pending.name}' is deferred, and a batch cannot pause")
-        return results
-
-
-def as_one_value(results: list[Any] | None) -> Any:
-    return None if not results else results[0] if len(results) == 1 else tuple(results)
+    def refuse_pause(self) -> StateError:
+        """Words the error for a deferred function, which no batch can wait for."""
+        assert self.pending
+        return StateError(f"the host function '{self.pending.name}' is deferred, and a batch cannot pause")
 
 
 @dataclasses.dataclass(frozen=True)
-class Image:
-    """A collected VM that never runs again, with the function to call at the bottom of its stack."""
+class RowImage:
+    """Holds the state that rows start from: a collected VM, with the function to call at the bottom of its stack."""
 
     memory: Memory
     columns: tuple[str, ...]
@@ -71,11 +68,16 @@ class Image:
 
 
 def set_up(
-    program: Program, columns: Sequence[str], scope: Scope, options: Options, watch: Watch, stdout: IO[Any] | None
-) -> Image:
-    """With a function, its parameters take the place of `columns`."""
-    vm = BatchVM(options.base.copy(), options, options.set_up_limits, stdout)
-    memory, driver = vm.memory, vm.driver
+    program: Program,
+    columns: Sequence[str],
+    scope: ChunkGlobals,
+    options: Options,
+    watch: Watch,
+    stdout: IO[Any] | None,
+) -> RowImage:
+    """Loads a chunk, and runs it if there is a function to call, whose parameters then replace `columns`."""
+    driver = BatchDriver(options.base.copy(), options, options.set_up_limits, stdout)
+    memory = driver.memory
     reads_varargs = False
     try:
         chunk = load_chunk(driver, program, columns, scope)
@@ -84,7 +86,7 @@ def set_up(
         else:
             driver.enter(chunk, ())
             with watch.timing(driver.meter):
-                vm.finish_call()
+                driver.finish()
             columns, entry_fuel, reads_varargs = _hold_function(driver, options.function)
         driver.push([*columns, *[None] * _SPARE_SLOTS])
         state = memory.state
@@ -98,7 +100,7 @@ def set_up(
         raise driver.limit_error("memory")
     slots = range(HELD_SLOTS, HELD_SLOTS + len(columns)) if options.function is None else ()
     entries = tuple(memory.kernels.global_entry(memory.address, slot) for slot in slots)
-    return Image(memory.copy(), tuple(columns), entries, entry_fuel, reads_varargs)
+    return RowImage(memory.copy(), tuple(columns), entries, entry_fuel, reads_varargs)
 
 
 def _hold_chunk(driver: Driver, program: Program, chunk: Any) -> int:
@@ -117,10 +119,14 @@ def _hold_chunk(driver: Driver, program: Program, chunk: Any) -> int:
 
 
 def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
-    """Leaves it and its name on the stack. Gives its parameters, the price of a call, and whether it reads `...`."""
+    """Leaves a global function and its name on the stack.
+
+    Returns its parameters, the price of a call, and whether it reads `...`.
+    """
     before = driver.meter.spent
     driver.push([GlobalName(name), name])
-    entry_fuel, memory = driver.meter.spent - before, driver.memory
+    entry_fuel = driver.meter.spent - before
+    memory = driver.memory
     callee = memory.state.top - _CALL_SLOTS
     if callee.tag == NIL:
         raise driver.failures.no_such_function(name)
@@ -130,7 +136,6 @@ def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
         message = f"the global '{name}' is {found}, and has no parameters to match with columns"
         raise ScriptError(message, message)
     function = code.function_at(callee.closure.function_address)
-    named = {local.slot: local.name for local in reversed(function.locals)}
-    parameters = [named.get(slot, "?") for slot in range(function.parameters)]
-    opcodes = code.program.code[function.start : function.end] & 0xFF
+    parameters = parameter_names(function)
+    opcodes = code.program.code[function.start : function.end] & 0xFF  # The opcode is a word's low byte.
     return parameters, entry_fuel + len(parameters), VARARG in opcodes

@@ -1,14 +1,15 @@
-"""Running jobs on this process's threads."""
+"""Runs jobs on this process's threads."""
 
+import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from emberjit.abi.rows import FIRST_FAILURE, PENDING
+from emberjit.abi.rows import PENDING
 from emberjit.batches.data.table import Data
 from emberjit.batches.options import Options
-from emberjit.batches.rows.jobs import Job
-from emberjit.batches.rows.outcomes import ErrorStore, Outcomes
+from emberjit.batches.rows.jobs import BatchJob
+from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes
 from emberjit.batches.rows.runner import RowRunner
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError
@@ -19,68 +20,71 @@ _LARGEST_PIECE: Final = 1 << 17
 
 
 class Piece(NamedTuple):
+    """Some rows of one program. Pieces sort in the order in which failures are raised."""
+
     program: int
     start: int
     stop: int
 
 
-def pieces_of(programs: int, rows: int, count: int, largest: int) -> list[Piece]:
-    """At least about `count` of them, where there are the rows."""
-    size = min(max(-(-programs * rows // count), 1), largest)
+def _pieces(programs: int, rows: int, threads: int) -> list[Piece]:
+    """Cuts the work into pieces for this many threads, in the order of programs and then of rows."""
+    count = 1 if threads == 1 else threads * _PIECES_PER_THREAD
+    size = min(max(math.ceil(programs * rows / count), 1), _LARGEST_PIECE)
     starts = range(0, rows, size)
     return [Piece(program, start, min(start + size, rows)) for program in range(programs) for start in starts]
 
 
-class LocalRun:
-    """Rows that were not reached stay pending: the time was up, or an earlier one failed and is to be raised."""
+def run_rows(
+    jobs: Sequence[BatchJob],
+    data: Data,
+    first_row: int,
+    options: Options,
+    threads: int,
+    watch: Watch,
+    error_room: int = KEPT_ERROR_BYTES,
+) -> Outcomes:
+    """Runs each job on each row of `data`, which starts at `first_row` of the whole table.
 
-    def __init__(
-        self, jobs: Sequence[Job], data: Data, first_row: int, options: Options, watch: Watch, errors: ErrorStore
-    ) -> None:
-        self._jobs, self._data, self._first_row, self._options, self._watch = jobs, data, first_row, options, watch
-        self._errors = errors if options.collects else None
-        self._outcomes = Outcomes.pending(len(jobs), data.rows)
-        self._lock = threading.Lock()
-        self._last_wanted = Piece(len(jobs), 0, 0)
+    Rows that were not reached stay pending: the time was up, or an earlier one failed and is to be raised.
+    """
+    outcomes = Outcomes.pending(len(jobs), data.rows)
+    errors = ErrorStore(error_room) if options.collects else None
+    lock = threading.Lock()
+    last_wanted = Piece(len(jobs), 0, 0)
+    runners: dict[int, dict[int, RowRunner]] = {}  # Each thread's latest, under its program's number.
 
-    def run(self, threads: int) -> Outcomes:
-        count = 1 if threads == 1 else threads * _PIECES_PER_THREAD
-        pieces = pieces_of(len(self._jobs), self._data.rows, count, _LARGEST_PIECE)
-        self._watch.spread(pieces, self._work, min(threads, len(pieces)))
-        return self._outcomes
-
-    def _work(self, queue: Iterator[Piece]) -> None:
-        runners: dict[int, RowRunner] = {}
-        for piece in queue:
-            if self._watch.is_over or piece > self._last_wanted:
-                return
-            part = self._outcomes.part(*piece)
-            self._run_piece(piece, part, runners)
-            with self._lock:
-                self._outcomes.absorb(part, piece.program, piece.start)
-                if not self._options.collects and part.tags.max() >= FIRST_FAILURE:
-                    self._last_wanted = min(self._last_wanted, piece)
-
-    def _run_piece(self, piece: Piece, part: Outcomes, runners: dict[int, RowRunner]) -> None:
-        """`runners` holds this thread's latest."""
-        job, (_, start, stop) = self._jobs[piece.program], piece
+    def fill(piece: Piece, part: Outcomes) -> None:
+        number, start, stop = piece
+        job = jobs[number]
         if job.error:
             part.fail(..., job.error)
-            self._watch.advance(stop - start)
+        elif job.plan:
+            job.plan.run(data, start, stop, part.tags[0], part.payloads[0], part.fuel[0], is_over=lambda: watch.is_over)
+        if part.tags.max() != PENDING:
+            watch.advance(stop - start)
             return
-        if job.plan:
-            arrays = part.tags[0], part.payloads[0], part.fuel[0]
-            job.plan.run(self._data, start, stop, *arrays, is_over=lambda: self._watch.is_over)
-            if part.tags.max() != PENDING:
-                self._watch.advance(stop - start)
-                return
-        if piece.program not in runners:
-            runners.clear()
+        latest = runners.setdefault(threading.get_ident(), {})
+        if number not in latest:
+            latest.clear()
             try:
-                image = job.image_for(self._options, self._watch)
+                image = job.image_for(options, watch)
             except ScriptError as error:
                 part.fail(part.tags == PENDING, error.with_traceback(None))
                 return
-            runners[piece.program] = RowRunner(image, self._options, self._watch, job.stdout)
-        data, first_row = self._data[start:stop], self._first_row + start
-        runners[piece.program].run(data, first_row, part, self._errors, lambda: piece <= self._last_wanted)
+            latest[number] = RowRunner(image, options, watch, job.stdout)
+        latest[number].run(data[start:stop], first_row + start, part, errors, lambda: piece <= last_wanted)
+
+    def run_piece(piece: Piece) -> None:
+        nonlocal last_wanted
+        if watch.is_over or piece > last_wanted:
+            return
+        part = outcomes.part(*piece)
+        fill(piece, part)
+        with lock:
+            outcomes.absorb(part, piece.program, piece.start)
+            if not options.collects and part.has_failure:
+                last_wanted = min(last_wanted, piece)
+
+    watch.map(run_piece, _pieces(len(jobs), data.rows, threads), threads)
+    return outcomes

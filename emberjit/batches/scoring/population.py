@@ -1,14 +1,15 @@
 """Formulas as arrays of postfix tokens, for searches that make them faster than a parser could read them.
 
 A token is a base instruction. One differs from stored code: `CALL` names its `math` function in operand `b`, so
-that every node of a tree is one token, and every subtree is a slice.
+that every node of a tree is one token, and every subtree is a slice. The opcode is in a token's low 8
+bits, operand `a` in the next 24, and operand `b` in the high 32.
 """
 
 import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from typing import Final, NamedTuple, NoReturn, overload
+from typing import Final, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +21,7 @@ from emberc.limits import MAX_OPERAND_B, MIN_INTEGER, MIN_OPERAND_B
 from emberc.operators import OPERATORS, UNARY_PRECEDENCE
 from emberjit.batches.columns.formulas import Formulas, make_pool
 from emberjit.batches.columns.rules import FUNCTIONS
+from emberjit.batches.data.column import INTEGERS
 from emberjit.batches.data.table import plain_name
 
 Tokens = NDArray[np.int64]
@@ -50,14 +52,14 @@ _BY_SYMBOL: Final = {
 _CALLS: Final = {*FUNCTIONS, ("floor", 1), ("ceil", 1), ("log", 2)}
 _USUAL_ARGUMENTS: Final = dict(sorted(_CALLS, reverse=True))
 
-_LEAVES: Final = (op.LOAD_INT, op.LOAD_CONST, op.GET_GLOBAL)
 _NOT_ALLOWED: Final = -1
 _ARITIES: Final = np.full(256, _NOT_ALLOWED)
-_ARITIES[[*_LEAVES, op.CALL]] = 0
+_ARITIES[[op.LOAD_INT, op.LOAD_CONST, op.GET_GLOBAL, op.CALL]] = 0
 _ARITIES[[*_OPERATORS]] = [OPCODES[opcode].pops for opcode in _OPERATORS]
 
 
 def _entry(value: object) -> Entry:
+    """Checks a name or a number, and returns it as a plain value for a pool."""
     if isinstance(value, str):
         return plain_name(value)
     if isinstance(value, float | np.float32 | np.float16):
@@ -66,7 +68,7 @@ def _entry(value: object) -> Entry:
         return float(value)
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"a constant must be an int or a float, not {type(value).__name__}")
-    if not MIN_INTEGER <= int(value) < -MIN_INTEGER:
+    if int(value) not in INTEGERS:
         raise ValueError(f"the constant {value} does not fit in 64 bits")
     return int(value)
 
@@ -86,18 +88,20 @@ class Vocabulary:
         self._indices: dict[Entry | tuple[str], int] = {}
 
     def _index(self, entry: Entry) -> int:
+        """Returns an entry's place in the pool, adding it if it is new. 1, 1.0, 0.0 and -0.0 are all distinct."""
         index = self._indices.setdefault((entry.hex(),) if isinstance(entry, float) else entry, len(self.pool))
         if index == len(self.pool):
             self.pool.append(entry)
         return index
 
     def column(self, name: str) -> int:
-        """It may also name an input."""
+        """Returns the token that reads a column, or an input."""
         if not isinstance(name, str):
             raise TypeError(f"a column's name must be a str, not {type(name).__name__}")
         return encode(op.GET_GLOBAL, 0, self._index(plain_name(name)))
 
     def constant(self, value: float) -> int:
+        """Returns the token for an integer or a float."""
         entry = _entry(value)
         if isinstance(entry, str):
             raise TypeError("a constant must be an int or a float, not str")
@@ -106,13 +110,13 @@ class Vocabulary:
         return encode(op.LOAD_CONST, 0, self._index(entry))
 
     def operator(self, symbol: str) -> int:
-        """Lua's symbol for a binary operator, or "neg", "bnot" or "not"."""
+        """Returns the token for Lua's symbol of a binary operator, or for "neg", "bnot" or "not"."""
         if symbol not in _BY_SYMBOL:
             raise ValueError(f"unknown operator {symbol!r}: choose from {' '.join(_BY_SYMBOL)}")
         return _BY_SYMBOL[symbol]
 
     def function(self, name: str, arguments: int | None = None) -> int:
-        """A function of `math`. By default it takes as few arguments as it can."""
+        """Returns the token that calls a function of `math`, by default with as few arguments as it can take."""
         if name not in _USUAL_ARGUMENTS:
             raise ValueError(f"unknown function {name!r}: choose from {' '.join(sorted(_USUAL_ARGUMENTS))}")
         arguments = _USUAL_ARGUMENTS[name] if arguments is None else arguments
@@ -121,7 +125,7 @@ class Vocabulary:
         return encode(op.CALL, arguments, self._index(name))
 
     def tokens(self, words: str) -> Tokens:
-        """A token for each word, as in "x 2.5 * sin". A word that is no number, operator or function is a column."""
+        """Returns a token for each word, as in "x 2.5 * sin". Any other name than a function's is a column."""
         return np.array([self._token(word) for word in words.split()], np.int64)
 
     def _token(self, word: str) -> int:
@@ -139,15 +143,16 @@ class Vocabulary:
 
     @staticmethod
     def arity(tokens: ArrayLike) -> Tokens:
-        """How many operands each token takes."""
+        """Returns how many operands each token takes."""
         words = _as_tokens(tokens)
-        arities: Tokens = _ARITIES[words & 0xFF] + (words >> 8 & 0xFFFFFF)
+        arities: Tokens = _ARITIES[words & 0xFF] + (words >> 8 & 0xFFFFFF)  # Only a call has an operand `a`.
         return arities
 
     @staticmethod
     def subtree(member: Sequence[int] | Tokens, root: int) -> slice:
-        """Where the token at `root` lies together with its operands."""
-        end, wanted = range(len(member))[root] + 1, 1
+        """Returns the slice that holds the token at `root` together with its operands."""
+        end = range(len(member))[root] + 1
+        wanted = 1
         for start in reversed(range(end)):
             opcode, count, _ = decode(int(member[start]))
             wanted += _ARITIES.item(opcode) + count - 1
@@ -157,7 +162,7 @@ class Vocabulary:
 
 
 class Population(Sequence[str]):
-    """Checked formulas, which `score` takes without compiling them. An element is a member's source."""
+    """Holds checked formulas, which `score` takes without compiling them. An element is a member's source."""
 
     def __init__(
         self,
@@ -177,19 +182,25 @@ class Population(Sequence[str]):
         self._take_pool(vocabulary.pool if isinstance(vocabulary, Vocabulary) else vocabulary)
 
     def _refuse(self, is_wrong: NDArray[np.bool_], problem: str) -> None:
-        if is_wrong.any():
-            self._refuse_at(int(is_wrong.argmax()), problem)
-
-    def _refuse_at(self, at: int, problem: str) -> NoReturn:
-        member, opcode = int(np.searchsorted(self._bounds, at, "right")) - 1, self._code[at] & 0xFF
+        """Raises `VerifyError` for the first token that is flagged, if one is."""
+        if not is_wrong.any():
+            return
+        at = int(is_wrong.argmax())
+        member = int(np.searchsorted(self._bounds, at, "right")) - 1
+        opcode = self._code[at] & 0xFF
         name = OPCODES[opcode].name if opcode < len(OPCODES) else f"opcode {opcode}"
         raise VerifyError(f"member {member}, position {at - self._bounds[member]}: {name} {problem}")
 
     def _check_shape(self, sizes: Tokens) -> None:
+        """Checks that each member is one whole tree, of tokens that a formula may have."""
         for member in np.flatnonzero((sizes < 1) | (sizes > MOST_TOKENS))[:1]:
             raise VerifyError(f"member {member} has {sizes[member]:,} tokens, and must have 1 to {MOST_TOKENS:,}")
-        code, opcodes, ends = self._code, self._code.astype(np.uint8), self._bounds[1:] - 1
-        arities, counts, is_call = _ARITIES.take(opcodes), code >> 8 & 0xFFFFFF, opcodes == op.CALL
+        code = self._code
+        opcodes = self._code.astype(np.uint8)
+        ends = self._bounds[1:] - 1
+        arities = _ARITIES.take(opcodes)
+        counts = code >> 8 & 0xFFFFFF
+        is_call = opcodes == op.CALL
         self._refuse(arities == _NOT_ALLOWED, "cannot be part of a formula")
         self._refuse(
             ((counts != 0) & ~is_call) | ((arities > 0) & (code >> 32 != 0)), "has an operand that it does not use"
@@ -199,7 +210,9 @@ class Population(Sequence[str]):
         is_wrong = depths < 1
         is_wrong[ends] = depths[ends] != 1
         for at in np.flatnonzero(is_wrong)[:1].tolist():
-            self._refuse_at(at, "lacks an operand" if depths[at] < 1 else f"ends it with {depths[at]} values, not one")
+            self._refuse(
+                is_wrong, "lacks an operand" if depths[at] < 1 else f"ends it with {depths[at]} values, not one"
+            )
 
     def _take_pool(self, pool: Sequence[Entry]) -> None:
         """Keeps only the entries that are used, since a long search leaves many behind."""
@@ -219,6 +232,7 @@ class Population(Sequence[str]):
             if opcode == op.CALL and (entry, count) not in _CALLS:
                 self._refuse(self._code == token, f"names no function of `math` with {count} arguments: {entry!r}")
             self._entries.append(entry)
+        # Operand `b` of each token becomes its place among the entries that are kept.
         self._code[places] = self._code[places] & 0xFFFFFFFF | inverse << 32
         self._pool, self._names = make_pool(
             [_as_bytes(each) if isinstance(each, str) else each for each in self._entries]
@@ -245,19 +259,21 @@ class Population(Sequence[str]):
         return self._code[self._bounds[index] : self._bounds[index + 1]]
 
     def source(self, index: int) -> str:
-        """Lua that gives the same results as the member."""
+        """Returns Lua that gives the same results as the member."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"a population of {len(self)} has no member {index}")
         return _write_source(self._member(index % len(self)).tolist(), self._entries)
 
     def formulas(self, start: int, stop: int) -> Formulas:
-        """Some of the members, as the column planner takes them."""
+        """Returns some of the members, as the column planner takes them."""
         bounds = self._bounds[start : stop + 1]
-        code, pool_starts = self._code[bounds[0] : bounds[-1]], np.zeros(len(bounds) - 1, np.int64)
+        code = self._code[bounds[0] : bounds[-1]]
+        pool_starts = np.zeros(len(bounds) - 1, np.int64)
         return Formulas(code, bounds - bounds[0], pool_starts, self._pool, self._names, is_postfix=True)
 
 
 def _join(members: Iterable[ArrayLike]) -> tuple[Tokens, Tokens]:
+    """Returns the tokens of separate members end to end, and the length of each."""
     arrays = [*map(_as_tokens, members)]
     for index, array in enumerate(arrays):
         if array.ndim != 1:
@@ -266,6 +282,7 @@ def _join(members: Iterable[ArrayLike]) -> tuple[Tokens, Tokens]:
 
 
 def _cut(code: Tokens, lengths: Tokens) -> tuple[Tokens, Tokens]:
+    """Does what `_join` does, for members that come end to end or as a padded matrix."""
     if lengths.ndim == 1 and code.ndim == 1 and lengths.sum() == len(code):
         return code.copy(), lengths
     if lengths.ndim == 1 and code.ndim == 2 and len(lengths) == len(code) and (lengths <= code.shape[1]).all():
@@ -277,11 +294,14 @@ def _cut(code: Tokens, lengths: Tokens) -> tuple[Tokens, Tokens]:
 
 
 class _Text(NamedTuple):
+    """Holds the source of an expression, with its operator's precedence and the depth to which it nests."""
+
     text: str
     precedence: int = _ATOM
     nesting: int = 0
 
     def at_least(self, precedence: int) -> "_Text":
+        """Adds parentheses unless it binds this tightly already."""
         return self if self.precedence >= precedence else _Text(f"({self.text})", _ATOM, self.nesting + 1)
 
 
@@ -290,6 +310,7 @@ def _as_bytes(name: str) -> bytes:
 
 
 def _number(value: float) -> _Text:
+    """Writes a constant so that Lua reads the same number."""
     if value == MIN_INTEGER and isinstance(value, int):
         return _Text("0x8000000000000000")  # In decimal it would be read as a float.
     text = repr(value).replace("inf", "1e999")
@@ -297,6 +318,7 @@ def _number(value: float) -> _Text:
 
 
 def _global(name: str) -> _Text:
+    """Writes a read of a global, through `_ENV` if its name is no Lua name."""
     if name.isascii() and name.isidentifier() and name not in _RESERVED and name != "_ENV":
         return _Text(name)
     quoted = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03d" % byte[0][0], _as_bytes(name))
@@ -304,6 +326,7 @@ def _global(name: str) -> _Text:
 
 
 def _apply(opcode: int, operands: list[_Text]) -> _Text:
+    """Writes an operator with its operands. Only `^` groups to the right."""
     symbol, precedence = _OPERATORS[opcode]
     right = operands[-1].at_least(precedence + (precedence != _POWER))
     if len(operands) == 1:
@@ -313,11 +336,13 @@ def _apply(opcode: int, operands: list[_Text]) -> _Text:
 
 
 def _write_source(tokens: list[int], entries: Sequence[Entry]) -> str:
+    """Writes the chunk for one member."""
     stack: list[_Text] = []
     lines: list[str] = []
     for opcode, count, b in map(decode, tokens):
         first = len(stack) - count - _ARITIES[opcode]
-        operands, stack[first:] = stack[first:], []
+        operands = stack[first:]
+        stack[first:] = []
         if opcode in _OPERATORS:
             part = _apply(opcode, operands)
         elif not isinstance(entry := b if opcode == op.LOAD_INT else entries[b], str):
