@@ -16,12 +16,15 @@ class KernelsHook(BuildHookInterface[Any]):
         if version == "editable":
             return  # Its sources will change, so it builds into the user's cache when it runs.
         sys.path[:0] = [self.root, str(Path(self.root, "compiler"))]
-        from emberjit.abi.bundle import file_name, find_bundle
+        from emberc.recipes import COMPILER
+        from emberjit.abi.recipes import CORE
+        from emberkit.bundles import file_name, find_bundle
         from emberkit.cache import PREBUILT
 
-        path = Path(self._staging.name, file_name())
-        find_bundle().save(path)
-        build_data["force_include"][str(path)] = (PREBUILT / path.name).relative_to(PREBUILT.parents[1]).as_posix()
+        for recipe in (COMPILER, CORE):
+            path = Path(self._staging.name, file_name(recipe))
+            find_bundle(recipe).save(path)
+            build_data["force_include"][str(path)] = (PREBUILT / path.name).relative_to(PREBUILT.parents[1]).as_posix()
         # The object code suits one platform, and calls nothing of Python's.
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-{re.sub(r'[-.]', '_', sysconfig.get_platform())}"

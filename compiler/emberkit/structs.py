@@ -158,6 +158,16 @@ def plain_fields(layout: type[Struct]) -> type[ctypes.Structure]:
     return type(layout.__name__, (ctypes.Structure,), {"_fields_": fields})
 
 
+def codec_of(layout: type[Struct]) -> struct.Struct:
+    """Returns what packs and unpacks all of a layout's fields at once. Of fields that share bytes, the first counts."""
+    form, end = "<", 0
+    for field in layout.FIELDS.values():
+        if end <= field.offset < layout.SIZE:
+            form += "x" * (field.offset - end) + field.format
+            end = struct.calcsize(form)
+    return struct.Struct(form + "x" * (layout.SIZE - end))
+
+
 class Numbers(Struct):
     """A pointer to plain numbers, indexed like a list."""
 

@@ -19,19 +19,9 @@ from typing import Final
 
 from emberc import operators
 from emberjit.abi.layout import FunctionHeader, Instruction, Site, Upvalue, Value
-from emberkit.structs import Struct
+from emberkit.structs import codec_of
 
-
-def _format_of(layout: type[Struct]) -> str:
-    """Returns the `struct` format of a layout that has no gaps. Of fields that share their bytes, the first counts."""
-    formats: dict[int, str] = {}
-    for field in layout.FIELDS.values():
-        if field.offset < layout.SIZE:
-            formats.setdefault(field.offset, field.format)
-    return "".join(formats.values())
-
-
-INSTRUCTION: Final = struct.Struct("<H" + _format_of(Instruction)[2:])
+INSTRUCTION: Final = struct.Struct("<H" + codec_of(Instruction).format[3:])
 """Packs the fields of an `Instruction` in order, with the two copies of its opcode as one number.
 
 `progress` is the number of base instructions from the function's start through this one. Fuel is kept with that
@@ -39,7 +29,7 @@ added, so straight-line code pays nothing as it runs, and a jump corrects the su
 the stack depth before the instruction, for the collector.
 """
 
-FUNCTION: Final = struct.Struct("<" + _format_of(FunctionHeader))
+FUNCTION: Final = codec_of(FunctionHeader)
 """Packs the `FunctionHeader` that precedes a function's instructions."""
 
 SLOT_BYTES: Final = Value.SIZE

@@ -1,14 +1,11 @@
 """The checked build's test of an access. It reads only the `State`, whose fields have no guards."""
-# mypy: disable-error-code="empty-body"
 
 from typing import Final
 
-from llvmlite import ir
-
 from emberjit.abi.layout import HEAP_START, Object, State, String
 from emberkit.structs import PLAIN_NUMBERS, Bytes
-from emberkit.toolkit.functions import external, inline, intrinsic, kernel
-from emberkit.toolkit.intrinsics import below, byte_span, emit_call, literal, local
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import abort_at_stray_access, below, byte_span, local
 
 # A module of kernels may set `GUARD_REACH` to one of these. Otherwise they must keep to the live heap.
 WHOLE_ARRAY: Final = 1
@@ -19,18 +16,8 @@ _OBJECT: Final = Object.GUARD
 _STRING: Final = String.GUARD
 """A string may be a draft in the heap's free room. So may plain numbers, which may also be the host's."""
 
-_C_INT: Final = ir.IntType(32)
-_STANDARD_ERROR: Final = 2
 _NEAR_C_STACK: Final = 64 << 10
 """A kernel's own values, and those that its callers passed it, lie within this many bytes above the test's."""
-
-
-@intrinsic(lambda builder, *values: emit_call(builder, "dprintf", _C_INT, _C_INT(_STANDARD_ERROR), *values, fixed=2))
-def _report(form: str, name: str, size: int, offset: int, start: int, end: int) -> None: ...
-
-
-@external("abort")
-def _abort() -> None: ...
 
 
 @inline
@@ -54,6 +41,4 @@ def check_access(vm: State, reach: int, origin: Bytes, address: Bytes, size: int
     if not below(byte_span(vm, origin), vm.capacity) and size >= 0:
         if kind == PLAIN_NUMBERS or reach == HOST_VALUES or below(byte_span(local(Bytes, 1), address), _NEAR_C_STACK):
             return
-    form = literal("emberjit: the kernel %s touched %ld bytes at offset %ld, outside %ld to %ld\n")
-    _report(form, name, size, offset, start, end)
-    _abort()
+    abort_at_stray_access(name, size, offset, start, end)

@@ -161,7 +161,7 @@ class Profiler:
         self._memory = self._recorder.memory
         self.codes = self._recorder.codes
         """All that the run has loaded, the program first."""
-        self.builtins = self._memory.kernels.bundle.builtins
+        self.builtins = self._memory.kernels.builtin_names
 
     def profile(self, program: Program, run: Callable[[Program], object]) -> Profile:
         """Calls `run`, which runs the program in the VM, and returns its profile."""

@@ -46,7 +46,7 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
     policy = policy or TierPolicy()
     profile = Profile(Code.of(program, TieredBackend(_PROFILING)))
-    builtins = shared_kernels().bundle.builtins
+    builtins = shared_kernels().builtin_names
     for index, function in enumerate(program.functions):
         job = Job(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)
         try:

@@ -94,7 +94,7 @@ class _Planner:
     def _mostly_switches(self, function: int, offsets: range, depth: int = 0) -> bool:
         """Tells whether code would leave for coroutines, errors or the host too often to gain from compiling."""
         places = self._places(function, offsets)
-        names = self.kernels.bundle.builtins
+        names = self.kernels.builtin_names
         switches = 0
         for place in places:
             if self.heat[place] > 0:
@@ -151,13 +151,7 @@ class _Planner:
             return False
         speculates = speculates and (tier.compilations[entry] < policy.most_recompiles or not tier.compilations[entry])
         job = Job(
-            self.profile,
-            function,
-            offsets.start,
-            self.kernels.bundle.builtins,
-            policy.passes,
-            tier.failures,
-            speculates,
+            self.profile, function, offsets.start, self.kernels.builtin_names, policy.passes, tier.failures, speculates
         )
         plan = self.plans[entry] = Plan(job, policy)
         tier.refusals.pop(entry, None)

@@ -56,10 +56,6 @@ class Backend:
         """Turns base code into the image that `loop` runs. A `trace` is filled in with what each place stands for."""
         return fuse(program, is_library=is_library, trace=trace)
 
-    def library_image(self, program: Callable[[], Program], fused: Image) -> Image:
-        """Returns the code of a library file, given the fused code that was made ahead of time."""
-        return fused
-
     def prepare(self, program: Program) -> Prepared:
         """Readies a script's program, once for all VMs."""
         return Prepared(self.translate(program), self.translate)

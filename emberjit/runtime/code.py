@@ -69,12 +69,10 @@ _PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakr
 class Code:
     """A program as one VM holds it, for as long as any of its functions is alive there."""
 
-    def __init__(
-        self, prepared: Prepared, name: str, program: Callable[[], Program], weight: int, is_library: bool
-    ) -> None:
+    def __init__(self, prepared: Prepared, name: str, program: Program, weight: int, is_library: bool) -> None:
         self.prepared = prepared
         self.name = name
-        self._program = program
+        self.program = program
         self.weight = weight
         self.is_library = is_library
         self.origin = f"@{name}"
@@ -97,12 +95,7 @@ class Code:
         """Wraps prepared code, with an estimate of the host memory that counts against the VM's limit."""
         held = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.code) * _HOST_BYTES_PER_INSTRUCTION
         weight = held + prepared.size + 2 * len(prepared.text)
-        return cls(prepared, program.name, lambda: program, weight, is_library)
-
-    @cached_property
-    def program(self) -> Program:
-        """The base code. The library's is read only when an error or a snapshot needs it."""
-        return self._program()
+        return cls(prepared, program.name, program, weight, is_library)
 
     @property
     def stored(self) -> bytes:

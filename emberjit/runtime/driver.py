@@ -300,7 +300,7 @@ class Driver:
 
     def _tostring(self, error: Anchored) -> str | None:
         """Runs `tostring` on the failed run's budget, as a host function could. Returns None if that fails too."""
-        tostring = Builtin(self.memory.kernels.bundle.builtins.index("tostring"))
+        tostring = Builtin(self.memory.kernels.builtin_names.index("tostring"))
         try:
             self.host_depth += 1
             with contextlib.suppress(ConversionError):

@@ -6,28 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from emberjit.abi.bundle import Bundle, find_bundle
-from emberjit.abi.codes import FIRST_MARKER, MARKER_COUNT
+from emberjit.abi.codes import FIRST_MARKER, KNOWN_BUILTINS, MARKER_COUNT
+from emberjit.abi.recipes import CORE
 from emberjit.fusion.forms import INSTRUCTION
-from emberkit.errors import BuildError
-from emberkit.forks import Once
-from emberkit.loading.linker import Linked
-from emberkit.loading.loader import load
-from emberkit.loading.processor import require_baseline
+from emberkit.bundles import Recipe, load_bundle
 
 _ADDRESS = ctypes.c_void_p
 _NUMBER = ctypes.c_int64
 
 
-class Kernels:
-    """The loaded kernels, as Python callables. Each takes the address of a VM's array first."""
+class Bundled:
+    """The kernels of a bundle and of its bases, loaded into this process."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self.bundle = bundle
-        self.symbols: dict[str, int] = {}
-        """The address of each kernel, those of the extensions too."""
-        self._load(bundle)
-        self._extend = Once(lambda name: self._load(find_bundle(name)))
+    def __init__(self, recipe: Recipe) -> None:
+        self.symbols = load_bundle(recipe)
+        """The address of each kernel."""
+
+    def address_of(self, name: str) -> int:
+        return self.symbols[f"ember_{name}"]
+
+    def entry(self, name: str, *parameters: Any) -> Callable[..., int]:
+        """Wraps a kernel that takes an address and these further parameters, and returns an integer."""
+        return ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))
+
+
+class Kernels(Bundled):
+    """The core's entry points. Each takes the address of a VM's array first, and returns a status."""
+
+    def __init__(self) -> None:
+        super().__init__(CORE)
+        builtins = {symbol.removeprefix("builtin_") for symbol in self.symbols if symbol.startswith("builtin_")}
+        self.builtin_names = [*KNOWN_BUILTINS, *sorted(builtins.difference(KNOWN_BUILTINS))]
+        """The name of each built-in, by number."""
         self.interpret = self.entry("interpret")
         self.interpret_and_count = self.entry("interpret_and_count")
         self.charge_step = self.entry("charge_step", _NUMBER)
@@ -50,34 +60,6 @@ class Kernels:
         self.run_rows = self.entry("run_rows", _ADDRESS)
         self.translate_formulas = self.entry("translate_formulas")
         self.seed_random = self.entry("seed_random", _NUMBER, _NUMBER)
-        self.builtins = np.array([self.symbols.get(f"builtin_{name}", 0) for name in bundle.builtins])
+        self.builtins = np.array([self.symbols.get(f"builtin_{name}", 0) for name in self.builtin_names])
         markers = (INSTRUCTION.pack(0, 0, 0, 0, 0, FIRST_MARKER - each, 0, 0, 0, 0) for each in range(MARKER_COUNT))
         self.markers = np.frombuffer(b"".join(markers), np.uint8)
-
-    def _load(self, bundle: Bundle) -> None:
-        linked = Linked(*bundle.linked) if bundle.linked else None
-        try:
-            require_baseline()
-            code = load(bundle.objects, self.symbols, exports=bundle.exports, linked=linked, is_permanent=True)
-        except BuildError as error:
-            raise BuildError(f"cannot load the kernels: {error}") from None
-        # Another thread may be reading the old table.
-        self.symbols = self.symbols | code.symbols
-
-    def extension(self, name: str) -> "Kernels":
-        """Adds the kernels of a module or package to these, building them if no cache has them."""
-        self._extend(name)
-        return self
-
-    def address_of(self, name: str) -> int:
-        """Returns the address of an entry point's machine code."""
-        return self.symbols[f"ember_{name}"]
-
-    def entry(self, name: str, *parameters: Any) -> Callable[..., int]:
-        """Wraps an entry point as a callable. `parameters` are the ctypes of those after the array's address."""
-        return ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))
-
-
-def load_kernels() -> Kernels:
-    """Loads the core's kernels, building them if no cache has them."""
-    return Kernels(find_bundle())

@@ -2,19 +2,18 @@
 
 import functools
 import os
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Final
 
 import emberc
 from emberc import Program
 from emberjit.abi.codes import WORDS
 from emberjit.abi.layout import HEAP_START
-from emberjit.fusion.image import Image
 from emberjit.limits import Limits
 from emberjit.runtime.backend import Backend, Observer
 from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.driver import Driver
-from emberjit.runtime.entry_points import Kernels, load_kernels
+from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.handles import Handles
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
@@ -25,32 +24,31 @@ from emberkit.forks import Once
 
 _BOOT_CAPACITY: Final = 1 << 20
 _CACHED_BACKENDS: Final = 8
-_FIRST_FILE: Final = "base"
-_STANDALONE_FILE: Final = "standalone"
-"""What only `emberjit run` adds."""
+_LIBRARY: Final = Path(__file__).parents[1] / "stdlib"
+LIBRARY_FILES: Final = ("base", "loading", "os", "string", "table")
+"""The Ember files that every VM has, in the order in which they are run."""
+
+
+@functools.cache
+def _library_program(name: str) -> Program:
+    return emberc.compile((_LIBRARY / f"{name}.ember").read_bytes(), f"{name}.ember")
 
 
 @functools.lru_cache(_CACHED_BACKENDS * 16)
-def _library_file(kernels: Kernels, name: str, backend: Backend) -> tuple[Prepared, Callable[[], Program]]:
-    """Returns a library file's shared image, and a function that reads its base code."""
-    stored, fused = kernels.bundle.library[name]
-    program = functools.cache(lambda: emberc.from_bytes(stored))
-    prepared = Prepared(backend.library_image(program, Image(*fused)), backend.translate)
-    prepared.stored = stored
-    return prepared, program
+def _prepared_library(name: str, backend: Backend) -> Prepared:
+    return Prepared(backend.translate(_library_program(name), is_library=True), backend.translate)
 
 
 def library_code(memory: Memory, name: str) -> Code:
     """Returns one of the library's Ember files, ready to be loaded into this VM."""
-    prepared, program = _library_file(memory.kernels, name, memory.backend)
-    return Code(prepared, name, program, weight=0, is_library=True)
+    return Code(_prepared_library(name, memory.backend), name, _library_program(name), weight=0, is_library=True)
 
 
 def _functions(kernels: Kernels) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the globals and the private table, with every built-in and service in its place."""
     public: dict[str, Any] = {}
     private: dict[str, Any] = {}
-    builtins = {name: Builtin(number) for number, name in enumerate(kernels.bundle.builtins)}
+    builtins = {name: Builtin(number) for number, name in enumerate(kernels.builtin_names)}
     for path, function in {**builtins, **SERVICES}.items():
         package, _, name = path.lstrip("_").rpartition(".")
         table = private if path.startswith("_") else public
@@ -89,13 +87,13 @@ class _Maker:
             (state.words + index).string = (first + index).string
         state.globals = (first + len(WORDS)).table
         kernels.anchor(memory.address, PRIVATE_TABLE, (first + len(WORDS) + 1).offset)
-        for name in (_FIRST_FILE, *sorted(kernels.bundle.library.keys() - {_FIRST_FILE, _STANDALONE_FILE})):
+        for name in LIBRARY_FILES:
             self.run(library_code(memory, name))
         memory.collect()
         return memory
 
 
-shared_kernels = Once(load_kernels)
+shared_kernels = Once(Kernels)
 
 _template = Once(lambda backend: _Maker(shared_kernels(), backend).make(), _CACHED_BACKENDS)
 """Each back end has its own, since it runs the library's code too."""

@@ -13,7 +13,7 @@ import emberc
 from emberjit.errors import ConversionError
 from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
-from emberjit.runtime.template import library_code
+from emberjit.runtime.template import LIBRARY_FILES, library_code
 from emberjit.runtime.values.arrays import HostArray, writable
 from emberjit.runtime.values.kinds import HostFunction, Trail, deferred, full_path, is_global_path
 from emberkit.properties import cached_property
@@ -30,9 +30,9 @@ def code_from(driver: Driver, stored: bytes, is_library: bool) -> Code:
     This release's library is recognised, and another's is loaded like any program.
     """
     memory = driver.memory
-    for name, (current, _) in memory.kernels.bundle.library.items():
-        if is_library and current == stored:
-            return library_code(memory, name)
+    for name in LIBRARY_FILES if is_library else ():
+        if (code := library_code(memory, name)).stored == stored:
+            return code
     program = (_cached_program if len(stored) <= _LARGEST_CACHED_PROGRAM else emberc.from_bytes)(stored)
     return Code.unshared(program, memory.backend.translate, is_library=True) if is_library else driver.code_of(program)
 

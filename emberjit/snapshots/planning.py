@@ -79,7 +79,7 @@ class RestorePlan:
         self._bindings = bindings
         self.check_time = driver.meter.check_clock
         self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
-        self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.bundle.builtins)}
+        self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.builtin_names)}
         self._check_shapes()
         self._count((records.value_counts.item(0) - 2 * len(self._builtins)) * layout.Finalizer.SIZE)
         self.state = StateNumbers(*records[0].numbers)

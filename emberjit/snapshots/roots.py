@@ -17,7 +17,7 @@ _ENTRIES_PER_FALLBACK = 16
 
 def room_for_roots(plan: RestorePlan) -> int:
     """Returns the most bytes that `set_roots` can allocate."""
-    builtins = plan.driver.memory.kernels.bundle.builtins
+    builtins = plan.driver.memory.kernels.builtin_names
     return len(plan.state_items) * Finalizer.SIZE + _ENTRIES_PER_FALLBACK * len(builtins) * Entry.SIZE
 
 

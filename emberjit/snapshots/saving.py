@@ -40,7 +40,7 @@ class _Saver:
         self.memory = driver.memory
         self.view = driver.memory.view
         self.state = driver.memory.state
-        self.builtins = self.memory.kernels.bundle.builtins
+        self.builtins = self.memory.kernels.builtin_names
         self.records = [Record(Kind.STATE, [], [])]
         self.numbers: dict[int | bytes, int] = {}
         """Each record's number, by the object's offset, by a built-in's number negated, or by a text."""

@@ -89,7 +89,7 @@ def _calls_in(request: ServiceCall, thread: Thread, start: int, stop: int = 0) -
                 number = stack.builtin_behind(memory, frame.base - 1)
                 function = None if number is None else (BUILTIN, number)
             else:
-                builtins = memory.kernels.bundle.builtins
+                builtins = memory.kernels.builtin_names
                 function = (BUILTIN, builtins.index(level.name)) if level.name in builtins else None
             yield Call(function, level.position, frame - 1)
 

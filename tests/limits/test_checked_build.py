@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from emberjit.abi.bundle import is_checked
+from emberkit.bundles import is_checked
 
 pytestmark = pytest.mark.skipif(not is_checked(), reason="needs EMBERJIT_CHECKED=1")
 

@@ -169,7 +169,7 @@ def test_short_of_memory_code_is_interpreted(spare, is_warm):
 def test_llvms_linker_serves_every_kind_of_code():
     code = f"""if 1:
         import gc, emberjit as ej
-        from emberkit import loader
+        from emberkit.loading import loader
         loader.can_link = lambda objects: False
         print(ej.run(ej.compile("return math.floor(42.5)"), engine="native"))
         function = ej.wasm.Module({ANSWER}).instantiate(engine="native").exports["f"]

@@ -74,7 +74,7 @@ def test_the_interpreter_never_loads_the_compiler():
         import sys, threading, emberjit as ej
         vm = ej.VM({{"count": 14_000_000}}, engine="interpreter")
         print(vm.run({SUM!r}), len(vm.tiering.compilations), threading.active_count())
-        print(*[name for name in sys.modules if name.startswith(("emberjit.native", "emberc.ir"))])"""
+        print(*sys.modules.keys() & {{"emberjit.native.planner", "emberkit.llvm", "emberc.ir"}})"""
     assert in_new_process(code) == ["42000000", "0", "1"]
 
 

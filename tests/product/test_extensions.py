@@ -1,7 +1,8 @@
 import ctypes
 
 import emberjit
-from emberjit.runtime.template import shared_kernels
+from emberjit.abi.recipes import extension
+from emberjit.runtime.entry_points import Bundled
 
 SOURCE = """
 from emberjit.abi.layout import State
@@ -26,5 +27,5 @@ def test_an_extension_is_built_on_first_use_and_calls_the_core(tmp_path, monkeyp
     (tmp_path / "trial" / "__init__.py").touch()
     (tmp_path / "trial" / "kernels.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
-    collect_and_add = shared_kernels().extension("trial.kernels").entry("collect_and_add", ctypes.c_int64)
+    collect_and_add = Bundled(extension("trial.kernels")).entry("collect_and_add", ctypes.c_int64)
     assert collect_and_add(vm._driver.memory.address, 43) == 42

@@ -31,13 +31,14 @@ shutil.copy({made!r}, sys.argv[1])
 """
 BUILDING = """
 from pathlib import Path
-from emberjit.abi import bundle
-from emberkit import cache
-bundle.find_bundle({name!r}).save(Path({made!r}))
+from emberjit.abi import recipes
+from emberkit import bundles, cache
+bundles.find_bundle(recipes.{name}).save(Path({made!r}))
+[*map(bundles.load_bundle, recipes.{name}.bases)]
 {before}
 os.environ["EMBERJIT_CACHE"] = {folder!r}
 cache.find = lambda file: None
-bundle.BUILDER = "stand_in"
+bundles.BUILDER = "stand_in"
 sys.path.append({folder!r})
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and arrived.set())
 os.register_at_fork(after_in_parent=Path({go!r}).touch)
@@ -57,9 +58,9 @@ def fork_during(setup):
 @pytest.mark.parametrize(
     ("name", "before", "work"),
     [
-        ("emberjit.kernels", "", "ej.run('return 42')"),
+        ("CORE", "", "ej.run('return 42')"),
         (
-            "emberjit.kernels.wasm",
+            "WASM",
             "import wasmtime; ej.run('')",
             """ej.wasm.Module(bytes(wasmtime.wat2wasm('(module (func (export "f") (result i32) i32.const 42))')))"""
             ".instantiate().exports['f']()",

@@ -1,7 +1,10 @@
 """The parts of a program beside its code: function records and the constant pool."""
 
 from collections.abc import Hashable
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from emberc.errors import VerifyError
 
@@ -40,6 +43,28 @@ class Prototype(NamedTuple):
     locals: tuple[Local, ...]
     line: int
     last_line: int
+
+
+class ConstantKind(IntEnum):
+    """The byte that precedes a stored constant."""
+
+    INTEGER = 0
+    FLOAT = 1
+    STRING = 2
+    KEYS = 3
+
+
+class Constants(NamedTuple):
+    """The pool as read-only arrays. The first three have one element for each constant.
+
+    The payload of an integer is its value, and that of a float its bits. A string or a key list is the
+    `size` bytes of `text` that start at its payload. In a key list, a length byte precedes each key.
+    """
+
+    kinds: np.ndarray
+    payloads: np.ndarray
+    sizes: np.ndarray
+    text: np.ndarray
 
 
 def encode_name(name: str) -> bytes:

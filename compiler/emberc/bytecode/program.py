@@ -1,14 +1,14 @@
 """A compiled program. To hold one is to know that it was verified."""
 
 import os
-import struct
 from collections.abc import Callable, Iterable
 from typing import Final, NoReturn
 
 import numpy as np
 
 from emberc.bytecode.opcodes import GET_GLOBAL, decode
-from emberc.bytecode.parts import PoolEntry, Prototype
+from emberc.bytecode.packing import Unpacker, pack, pack_constants
+from emberc.bytecode.parts import Constants, PoolEntry, Prototype
 from emberc.bytecode.verifier import verify
 from emberc.source import as_text, split_lines
 from emberkit.properties import cached_property
@@ -23,17 +23,8 @@ class Program:
     name: str
     source: bytes
     """The text that it was compiled from. It may be empty."""
-    code: np.ndarray
-    """The instructions of all functions, end to end, as int64."""
-    lines: np.ndarray
-    """The source line of each instruction, or 0, as int32."""
-    pool: list[PoolEntry]
-    functions: tuple[Prototype, ...]
-    """The first is the main chunk."""
-    depths: list[int]
-    """The depth of the stack before each instruction."""
-    max_depths: list[int]
-    """The greatest depth in each function."""
+    packed: bytes
+    """All the rest, as the kernels read it. Each other attribute is unpacked from it when it is first needed."""
 
     def __init__(
         self,
@@ -50,15 +41,15 @@ class Program:
         functions = tuple(functions)
         depths, max_depths = verify(code, lines, pool, functions)
         vars(self).update(
-            name=name,
-            source=bytes(source),
-            code=_frozen_array(code, "q"),
-            lines=_frozen_array(lines, "i"),
-            pool=pool,
-            functions=functions,
-            depths=depths,
-            max_depths=max_depths,
+            name=name, source=bytes(source), packed=pack(code, lines, pool, functions, depths, max_depths)
         )
+
+    @classmethod
+    def from_packed(cls, name: str, source: bytes, packed: bytes) -> "Program":
+        """Wraps a packed program that the verifier has passed."""
+        program = cls.__new__(cls)
+        vars(program).update(name=name, source=source, packed=packed)
+        return program
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Program is immutable")
@@ -78,6 +69,40 @@ class Program:
         from emberc import from_bytes
 
         return from_bytes, (self.to_bytes(),)
+
+    @cached_property
+    def code(self) -> np.ndarray:
+        """The instructions of all functions, end to end, as int64."""
+        return Unpacker(self.packed).code()
+
+    @cached_property
+    def lines(self) -> np.ndarray:
+        """The source line of each instruction, or 0, as int32."""
+        return Unpacker(self.packed).lines()
+
+    @cached_property
+    def pool(self) -> list[PoolEntry]:
+        return Unpacker(self.packed).pool()
+
+    @cached_property
+    def constants(self) -> Constants:
+        """The pool as numpy arrays."""
+        return pack_constants(self.pool)
+
+    @cached_property
+    def functions(self) -> tuple[Prototype, ...]:
+        """The first is the main chunk."""
+        return Unpacker(self.packed).functions()
+
+    @cached_property
+    def depths(self) -> list[int]:
+        """The depth of the stack before each instruction."""
+        return Unpacker(self.packed).depths()
+
+    @cached_property
+    def max_depths(self) -> list[int]:
+        """The greatest depth in each function."""
+        return Unpacker(self.packed).max_depths()
 
     def instruction(self, offset: int) -> tuple[int, int, int]:
         """Returns the opcode at an offset, and its operands `a` and `b`."""
@@ -123,8 +148,3 @@ class Program:
 
 def _integers(values: Iterable[int]) -> list[int]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
-
-
-def _frozen_array(values: list[int], item_format: str) -> np.ndarray:
-    """Returns an array over `bytes`, which nobody can make writable again."""
-    return np.frombuffer(struct.pack(f"{len(values)}{item_format}", *values), item_format)

@@ -5,13 +5,12 @@ import secrets
 import struct
 import zlib
 from collections.abc import Callable, Iterable
-from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from emberc.bytecode.parts import Capture, Local, PoolEntry, Prototype, decode_name, encode_name
+from emberc.bytecode.parts import Capture, ConstantKind, Local, PoolEntry, Prototype, decode_name, encode_name
 from emberc.bytecode.program import MAGIC, Program
 from emberc.errors import VerifyError
 
@@ -28,15 +27,6 @@ _LOCAL = struct.Struct("<III")  # slot, start, end
 _PUC_MAGIC = b"\x1bLua"
 
 Item = TypeVar("Item")
-
-
-class ConstantKind(IntEnum):
-    """The byte that precedes a stored constant."""
-
-    INTEGER = 0
-    FLOAT = 1
-    STRING = 2
-    KEYS = 3
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:

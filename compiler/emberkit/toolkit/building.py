@@ -15,39 +15,20 @@ import re
 import sys
 import threading
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 import llvmlite
 import numba
 
+from emberkit.bundles import Bundle, Recipe, file_name, from_tuples, is_checked
 from emberkit.cache import find_or_make, key_of
-from emberkit.loading.linker import Linked, can_link, link
+from emberkit.loading.linker import can_link, link
 from emberkit.toolkit.functions import KERNELS, Kernel
 from emberkit.toolkit.objects import compile_object
 
 _MOST_WORKERS: Final = 4
 _IMPORT: Final = re.compile(r"^from (\S+) import (.*)", re.MULTILINE)
 _NOT_HASHED: Final = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
-
-
-class Recipe(NamedTuple):
-    """What to build."""
-
-    packages: tuple[str, ...]
-    """The packages or modules whose kernels are taken."""
-    checked: bool = False
-    excluded: tuple[str, ...] = ()
-    """Parts of those packages to leave out."""
-    slowest: tuple[str, ...] = ()
-    """How the names of the modules that take longest end. They are started first."""
-
-
-class Built(NamedTuple):
-    """What `emberkit.loading.loader.load` needs."""
-
-    objects: list[bytes]
-    linked: Linked | None
-    exports: tuple[str, ...]
 
 
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:
@@ -88,16 +69,18 @@ def _source_key(module: str, checked: bool) -> str:
     for name in reached:
         for package, names in _IMPORT.findall(_code_of(name)):
             if package.partition(".")[0] not in _NOT_HASHED:
-                candidates = [package, *(f"{package}.{each}" for each in re.findall(r"\w+", names))]
-                reached += [each for each in candidates if each in sys.modules and each not in reached]
+                for each in names.split(", "):
+                    submodule = f"{package}.{each.partition(' as ')[0]}"
+                    if (source := submodule if submodule in sys.modules else package) not in reached:
+                        reached.append(source)
     facts = numba.__version__, llvmlite.__version__, llvmlite.binding.get_process_triple(), checked
     return key_of((facts, [*map(_code_of, reached)]), ())
 
 
 def _object_of(recipe: Recipe, module: str) -> bytes:
     kernels = _kernels_by_module(recipe)[module]
-    file = f"{module}-{_source_key(module, recipe.checked)}.o"
-    return find_or_make(file, lambda: compile_object(kernels, recipe.checked))
+    file = f"{module}-{_source_key(module, is_checked())}.o"
+    return find_or_make(file, lambda: compile_object(kernels, is_checked()))
 
 
 def _end_with_builder() -> None:
@@ -111,7 +94,7 @@ def _end_with_builder() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def build_kernels(recipe: Recipe) -> Built:
+def build_kernels(recipe: Recipe) -> Bundle:
     """Compiles and links kernels. Progress is printed as lines of "done total", which the launcher reads."""
     kernels = _kernels_by_module(recipe)
     modules = sorted(kernels, key=lambda each: (not each.endswith(recipe.slowest), each))
@@ -123,4 +106,17 @@ def build_kernels(recipe: Recipe) -> Built:
             print(done, len(jobs), flush=True)
     objects = [job.result() for job in jobs]
     exports = tuple(kernel.symbol for each in kernels.values() for kernel in each)
-    return Built(objects, link(objects) if can_link(objects) else None, exports)
+    return Bundle(objects, tuple(link(objects)) if can_link(objects) else (), exports)
+
+
+def main(target: str, recipe_text: str) -> None:
+    """Builds a bundle's file. This runs as a process of its own, so Numba is never imported beside running kernels."""
+    recipe = from_tuples(ast.literal_eval(recipe_text))
+    bundle = build_kernels(recipe)
+    if file_name(recipe) != Path(target).name:
+        sys.exit("the source changed during the build")
+    bundle.save(Path(target))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -23,9 +23,9 @@ from emberkit.structs import ArenaHeader, Struct
 EMITS_GUARDS: Final = contextvars.ContextVar("emits_guards", default=False)
 """A kernel's IR is made once, so a process builds either checked or not."""
 
-_PLACEHOLDER: Final = "guarded_access"
-_CALL: Final = re.compile(rf"^.*call void @{_PLACEHOLDER}\((.*)", re.MULTILINE)
-_DECLARATION: Final = re.compile(rf"^declare void @{_PLACEHOLDER}\((.*)", re.MULTILINE)
+PLACEHOLDER: Final = "guarded_access"
+_CALL: Final = re.compile(rf"^.*call void @{PLACEHOLDER}\((.*)", re.MULTILINE)
+_DECLARATION: Final = re.compile(rf"^declare void @{PLACEHOLDER}\((.*)", re.MULTILINE)
 _DEFINITION: Final = re.compile(r'^define [^@]*@"?([^"(]+)"?\(([^\n]*).*?^}', re.MULTILINE | re.DOTALL)
 _PARAMETER: Final = re.compile(r"%[\w.]+")
 
@@ -46,7 +46,7 @@ def guard(builder: Any, layout: type[Struct], origin: Any, address: Any, size: A
     constant = cgutils.global_constant(builder.module, builder.module.get_unique_name("kernel_name"), name)
     arguments = origin, address, size, ir.IntType(64)(layout.GUARD), builder.bitcast(constant, origin.type)
     shape = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
-    builder.call(cgutils.get_or_insert_function(builder.module, shape, _PLACEHOLDER), arguments)
+    builder.call(cgutils.get_or_insert_function(builder.module, shape, PLACEHOLDER), arguments)
 
 
 def bind_guards(assembly: str, reach: int, bindings: dict[str, Binding]) -> str:

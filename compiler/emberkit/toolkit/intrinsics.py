@@ -15,6 +15,7 @@ from emberkit.toolkit.pointers import I64, POINTER, ClassType, PointerType, dist
 S = TypeVar("S", bound=Struct)
 
 _I1, _I32, _I128 = ir.IntType(1), ir.IntType(32), ir.IntType(128)
+_STANDARD_ERROR = 2
 
 
 def emit_call(builder: Any, symbol: str, returns: Any, *arguments: Any, fixed: int | None = None) -> Any:
@@ -277,3 +278,22 @@ def print_float(target: Bytes, size: int, form: Bytes, number: float) -> int:
 @intrinsic(lambda builder, text: emit_call(builder, "strtod", ir.DoubleType(), text, POINTER(None)))
 def read_float(text: Bytes) -> float:
     """Parses a number with C's `strtod`. It expects the decimal point of the process's locale."""
+
+
+# The checked build
+
+
+@intrinsic(lambda builder, *values: emit_call(builder, "dprintf", _I32, _I32(_STANDARD_ERROR), *values, fixed=2))
+def _report(form: str, name: str, size: int, offset: int, start: int, end: int) -> None: ...
+
+
+@external("abort")
+def _abort() -> None: ...
+
+
+@inline
+def abort_at_stray_access(name: str, size: int, offset: int, start: int, end: int) -> None:
+    """Ends the process, saying which kernel touched what."""
+    form = literal("emberjit: the kernel %s touched %ld bytes at offset %ld, outside %ld to %ld\n")
+    _report(form, name, size, offset, start, end)
+    _abort()

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 
 from emberkit.llvm import baseline_machine, optimise
 from emberkit.toolkit.functions import KERNELS, Kernel
-from emberkit.toolkit.guards import EMITS_GUARDS, Binding, bind_guards
+from emberkit.toolkit.guards import EMITS_GUARDS, PLACEHOLDER, Binding, bind_guards
 from emberkit.toolkit.pointers import arena_of
 
 _FROM_C: Final = frozenset(
@@ -61,10 +61,8 @@ def compile_object(exports: list[Kernel], checked: bool) -> bytes:
     """Compiles the kernels of one module to an object file. If `checked`, they test each access to their arena."""
     EMITS_GUARDS.set(checked)
     module = optimised_module(exports)
-    if checked:
-        module = _with_bounds_tests(module, exports)
     undefined = {function.name for function in module.functions if function.is_declaration}
-    unknown = [name for name in undefined - _FROM_C - KERNELS.keys() if not name.startswith("llvm.")]
+    unknown = [name for name in undefined - _FROM_C - KERNELS.keys() - {PLACEHOLDER} if not name.startswith("llvm.")]
     if unknown:
         raise RuntimeError(f"the kernels of {exports[0].function.__module__} call unknown symbols: {unknown}")
-    return bytes(baseline_machine().emit_object(module))
+    return bytes(baseline_machine().emit_object(_with_bounds_tests(module, exports) if checked else module))

@@ -67,7 +67,7 @@ def load_chunk(driver: Driver, program: Program, columns: Sequence[str], scope: 
             library = {alias: GlobalName(name) for name, alias in aliases.items()}
             driver.exchange.set_globals(library | dict.fromkeys(columns, False))
         return code
-    builtins = {name: Builtin(driver.memory.kernels.bundle.builtins.index(name)) for name in _GUARD_BUILTINS}
+    builtins = {name: Builtin(driver.memory.kernels.builtin_names.index(name)) for name in _GUARD_BUILTINS}
     guard = _guard_code(driver.memory.backend)
     results = driver.call(guard, [code, scope.guard._asdict(), aliases, builtins, Anchored(PRIVATE_TABLE)])
     assert results

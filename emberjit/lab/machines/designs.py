@@ -1,11 +1,13 @@
 """Each machine's translator and dispatch loop."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from emberc import Program
 from emberc.bytecode.display import with_source
+from emberjit.abi.recipes import extension
 from emberjit.fusion.forms import FORMS
 from emberjit.fusion.fuser import Fuser
 from emberjit.fusion.image import Image, fuse
@@ -17,7 +19,7 @@ from emberjit.lab.machines.register import RegisterTranslator
 from emberjit.lab.machines.verifier import verify
 from emberjit.policy import Machine
 from emberjit.runtime.backend import Backend
-from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.entry_points import Bundled, Kernels
 
 
 class _Design(NamedTuple):
@@ -65,6 +67,11 @@ def listing(design: str, program: Program) -> str:
     return with_source(program, "number  base", rows)
 
 
+@functools.cache
+def _loops(module: str) -> Bundled:
+    return Bundled(extension(f"emberjit.lab.machines.loops.{module}"))
+
+
 @dataclasses.dataclass(frozen=True)
 class MachineBackend(Backend):
     """Runs all code, the library's included, on one of the three machines."""
@@ -74,12 +81,9 @@ class MachineBackend(Backend):
     def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
         return translate(self.machine.design, program, is_library, trace)
 
-    def library_image(self, program: Callable[[], Program], fused: Image) -> Image:
-        return self.translate(program(), is_library=True)
-
     def loop(self, kernels: Kernels) -> Callable[[int], int]:
         """Builds the loop on first use. Unfused code needs no form that the core's loop or the register one lacks."""
         if self.machine == Machine("stack"):
             return kernels.interpret
         name = f"{'accumulator' if self.machine.design == 'accumulator' else 'register'}_{self.machine.dispatch}"
-        return kernels.extension(f"emberjit.lab.machines.loops.{name}").entry(f"run_{name}")
+        return _loops(name).entry(f"run_{name}")

@@ -129,7 +129,7 @@ class Names:
     """Says what the addresses in a recording stand for."""
 
     def __init__(self, memory: Memory, codes: Iterable[Code]) -> None:
-        self._builtins = memory.kernels.bundle.builtins
+        self._builtins = memory.kernels.builtin_names
         self._codes = sorted(codes, key=lambda code: code.prepared.address)
 
     def code_at(self, address: int) -> Code:

@@ -98,7 +98,7 @@ def builtin_name(memory: Memory, callee: Value) -> str | None:
     """Returns the path from the globals of a built-in that has one."""
     if callee.tag not in (BUILTIN, BOUND):
         return None
-    name = memory.kernels.bundle.builtins[callee.integer if callee.tag == BUILTIN else callee.bound.builtin]
+    name = memory.kernels.builtin_names[callee.integer if callee.tag == BUILTIN else callee.bound.builtin]
     return None if name.startswith("_") else name
 
 
@@ -106,4 +106,4 @@ def builtin_behind(memory: Memory, fallback: Value) -> int | None:
     """Returns the number of the public built-in whose Lua fallback this function is, or None."""
     pairs = memory.pairs_in(memory.state.fallbacks)
     number = next((key - 1 for (_, key), item in pairs if item == (fallback.tag, fallback.integer)), None)
-    return None if number is None or memory.kernels.bundle.builtins[number].startswith("_") else number
+    return None if number is None or memory.kernels.builtin_names[number].startswith("_") else number

@@ -17,7 +17,7 @@ def _library_title(memory: Memory, level: Level) -> str:
     if level.name:
         return f"function '{level.name}'"
     if (number := builtin_behind(memory, level.frame.base - 1)) is not None:
-        return f"function '{memory.kernels.bundle.builtins[number]}'"
+        return f"function '{memory.kernels.builtin_names[number]}'"
     site = call_site(position_of(memory, level.frame - 1))
     return f"{site[0]} '{site[1]}'" if site else "?"
 

@@ -11,12 +11,12 @@ from emberc.ir.graph import Block
 from emberc.wasm.lowering import Lowered, lower
 from emberc.wasm.structure import Signature, Structure
 from emberc.wasm.validator import stack_code
+from emberjit.abi.recipes import WASM
 from emberjit.abi.wasm.forms import OPCODES, SLOT
 from emberjit.abi.wasm.layout import AT_ENTRY, WasmBody
 from emberjit.limits import SLICE_FUEL, UNLIMITED
 from emberjit.policy import Candidate, TierPolicy
-from emberjit.runtime.entry_points import Kernels
-from emberjit.runtime.template import shared_kernels
+from emberjit.runtime.entry_points import Bundled
 from emberjit.wasm.tiers.complexity import is_too_complex
 from emberjit.wasm.tiers.encoding import SPARE_SLOTS, STEP, Encoded, encode
 from emberkit.errors import BuildError, Unsupported
@@ -41,9 +41,9 @@ _FUEL_PER_CALL: Final = 100
 
 
 @functools.cache
-def wasm_kernels() -> Kernels:
+def wasm_kernels() -> Bundled:
     """Returns the kernels with WebAssembly's among them, which are built on first use."""
-    return shared_kernels().extension("emberjit.kernels.wasm")
+    return Bundled(WASM)
 
 
 class SignatureToken:

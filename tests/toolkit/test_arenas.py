@@ -50,15 +50,13 @@ def total(pool: Pool, add: int) -> int:
 MAIN = """
 import ctypes, sys
 from ctypes import CFUNCTYPE, c_int64, c_void_p
-from emberkit.loading.loader import load
-from emberkit.toolkit.building import Recipe, build_kernels
+from emberkit.bundles import Recipe, load_bundle
 
 if __name__ == "__main__":
-    built = build_kernels(Recipe(("pool_bounds", "pool_sums"), checked=sys.argv[1] == "checked"))
-    code = load(built.objects, {}, exports=built.exports, linked=built.linked)
-    pool = (c_int64 * 6)(int(sys.argv[2]), 16, 10, 32, 30, 0)
+    symbols = load_bundle(Recipe(("pool_bounds", "pool_sums"), (sys.path[0],)))
+    pool = (c_int64 * 6)(int(sys.argv[1]), 16, 10, 32, 30, 0)
     add = CFUNCTYPE(*[c_int64] * 4)(lambda *numbers: sum(numbers))
-    print(CFUNCTYPE(c_int64, c_void_p, c_void_p)(code.symbols["ember_total"])(pool, add))
+    print(CFUNCTYPE(c_int64, c_void_p, c_void_p)(symbols["ember_total"])(pool, add))
     assert "emberjit" not in sys.modules
 """
 
@@ -75,8 +73,11 @@ def folder(tmp_path_factory):
     ("mode", "size", "status"), [("plain", 32, 0), ("checked", 48, 0), ("checked", 32, -signal.SIGABRT)]
 )
 def test_another_arena_has_its_own_bounds_test(folder, mode, size, status):
-    environment = os.environ | {"EMBERJIT_CACHE": str(folder / "cache")}
-    command = [sys.executable, folder / "main.py", mode, str(size)]
+    environment = os.environ | {
+        "EMBERJIT_CACHE": str(folder / "cache"),
+        "EMBERJIT_CHECKED": str(int(mode == "checked")),
+    }
+    command = [sys.executable, folder / "main.py", str(size)]
     process = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert process.returncode == status, process.stderr
-    assert process.stdout.endswith("\n42\n") == (status == 0)
+    assert process.stdout.endswith("42\n") == (status == 0)

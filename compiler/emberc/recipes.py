@@ -1,0 +1,12 @@
+"""Which kernels make up the compiler."""
+
+from pathlib import Path
+from typing import Final
+
+from emberkit.bundles import Recipe
+from emberkit.workspace.jobs import WORKSPACE_KERNELS
+
+_PACKAGE: Final = Path(__file__).parent
+
+COMPILER: Final = Recipe(WORKSPACE_KERNELS.packages, (*WORKSPACE_KERNELS.sources, str(_PACKAGE)))
+"""What makes and verifies Ember programs."""

@@ -1,0 +1,102 @@
+"""Jobs: kernels that recurse, pause, fail and allocate in a workspace of their own."""
+
+import sys
+import threading
+
+import pytest
+
+from emberc.recipes import COMPILER
+from emberkit.bundles import Recipe
+from emberkit.workspace.jobs import Job, JobFailed, OutOfRoom, finish
+
+SOURCE = """
+from typing import cast
+
+from emberkit.structs import Bytes, inline as in_place
+from emberkit.toolkit.functions import kernel
+from emberkit.workspace.kernels.containers import extend, intern_text, take
+from emberkit.workspace.kernels.running import clear_state, fail, spend
+from emberkit.workspace.layout import Interner, Vector, Workspace
+
+class Numbering(Workspace):
+    words: Interner = in_place()
+    numbers: Vector = in_place()
+
+@kernel
+def number_words(space: Numbering) -> None:
+    clear_state(space, Numbering.SIZE)
+    take(space, space.option)
+    start = 0
+    for at in range(space.input_size + 1):
+        spend(space, 1)
+        if space.input[at] == 33:
+            fail(space, "loud", at, 0, 0)
+        if space.input[at] <= 32:
+            number = intern_text(space, space.words, space.input + start, at - start)
+            cast(Bytes, extend(space, space.numbers, 1, 1))[0] = number
+            start = at + 1
+    space.output, space.output_size = space.numbers.items, space.numbers.count
+
+@kernel
+def descend(space: Workspace, depth: int) -> None:
+    if depth == 0:
+        fail(space, "bottom", 0, 0, 0)
+    spend(space, 100)
+    descend(space, depth - 1)
+    space.option += depth
+
+@kernel
+def recurse(space: Workspace) -> None:
+    descend(space, space.option)
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("jobs")
+    (folder / "trial_jobs.py").write_text(SOURCE)
+    sys.path.append(str(folder))
+    yield lambda kernel: Job(Recipe(("trial_jobs",), (str(folder),), (COMPILER,)), kernel)
+    sys.path.remove(str(folder))
+
+
+def test_texts_are_numbered_by_first_appearance(job):
+    words = [b"a-rather-long-word-%d" % (number % 200) for number in range(20_000)]
+    steps, pauses = job("number_words").steps(b" ".join(words)), []
+    assert finish(steps, lambda: pauses.append(1)) == bytes(range(200)) * 100
+    assert len(pauses) > 5
+
+
+def test_two_jobs_take_turns(job):
+    first, second = (job("number_words").steps(text * 50_000 + b"z") for text in (b"a ", b"a b "))
+    next(first), next(second)
+    assert (finish(first), finish(second)) == (b"\0" * 50_000 + b"\1", b"\0\1" * 50_000 + b"\2")
+
+
+def test_a_failure_has_its_message_and_details(job):
+    with pytest.raises(JobFailed) as caught:
+        finish(job("number_words").steps(b"a b!"))
+    assert (caught.value.message, caught.value.details[0]) == ("loud", 3)
+
+
+def test_a_job_gets_the_room_that_it_needs_and_no_more_than_it_may(job):
+    assert finish(job("number_words").steps(b"a b a", option=100 << 20)) == b"\0\1\0"
+    with pytest.raises(OutOfRoom):
+        finish(job("number_words").steps(b"a b a", option=100 << 20, most_bytes=50 << 20))
+
+
+def test_a_job_recurses_deeper_than_its_thread_could(job):
+    def work():
+        with pytest.raises(JobFailed) as caught:
+            finish(job("recurse").steps(b"", option=10_000))
+        messages.append(caught.value.message)
+
+    messages = []
+    finish(job("number_words").steps(b""))
+    usual = threading.stack_size(128 << 10)
+    try:
+        (thread := threading.Thread(target=work)).start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    assert messages == ["bottom"]
