@@ -44,7 +44,7 @@ Key = TypeVar("Key")
 def best_times(
     jobs: Mapping[Key, Callable[[], object]], rounds: int, clock: Callable[[], float] = time.process_time
 ) -> dict[Key, float]:
-    """The jobs take turns, so that a slow spell of the machine falls on all of them."""
+    """The jobs take turns, so that a slow period of the machine falls on all of them."""
     times: dict[Key, list[float]] = {key: [] for key in jobs}
     for _ in range(rounds):
         for key, job in jobs.items():
