@@ -184,4 +184,4 @@ def test_importing_the_compiler_leaves_out_the_rarer_modules():
     script = "import sys, emberc; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "emberc.bytecode.verifier" in modules
-    assert not re.search(r"assembler|storage|listing|numba|llvmlite|emberjit", modules)
+    assert not re.search(r"assembler|storage|listing|numba|llvmlite\.binding|emberjit", modules)

@@ -4,7 +4,7 @@ import pytest
 
 import emberc
 from emberc.bytecode import opcodes as op
-from emberc.bytecode.verifier import RULES
+from emberc.bytecode.rules import RULES
 
 # The rule, the offset at fault, and assembly with `|` between its lines.
 REJECTED = [

@@ -1,11 +1,14 @@
 """Converts between a packed program and the Python objects that the tools work on."""
 
+import itertools
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import numpy as np
 
+from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberc.bytecode.packed import PackedCapture, PackedConstant, PackedFunction, PackedLocal, PackedProgram
 from emberc.bytecode.parts import (
     Capture,
@@ -17,13 +20,18 @@ from emberc.bytecode.parts import (
     decode_name,
     encode_name,
 )
-from emberkit.structs import WORD, codec_of
+from emberc.limits import INTEGERS, MAX_LINE
+from emberkit.structs import WORD, HalfWords, codec_of
 
 _HEADER: Final = codec_of(PackedProgram)
 _FUNCTION: Final = codec_of(PackedFunction)
 _CONSTANT: Final = codec_of(PackedConstant)
 _CAPTURE: Final = codec_of(PackedCapture)
 _LOCAL: Final = codec_of(PackedLocal)
+
+_LEAST_STAND_IN: Final = 1 << 31
+_BAD_LINE: Final = -1
+_WORD_BITS: Final = (1 << 64) - 1
 
 
 def pack_constants(pool: Sequence[PoolEntry]) -> Constants:
@@ -48,46 +56,74 @@ def pack_constants(pool: Sequence[PoolEntry]) -> Constants:
     return Constants._make(np.frombuffer(column.tobytes(), column.dtype) for column in columns)
 
 
-def pack(
-    code: Sequence[int],
-    lines: Sequence[int],
-    pool: Sequence[PoolEntry],
-    functions: Sequence[Prototype],
-    depths: Sequence[int],
-    max_depths: Sequence[int],
-) -> bytes:
-    """Lays a program's parts out as a packed program."""
-    constants = pack_constants(pool)
-    text = bytearray(constants.text)
+class Packer:
+    """Lays out parts that are yet to be verified. What does not fit its field gets a stand-in that breaks its rule."""
 
-    def named(name: str) -> tuple[int, int]:
-        start = len(text)
-        text.extend(encode_name(name))
-        return start, len(text) - start
+    def __init__(
+        self, code: Sequence[int], lines: Sequence[int], pool: Sequence[PoolEntry], functions: Sequence[Prototype]
+    ) -> None:
+        self._code = code
+        self._lines = lines
+        self._constants = pack_constants([entry if _can_pack(entry) else math.nan for entry in pool])
+        self._functions = functions
+        self._text = bytearray(self._constants.text)
+        numbers = {number for each in functions for number in (each.start, each.end, each.parameters)}
+        misfits = sorted(number for number in numbers if not 0 <= number < _LEAST_STAND_IN)
+        self.originals = dict(enumerate(misfits, _LEAST_STAND_IN))
+        """The numbers that a refusal may quote, by their stand-ins, which are in the same order."""
+        self._stand_ins = {number: stand_in for stand_in, number in self.originals.items()}
 
-    records, captures, variables = list[bytes](), list[bytes](), list[bytes]()
-    for function, max_depth in zip(functions, max_depths, strict=True):
-        shape = function.start, function.end, function.parameters, function.is_vararg
-        runs = len(captures), len(function.captures), len(variables), len(function.locals)
-        records.append(
-            _FUNCTION.pack(*named(function.name), *shape, *runs, function.line, function.last_line, max_depth)
+    def pack(self) -> bytes:
+        """Returns the packed program. Of an instruction that is too wide, it has the low 64 bits."""
+        count = len(self._code)
+        lines = map(_fitted_line, self._lines) if len(self._lines) == count else [_BAD_LINE] * count
+        records, captures, variables = list[bytes](), list[bytes](), list[bytes]()
+        for function in self._functions:
+            records.append(self._function(function, len(captures), len(variables)))
+            captures += [
+                _CAPTURE.pack(*self._name(name), bool(is_local), self._fitted(index))
+                for name, is_local, index in function.captures
+            ]
+            variables += [_LOCAL.pack(*self._name(name), *map(self._fitted, rest)) for name, *rest in function.locals]
+        constants = self._constants
+        arrays = (
+            np.array([int(word) & _WORD_BITS for word in self._code], np.uint64).tobytes(),
+            np.fromiter(lines, np.int32).tobytes(),
+            bytes(count * HalfWords.SIZE),
+            b"".join(records),
+            b"".join(map(_CONSTANT.pack, constants.kinds, constants.sizes, constants.payloads)),
+            b"".join(captures),
+            b"".join(variables),
+            bytes(self._text),
         )
-        captures += [_CAPTURE.pack(*named(name), *rest) for name, *rest in function.captures]
-        variables += [_LOCAL.pack(*named(name), *rest) for name, *rest in function.locals]
-    arrays = (
-        np.array(code, np.int64).tobytes(),
-        np.array(lines, np.int32).tobytes(),
-        np.array(depths, np.uint32).tobytes(),
-        b"".join(records),
-        b"".join(map(_CONSTANT.pack, constants.kinds, constants.sizes, constants.payloads)),
-        b"".join(captures),
-        b"".join(variables),
-        bytes(text),
-    )
-    padded = [array + bytes(-len(array) % WORD) for array in arrays]
-    *starts, size = np.cumsum([_HEADER.size, *map(len, padded)]).tolist()
-    counts = len(code), len(functions), len(pool), len(captures), len(variables), len(text)
-    return b"".join((_HEADER.pack(size, *counts, *starts), *padded))
+        padded = [array + bytes(-len(array) % WORD) for array in arrays]
+        *starts, size = itertools.accumulate([_HEADER.size, *map(len, padded)])
+        counts = count, len(records), len(constants.kinds), len(captures), len(variables), len(self._text)
+        return b"".join((_HEADER.pack(size, *counts, *starts), *padded))
+
+    def _function(self, function: Prototype, first_capture: int, first_local: int) -> bytes:
+        shape = map(self._fitted, (function.start, max(function.end, 0), function.parameters))
+        runs = first_capture, len(function.captures), first_local, len(function.locals)
+        lines = _fitted_line(function.line), _fitted_line(function.last_line)
+        return _FUNCTION.pack(*self._name(function.name), *shape, bool(function.is_vararg), *runs, *lines, 0)
+
+    def _name(self, name: str) -> tuple[int, int]:
+        start = len(self._text)
+        self._text += encode_name(name)
+        return start, len(self._text) - start
+
+    def _fitted(self, number: int) -> int:
+        return number if 0 <= number < _LEAST_STAND_IN else self._stand_ins.get(number, _LEAST_STAND_IN)
+
+
+def _fitted_line(line: int) -> int:
+    return line if 0 <= line <= MAX_LINE else _BAD_LINE
+
+
+def _can_pack(entry: object) -> bool:
+    if type(entry) is tuple:
+        return all(type(key) is bytes and len(key) <= MAX_SHORT_STRING for key in entry)
+    return entry in INTEGERS if type(entry) is int else type(entry) in (bytes, float)
 
 
 class Unpacker:

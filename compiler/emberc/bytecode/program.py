@@ -7,9 +7,9 @@ from typing import Final, NoReturn
 import numpy as np
 
 from emberc.bytecode.opcodes import GET_GLOBAL, decode
-from emberc.bytecode.packing import Unpacker, pack, pack_constants
+from emberc.bytecode.packing import Unpacker, pack_constants
 from emberc.bytecode.parts import Constants, PoolEntry, Prototype
-from emberc.bytecode.verifier import verify
+from emberc.bytecode.verifier import verify_parts
 from emberc.source import as_text, split_lines
 from emberkit.properties import cached_property
 
@@ -35,14 +35,8 @@ class Program:
         pool: Iterable[PoolEntry],
         functions: Iterable[Prototype],
     ) -> None:
-        code = _integers(code)
-        lines = _integers(lines)
-        pool = list(pool)
-        functions = tuple(functions)
-        depths, max_depths = verify(code, lines, pool, functions)
-        vars(self).update(
-            name=name, source=bytes(source), packed=pack(code, lines, pool, functions, depths, max_depths)
-        )
+        packed = verify_parts(_integers(code), _integers(lines), list(pool), tuple(functions))
+        vars(self).update(name=name, source=bytes(source), packed=packed)
 
     @classmethod
     def from_packed(cls, name: str, source: bytes, packed: bytes) -> "Program":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emberc import limits
 from emberc.bytecode.opcodes import MAX_SLOTS, MAX_UPVALUES, OPCODES, Operand
-from emberc.bytecode.verifier import RULES
+from emberc.bytecode.rules import RULES
 
 _SECTION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

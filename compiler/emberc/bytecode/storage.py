@@ -1,18 +1,22 @@
-"""The `.emberc` file: a header with a version and a checksum, then a program's parts in order."""
+"""The `.emberc` file: a header with a version and a checksum, then a program's parts in order.
+
+`kernels.stored` reads the body.
+"""
 
 import os
 import secrets
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Final
 
-import numpy as np
-
-from emberc.bytecode.parts import Capture, ConstantKind, Local, PoolEntry, Prototype, decode_name, encode_name
+from emberc.bytecode.parts import ConstantKind, PoolEntry, Prototype, decode_name, encode_name
 from emberc.bytecode.program import MAGIC, Program
+from emberc.bytecode.verifier import verify_error
 from emberc.errors import VerifyError
+from emberc.recipes import COMPILER
+from emberkit.workspace.jobs import Job, JobFailed, finish
 
 VERSION: Final = 1
 
@@ -26,7 +30,7 @@ _CAPTURE = struct.Struct("<?I")  # is_local, index
 _LOCAL = struct.Struct("<III")  # slot, start, end
 _PUC_MAGIC = b"\x1bLua"
 
-Item = TypeVar("Item")
+_READ: Final = Job(COMPILER, "read_stored_job")
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
@@ -116,7 +120,18 @@ def from_bytes(data: bytes) -> Program:
         raise VerifyError(f"the file is damaged: {len(body) - size} bytes follow its end")
     if zlib.crc32(body) != checksum:
         raise VerifyError("the file is damaged: its checksum does not match")
-    return _Reader(body).program()
+    try:
+        packed = finish(_READ.steps(body))
+    except JobFailed as failure:
+        raise verify_error(failure) from None
+    name, rest = _split(memoryview(body))
+    return Program.from_packed(decode_name(name), _split(rest)[0], packed)
+
+
+def _split(data: memoryview) -> tuple[bytes, memoryview]:
+    """Returns the counted bytes at the start of some data, and what follows them."""
+    end = _COUNT.size + _COUNT.unpack_from(data)[0]
+    return bytes(data[_COUNT.size : end]), data[end:]
 
 
 def _read_header(header: bytes) -> tuple[int, int]:
@@ -132,65 +147,3 @@ def _read_header(header: bytes) -> tuple[int, int]:
         advice = "; a newer release wrote it" if version > VERSION else ""
         raise VerifyError(f"the file has format version {version}, and this release reads {VERSION}{advice}")
     return checksum, size
-
-
-class _Reader:
-    """Reads a body that may be hostile. Nothing is allocated beyond what the remaining bytes can fill."""
-
-    def __init__(self, body: bytes) -> None:
-        self._body = body
-        self._position = 0
-
-    def program(self) -> Program:
-        """Reads and verifies the whole body."""
-        name = self._name()
-        source = self._bytes()
-        count = self._count()
-        code = np.frombuffer(self._take(count * 8), "<i8")
-        lines = np.frombuffer(self._take(count * 4), "<i4")
-        pool = self._list(self._constant)
-        functions = self._list(self._function)
-        if self._position != len(self._body):
-            raise VerifyError("the file is damaged: bytes follow its last function")
-        return Program(name, source, code, lines, pool, functions)
-
-    def _take(self, size: int) -> bytes:
-        if size > len(self._body) - self._position:
-            raise VerifyError("the file is damaged: a part of it runs past the end")
-        self._position += size
-        return self._body[self._position - size : self._position]
-
-    def _unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
-        return layout.unpack(self._take(layout.size))
-
-    def _count(self) -> int:
-        return int(self._unpack(_COUNT)[0])
-
-    def _bytes(self) -> bytes:
-        return self._take(self._count())
-
-    def _name(self) -> str:
-        return decode_name(self._bytes())
-
-    def _list(self, read: Callable[[], Item]) -> tuple[Item, ...]:
-        return tuple(read() for _ in range(self._count()))
-
-    def _constant(self) -> PoolEntry:
-        match self._unpack(_KIND)[0]:
-            case ConstantKind.INTEGER:
-                return int(self._unpack(_INTEGER)[0])
-            case ConstantKind.FLOAT:
-                return float(self._unpack(_FLOAT)[0])
-            case ConstantKind.STRING:
-                return self._bytes()
-            case ConstantKind.KEYS:
-                return self._list(self._bytes)
-            case kind:
-                raise VerifyError(f"the file is damaged: a constant is of unknown kind {kind}")
-
-    def _function(self) -> Prototype:
-        name = self._name()
-        start, end, parameters, is_vararg, line, last_line = self._unpack(_FUNCTION)
-        captures = self._list(lambda: Capture(self._name(), *self._unpack(_CAPTURE)))
-        local_variables = self._list(lambda: Local(self._name(), *self._unpack(_LOCAL)))
-        return Prototype(name, start, end, parameters, is_vararg, captures, local_variables, line, last_line)

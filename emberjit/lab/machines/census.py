@@ -61,8 +61,7 @@ class Census:
         functions = operations_of(self.engine, image)
         self.bytes_as_run += INSTRUCTION.size * sum(map(len, functions))
         if self.engine in (FUSED, "stack"):
-            parts = program.code.tolist(), program.lines.tolist(), program.pool, program.functions
-            self.verification_seconds += _best_time(lambda: verify_base_code(*parts))
+            self.verification_seconds += _best_time(lambda: verify_base_code(program.packed))
         else:
             self.verification_seconds += _best_time(lambda: verify(program, functions))
         previous = None

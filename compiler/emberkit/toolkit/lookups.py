@@ -1,0 +1,30 @@
+"""Tables that Python works out during the build, and that kernels read as constants."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from emberkit.toolkit.functions import intrinsic
+from emberkit.toolkit.pointers import I64
+
+_serial_numbers = itertools.count()
+
+
+def lookup_table(numbers: Iterable[int]) -> Callable[[int], int]:
+    """Defines a function that returns one of these numbers. Its callers must keep the index in range."""
+    items = [int(number) for number in numbers]
+    table = ir.Constant(ir.ArrayType(I64, len(items)), items)
+    name = f"lookup_table_{next(_serial_numbers)}"
+
+    def emit(builder: Any, index: Any) -> Any:
+        constant = builder.module.globals.get(name) or cgutils.global_constant(builder.module, name, table)
+        constant.unnamed_addr = True  # So that LLVM merges the copies in a module's kernels.
+        return builder.load(builder.gep(constant, [I64(0), index], inbounds=True))
+
+    def look_up(index: int) -> int:
+        return items[index]
+
+    return intrinsic(emit)(look_up)
