@@ -103,6 +103,11 @@ class Records:
         """Returns the numbers of the records of one kind."""
         return np.flatnonzero(self.kinds == kind)
 
+    def change_kind(self, chosen: list[int], kind: int) -> None:
+        """Has the chosen records read as another kind. The body stays as it is."""
+        self.kinds = self.kinds.copy()
+        self.kinds[chosen] = kind
+
     def column(self, chosen: np.ndarray, index: int) -> np.ndarray:
         """Returns the number at `index` in each of the chosen records."""
         numbers: np.ndarray = self.numbers[self.number_starts[chosen] + index]

@@ -81,6 +81,7 @@ class RestorePlan:
         self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
         self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.builtin_names)}
         self._check_shapes()
+        self._migrate_services()
         self._count((records.value_counts.item(0) - 2 * len(self._builtins)) * layout.Finalizer.SIZE)
         self.state = StateNumbers(*records[0].numbers)
         self.state_items = records[0].items
@@ -152,6 +153,14 @@ class RestorePlan:
         for counts, (fewest, most) in ((records.number_counts, _SHAPES[:2]), (records.value_counts, _SHAPES[2:])):
             fits = (fewest[records.kinds] <= counts) & (counts <= most[records.kinds])
             require(fits.all(), f"record {fits.argmin()} has the wrong number of fields")
+
+    def _migrate_services(self) -> None:
+        """Makes a built-in of each service that has since moved into the kernels, wherever it is referred to."""
+        moved = [number for number, record in self.each(Kind.SERVICE) if self._has_moved(current_name(record.text))]
+        self.records.change_kind(moved, Kind.BUILTIN)
+
+    def _has_moved(self, name: str) -> bool:
+        return name in self._builtins and name not in SERVICES
 
     def _check_state(self) -> None:
         state = self.state

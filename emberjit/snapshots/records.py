@@ -46,7 +46,10 @@ WITHHELD: Final = frozenset((
 """Built-ins that only `emberjit run` uses, or that trust their values. They are saved as false, and refused."""
 
 FORMER_NAMES: Final = {"_twin": "_set_fallback"}
-"""Maps each former name to today's. Add a line whenever a built-in or a service is renamed."""
+"""Maps each former name to today's. Add a line whenever a built-in or a service is renamed.
+
+A service that becomes a built-in of the same name needs none.
+"""
 
 _LONGEST_NAME: Final = 80
 
