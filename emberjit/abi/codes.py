@@ -144,6 +144,12 @@ TAPE_ANCHOR: Final = 34
 TAPE_OBJECT: Final = 35
 TAPE_GLOBAL: Final = 36
 
+NO_OBJECT: Final = -1
+"""Stands on a tape in place of an optional object's number."""
+
+PRIVATE_TABLE: Final = 0
+"""The key, among a VM's anchors, of the table that the library's files share."""
+
 WORDS: Final = (
     *(each.metamethod for each in OPERATORS.values()),
     *("__index", "__newindex", "__len", "__eq", "__lt", "__le", "__concat", "__call", "__close"),
@@ -162,9 +168,11 @@ HANDLER_FAILED: Final = len(WORDS) - 1
 KNOWN_BUILTINS: Final = (
     *("next", "select", "error", "_ipairs_step", "_resumer", "_host_call", "_next_finalizer", "pcall"),
     *("_gmatch_step", "_resume_search", "_substitution_step", "_resume_substitution"),
+    "xpcall",
 )
 """Built-ins that other kernels refer to. They take the first numbers; the rest follow by name."""
 
 (BUILTIN_NEXT, BUILTIN_SELECT, BUILTIN_ERROR, BUILTIN_IPAIRS_STEP) = range(4)
 (BUILTIN_RESUMER, BUILTIN_HOST_CALL, BUILTIN_NEXT_FINALIZER, BUILTIN_PCALL) = range(4, 8)
 (BUILTIN_GMATCH_STEP, BUILTIN_RESUME_SEARCH, BUILTIN_SUBSTITUTION_STEP, BUILTIN_RESUME_SUBSTITUTION) = range(8, 12)
+BUILTIN_XPCALL: Final = 12

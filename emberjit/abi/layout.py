@@ -70,10 +70,13 @@ class FunctionHeader(Struct):
     capture_count: U16
     is_library: U16
     frame_bytes: I32
-    lines: I32
-    """How far off, in bytes, the line of each base instruction is listed."""
     captures: I32
-    """Likewise the captures: twice the slot plus one, or twice the upvalue's index."""
+    """How many bytes off the instructions end and the captures start.
+
+    Each capture is twice the slot plus one, or twice the upvalue's index.
+    """
+    number: I32
+    """Which of the packed program's functions it is."""
     plane_size: I32
     """The size of the whole image: see `emberjit.abi.feedback`."""
     native: int
@@ -178,7 +181,12 @@ class Block(Object):
     """A loaded program's constants and caches."""
 
     owner: Userdata
+    program: int
+    """The address of the packed program, which the owner keeps alive."""
     name: String
+    """What messages call it."""
+    chunk_name: String
+    """The name that `load` was given. If there is none, it is "@" and then `name`."""
     site_count: int
     sites: Site = inline(0)
 
@@ -288,6 +296,14 @@ class CachedMethod(Struct):
     epoch: int
 
 
+class BuiltinName(Struct):
+    """A built-in's path from the globals. That of a private one starts with an underscore."""
+
+    OUTSIDE = True
+
+    text: str
+
+
 class Root(Struct):
     """A reference in the `State` that the collector follows."""
 
@@ -351,6 +367,8 @@ class State(ArenaHeader):
     collector_stopped: bool
     builtins: int
     """The address of the built-ins' entry points."""
+    builtin_names: BuiltinName
+    builtin_names_address: int = overlay("builtin_names")
     markers: Instruction
     markers_address: int = overlay("markers")
     marks: int
@@ -395,14 +413,22 @@ class State(ArenaHeader):
     """The row's number, which is the second half of the seed."""
     is_unseeded: bool
 
-    # A runtime error on its way to the host.
+    # A runtime error that is still to be put into words.
     fault_text: str
     fault_text_address: int = overlay("fault_text")
     fault_detail: str
     fault_detail_address: int = overlay("fault_detail")
     fault_number: int
     fault_argument: int
+    fault_is_in_instruction: bool
+    """Whether an instruction ran into it, and not a built-in."""
     fault_values: Value = inline(2)
+
+    # What the host may ask about past runtime errors.
+    fault_count: int
+    nil_instruction: int
+    nil_operand: int
+    """The address of the instruction behind `nil_message`, and which of its operands was nil."""
 
     nil: Value = inline()
     immediates: Value = inline(2)
@@ -420,6 +446,8 @@ class State(ArenaHeader):
     output: Userdata
     overflow: String
     """The latest "stack overflow" message, by which the host knows that error from others."""
+    nil_message: String
+    """The message of the latest runtime error, if a nil operand caused it. The host may then suggest another name."""
     metatables: Root = inline(TAG_COUNT)
     words: Root = inline(len(WORDS))
     finalizers: Finalizer

@@ -14,7 +14,7 @@ class Image(NamedTuple):
     """It holds no addresses, so it can be copied anywhere and shared by any number of VMs."""
 
     data: bytes
-    """Each function's header, instructions, lines and captures."""
+    """Each function's header, instructions and captures."""
     entries: list[int]
     """Where each function's header is. Later functions come first."""
     strings: list[bytes]
@@ -39,14 +39,11 @@ def fuse(
     for index in reversed(range(len(entries))):
         function, entries[index] = program.functions[index], len(data)
         instructions = fuser.translate(function, constant[index], len(data) + FUNCTION.size, trace)
-        lines = program.lines[function.start : function.end].tobytes()
         captures = array.array("I", [2 * capture.index + capture.is_local for capture in function.captures])
-        arity, lines_at = -1 if function.is_vararg else function.parameters, FUNCTION.size + len(instructions)
+        arity, captures_at = -1 if function.is_vararg else function.parameters, FUNCTION.size + len(instructions)
         frame_bytes = (program.max_depths[index] + SCRATCH_SLOTS) * SLOT_BYTES
-        headers.append(
-            (arity, function.parameters, len(captures), is_library, frame_bytes, lines_at, lines_at + len(lines))
-        )
-        data += b"".join((bytes(FUNCTION.size), instructions, lines, captures))
+        headers.append((arity, function.parameters, len(captures), is_library, frame_bytes, captures_at, index))
+        data += b"".join((bytes(FUNCTION.size), instructions, captures))
         data += bytes(-len(data) % INSTRUCTION.size)
     for entry, header in zip(reversed(entries), headers, strict=True):
         FUNCTION.pack_into(data, entry, *header, len(data), 0)

@@ -16,8 +16,8 @@ from emberjit.fusion.operands import Note, Trace
 _PROGRESS = 4
 _RESULTS = 5
 """Indexes among the fields of `INSTRUCTION`."""
-_LINES: Final = 5
-"""The field of `FUNCTION` that says where its line table starts, which is where its instructions end."""
+_CAPTURES: Final = 5
+"""The field of `FUNCTION` that says where its captures start, which is where its instructions end."""
 
 
 class Notes:
@@ -43,7 +43,7 @@ class Places:
     def __init__(self, image_data: memoryview, entry: int) -> None:
         header = FUNCTION.unpack_from(image_data, entry)
         self._start = entry + FUNCTION.size
-        instructions = [*INSTRUCTION.iter_unpack(image_data[self._start : entry + header[_LINES]])]
+        instructions = [*INSTRUCTION.iter_unpack(image_data[self._start : entry + header[_CAPTURES]])]
         self._progress = [fields[_PROGRESS] for fields in instructions]
         self._fills = [fields[_RESULTS] == FILLS for fields in instructions]
 

@@ -1,6 +1,7 @@
 """A program in the form that the kernel runs. It lies outside every VM, and any number of them share it."""
 
 import bisect
+import ctypes
 import operator
 import weakref
 from collections.abc import Callable
@@ -96,6 +97,11 @@ class Code:
         held = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.code) * _HOST_BYTES_PER_INSTRUCTION
         weight = held + prepared.size + 2 * len(prepared.text)
         return cls(prepared, program.name, program, weight, is_library)
+
+    @property
+    def packed_address(self) -> int:
+        """Where the packed program lies, for as long as this code is held."""
+        return ctypes.c_size_t.from_buffer(ctypes.c_char_p(self.program.packed)).value
 
     @property
     def stored(self) -> bytes:

@@ -38,6 +38,8 @@ class Kernels(Bundled):
         builtins = {symbol.removeprefix("builtin_") for symbol in self.symbols if symbol.startswith("builtin_")}
         self.builtin_names = [*KNOWN_BUILTINS, *sorted(builtins.difference(KNOWN_BUILTINS))]
         """The name of each built-in, by number."""
+        self.builtin_texts = (ctypes.c_char_p * len(self.builtin_names))(*map(str.encode, self.builtin_names))
+        """The same, as the kernels read them."""
         self.interpret = self.entry("interpret")
         self.interpret_and_count = self.entry("interpret_and_count")
         self.charge_step = self.entry("charge_step", _NUMBER)

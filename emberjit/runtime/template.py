@@ -1,5 +1,6 @@
 """The VM that every new one is copied from. It is made once in a process, by running the library's files."""
 
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, Final
 
 import emberc
 from emberc import Program
-from emberjit.abi.codes import WORDS
+from emberjit.abi.codes import PRIVATE_TABLE, WORDS
 from emberjit.abi.layout import HEAP_START
 from emberjit.limits import Limits
 from emberjit.runtime.backend import Backend, Observer
@@ -18,7 +19,6 @@ from emberjit.runtime.handles import Handles
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import SERVICES
-from emberjit.runtime.values.anchors import PRIVATE_TABLE
 from emberjit.runtime.values.kinds import Anchored, Builtin
 from emberkit.forks import Once
 
@@ -67,6 +67,7 @@ class _Maker:
         state.heap_limit = _BOOT_CAPACITY // 3
         state.capacity = _BOOT_CAPACITY
         state.builtins = kernels.builtins.ctypes.data
+        state.builtin_names_address = ctypes.addressof(kernels.builtin_texts)
         state.markers_address = kernels.markers.ctypes.data
         state.hash_key = int.from_bytes(os.urandom(8), signed=True)
         self.driver = Driver(memory, self.run, Limits(), Output(None), Observer(memory))

@@ -17,6 +17,7 @@ from emberjit.abi.codes import (
     INTEGER,
     LONG_STRING,
     NIL,
+    PRIVATE_TABLE,
     STRING,
     TABLE,
     THREAD,
@@ -36,7 +37,6 @@ from emberjit.runtime.diagnostics.stack import Position
 from emberjit.runtime.diagnostics.wording import call_site
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.services import ServiceCall, service
-from emberjit.runtime.values.anchors import PRIVATE_TABLE
 
 _INNERMOST_SHOWN: Final = 10
 _OUTERMOST_SHOWN: Final = 11

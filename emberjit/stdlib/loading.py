@@ -40,7 +40,8 @@ def load_chunk(request: ServiceCall, source: bytes, name: bytes, mode: bytes, fr
         code = compile_metered(request, source, lambda: compile_cached(source, short_name(name), from_file=from_file))
     except CompileError as error:
         return None, error.brief
-    code.origin, code.weight = as_text(name), code.weight + len(name)
+    code.origin = as_text(name)
+    code.weight += len(name)
     return (code,)
 
 

@@ -7,8 +7,11 @@ each table, then the values. The bytes of strings and userdata are in a second b
     TABLE array_length pair_count flags
     USERDATA handle weight size flags
     TAPE_HOST_FUNCTION handle
-    TAPE_CHUNK handle weight main_function name site_count sites...   (strings are given by object number)
-    TAPE_ANCHOR key                                                   (something that the host has anchored)
+    TAPE_CHUNK handle weight main_function packed_program name chunk_name site_count sites...
+    TAPE_ANCHOR key
+
+A chunk's strings are given by object number, and its `chunk_name` may be `NO_OBJECT`. An anchor is something that the
+host holds.
 
 A value is two words: a tag and its payload, `TAPE_OBJECT` and an object's number, or `TAPE_GLOBAL` and the
 number of a string that names a global.
@@ -24,6 +27,7 @@ from emberjit.abi.codes import (
     COLLECT,
     GO,
     INVOKE,
+    NO_OBJECT,
     RUNNING,
     STRING,
     TABLE,
@@ -33,7 +37,7 @@ from emberjit.abi.codes import (
     TAPE_OBJECT,
     USERDATA,
 )
-from emberjit.abi.layout import Block, Cell, FunctionHeader, Object, Site, State, Table, Userdata, Value
+from emberjit.abi.layout import Block, Cell, FunctionHeader, Object, Site, State, String, Table, Userdata, Value
 from emberjit.kernels.calls.stacks import grow_stack, has_slots, new_thread, set_limits
 from emberjit.kernels.heap.allocation import (
     allocate,
@@ -105,7 +109,9 @@ def _read_chunk(vm: State, reader: TapeReader) -> Object:
     """Makes a program's block, and a closure of its main function over the globals."""
     owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
     function = pointer_to(FunctionHeader, _next_word(reader))
+    program = _next_word(reader)
     name = reader.made + _next_word(reader)
+    chunk_name = _next_word(reader)
     site_count = _next_word(reader)
     block_size = Block.SIZE + site_count * Site.SIZE
     if not owner or not has_room(vm, block_size + Cell.SIZE + closure_size(1)):
@@ -113,7 +119,9 @@ def _read_chunk(vm: State, reader: TapeReader) -> Object:
     block = cast(Block, take(vm, block_size))
     block.header = BLOCK
     block.owner = owner
+    block.program = program
     block.name = name.string
+    block.chunk_name = cast(String, vm) if chunk_name == NO_OBJECT else (reader.made + chunk_name).string
     block.site_count = site_count
     for index in range(site_count):
         site = block.sites + index

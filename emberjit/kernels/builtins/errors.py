@@ -13,14 +13,12 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_integer,
     want_value,
 )
-from emberjit.kernels.calls.invoking import function_at, is_library_frame
+from emberjit.kernels.calls.invoking import is_library_frame
 from emberjit.kernels.calls.stacks import is_marker, push_marker
-from emberjit.kernels.heap.strings import add_literal, add_string, begin_text, finish_text, new_literal
+from emberjit.kernels.diagnostics.positions import add_position
+from emberjit.kernels.heap.strings import add_string, begin_text, finish_text, new_literal
 from emberjit.kernels.heap.tagged import copy, is_string, is_true, pay, set_object
-from emberjit.kernels.numbers.numerals import add_integer
-from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import shifted
 
 
 @inline
@@ -42,18 +40,6 @@ def _frame_at_level(vm: State, level: int) -> Frame:
     return cast(Frame, vm)
 
 
-@inline
-def _add_position(vm: State, frame: Frame) -> None:
-    """Appends a frame's "name:line: ", if its line is known."""
-    function = function_at(vm, frame.base)
-    line = shifted(cast(HalfWords, function), function.lines)[frame.instruction.progress - 1]
-    if line != 0:
-        add_string(vm, frame.block.name)
-        add_literal(vm, ":")
-        add_integer(vm, line)
-        add_literal(vm, ": ")
-
-
 @kernel
 def raise_at_level(vm: State, value: Value, level: int) -> int:
     """Raises a value as an error. A string gets the position of the call at this level in front."""
@@ -62,7 +48,7 @@ def raise_at_level(vm: State, value: Value, level: int) -> int:
     frame = _frame_at_level(vm, level) if is_string(value) and level > 0 else cast(Frame, vm)
     if frame and not is_marker(frame) and not is_library_frame(vm, frame):
         begin_text(vm)
-        _add_position(vm, frame)
+        add_position(vm, frame)
         add_string(vm, value.string)
         message = finish_text(vm)
         if not message:

@@ -335,6 +335,7 @@ def _scan_other(vm: State, copier: Copier, target: Object) -> None:
         block = cast(Block, target)
         block.owner = cast(Userdata, _forward(vm, copier, block.owner))
         block.name = cast(String, _forward(vm, copier, block.name))
+        block.chunk_name = cast(String, _forward_optional(vm, copier, block.chunk_name))
         for index in range(block.site_count):
             (block.sites + index).name = cast(String, _forward(vm, copier, (block.sites + index).name))
 

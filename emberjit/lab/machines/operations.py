@@ -24,8 +24,8 @@ from emberjit.lab.machines.loops.forms import CONVERSIONS, Conversion
 
 JUMP_BYTES: Final = 2
 
-_LINES: Final = 5
-"""The field of a function's header that locates its line numbers, which follow its last instruction."""
+_CAPTURES: Final = 5
+"""The field of a function's header that locates its captures, which follow its last instruction."""
 _WIDEST_STRING: Final = 48
 
 
@@ -86,7 +86,7 @@ def encode(operations: Sequence[Operation], forms: Sequence[str]) -> bytes:
 
 def functions_of(image: Image, forms: Sequence[str]) -> list[list[Operation]]:
     """Decodes the instructions of each function in an image."""
-    ends = [entry + FUNCTION.unpack_from(image.data, entry)[_LINES] for entry in image.entries]
+    ends = [entry + FUNCTION.unpack_from(image.data, entry)[_CAPTURES] for entry in image.entries]
     return [decode(image.data[at + FUNCTION.size : end], forms) for at, end in zip(image.entries, ends, strict=True)]
 
 

@@ -3,15 +3,12 @@
 import itertools
 import weakref
 from types import MethodType
-from typing import Any, Final
+from typing import Any
 
-from emberjit.abi.codes import BUILTIN, GO, INTEGER
+from emberjit.abi.codes import BUILTIN, GO, INTEGER, PRIVATE_TABLE
 from emberjit.abi.layout import Table, Value
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.kinds import Function
-
-PRIVATE_TABLE: Final = 0
-"""The key of the table that the library's files share."""
 
 
 def loaded_modules(memory: Memory) -> Value:

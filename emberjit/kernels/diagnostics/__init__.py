@@ -1,0 +1,1 @@
+"""Putting runtime errors into words, and reading the stack for tracebacks."""
