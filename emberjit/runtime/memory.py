@@ -28,6 +28,7 @@ from emberjit.abi.layout import HEAP_START, SPARE_SLOTS, Bound, State, String, T
 from emberjit.limits import LimitReached
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.handles import Handles
+from emberjit.runtime.pages import larger_array
 from emberkit.structs import WORD, plain_fields
 
 if TYPE_CHECKING:
@@ -39,7 +40,6 @@ LARGEST_HEAP: Final = 20 << 30
 _FIRST_ROOM: Final = 24 << 10
 _RESTING_ROOM: Final = 8 << 10
 _FIRST_SPARE: Final = 16 << 10
-_ROOMY_ARRAY: Final = 16 << 20
 _SMALL_HEAP: Final = 256 << 10
 _HEADROOM: Final = 64 << 10
 _ROOM_FOR_A_NAME: Final = 512
@@ -93,13 +93,10 @@ class Memory:
         return clone
 
     def grow(self) -> None:
-        """Answers `GROW`. Pages cost nothing until they are touched, so it asks for enough to save a next time."""
+        """Answers `GROW`, by moving to a larger array."""
         state = self.state
-        wanted = state.wanted_capacity
-        most = HEAP_START + 3 * state.memory_limit
-        roomy = _ROOMY_ARRAY if _ROOMY_ARRAY >> 5 < wanted < _ROOMY_ARRAY >> 1 else 2 * wanted
         try:
-            larger = np.empty(max(wanted, min(roomy, most) & -WORD), np.uint8)  # `& -WORD` rounds down to whole words.
+            larger = larger_array(state.wanted_capacity, most=HEAP_START + 3 * state.memory_limit)
         except MemoryError:
             state.heap_limit = state.free
             raise LimitReached("memory") from None

@@ -29,7 +29,8 @@ def _leave_room(vm: State, need: int) -> int:
     used = vm.free - HEAP_START
     room = min(max(_GROWTH * (used + need), vm.spare), vm.memory_limit + 3 * (vm.memory_limit >> 3) - used)
     vm.heap_limit = vm.free + (need if vm.stress else max(room, need))
-    return _ask_for_capacity(vm, vm.heap_limit) if vm.heap_limit > vm.capacity else RETRY
+    # Growing copies the heap, which is cheapest now, before it has filled with garbage again.
+    return _ask_for_capacity(vm, vm.heap_limit) if capacity_to_collect(vm.heap_limit) > vm.capacity else RETRY
 
 
 @kernel
