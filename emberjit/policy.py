@@ -29,7 +29,7 @@ class TierPolicy:
     """
 
     threshold: int = 16_000_000
-    """How much fuel a program spends in the interpreter before it is profiled."""
+    """How much fuel a program spends in the interpreter before it is profiled. A large one waits longer."""
     profile_fuel: int = 300_000
     """How long one profiling window lasts: a stretch in which the interpreter notes types and counts."""
     sample_fuel: int = SLICE_FUEL

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 from emberc import Program
 from emberjit.limits import SLICE_FUEL, Meter
-from emberjit.native.tier import ProfilingWindow, refuse, tier_of
+from emberjit.native.tier import ProfilingWindow, Tier, refuse, tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.backend import Backend, Observer
 from emberjit.runtime.code import Code, Prepared
@@ -33,6 +33,12 @@ _GOLDEN_STEP: Final = 0.6180339887
 
 _RELUCTANCE: Final = 8 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 1
 """On a single core, the compiler takes its time from the script."""
+
+_SMALL_PROGRAM_BYTES: Final = 32 << 10
+"""Of fused code, which is some 400 lines. A larger program waits longer in proportion: it has more that is warm,
+which takes longer to compile and gains less."""
+_MOST_THRESHOLDS: Final = 32
+"""Even the largest program waits no longer than this, in case one loop is all that it runs."""
 
 _phases = itertools.count(1)
 
@@ -66,6 +72,7 @@ class Sampler(Observer):
 
     window: ProfilingWindow | None = None
     _exits_dominate = False
+    _size_factor = 1.0
 
     def __init__(self, memory: Memory, policy: TierPolicy, meter: Meter) -> None:
         super().__init__(memory)
@@ -114,7 +121,7 @@ class Sampler(Observer):
             if (cold := min((elapsed - native + lost) / elapsed, 1.0)) > _NEGLIGIBLE and (samples := self._where()):
                 tier = tier_of(samples[0].code.prepared)
                 tier.heat += int(cold * policy.sample_fuel)
-                if tier.heat >= policy.threshold * tier.patience * _RELUCTANCE:
+                if self._is_due(tier):
                     tier.heat = 0
                     self._samples = samples
                     self._exits_dominate = lost > raw.native_fuel
@@ -123,6 +130,19 @@ class Sampler(Observer):
                     fuel = min(policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
                     self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
         self._schedule(self.window.fuel if self.window else policy.sample_fuel)
+
+    def _loaded(self) -> list[Code]:
+        """Returns the programs that the VM holds, each once."""
+        return list({code.prepared: code for code in self.memory.handles.objects if type(code) is Code}.values())
+
+    def _is_due(self, tier: Tier) -> bool:
+        """Tells whether a program has been interpreted for long enough, given how much code the VM holds."""
+        threshold = self.policy.threshold * tier.patience * _RELUCTANCE
+        if tier.heat < threshold * self._size_factor:
+            return False
+        size = sum(code.prepared.size for code in self._loaded() if not code.is_library)
+        self._size_factor = min(max(size / _SMALL_PROGRAM_BYTES, 1), _MOST_THRESHOLDS)
+        return tier.heat >= threshold * self._size_factor
 
     def _remember(self, code: Code) -> None:
         """Keeps a program among the few that the report still covers."""
@@ -153,8 +173,7 @@ class Sampler(Observer):
         assert self.window
         self.window.runs = 0
         self.window = None
-        codes = {code.prepared: code for code in self.memory.handles.objects if type(code) is Code}
-        review = Review(list(codes.values()), self._samples, self._exits_dominate)
+        review = Review(self._loaded(), self._samples, self._exits_dominate)
         self._samples = []
         kernels = self.memory.kernels
         policy = self.policy

@@ -44,7 +44,7 @@ def unused_library():
     """A report covers the library too, whose native code would otherwise be left from other tests."""
     COMPILER.wait()
     template._template.cache_clear()
-    template._library_file.cache_clear()
+    template._prepared_library.cache_clear()
 
 
 @pytest.fixture
@@ -438,3 +438,13 @@ def test_the_report_says_what_when_and_why():
     assert ("report", 7, "never ran", 1) in report.exits
     assert "report:6: compiled a loop of main chunk in" in str(report)
     assert "report:7: left once: never ran" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("cold_lines", "count", "is_compiled"), [(0, 100_000, True), (3000, 100_000, False), (3000, 2_000_000, True)]
+)
+def test_a_large_program_waits_longer(cold_lines, count, is_compiled):
+    policy = ej.TierPolicy(threshold=50_000, sample_fuel=10_000, profile_fuel=10_000, background=False)
+    cold = "".join(f"function cold{index}(a, b) return a.x + b.y * a.z - b[a] end\n" for index in range(cold_lines))
+    result, report = run(ej.compile(f"function never() {cold} end {SUM}"), policy, count=count)
+    assert result == sum_to(count) and bool(report.compilations) == is_compiled
