@@ -13,7 +13,7 @@ from emberkit.bundles import Recipe
 _PACKAGE: Final = Path(__file__).parent.parent
 
 CORE: Final = Recipe(
-    packages=("emberjit.kernels",),
+    packages=("emberjit.kernels", "emberjit.fusion.kernels"),
     sources=tuple(str(_PACKAGE / part) for part in ("limits.py", "abi", "fusion", "kernels")),
     bases=(COMPILER,),
     excluded=("emberjit.kernels.wasm",),

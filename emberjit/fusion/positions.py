@@ -11,7 +11,7 @@ from typing import Final
 from emberc.bytecode.program import Program
 from emberjit.fusion.forms import FILLS, FUNCTION, INSTRUCTION
 from emberjit.fusion.image import Image
-from emberjit.fusion.operands import Note, Trace
+from emberjit.fusion.trace import Note, Trace
 
 _PROGRESS = 4
 _RESULTS = 5

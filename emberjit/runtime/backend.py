@@ -6,7 +6,7 @@ from typing import Any
 
 from emberc import Program
 from emberjit.fusion.image import Image, fuse
-from emberjit.fusion.operands import Trace
+from emberjit.fusion.trace import Trace
 from emberjit.limits import UNLIMITED, Meter
 from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.entry_points import Kernels

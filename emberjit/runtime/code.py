@@ -14,45 +14,64 @@ from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN
 from emberc.bytecode.parts import Prototype
 from emberc.bytecode.verifier import stack_effect
 from emberjit.abi import layout
-from emberjit.abi.codes import STRING
 from emberjit.abi.feedback import FEEDBACK_PLANE, PLANE_COUNT
 from emberjit.fusion.forms import INSTRUCTION, SITE_BYTES
 from emberjit.fusion.image import Image, fuse
 from emberjit.fusion.positions import Notes, Places
+from emberkit.fibers import reserve
 from emberkit.properties import cached_property
 from emberkit.structs import WORD
 
 if TYPE_CHECKING:
     from emberjit.runtime.backend import Backend
 
-_HOST_BYTES_PER_INSTRUCTION: Final = 24
-_HOST_BYTES_PER_PROGRAM: Final = 4096
+_HOST_BYTES_PER_PROGRAM: Final = 2048
+"""What Python's own objects take for one program."""
+_LEAST_MAPPED: Final = 16 << 10
+"""Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""
 
 
 class Prepared:
-    """A program's fused image at a fixed address, with the part of a tape that loads its strings.
+    """A program's fused image at a fixed address, with its planes after it.
 
     The native tier writes to it, so each back end has its own.
     """
 
+    # Worked out when a snapshot first needs them.
+    stored: bytes | None = None
+    notes: Notes | None = None
+    tier: Any = None
+    """Where the native tier keeps what it knows about this code."""
+
     def __init__(self, image: Image, translate: Callable[..., Image] = fuse) -> None:
-        self.size = len(image.data)
-        self.data = np.zeros(PLANE_COUNT * self.size, np.uint8)
-        self.data.data[: self.size] = image.data
-        self.address: int = self.data.ctypes.data
-        self.entries = image.entries
-        self.sites = image.sites
-        self.text = b"".join(image.strings)
-        self.string_records = [word for string in image.strings for word in (STRING, len(string))]
+        self.size = image.header.code_size
+        image_size = len(image.packed)
+        whole_size = image_size + (PLANE_COUNT - 1) * self.size
+        is_mapped = self.size >= _LEAST_MAPPED
+        self._memory = reserve(whole_size) if is_mapped else bytearray(whole_size)
+        self._memory[:image_size] = image.packed
+        self._packed_program = image.packed_program
+        self.held_bytes = image_size if is_mapped else whole_size
+        self.image_address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self.address = self.image_address + image_size - self.size
+        """Where the code starts."""
         self.translate = translate
         """What made the image."""
-        # Worked out when a snapshot first needs them.
-        self.stored: bytes | None = None
-        self.notes: Notes | None = None
         self.places: dict[int, Places] = {}
-        self.tier: Any = None
-        """Where the native tier keeps what it knows about this code."""
-        self._strings = image.strings
+
+    @cached_property
+    def _image(self) -> Image:
+        return Image(memoryview(self._memory), self._packed_program)
+
+    @cached_property
+    def data(self) -> np.ndarray:
+        """The code and its planes."""
+        return np.frombuffer(self._memory, np.uint8, offset=self.address - self.image_address)
+
+    @cached_property
+    def entries(self) -> list[int]:
+        """Where in the code each function's header is."""
+        return self._image.entries
 
     def plane(self, number: int) -> np.ndarray:
         """Returns one of the arrays that lie parallel to the image, such as the feedback of each instruction."""
@@ -61,7 +80,7 @@ class Prepared:
     @cached_property
     def string_sites(self) -> dict[bytes, int]:
         """For each string, where in the block one of its sites is."""
-        return {self._strings[string]: index * SITE_BYTES for index, string in enumerate(self.sites)}
+        return {self._image.strings[string]: index * SITE_BYTES for index, string in enumerate(self._image.sites)}
 
 
 _PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakref.WeakKeyDictionary()
@@ -93,9 +112,8 @@ class Code:
 
     @classmethod
     def _weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
-        """Wraps prepared code, with an estimate of the host memory that counts against the VM's limit."""
-        held = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.code) * _HOST_BYTES_PER_INSTRUCTION
-        weight = held + prepared.size + 2 * len(prepared.text)
+        """Wraps prepared code, with the host memory that it holds, which counts against the VM's limit."""
+        weight = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.packed) + prepared.held_bytes
         return cls(prepared, program.name, program, weight, is_library)
 
     @property

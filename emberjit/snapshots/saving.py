@@ -10,7 +10,7 @@ from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import Entry, Finalizer, Frame, Object, Value
 from emberjit.errors import ConversionError
 from emberjit.fusion.forms import FILLS, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
-from emberjit.fusion.operands import tag_and_payload
+from emberjit.fusion.trace import tag_and_payload
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver

@@ -1,14 +1,15 @@
-"""Tables that Python works out during the build, and that kernels read as constants."""
+"""Tables and numbers that Python works out during the build, and that kernels read as constants."""
 
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from emberkit.toolkit.functions import intrinsic
-from emberkit.toolkit.pointers import I64
+from emberkit.toolkit.pointers import I64, overload
 
 _serial_numbers = itertools.count()
 
@@ -28,3 +29,11 @@ def lookup_table(numbers: Iterable[int]) -> Callable[[int], int]:
         return items[index]
 
     return intrinsic(emit)(look_up)
+
+
+def folded(function: Callable[[str], int]) -> Callable[[str], int]:
+    """Lets kernels call a Python function on a string literal. It runs during the build, and leaves a constant."""
+    overload(function, lambda _: types.int64, types.StringLiteral)(
+        lambda context, builder, signature, arguments: I64(function(signature.args[0].literal_value))
+    )
+    return function

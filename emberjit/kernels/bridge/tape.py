@@ -7,10 +7,10 @@ each table, then the values. The bytes of strings and userdata are in a second b
     TABLE array_length pair_count flags
     USERDATA handle weight size flags
     TAPE_HOST_FUNCTION handle
-    TAPE_CHUNK handle weight main_function packed_program name chunk_name site_count sites...
+    TAPE_CHUNK handle weight packed_image packed_program name chunk_name
     TAPE_ANCHOR key
 
-A chunk's strings are given by object number, and its `chunk_name` may be `NO_OBJECT`. An anchor is something that the
+A chunk's names are given by object number, and its `chunk_name` may be `NO_OBJECT`. An anchor is something that the
 host holds.
 
 A value is two words: a tag and its payload, `TAPE_OBJECT` and an object's number, or `TAPE_GLOBAL` and the
@@ -37,7 +37,20 @@ from emberjit.abi.codes import (
     TAPE_OBJECT,
     USERDATA,
 )
-from emberjit.abi.layout import Block, Cell, FunctionHeader, Object, Site, State, String, Table, Userdata, Value
+from emberjit.abi.layout import (
+    Block,
+    Cell,
+    Closure,
+    FunctionHeader,
+    Object,
+    Site,
+    State,
+    String,
+    Table,
+    Userdata,
+    Value,
+)
+from emberjit.fusion.packed import ImageString, PackedImage
 from emberjit.kernels.calls.stacks import grow_stack, has_slots, new_thread, set_limits
 from emberjit.kernels.heap.allocation import (
     allocate,
@@ -54,7 +67,7 @@ from emberjit.kernels.heap.strings import grow_string_table, new_string
 from emberjit.kernels.heap.tagged import copy, identity_of, pay, set_object, set_table
 from emberjit.kernels.tables.lookup import get_integer, raw_get
 from emberjit.kernels.tables.updates import new_table, raw_set, set_integer_key
-from emberkit.structs import Bytes, Struct, Words
+from emberkit.structs import Bytes, HalfWords, Struct, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import local, move_bytes, pointer_to, shifted
 
@@ -105,34 +118,63 @@ def _host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
 
 
 @inline
-def _read_chunk(vm: State, reader: TapeReader) -> Object:
-    """Makes a program's block, and a closure of its main function over the globals."""
-    owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
-    function = pointer_to(FunctionHeader, _next_word(reader))
-    program = _next_word(reader)
-    name = reader.made + _next_word(reader)
-    chunk_name = _next_word(reader)
-    site_count = _next_word(reader)
-    block_size = Block.SIZE + site_count * Site.SIZE
-    if not owner or not has_room(vm, block_size + Cell.SIZE + closure_size(1)):
-        return cast(Object, vm)
+def _fill_sites(vm: State, block: Block, image: PackedImage) -> bool:
+    """Makes each of a program's strings once, and gives it to its sites. Returns false if the heap is full."""
+    numbers = shifted(cast(HalfWords, image), image.sites_at)
+    strings = shifted(cast(ImageString, image), image.strings_at)
+    for index in range(image.site_count):
+        wanted = strings + numbers[index]
+        if wanted.first_site == index:
+            string = new_string(vm, pointer_to(Bytes, block.program + wanted.start), wanted.size)
+            if not string:
+                return False
+        else:
+            string = (block.sites + wanted.first_site).name
+        site = block.sites + index
+        site.name = string
+        site.hint = 0
+        site.bit = string.bit
+    return True
+
+
+@kernel
+def load_chunk(
+    vm: State, owner: Userdata, image: PackedImage, program: int, name: String, chunk_name: String
+) -> Closure:
+    """Makes a program's block, and a closure of its main function over the globals, or none if the heap is full.
+
+    `owner` must keep alive both the image, which its planes follow, and the packed program at the address `program`.
+    """
+    block_size = Block.SIZE + image.site_count * Site.SIZE
+    if not has_room(vm, block_size):
+        return cast(Closure, vm)
     block = cast(Block, take(vm, block_size))
     block.header = BLOCK
     block.owner = owner
     block.program = program
-    block.name = name.string
-    block.chunk_name = cast(String, vm) if chunk_name == NO_OBJECT else (reader.made + chunk_name).string
-    block.site_count = site_count
-    for index in range(site_count):
-        site = block.sites + index
-        string = (reader.made + _next_word(reader)).string
-        site.name = string
-        site.hint = 0
-        site.bit = string.bit
-    closure = take_closure(vm, function, block)
+    block.name = name
+    block.chunk_name = chunk_name
+    block.site_count = image.site_count
+    if not _fill_sites(vm, block, image) or not has_room(vm, Cell.SIZE + closure_size(1)):
+        return cast(Closure, vm)
+    main = image.code_at + shifted(cast(HalfWords, image), image.entries_at)[0]
+    closure = take_closure(vm, shifted(cast(FunctionHeader, image), main), block)
     set_table(vm, vm.immediates, vm.globals)
     closure.upvalues.cell = take_cell(vm, vm.immediates)
     return closure
+
+
+@inline
+def _read_chunk(vm: State, reader: TapeReader) -> Object:
+    owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
+    if not owner:
+        return owner
+    image = pointer_to(PackedImage, _next_word(reader))
+    program = _next_word(reader)
+    name = (reader.made + _next_word(reader)).string
+    number = _next_word(reader)
+    chunk_name = cast(String, vm) if number == NO_OBJECT else (reader.made + number).string
+    return cast(Object, load_chunk(vm, owner, image, program, name, chunk_name))
 
 
 @inline

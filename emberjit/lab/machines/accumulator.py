@@ -4,64 +4,57 @@ It first makes three-address code with Ignition's few kinds of operand. Each of 
 `LDAR operand; OPERATION; STAR result`, less every load and store that would change nothing or never be read.
 """
 
-from typing import ClassVar, Final
+from typing import Final
 
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.parts import Prototype
 from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import stack_effect
-from emberjit.abi import codes
+from emberjit.abi.layout import FunctionHeader
 from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, SLOT_BYTES
-from emberjit.fusion.fuser import Fuser, Rule
-from emberjit.fusion.operands import Trace
+from emberjit.fusion.image import Image, fuse
+from emberjit.fusion.packed import FOR_ACCUMULATOR, FOR_REGISTERS
+from emberjit.fusion.trace import Trace
 from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS, CONVERSIONS, WITH_RESULTS
-from emberjit.lab.machines.operations import Operation, decode, encode
-from emberjit.lab.machines.register import RegisterTranslator
+from emberjit.lab.machines.operations import Operation, encode, functions_of
 
-_PUSHES: Final = (op.LOAD_NIL, op.LOAD_FALSE, op.LOAD_TRUE, op.LOAD_INT, op.LOAD_CONST, op.GET_UPVALUE)
-_NIL: Final = "T", codes.NIL
-"""How the fuser notes a nil that it has yet to load: T is a constant that is all tag."""
 _TESTS: Final = {op.AND: "UNLESS_TRUE", op.OR: "IF_TRUE"}
 
 
-def _load_at_once(translator: Fuser, a: int, b: int, top: int) -> None:
-    """Translates a push, and loads its constant now unless the next instruction can name it.
-
-    A constant passes through the accumulator, so it cannot wait until a later operand is in there.
-    """
-    opcode = translator.opcodes[translator.at]
-    Fuser.rules[opcode](translator, a, b, top)
-    if top in translator.notes:
-        following = translator.opcodes[translator.at + 1]
-        is_immediate = opcode == op.LOAD_INT and op.ADD <= following <= op.SHR
-        is_tested = opcode == op.LOAD_NIL and following in (op.EQ, op.NE)
-        if not (is_immediate or is_tested or following == op.SET_LOCAL):
-            translator.fill(top)
-
-
-class AccumulatorTranslator(RegisterTranslator):
-    """Makes three-address code, and then rewrites each function for the accumulator."""
-
-    rules: ClassVar[dict[int, Rule]] = Fuser.rules | dict.fromkeys(_PUSHES, _load_at_once)
-
-    def _next_is(self, *opcodes: int) -> bool:
-        """Tells whether the next instruction is one of these and may be fused.
-
-        A comparison leaves its outcome in the accumulator, so only a test for nil takes in its jump.
-        """
-        is_test_for_nil = self.opcodes[self.at] in (op.EQ, op.NE) and self.notes.get(self.last_slot) == _NIL
-        return super()._next_is(*opcodes) and (op.JUMP_IF_TRUE not in opcodes or is_test_for_nil)
-
-    def translate(self, function: Prototype, constant_upvalues: list[bool], address: int, trace: Trace | None) -> bytes:
-        """Returns a function's accumulator code, and moves the labels of `trace` to match."""
-        own_trace = trace and Trace(trace.notes, {})
-        operations = decode(super().translate(function, constant_upvalues, address, own_trace), FORMS)
-        rewriter = _Rewriter(self.program, function, operations)
+def for_accumulator(program: Program, is_library: bool, trace: Trace | None) -> Image:
+    """Rewrites each function's three-address code for the accumulator, and moves the labels of `trace` to match."""
+    image = fuse(program, is_library=is_library, trace=trace, options=FOR_REGISTERS | FOR_ACCUMULATOR)
+    data = bytearray()
+    entries = [0] * len(image.entries)
+    moved: dict[int, int] = {}
+    for index, operations in reversed([*enumerate(functions_of(image, FORMS))]):
+        function = program.functions[index]
+        entry = image.entries[index]
+        entries[index] = len(data)
+        first = len(data) + FunctionHeader.SIZE
+        rewriter = _Rewriter(program, function, operations)
         output = rewriter.rewrite()
-        if trace and own_trace:
-            for at, place in own_trace.labels.items():
-                trace.labels[at] = address + rewriter.starts[(place - address) // INSTRUCTION.size] * INSTRUCTION.size
-        return encode(output, ACCUMULATOR_FORMS)
+        for number, start in enumerate(rewriter.starts):
+            moved[entry + FunctionHeader.SIZE + number * INSTRUCTION.size] = first + start * INSTRUCTION.size
+        for place, operation in enumerate(output):
+            if operation.form == "LDA_CLOSURE":
+                _, _, child = program.instruction(function.start + operation.progress - 1)
+                output[place] = operation._replace(integer=entries[child] - (first + place * INSTRUCTION.size))
+        end = image.entries[index - 1] if index else len(image.data)
+        data += _with_instructions(image.data[entry:end], encode(output, ACCUMULATOR_FORMS))
+    for entry in entries:
+        FunctionHeader(memoryview(data), entry).plane_size = len(data)
+    if trace:
+        trace.labels.update({at: moved[place] for at, place in trace.labels.items()})
+    return image.with_code(bytes(data), entries)
+
+
+def _with_instructions(function: memoryview, instructions: bytes) -> bytearray:
+    """Returns a function's part of an image, with other instructions between its header and its captures."""
+    captures = function[FunctionHeader(function, 0).captures :]
+    changed = bytearray(function[: FunctionHeader.SIZE]) + instructions + captures
+    FunctionHeader(memoryview(changed), 0).captures = len(changed) - len(captures)
+    return changed
 
 
 class _Rewriter:
@@ -99,7 +92,7 @@ class _Rewriter:
         return is_forward and all(opcode in _TESTS and slot == bases[0][1] for opcode, slot in bases)
 
     def rewrite(self) -> list[Operation]:
-        """Returns the accumulator code, with its jumps and its offsets to child functions corrected."""
+        """Returns the accumulator code, with its jumps corrected."""
         origins = {}
         for index, operation in enumerate(self.operations):
             if index in self.arrivals:
@@ -111,8 +104,6 @@ class _Rewriter:
             operation = self.output[place]
             if operation.jumps:
                 self.output[place] = operation._replace(jump=self.starts[index + operation.jump] - place)
-            elif operation.form == "LDA_CLOSURE":
-                self.output[place] = operation._replace(integer=operation.integer - (place - index) * INSTRUCTION.size)
         return self.output
 
     def _end_block(self, index: int) -> None:

@@ -9,27 +9,35 @@ from emberc import Program
 from emberc.bytecode.display import with_source
 from emberjit.abi.recipes import extension
 from emberjit.fusion.forms import FORMS
-from emberjit.fusion.fuser import Fuser
 from emberjit.fusion.image import Image, fuse
-from emberjit.fusion.operands import Trace
-from emberjit.lab.machines.accumulator import AccumulatorTranslator
+from emberjit.fusion.packed import FOR_REGISTERS
+from emberjit.fusion.trace import Trace
+from emberjit.lab.machines.accumulator import for_accumulator
 from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS
 from emberjit.lab.machines.operations import Operation, functions_of, text_of
-from emberjit.lab.machines.register import RegisterTranslator
 from emberjit.lab.machines.verifier import verify
 from emberjit.policy import Machine
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.entry_points import Bundled, Kernels
 
 
+def _for_registers(program: Program, is_library: bool, trace: Trace | None) -> Image:
+    """Translates base code for a register machine in the style of Lua 5.4.
+
+    The stack's depth allocates the registers: locals are the low ones, and a temporary takes the first free one.
+    That is how the fuser works too, so this is the fuser, held to the operands that Lua's instructions can name.
+    """
+    return fuse(program, is_library=is_library, trace=trace, options=FOR_REGISTERS)
+
+
 class _Design(NamedTuple):
-    translator: type[Fuser]
+    translator: Callable[[Program, bool, Trace | None], Image]
     forms: Sequence[str]
 
 
 _DESIGNS: Final = {
-    "register": _Design(RegisterTranslator, FORMS),
-    "accumulator": _Design(AccumulatorTranslator, ACCUMULATOR_FORMS),
+    "register": _Design(_for_registers, FORMS),
+    "accumulator": _Design(for_accumulator, ACCUMULATOR_FORMS),
 }
 
 
@@ -37,7 +45,7 @@ def translate(design: str, program: Program, is_library: bool = False, trace: Tr
     """Translates a program for one machine, and verifies the result."""
     if design == "stack":
         return fuse(program, fusing=False, is_library=is_library, trace=trace)
-    image = fuse(program, is_library=is_library, trace=trace, translator=_DESIGNS[design].translator)
+    image = _DESIGNS[design].translator(program, is_library, trace)
     verify(program, operations_of(design, image))
     return image
 

@@ -70,7 +70,7 @@ class Operation(NamedTuple):
         return 1 + sum(JUMP_BYTES if operand == "jump" else 1 for operand in self.written_operands) - is_opcode
 
 
-def decode(data: bytes, forms: Sequence[str]) -> list[Operation]:
+def decode(data: bytes | memoryview, forms: Sequence[str]) -> list[Operation]:
     """Unpacks instructions whose opcodes are indices into `forms`."""
     # The opcode field holds the form's number in each of its two bytes.
     operations = [Operation(forms[opcode & 0xFF], *fields) for opcode, *fields in INSTRUCTION.iter_unpack(data)]

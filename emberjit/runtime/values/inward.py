@@ -163,20 +163,12 @@ class Tape:
         return self._record(codes.USERDATA, self._memory.add_handle(host), 0, len(description), codes.IS_VIEW)
 
     def _chunk(self, code: Code) -> Item:
-        """Adds a program's strings, and a closure of its main function."""
-        prepared = code.prepared
+        """Adds a closure of a program's main function."""
         (_, name) = self._string(_utf8(code.name))
         chunk_name = codes.NO_OBJECT if code.origin == f"@{code.name}" else self._string(_utf8(code.origin))[1]
-        first = self._object_count
-        self._records += prepared.string_records
-        self._object_count += len(prepared.string_records) // 2
-        self._text.append(prepared.text)
         handle = self._memory.add_handle(code)
-        main = prepared.address + prepared.entries[0]
-        sites = [first + string for string in prepared.sites]
-        return self._record(
-            codes.TAPE_CHUNK, handle, code.weight, main, code.packed_address, name, chunk_name, len(sites), *sites
-        )
+        addresses = code.prepared.image_address, code.packed_address
+        return self._record(codes.TAPE_CHUNK, handle, code.weight, *addresses, name, chunk_name)
 
     def _fill_sequence(self, items: Sequence[Any], kinds: set[type], trail: Trail) -> None:
         if len(items) >= _LEAST_BULK and (numbers := _in_bulk(items, kinds)):
