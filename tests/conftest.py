@@ -97,7 +97,7 @@ def _sliced(vm, program):
 def _natively(vm, program):
     """Stops the sampler, whose slices may be too short for native code, and which resets the count of its work."""
     engine = vm._driver
-    engine.memory.raw.sample_at, engine.observer.adopt = 1 << 62, lambda code: None
+    engine.memory.raw.sample_at, engine.observer.adopt = 1 << 62, engine.observer._remember
     try:
         vm.run(program)
     finally:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _HOST_BYTES_PER_PROGRAM: Final = 2048
 """What Python's own objects take for one program."""
-_LEAST_MAPPED: Final = 16 << 10
+_LEAST_MAPPED: Final = 8 << 10
 """Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""
 
 
