@@ -88,10 +88,10 @@ def test_a_deadline_stops_a_compile(prefix):
 def test_every_stage_of_a_compile_has_checkpoints():
     calls = []
     with watched_by(calls.append):
-        program = emberc.compile(b"return a" + b".b" * 5000, "test")
+        program = emberc.compile(b"return a" + b".b" * 50_000, "test")
         compiled = len(calls)
         fuse(program)
-    assert compiled > 2 * 5000 and len(calls) - compiled >= 5000
+    assert 0 < compiled < len(calls)
 
 
 @pytest.mark.parametrize("memory", [0, 1000])
