@@ -78,6 +78,8 @@ THROW: Final = -4
 """Raise `error` from the topmost frame, with `top` as the first free slot."""
 UNWIND: Final = -5
 """Go on raising `error`, which any message handler has seen."""
+FAULT: Final = -15
+"""Put the recorded runtime error into words, and raise it from the topmost frame."""
 
 # These mean something to the step that is under way.
 GO: Final = -6
@@ -99,8 +101,6 @@ FLUSH: Final = -14
 """The host must take the buffered output."""
 
 # These leave the next step to the host.
-FAULT: Final = -15
-"""A runtime error, which the host puts into words."""
 HOST_CALL: Final = -16
 FINISHED: Final = -17
 UNCAUGHT: Final = -18

@@ -25,6 +25,15 @@ SORTED_BYTES_PER_FUEL: Final = 64
 ESCAPE_FUEL: Final = 15
 """Printing a byte that is not UTF-8, which Python is slow to escape. Fuel cannot depend on whether the stream does."""
 
+# Errors and `debug`. Each frame that is read also costs a unit, and text costs what any string does.
+FAULT_FUEL: Final = 8
+"""Putting a runtime error into words."""
+ORIGIN_FUEL: Final = 2
+"""Naming an operand or a callee, besides the instructions and variables that are scanned for it."""
+TRACEBACK_LINE_FUEL: Final = 6
+FALLBACK_SEARCH_FUEL: Final = 4
+"""Finding which built-in a frame of the library stands for."""
+
 # Work in bulk. With a shift, `count` things cost `count >> shift`.
 BYTES_PER_FUEL: Final = 16
 """Bytes that are copied or compared."""
@@ -42,15 +51,11 @@ ELEMENTS_SHIFT: Final = 1
 # Work in Python, where a unit buys about 20 ns.
 REQUEST_FUEL: Final = 400
 """A trip to Python and back."""
-FAULT_FUEL: Final = 800
-"""Putting a runtime error into words."""
+HOST_ERROR_FUEL: Final = 800
+"""Raising an error in the script."""
 FRAME_FUEL: Final = 800
 NAME_FUEL: Final = 400
-"""These two are for each frame that a traceback or `debug` reads, and each name that a traceback looks through."""
-DEBUG_ANSWER_FUEL: Final = 5000
-SEARCHED_TABLE_FUEL: Final = 150
-SEARCHED_ITEM_FUEL: Final = 15
-"""These two are for each table that `debug` searches, and each field or instruction that it reads."""
+"""These two are for each frame of an error that reaches a host function, and each name that its hint tries."""
 DATE_FIELD_FUEL: Final = 200
 PATH_FUEL: Final = 5000
 PATH_BYTE_FUEL: Final = 200

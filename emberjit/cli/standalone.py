@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from emberc import Program
+from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.errors import ScriptError
 from emberjit.runtime.template import library_code
-from emberjit.runtime.values.anchors import PRIVATE_TABLE
 from emberjit.runtime.values.kinds import Anchored
 from emberjit.stdlib.system import system_services
 from emberjit.vm import VM

@@ -1,5 +1,6 @@
 """Decides, from the feedback of a profiling window, what to compile, what to compile again, and what to give up."""
 
+import bisect
 import contextlib
 import traceback
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from typing import Final
 import numpy as np
 
 from emberc.bytecode.opcodes import OPCODES, Operand, decode
-from emberc.bytecode.origins import function_at
 from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.fusion.forms import INSTRUCTION
 from emberjit.native.feedback import Profile
@@ -196,7 +196,8 @@ class _Planner:
 
         Where they are too many to list, it plans all functions that were called.
         """
-        seen = self.profile.at(self.functions.index(function_at(self.code.program, offset)), offset)
+        function = bisect.bisect_right(self.functions, offset, key=lambda each: each.start) - 1
+        seen = self.profile.at(function, offset)
         for callee in filter(self._was_called, range(len(self.functions))) if seen.calls_unknown else seen.functions:
             if not seen.calls_unknown or not self._is_inlined(callee) or self.tier.leaky_calls[offset]:
                 self._plan_unless_compiled(callee, self.whole(callee))

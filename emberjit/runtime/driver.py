@@ -279,9 +279,7 @@ class Driver:
 
     def _serve_failure(self, status: int) -> None:
         """Serves a status that stands for an error or a limit."""
-        if status == codes.FAULT:
-            self.failures.throw_fault()
-        elif status == codes.UNCAUGHT:
+        if status == codes.UNCAUGHT:
             self.failures.note_uncaught(is_nested=self.host_depth > 0)
             self.memory.raw.action = UNWIND
         elif status == codes.OUT_OF_MEMORY:

@@ -7,7 +7,7 @@ from emberc.limits import INTEGERS
 from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import Value
 from emberjit.errors import ConversionError, StateError
-from emberjit.runtime.services import ServiceCall, ServiceError
+from emberjit.runtime.services import BadArgument, ServiceCall, ServiceError
 from emberjit.runtime.values.exchange import Namer, argument_name, pay_nothing, result_name
 from emberjit.runtime.values.kinds import HostFunction, Service, deferred
 from emberkit.structs import WORD
@@ -95,8 +95,9 @@ def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
 def _serve(driver: "Driver", service: Service) -> None:
     """Runs a library function that is written in Python."""
     try:
-        reply(driver, service.serve(ServiceCall(driver, service.name)))
-        driver.anchors.tidy()
+        reply(driver, service.serve(ServiceCall(driver)))
+    except BadArgument as error:
+        driver.failures.throw_bad_argument(service.name, error)
     except ServiceError as error:
         driver.failures.throw_text(str(error))
 

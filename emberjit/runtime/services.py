@@ -8,9 +8,7 @@ from emberc.syntax.literals import LiteralError, numeral
 from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING
 from emberjit.abi.layout import Value
 from emberjit.abi.prices import SLOW_SCAN_SHIFT
-from emberjit.runtime.diagnostics.wording import Fault, float_text
-from emberjit.runtime.values.anchors import NeedsRoom
-from emberjit.runtime.values.kinds import Anchored, Service
+from emberjit.runtime.values.kinds import Service
 
 if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
@@ -18,6 +16,23 @@ if TYPE_CHECKING:
 
 class ServiceError(Exception):
     """Raised by a service, it becomes a Lua error with this message, after the caller's position."""
+
+
+class BadArgument(Exception):
+    """Raised by a service, it becomes Lua's "bad argument" error, which a kernel puts into words."""
+
+    def __init__(self, index: int, detail: str, is_about_type: bool = False) -> None:
+        """If the argument's type is at fault, `detail` is the type that was expected."""
+        super().__init__(detail)
+        self.index = index
+        self.detail = detail
+        self.is_about_type = is_about_type
+
+
+def float_text(number: float) -> str:
+    """Returns a float as `tostring` writes it."""
+    digits = f"{number:.14g}"
+    return f"{digits}.0" if digits.lstrip("-").isdigit() else digits
 
 
 def _number_in(text: bytes) -> float | None:
@@ -33,10 +48,9 @@ def _number_in(text: bytes) -> float | None:
 class ServiceCall:
     """A call of a `Service`. Its arguments are counted from zero, and are views that last until it returns."""
 
-    def __init__(self, driver: "Driver", name: str) -> None:
+    def __init__(self, driver: "Driver") -> None:
         self.driver = driver
         self.memory = driver.memory
-        self._name = name
         state = driver.memory.state
         self.count = (state.top.offset - state.callee.offset) // Value.SIZE - 1
 
@@ -47,28 +61,6 @@ class ServiceCall:
     def pay(self, fuel: int) -> None:
         """Charges for work that is still to be done. If the fuel is not there, the run ends here."""
         self.driver.meter.pay(fuel)
-
-    def keep(self, tag: int, payload: int) -> Anchored:
-        """Lets a value of the VM's be among the results. It may collect, so it is the last thing to do."""
-        anchors = self.driver.anchors
-        slot = self.memory.state.callee
-        slot.tag, slot.integer = tag, payload
-        while True:
-            try:
-                key = anchors.hold(tag, self.memory.state.callee.integer)
-            except NeedsRoom:
-                self.memory.make_room()
-            else:
-                anchors.release(key)
-                return Anchored(key)
-
-    def bad_argument(self, index: int, detail: str) -> ServiceError:
-        """Returns Lua's "bad argument" error, for the service to raise."""
-        return ServiceError(f"{Fault(self.memory).blame(index, self._name)} ({detail})")
-
-    def wrong_type(self, index: int, expected: str) -> ServiceError:
-        """Returns the error for an argument that is not of the expected type."""
-        return self.bad_argument(index, f"{expected} expected, got {Fault(self.memory).argument_type(index)}")
 
     def string(self, index: int, default: bytes | None = None) -> bytes:
         """Returns an argument as a string, converting a number. Nil gives `default`, if there is one."""
@@ -82,7 +74,7 @@ class ServiceCall:
             return float_text(value.number).encode()
         if value.tag == NIL and default is not None:
             return default
-        raise self.wrong_type(index, "string")
+        raise BadArgument(index, "string", is_about_type=True)
 
     def integer(self, index: int, default: int | None = None) -> int:
         """Returns an argument as an integer, converting as Lua does. Nil gives `default`, if there is one."""
@@ -95,9 +87,9 @@ class ServiceCall:
         if value.tag in (STRING, LONG_STRING):
             number = _number_in(self.string(index))
         if number is None:
-            raise self.wrong_type(index, "number")
+            raise BadArgument(index, "number", is_about_type=True)
         if not (MIN_INTEGER <= number <= MAX_INTEGER and number == int(number)):
-            raise self.bad_argument(index, "number has no integer representation")
+            raise BadArgument(index, "number has no integer representation")
         return int(number)
 
 

@@ -8,8 +8,7 @@ from typing import Any, Final
 from emberc.source import as_text
 from emberjit.abi.codes import FALSE, NIL
 from emberjit.abi.prices import DATE_FIELD_FUEL
-from emberjit.runtime.services import ServiceCall, service
-from emberjit.stdlib.complaints import blame_caller
+from emberjit.runtime.services import BadArgument, ServiceCall, service
 
 _GREGORIAN_CYCLE_YEARS: Final = 400
 _GREGORIAN_CYCLE_SECONDS: Final = 146_097 * 86_400
@@ -59,7 +58,7 @@ class Zone:
             return ()
 
     def format_time(self, request: ServiceCall) -> Sequence[Any]:
-        """`os.date`, except that it gives nothing for a time out of range."""
+        """`os.date`, except that it gives nothing for a time out of range, and nil and why for a bad format."""
         request.pay(4 * DATE_FIELD_FUEL)
         layout, seconds = request.string(0, b"%c"), request.integer(1, int(time.time()))
         try:
@@ -75,10 +74,13 @@ class Zone:
             request.pay(DATE_FIELD_FUEL)
             if conversion[1] is None:
                 detail = f"invalid conversion specifier '{as_text(layout[conversion.start() :])}'"
-                raise blame_caller(request, "os.date", 0, detail)
+                raise BadArgument(0, detail)
             return time.strftime(_in_c_locale(conversion[1].decode(), date), date).encode()
 
-        return (re.sub(_CONVERSION, convert, layout),)
+        try:
+            return (re.sub(_CONVERSION, convert, layout),)
+        except BadArgument as error:
+            return None, error.detail
 
 
 _UTC: Final = Zone(time.gmtime, seconds_in_utc)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import IO, Any, Final, NoReturn, cast
 
 from emberc.source import as_text
-from emberjit.abi.codes import NIL
+from emberjit.abi.codes import CLOSURE, NIL
 from emberjit.abi.prices import PATH_BYTE_FUEL, PATH_FUEL
 from emberjit.limits import LimitReached
+from emberjit.runtime.code import Code
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import Serve, ServiceCall, ServiceError
 from emberjit.runtime.values.kinds import Service
 from emberjit.stdlib.clock import Zone
-from emberjit.stdlib.debug import source_of
 from emberjit.stdlib.loading import load_chunk
 
 _CHUNK_BYTES: Final = 1 << 16
@@ -155,8 +155,12 @@ def _exit(request: ServiceCall) -> NoReturn:
 
 
 def _upvalue_name(request: ServiceCall) -> Sequence[Any]:
-    source, number = source_of(request.memory, (request[0].tag, request[0].integer)), request.integer(1)
-    captures = source[1].captures if source else ()
+    function = request[0]
+    number = request.integer(1)
+    if function.tag != CLOSURE:
+        return (None,)
+    code: Code = request.memory.handles.objects[function.closure.block.owner.handle]
+    captures = () if code.is_library else code.function_at(function.closure.function_address).captures
     return (captures[number - 1].name if 1 <= number <= len(captures) else None,)
 
 

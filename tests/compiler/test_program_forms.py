@@ -16,9 +16,9 @@ import pytest
 import emberc
 import emberjit
 from emberc.bytecode.display import listing
-from emberc.bytecode.origins import describe_operand
 from emberc.bytecode.parts import Capture, Local
 from emberc.bytecode.reference import refresh
+from emberjit.runtime.diagnostics.origins import Origins
 
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "bytecode.md"
@@ -112,6 +112,7 @@ def test_bad_files(program, tmp_path, damage, message):
 
 def test_a_changed_body_is_refused_or_is_a_whole_program(program):
     generator, accepted = random.Random(0), 0
+    driver = emberjit.VM()._driver
     for _ in range(2000):
         body = bytearray(program.to_bytes()[HEADER_SIZE:])
         body[generator.randrange(len(body))] = generator.choice([0, 1, 2, 255, generator.randrange(70)])
@@ -122,8 +123,10 @@ def test_a_changed_body_is_refused_or_is_a_whole_program(program):
         accepted += 1
         assert parts(emberc.assemble(changed.disassemble())) == parts(changed)
         assert listing(changed)
-        for offset in range(len(changed.code)):
-            describe_operand(changed, offset, 0)
+        for number, function in enumerate(changed.functions):
+            origins = Origins(driver.memory.kernels, driver.code_of(changed), number)
+            for offset in range(function.start, function.end):
+                origins.operand(offset, 0)
     assert 0 < accepted < 2000
 
 

@@ -127,6 +127,21 @@ def test_the_sample_of_each_version(version):
     assert output.getvalue() == (SAMPLES / "after_ask.output").read_bytes()
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_samples_services_are_now_built_ins(version):
+    """It holds them in `debug`, and in the upvalues of its own release's library."""
+    vm = restored((SAMPLES / f"version{version}.snapshot").read_bytes(), io.BytesIO())
+    finish(vm)
+    source = """
+        local proxy = setmetatable({}, { __len = rawlen })
+        local _, bad_argument = pcall(function() table.insert(proxy, 5, 0) end)
+        local _, wrong_type = pcall(package.searchers[1], {})
+        return bad_argument, wrong_type, debug.traceback("here"), debug.getinfo(1, "l"), math.type(os.clock())"""
+    again = restored(vm.snapshot(), io.BytesIO())
+    assert vm.run(source) == again.run(source) == ej.run(source)
+    assert "(position out of bounds)" in vm.run(source)[0]
+
+
 def test_a_pause_between_a_call_and_the_moves_that_follow_it():
     program = ej.compile("local function f() print('once') return 7 end local x = 1 local a, b = x, f() return a, b")
     assert cut(program, [0] * 5) == uncut(program)

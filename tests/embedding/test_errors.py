@@ -4,6 +4,7 @@ import asyncio
 import gc
 import operator
 import pickle
+import sys
 import weakref
 
 import pytest
@@ -212,3 +213,46 @@ def test_an_error_that_is_kept_holds_no_heap(heaps, source):
 
 def test_a_function_in_an_error_outlives_its_run():
     assert failure("local n = 5 error({retry = function() return n end})").value["retry"]() == 5
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return t.missing.field",
+        "t:missing()",
+        "string.rep(t)",
+        "table.insert(setmetatable({}, { __len = rawlen }), 5, 0)",
+        "package.searchers[1](t)",
+        "debug.getinfo(1, 'flnSrtuL')",
+        "xpcall(error, debug.traceback)",
+    ],
+)
+def test_no_python_runs_for_a_caught_error_or_for_debug(body):
+    vm = ej.VM(engine="interpreter")
+    vm.run(f"local t = {{}} function work(n) for _ = 1, n do pcall(function() {body} end) end end")
+    vm.call("work", 2000)
+    calls = []
+    sys.setprofile(lambda *_: calls.append(None))
+    try:
+        vm.call("work", 2000)
+    finally:
+        sys.setprofile(None)
+    assert len(calls) < 2000
+
+
+def test_a_message_that_needs_a_larger_array():
+    source = "local t = setmetatable({}, { __name = ('n'):rep(3e6) }) return select(2, pcall(function() t() end))"
+    assert ej.run(ej.compile(source, name="s")) == f"s:1: attempt to call a {'n' * 3_000_000} value (upvalue 't')"
+    vm = ej.VM(limits=ej.Limits(memory=4_000_000))
+    with pytest.raises(ej.LimitExceeded, match="memory"):
+        vm.run(source)
+    assert vm.run("return pcall(next)") == (False, "bad argument #1 to 'next' (table expected, got no value)")
+
+
+def test_a_later_runtime_error_has_no_cause_and_a_later_host_error_no_hint():
+    def refuse():
+        raise ej.HostError("attempt")
+
+    assert failure("pcall(refuse) pritn()", {"refuse": refuse}).__cause__ is None
+    source = "local function call(t) t.acton() end pcall(call, { action = 1 }) call({ action = 1, acton = refuse })"
+    assert failure(source, {"refuse": refuse}).hint is None

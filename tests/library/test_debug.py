@@ -11,14 +11,7 @@ def on_both(source):
     return ej.run(chunk), lupa.lua54.LuaRuntime().execute(chunk)
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "debug.getinfo(1, 'X')",
-        "debug.getinfo(1, '>')",
-        "debug.getinfo({})",
-    ],
-)
+@pytest.mark.parametrize("call", ["debug.getinfo(1, 'X')", "debug.getinfo(1, '>')", "debug.getinfo({})"])
 def test_errors_agree_with_puc(call):
     ours, theirs = on_both(f"return pcall(function() {call} end)")
     assert ours == theirs
@@ -81,6 +74,40 @@ def test_getinfo_shows_a_built_in_and_never_its_fallback():
 
 
 def test_walking_frames_costs_fuel():
-    source = "local function f(n) if n == 0 then debug.getinfo(1e9) else f(n - 1) end end f(100000)"
-    with pytest.raises(ej.LimitExceeded, match="fuel"):
-        ej.run(source, limits=ej.Limits(fuel=5_000_000))
+    def fuel(level):
+        vm = ej.VM()
+        vm.run(f"local function f(n) if n == 0 then debug.getinfo({level}, '') else f(n - 1) end end f(100000)")
+        return vm.usage.fuel
+
+    assert fuel(90_001) - fuel(1) == 90_000
+
+
+def test_a_traceback_names_the_debug_function_that_failed():
+    ours, theirs = on_both("""
+        local thread = coroutine.create(function() debug.getinfo({}) end)
+        coroutine.resume(thread)
+        return debug.traceback(thread)""")
+    assert ours == theirs
+
+
+def test_every_option_of_getinfo_in_every_mode(agreed):
+    outcome = agreed("""
+        local function show(info)
+          print(info.source, info.short_src, info.linedefined, info.lastlinedefined, info.what, info.currentline)
+          print(info.nups, info.nparams, info.isvararg, info.name, info.namewhat, info.ntransfer, info.istailcall)
+        end
+        local object = {}
+        function object:method(a, ...) show(debug.getinfo(1)) end
+        object:method()
+        for _, name in ipairs({ "=short", "@file", ("long"):rep(30) }) do show(debug.getinfo(load("return", name))) end
+        show(debug.getinfo(type))
+        local lines = debug.getinfo(show, "L").activelines
+        print(lines[1], lines[3], lines[4], lines[6])""")
+    assert outcome.lines[-1] == "nil\ttrue\ttrue\tnil"
+
+
+def test_the_search_for_a_global_name_is_bounded():
+    vm = ej.VM()
+    vm.run("local big = {} for i = 1, 20000 do big['f' .. i] = i package.loaded['m' .. i] = big end")
+    assert vm.run("return debug.traceback()").endswith("in main chunk")
+    assert 100_000 < vm.usage.fuel < 200_000

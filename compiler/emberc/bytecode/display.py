@@ -2,13 +2,13 @@
 
 import html
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from emberc.bytecode.disassembler import POOL_OPERANDS, literal, signature
 from emberc.bytecode.opcodes import OPCODES, OPEN, Operand
-from emberc.bytecode.origins import local_name
-from emberc.bytecode.parts import Prototype
+from emberc.bytecode.parts import Local, Prototype
 from emberc.bytecode.program import Program
 from emberc.source import clip, printable
 
@@ -30,8 +30,15 @@ def listing(program: Program) -> str:
 
     def rows(index: int) -> Iterator[tuple[int, str]]:
         function = program.functions[index]
+        starting = defaultdict[int, list[Local]](list)
+        for local in function.locals:
+            if local.start < local.end:
+                starting[local.start].append(local)
+        latest: dict[int, Local] = {}
         for offset in range(function.start, function.end):
-            yield offset, f"{offset:6} {program.depths[offset]:5}  {_instruction(program, function, offset, literals)}"
+            latest.update((local.slot, local) for local in starting.get(offset, ()))
+            text = _instruction(program, function, offset, literals, latest)
+            yield offset, f"{offset:6} {program.depths[offset]:5}  {text}"
 
     return with_source(program, "offset depth", rows)
 
@@ -68,13 +75,18 @@ def heading(program: Program, index: int) -> str:
     )
 
 
-def _instruction(program: Program, function: Prototype, offset: int, literals: list[str]) -> str:
-    """Writes a base instruction, with the names and constants that its operands stand for."""
+def _instruction(
+    program: Program, function: Prototype, offset: int, literals: list[str], latest: dict[int, Local]
+) -> str:
+    """Writes a base instruction, with the names and constants that its operands stand for.
+
+    `latest` has the variable that began last in each slot, which may have ended.
+    """
     opcode, a, b = program.instruction(offset)
     row = OPCODES[opcode]
     operands = [] if row.a is Operand.NONE else [str(a)]
-    if row.a is Operand.SLOT and (name := local_name(program, offset, a)):
-        operands.append(f"({_shown(name, _WIDEST_OPERAND)})")
+    if row.a is Operand.SLOT and (local := latest.get(a)) and offset < local.end and local.name:
+        operands.append(f"({_shown(local.name, _WIDEST_OPERAND)})")
     elif row.a is Operand.UPVALUE and row.b is Operand.NONE:
         operands.append(f"({_shown(function.captures[a].name, _WIDEST_OPERAND)})")
     if row.b in POOL_OPERANDS:

@@ -4,21 +4,7 @@ A row that fails with nothing to catch the error is only marked. It has had no e
 run it again if anyone asks what the error was.
 """
 
-from typing import Final, cast
-
-from emberjit.abi.codes import (
-    EXECUTE,
-    FAULT,
-    FINISHED,
-    FLOAT,
-    FOR_HOST,
-    GO,
-    INVOKE,
-    NIL,
-    OUT_OF_FUEL,
-    UNCAUGHT,
-    WATCHED,
-)
+from emberjit.abi.codes import EXECUTE, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, OUT_OF_FUEL, UNCAUGHT, WATCHED
 from emberjit.abi.layout import State, Table
 from emberjit.abi.rows import HELD_SLOTS, NOT_KEPT, PENDING, ROW_ERROR, ROW_OUT_OF_FUEL, RowLoop, RowSource
 from emberjit.kernels.batches.isolation import undo_row
@@ -31,22 +17,7 @@ from emberjit.kernels.heap.tagged import copy, is_string, pay
 from emberjit.kernels.tables.lookup import find_key
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import (
-    below,
-    call_address,
-    compare_bytes,
-    likely,
-    literal_bytes,
-    literal_length,
-    pointer_to,
-    span,
-    unlikely,
-)
-
-_WORDING_FUEL: Final = 2000
-"""Enough to put a fault into words. With less left, the host must find out whether the fuel ends first."""
-_OVERFLOW: Final = "{overflow}"
-_OVERFLOW_LENGTH: Final = len(_OVERFLOW)
+from emberkit.toolkit.intrinsics import below, call_address, likely, pointer_to, span, unlikely
 
 
 @inline
@@ -155,11 +126,9 @@ def _would_reach_host(vm: State) -> bool:
 
 
 @inline
-def _is_overflow(vm: State) -> bool:
-    """Tells whether the recorded fault is that of reaching the depth limit."""
-    if literal_length(vm.fault_text) < _OVERFLOW_LENGTH:
-        return False
-    return compare_bytes(cast(Bytes, vm.fault_text), literal_bytes(_OVERFLOW), _OVERFLOW_LENGTH) == 0
+def _is_plain_error(vm: State) -> bool:
+    """Tells whether the current error is a number, a string or the like, and not that of reaching the depth limit."""
+    return vm.error.tag <= FLOAT or (is_string(vm.error) and vm.error.string != vm.overflow)
 
 
 @kernel
@@ -169,9 +138,7 @@ def failure_of_row(vm: State, status: int) -> int:
         return PENDING
     if status == OUT_OF_FUEL:
         return ROW_OUT_OF_FUEL if _fuel_left(vm) < 0 else PENDING
-    if status == FAULT and _fuel_left(vm) > _WORDING_FUEL and not _is_overflow(vm) and _would_reach_host(vm):
-        return ROW_ERROR
-    if status == UNCAUGHT and (vm.error.tag <= FLOAT or is_string(vm.error)) and _would_reach_host(vm):
+    if status == UNCAUGHT and _is_plain_error(vm) and _would_reach_host(vm):
         price = 1 + (string_price(vm.error.string) if is_string(vm.error) else 0)
         if price <= _fuel_left(vm):
             pay(vm, price)

@@ -1,14 +1,22 @@
 """The state machine around the dispatch loop. Steps name their successor, so nothing recurses on the C stack."""
 
-from emberjit.abi.codes import COLLECT, CONTINUE, DELIVER, EXECUTE, INVOKE, OUT_OF_FUEL, RETRY, THROW, UNWIND
+from emberjit.abi.codes import COLLECT, CONTINUE, DELIVER, EXECUTE, FAULT, INVOKE, OUT_OF_FUEL, RETRY, THROW, UNWIND
 from emberjit.abi.layout import State
 from emberjit.kernels.calls.finalizers import can_finalize, enter_finalizers
 from emberjit.kernels.calls.invoking import invoke
 from emberjit.kernels.calls.returns import deliver
 from emberjit.kernels.calls.stacks import live_top, pop_frame, push_frame
 from emberjit.kernels.calls.unwinding import throw, unwind
+from emberjit.kernels.diagnostics.wording import raise_fault
 from emberjit.kernels.heap.sizing import make_room
-from emberkit.toolkit.functions import kernel
+from emberkit.toolkit.functions import inline, kernel
+
+
+@inline
+def _suspend_instruction(vm: State) -> None:
+    """Pushes the frame of the instruction at `pc`, so that every function under way has one."""
+    vm.top = live_top(vm)
+    push_frame(vm, vm.top)
 
 
 @kernel
@@ -34,6 +42,12 @@ def settle(vm: State, status: int) -> int:
             status = make_room(vm)
             if status == RETRY and can_finalize(vm):
                 status = enter_finalizers(vm)
+        elif status == FAULT:
+            if vm.action == EXECUTE:
+                _suspend_instruction(vm)
+                vm.fault_is_in_instruction = True
+            vm.action = FAULT
+            status = raise_fault(vm)
         elif status == THROW:
             vm.action = THROW
             status = throw(vm)
@@ -48,7 +62,6 @@ def settle(vm: State, status: int) -> int:
             return EXECUTE
         else:
             if vm.action == EXECUTE:
-                vm.top = live_top(vm)
+                _suspend_instruction(vm)
                 vm.action = CONTINUE
-                push_frame(vm, vm.top)
             return status

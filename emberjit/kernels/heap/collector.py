@@ -20,6 +20,7 @@ from emberjit.abi.codes import (
     CELL,
     CLOSURE,
     EXECUTE,
+    FAULT,
     GIVES_WEAK_KEYS,
     GIVES_WEAK_VALUES,
     LONG_STRING,
@@ -485,6 +486,9 @@ def collect(vm: State) -> None:
         root = shifted(cast(Root, vm), _FIRST_ROOT) + index
         root.target = _forward_optional(vm, copier, root.target)
     _keep(vm, copier, vm.error)
+    if vm.action == FAULT:
+        _keep(vm, copier, vm.fault_values)
+        _keep(vm, copier, vm.fault_values + 1)
     if vm.action == EXECUTE:
         vm.block = cast(Block, _forward(vm, copier, vm.block))
     trace(vm, copier)

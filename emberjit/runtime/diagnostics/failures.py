@@ -1,21 +1,31 @@
 """Raising errors in a script, and turning the ones that escape into Python's exceptions."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
-from emberc.source import as_text
+from emberc.source import as_bytes, as_text
 from emberjit.abi.codes import LONG_STRING, STRING, THROW
-from emberjit.abi.prices import FAULT_FUEL, FRAME_FUEL, NAME_FUEL
+from emberjit.abi.layout import String
+from emberjit.abi.prices import FRAME_FUEL, HOST_ERROR_FUEL, NAME_FUEL
 from emberjit.errors import ConversionError, HostError, LimitExceeded, ScriptConversionError, ScriptError, StackFrame
 from emberjit.limits import Limits
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.diagnostics.hints import closest, names_near
 from emberjit.runtime.diagnostics.tracebacks import frames_of
-from emberjit.runtime.diagnostics.wording import Fault, float_text, type_name
+from emberjit.runtime.services import BadArgument, float_text
 from emberjit.runtime.values.exchange import Exchange
 from emberjit.runtime.values.kinds import Anchored
 
 _MOST_FRAMES: Final = 200
+
+
+class _Raised(NamedTuple):
+    """An error that the host has raised in a script, for an exception."""
+
+    text: str
+    cause: BaseException
+    fault_count: int
+    """How many runtime errors there had been, by which to tell whether one has come since."""
 
 
 class Failures:
@@ -30,8 +40,8 @@ class Failures:
         self._memory = exchange.memory
         self._frames: list[StackFrame] = []
         self._hint: str | None = None
-        self._latest: tuple[str, BaseException | Fault] | None = None
-        """The text of the last error that the host raised, and what lay behind it."""
+        self._latest: _Raised | None = None
+        """The last error that the host raised, if an exception lay behind it."""
         self._escaped: tuple[ScriptError, Anchored] | None = None
         """The error that a call back into the VM failed with, and its own value."""
 
@@ -40,6 +50,13 @@ class Failures:
         if self._escaped:
             self._exchange.anchors.release(self._escaped[1].key)
         self._latest = self._escaped = None
+        self._memory.raw.nil_message = 0
+
+    def _remember(self, text: str, cause: BaseException | None) -> None:
+        """Notes that the host is raising an error, which supersedes any runtime error before it."""
+        raw = self._memory.raw
+        raw.nil_message = 0
+        self._latest = None if cause is None else _Raised(text, cause, raw.fault_count)
 
     def throw(self, value: Any) -> None:
         """Makes the script raise this value when it goes on."""
@@ -54,21 +71,18 @@ class Failures:
 
         `cause` becomes the `__cause__` if it escapes.
         """
-        message = Fault(self._memory).with_position(text)
-        self._latest = (message, cause) if cause else None
+        position = stack.position_of(self._memory, self._memory.state.frame - 1)
+        message = position.prefix + text if position else text
+        self._remember(message, cause)
         self.throw(message)
-        self._memory.raw.fuel -= FAULT_FUEL + len(message)
+        self._memory.raw.fuel -= HOST_ERROR_FUEL + len(message)
 
-    def throw_fault(self) -> None:
-        """Words the fault that a kernel has reported, and makes the script raise it."""
-        fault = Fault(self._memory)
-        message = fault.message()
-        self._latest = message, fault
-        self.throw(message)
-        state = self._memory.state
-        state.fuel -= FAULT_FUEL + len(message)
-        if fault.is_overflow:
-            state.overflow = state.error.string
+    def throw_bad_argument(self, function_name: str, error: BadArgument) -> None:
+        """Makes the script raise an error about an argument of the running service."""
+        memory = self._memory
+        self._exchange.push([function_name, error.detail])
+        memory.kernels.blame_service_argument(memory.address, error.index, error.is_about_type)
+        memory.raw.fuel -= HOST_ERROR_FUEL
 
     def throw_exception(self, error: Exception, function_name: str) -> None:
         """Makes the script raise an error for a host function's exception.
@@ -76,7 +90,7 @@ class Failures:
         The script sees only what the host meant it to: a `HostError`'s text, or an error of its own.
         """
         if self._escaped and error is self._escaped[0]:
-            self._latest = self._escaped[0].message, error
+            self._remember(self._escaped[0].message, error)
             self.throw(self._escaped[1])
         elif isinstance(error, HostError):
             self.throw_text(str(error).encode("utf-8", "backslashreplace").decode(), error)
@@ -101,15 +115,28 @@ class Failures:
                 frames += frames_of(self._memory, thread)
         return frames
 
-    def _behind_error(self) -> BaseException | Fault | None:
-        """Returns the exception or fault that caused the current error, if that still carries its text or value."""
+    def _error_holds(self, text: bytes) -> bool:
+        """Tells whether the current error is a string with this text in it."""
         error = self._memory.state.error
-        if self._latest is None:
+        return error.tag in (STRING, LONG_STRING) and text in self._memory.bytes_of(error.string)
+
+    def _behind_error(self) -> BaseException | None:
+        """Returns the exception that caused the current error, if that still carries its text or value."""
+        state = self._memory.state
+        if self._latest is None or self._latest.fault_count != state.fault_count:
             return None
-        text, behind = self._latest
-        if error.tag in (STRING, LONG_STRING):
-            return behind if text in as_text(self._memory.bytes_of(error.string)) else None
-        return self._as_escaped(behind)
+        if state.error.tag in (STRING, LONG_STRING):
+            return self._latest.cause if self._error_holds(as_bytes(self._latest.text)) else None
+        return self._as_escaped(self._latest.cause)
+
+    def _names_near_nil(self) -> tuple[str, list[str]] | None:
+        """Returns the name that was nil and those that exist beside it, if a nil operand caused the current error."""
+        memory = self._memory
+        state = memory.state
+        if not state.nil_message or not self._error_holds(memory.bytes_of(state.nil_message)):
+            return None
+        frame = stack.innermost_frame(memory)
+        return names_near(memory, frame, state.nil_operand) if frame.address == state.nil_instruction else None
 
     def _as_escaped(self, cause: object) -> ScriptError | None:
         """Returns `cause` if it is the error that a call back into the VM failed with."""
@@ -130,10 +157,8 @@ class Failures:
             self._frames = escaped.frames
             self._hint = escaped.hint
             self._history = escaped.history
-        elif isinstance(behind, Fault) and behind.nil_operand is not None:
-            frame = stack.innermost_frame(self._memory)
-            is_there = behind.position is not None and stack.position_of(self._memory, frame) == behind.position
-            names = names_near(self._memory, frame, behind.nil_operand) if is_there else None
+        else:
+            names = self._names_near_nil()
         if is_nested:
             self._exchange.pay(fuel + (NAME_FUEL * len(names[1]) if names else 0))
         if names and (meant := closest(*names)):
@@ -159,7 +184,7 @@ class Failures:
             failure = ScriptError(message, value, self._frames, self._hint)
         failure.history = self._history
         self._history = None
-        if isinstance(behind, BaseException):
+        if behind is not None:
             failure.__cause__ = escaped.__cause__ if escaped else behind
         if is_nested or words_itself:
             self.forget()
@@ -173,7 +198,8 @@ class Failures:
         """Returns the current error as a Python value, and as a message."""
         state = self._memory.state
         slot = self._exchange.slot_of(state.top)
-        description = f"(error object is a {type_name(self._memory, state.error)} value)"
+        type_name = String(self._memory.view, self._memory.kernels.error_type_name(self._memory.address))
+        description = f"(error object is a {as_text(self._memory.bytes_of(type_name))} value)"
         state.top.tag, state.top.integer = state.error.tag, state.error.integer
         state.top += 1
         try:

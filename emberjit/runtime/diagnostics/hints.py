@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Final
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberc.bytecode.origins import access_path
 from emberjit.abi.codes import CELL, LONG_STRING, STRING, TABLE
 from emberjit.abi.layout import Frame, Value
-from emberjit.runtime.diagnostics.stack import position_of
+from emberjit.runtime.diagnostics.stack import origins_at, position_of
 from emberjit.runtime.memory import Memory
 
 _MOST_FIELDS: Final = 2000
@@ -38,7 +37,7 @@ def closest(name: str, known: list[str]) -> str | None:
 def names_near(memory: Memory, frame: Frame, operand: int) -> tuple[str, list[str]] | None:
     """Returns the last name of a nil operand that was read as `variable.name.name`, and those that exist there."""
     position = position_of(memory, frame)
-    path = position and access_path(position.code.program, position.offset, operand)
+    path = position and origins_at(memory, frame).access_path(position.offset, operand)
     if not path or not path.names or len(path.names[-1]) > MAX_SHORT_STRING:
         return None
     variable = (

@@ -9,7 +9,6 @@ from typing import Any, Final
 import numpy as np
 
 from emberc.bytecode.opcodes import OPCODES
-from emberc.bytecode.origins import describe_operand
 from emberjit.abi.recording import (
     BUCKET_BITS,
     LONGEST_HISTORY,
@@ -23,6 +22,7 @@ from emberjit.abi.recording import (
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.runtime.diagnostics.history import History, Place
+from emberjit.runtime.diagnostics.origins import Origins
 from emberjit.runtime.memory import Memory
 from emberkit.structs import Struct
 
@@ -129,6 +129,7 @@ class Names:
     """Says what the addresses in a recording stand for."""
 
     def __init__(self, memory: Memory, codes: Iterable[Code]) -> None:
+        self._kernels = memory.kernels
         self._builtins = memory.kernels.builtin_names
         self._codes = sorted(codes, key=lambda code: code.prepared.address)
 
@@ -157,6 +158,8 @@ class Names:
 
     def builtin_called_at(self, address: int, number: int) -> str:
         """Names a built-in. One without a name of its own goes by the variable or field that it was called through."""
+        if name := self.public_builtin(number):
+            return name
         code = self.code_at(address)
-        name = self.public_builtin(number)
-        return name or (describe_operand(code.program, code.offset_at(address), 0) or ("", "?"))[1]
+        origin = Origins(self._kernels, code, code.index_at(address)).operand(code.offset_at(address), 0)
+        return origin[1] if origin else "?"

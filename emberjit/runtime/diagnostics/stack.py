@@ -1,16 +1,15 @@
-"""Reading a thread's frames, for messages, tracebacks and the `debug` library."""
+"""Reading a thread's frames, for the host's tracebacks and for snapshots."""
 
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from emberc.bytecode.parts import Prototype
-from emberjit.abi.codes import BOUND, BUILTIN, FIRST_MARKER, FOR_HOST, FOR_PCALL, FOR_XPCALL
-from emberjit.abi.layout import Frame, Thread, Value
+from emberjit.abi.codes import FIRST_MARKER
+from emberjit.abi.layout import Frame, Thread
 from emberjit.fusion.forms import INSTRUCTION
 from emberjit.runtime.code import Code
+from emberjit.runtime.diagnostics.origins import Origins
 from emberjit.runtime.memory import Memory
-
-_MARKER_NAMES: Final = {FOR_PCALL: "pcall", FOR_XPCALL: "xpcall", FOR_HOST: "host"}
 
 
 class Position(NamedTuple):
@@ -29,14 +28,6 @@ class Position(NamedTuple):
     def prefix(self) -> str:
         """What goes before an error's message."""
         return f"{self.code.name}:{self.line}: " if self.line else ""
-
-
-class Level(NamedTuple):
-    """One call as a script sees it. Markers such as `pcall` have no position, and the library has no name either."""
-
-    frame: Frame
-    name: str
-    position: Position | None
 
 
 def code_of(memory: Memory, frame: Frame) -> Code:
@@ -73,17 +64,16 @@ def depth_of(memory: Memory, thread: Thread) -> int:
     return (end.offset - thread.frames.offset) // Frame.SIZE
 
 
-def levels(memory: Memory, thread: Thread, start: int, stop: int = 0) -> Iterator[Level]:
-    """Yields the calls among frames `start` down to `stop`. The bottom frame, zero, is a marker and never one."""
-    for index in range(start, stop, -1):
-        frame = thread.frames + index
-        if position := position_of(memory, frame):
-            yield Level(frame, position.function.name, position)
-        elif not frame.block:
-            if name := _MARKER_NAMES.get(marker_of(memory, frame)):
-                yield Level(frame, name, None)
-        elif not _is_library(memory, frame - 1):
-            yield Level(frame, "", None)
+def levels(memory: Memory, thread: Thread, start: int, stop: int = 0) -> Iterator[Frame]:
+    """Yields those of frames `start` down to `stop` that count as calls. The bottom frame, zero, is never one."""
+    frames = (thread.frames + index for index in range(start, stop, -1))
+    return (frame for frame in frames if memory.kernels.is_level(memory.address, memory.address + frame.offset))
+
+
+def origins_at(memory: Memory, frame: Frame) -> Origins:
+    """Returns what can say where the operands in a frame's function came from. The frame must not be a marker."""
+    code = code_of(memory, frame)
+    return Origins(memory.kernels, code, code.index_at(frame.address))
 
 
 def innermost_frame(memory: Memory) -> Frame:
@@ -92,18 +82,3 @@ def innermost_frame(memory: Memory) -> Frame:
     while thread and thread.resumer != thread:
         thread = thread.resumer
     return (thread.frame if thread else memory.state.frame) - 1
-
-
-def builtin_name(memory: Memory, callee: Value) -> str | None:
-    """Returns the path from the globals of a built-in that has one."""
-    if callee.tag not in (BUILTIN, BOUND):
-        return None
-    name = memory.kernels.builtin_names[callee.integer if callee.tag == BUILTIN else callee.bound.builtin]
-    return None if name.startswith("_") else name
-
-
-def builtin_behind(memory: Memory, fallback: Value) -> int | None:
-    """Returns the number of the public built-in whose Lua fallback this function is, or None."""
-    pairs = memory.pairs_in(memory.state.fallbacks)
-    number = next((key - 1 for (_, key), item in pairs if item == (fallback.tag, fallback.integer)), None)
-    return None if number is None or memory.kernels.builtin_names[number].startswith("_") else number

@@ -2,43 +2,45 @@
 
 from typing import Final
 
-from emberjit.abi.layout import Thread
+from emberjit.abi.layout import Frame, Thread
+from emberjit.abi.recording import NO_BUILTIN
 from emberjit.errors import StackFrame
-from emberjit.runtime.diagnostics.stack import Level, builtin_behind, depth_of, levels, position_of
-from emberjit.runtime.diagnostics.wording import call_site
+from emberjit.runtime.diagnostics.stack import depth_of, levels, origins_at, position_of
 from emberjit.runtime.memory import Memory
 
 _INNERMOST_SHOWN: Final = 30
 _OUTERMOST_SHOWN: Final = 20
 
 
-def _library_title(memory: Memory, level: Level) -> str:
+def _library_title(memory: Memory, frame: Frame) -> str:
     """Names a built-in by its path, and another function of the library by what its caller calls it."""
-    if level.name:
-        return f"function '{level.name}'"
-    if (number := builtin_behind(memory, level.frame.base - 1)) is not None:
+    number = memory.kernels.builtin_behind(memory.address, memory.address + frame.offset)
+    if number != NO_BUILTIN:
         return f"function '{memory.kernels.builtin_names[number]}'"
-    site = call_site(position_of(memory, level.frame - 1))
+    if not frame.block:
+        return "function 'host'"
+    caller = position_of(memory, frame - 1)
+    site = caller and origins_at(memory, frame - 1).callee(caller.offset)
     return f"{site[0]} '{site[1]}'" if site else "?"
 
 
-def _describe(memory: Memory, level: Level) -> StackFrame:
-    if level.position is None:
-        return StackFrame(_library_title(memory, level))
-    (code, function, _) = level.position
-    line = level.position.line
+def _describe(memory: Memory, frame: Frame) -> StackFrame:
+    position = position_of(memory, frame)
+    if position is None:
+        return StackFrame(_library_title(memory, frame))
+    (code, function, _) = position
     if function.start == 0:
         title = "main chunk"
     else:
-        title = f"function '{level.name}'" if level.name else f"function <{code.name}:{function.line}>"
-    return StackFrame(title, code.name, line or None, code.program.source_line(line))
+        title = f"function '{function.name}'" if function.name else f"function <{code.name}:{function.line}>"
+    return StackFrame(title, code.name, position.line or None, code.program.source_line(position.line))
 
 
 def frames_of(memory: Memory, thread: Thread) -> list[StackFrame]:
     """Returns a thread's traceback, innermost first. The middle of a deep stack is left out."""
 
     def between(start: int, stop: int) -> list[StackFrame]:
-        return [_describe(memory, level) for level in levels(memory, thread, start, stop)]
+        return [_describe(memory, frame) for frame in levels(memory, thread, start, stop)]
 
     top = depth_of(memory, thread) - 1
     skipped = top - _INNERMOST_SHOWN - _OUTERMOST_SHOWN

@@ -28,18 +28,9 @@ from emberjit.kernels.builtins.strings.pieces import (
     substring,
 )
 from emberjit.kernels.calls.stacks import MAX_VALUES
-from emberjit.kernels.faults import bad_argument, fault, number_fault
+from emberjit.kernels.faults import bad_argument, bad_value, fault, number_fault
 from emberjit.kernels.heap.strings import MAX_STRING, add_byte, begin_text, extend_text
-from emberjit.kernels.heap.tagged import (
-    as_float,
-    copy,
-    is_string,
-    pay,
-    pay_for_bytes,
-    set_float,
-    set_integer,
-    set_object,
-)
+from emberjit.kernels.heap.tagged import as_float, is_string, pay, pay_for_bytes, set_float, set_integer, set_object
 from emberjit.kernels.numbers.numerals import ZERO, is_digit
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberkit.structs import WORD, Bytes, Struct
@@ -212,8 +203,7 @@ def _pack_number(vm: State, args: Value, index: int, form: PackFormat) -> int:
 @inline
 def _pack_text(vm: State, value: Value, index: int, form: PackFormat) -> int:
     if not is_text(value):
-        copy(vm.fault_values, value)
-        return bad_argument(vm, index, "string expected, got {type}")
+        return bad_value(vm, index, "string expected, got {type}", value)
     prefix = extend_text(vm, form.size if form.kind == _COUNTED_TEXT else 0)
     start = vm.text_length
     add_text(vm, value)

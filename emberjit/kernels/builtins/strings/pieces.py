@@ -6,7 +6,7 @@ from emberjit.abi.codes import FAULT, INTEGER, LONG_STRING, RETRY
 from emberjit.abi.layout import State, String, Value
 from emberjit.kernels.builtins.arguments import convert_to_number, failing, give_object
 from emberjit.kernels.calls.invoking import is_library_frame
-from emberjit.kernels.faults import bad_argument, fault, string_fault
+from emberjit.kernels.faults import bad_argument, bad_value, fault, string_fault
 from emberjit.kernels.heap.strings import MAX_STRING, begin_text, character, extend_text, finish_text, new_string
 from emberjit.kernels.heap.tagged import copy, is_integral, is_number, is_string, pay_for_bytes, set_integer, string_at
 from emberjit.kernels.numbers.numerals import parse_number
@@ -118,8 +118,7 @@ def read_number(vm: State, value: Value, index: int, target: Value) -> bool:
         return True
     if is_string(value) and parse_number(vm, value.string, target):
         return True
-    copy(vm.fault_values, value)
-    return failing(vm, bad_argument(vm, index, "number expected, got {type}"))
+    return failing(vm, bad_value(vm, index, "number expected, got {type}", value))
 
 
 @kernel
