@@ -1,5 +1,6 @@
 """The operators in full, for whatever a handler's fast path leaves. Each finishes the instruction at `pc`."""
 
+from emberc.numbers.arithmetic import float_modulo, float_power, float_result, fmod_fuel, integer_result, is_integral
 from emberjit.abi.codes import (
     COLLECT,
     EXECUTE,
@@ -28,7 +29,6 @@ from emberjit.kernels.heap.strings import MAX_STRING, add_string, begin_text, co
 from emberjit.kernels.heap.tagged import (
     as_float,
     copy,
-    is_integral,
     is_number,
     is_string,
     pay,
@@ -38,14 +38,7 @@ from emberjit.kernels.heap.tagged import (
     set_integer,
     set_object,
 )
-from emberjit.kernels.numbers.arithmetic import (
-    float_modulo,
-    float_power,
-    float_result,
-    fmod_fuel,
-    integer_result,
-    numbers_less,
-)
+from emberjit.kernels.numbers.arithmetic import numbers_less
 from emberjit.kernels.numbers.numerals import add_number
 from emberjit.kernels.tables.lookup import metamethod, raw_length
 from emberjit.kernels.tables.views import is_view, view_length

@@ -20,6 +20,7 @@ directly and returns false, return `vm.failure`. A `give_` function writes the r
 from collections.abc import Callable
 from typing import Final, cast
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import COLLECT, FLOAT, INTEGER, INVOKE, NIL, TABLE
 from emberjit.abi.layout import Object, State, Value
 from emberjit.kernels.calls.stacks import grow_stack, has_slots
@@ -30,7 +31,6 @@ from emberjit.kernels.heap.tagged import (
     copy,
     copy_values,
     is_function,
-    is_integral,
     is_number,
     is_string,
     set_boolean,

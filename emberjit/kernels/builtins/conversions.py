@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from emberc.numbers.numerals import MINUS, PLUS, digit_value, is_space
 from emberjit.abi.codes import (
     BUILTIN,
     COLLECT,
@@ -32,7 +33,7 @@ from emberjit.kernels.faults import bad_argument, wrong_type
 from emberjit.kernels.heap.allocation import has_room, new_userdata
 from emberjit.kernels.heap.strings import add_byte, add_literal, add_string, begin_text, finish_text, string_size
 from emberjit.kernels.heap.tagged import identity_of, is_number, is_string, pay, pay_for_bytes, type_name
-from emberjit.kernels.numbers.numerals import MINUS, PLUS, add_number, digit_value, is_space, parse_number
+from emberjit.kernels.numbers.numerals import add_number, parse_number
 from emberjit.kernels.tables.lookup import event_in, metamethod, metatable_of
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes

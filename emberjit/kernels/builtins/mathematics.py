@@ -4,6 +4,7 @@
 from collections.abc import Callable
 from math import pi
 
+from emberc.numbers.arithmetic import fits_integer, fmod_fuel, is_integral
 from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, NIL
 from emberjit.abi.layout import State, Value
 from emberjit.abi.prices import LIBRARY_FUEL
@@ -20,8 +21,8 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_number,
 )
 from emberjit.kernels.faults import bad_argument
-from emberjit.kernels.heap.tagged import as_float, fits_integer, is_integral, is_number, is_string, pay, set_float
-from emberjit.kernels.numbers.arithmetic import fmod_fuel, numbers_less
+from emberjit.kernels.heap.tagged import as_float, is_number, is_string, pay, set_float
+from emberjit.kernels.numbers.arithmetic import numbers_less
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.toolkit.functions import external, inline
 from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, remainder, sqrt

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import FLOAT
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.builtins.arguments import (
@@ -14,7 +15,7 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_integer,
 )
 from emberjit.kernels.faults import bad_argument, fault
-from emberjit.kernels.heap.tagged import is_integral, pay, set_integer
+from emberjit.kernels.heap.tagged import pay, set_integer
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, bits_of, leading_zeros, shift_right
 

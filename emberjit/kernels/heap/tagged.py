@@ -2,6 +2,7 @@
 
 from typing import Final, cast
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import (
     BOUND,
     BUILTIN,
@@ -24,7 +25,6 @@ from emberkit.toolkit.intrinsics import below, compare_bytes, shifted
 
 MIN_INTEGER: Final = -(1 << 63)
 MAX_INTEGER: Final = (1 << 63) - 1
-TWO_TO_THE_63: Final = 2.0**63
 
 
 @inline
@@ -128,18 +128,6 @@ def is_function(value: Value) -> bool:
 def as_float(value: Value) -> float:
     """Converts a value that is known to be a number."""
     return value.number if value.tag == FLOAT else float(value.integer)
-
-
-@inline
-def fits_integer(number: float) -> bool:
-    """Tells whether the whole part of `number` fits 64 bits. NaN's does not."""
-    return -TWO_TO_THE_63 <= number and number < TWO_TO_THE_63
-
-
-@inline
-def is_integral(number: float) -> bool:
-    """Tells whether a float equals some 64-bit integer."""
-    return fits_integer(number) and float(int(number)) == number
 
 
 @inline

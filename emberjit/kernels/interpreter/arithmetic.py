@@ -2,6 +2,7 @@
 
 import operator
 
+from emberc.numbers.arithmetic import integer_result, on_floats, on_integers
 from emberc.operators import OPERATORS
 from emberjit.abi.codes import FLOAT, INTEGER, ON_BNOT, ON_LEN, ON_NEG, TABLE
 from emberjit.abi.layout import State
@@ -21,7 +22,6 @@ from emberjit.kernels.interpreter.registers import (
     slot_b,
     suspend,
 )
-from emberjit.kernels.numbers.arithmetic import integer_result, on_floats, on_integers
 from emberjit.kernels.slow_paths import arithmetic, bitwise, concatenate, length
 from emberjit.kernels.tables.lookup import raw_length, surely_lacks
 from emberkit.toolkit.functions import inline

@@ -1,5 +1,6 @@
 """Handlers of both `for` loops."""
 
+from emberc.numbers.arithmetic import fits_integer
 from emberjit.abi.codes import BUILTIN, BUILTIN_IPAIRS_STEP, BUILTIN_NEXT, FLOAT, GO, INTEGER, NEXT, NIL, TABLE
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.faults import fault, value_fault
@@ -9,7 +10,6 @@ from emberjit.kernels.heap.tagged import (
     as_float,
     copy,
     copy_values,
-    fits_integer,
     is_number,
     is_string,
     set_float,

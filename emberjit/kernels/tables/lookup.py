@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from typing import Final, cast
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE, USERDATA
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Object, State, String, Table, Value
 from emberjit.kernels.heap.barrier import touch
 from emberjit.kernels.heap.strings import long_string_hash, scramble
-from emberjit.kernels.heap.tagged import copy, identity_of, is_integral, pay_for_bytes, set_integer, string_at, word
+from emberjit.kernels.heap.tagged import copy, identity_of, pay_for_bytes, set_integer, string_at, word
 from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, byte_span, compare_bytes, likely, shifted

@@ -6,6 +6,7 @@ The fuel is tested between steps, where the whole state is in the `Search`.
 
 from typing import Final
 
+from emberc.numbers.numerals import NOT_A_DIGIT, ZERO, digit_value, is_digit
 from emberjit.abi.layout import State, String
 from emberjit.abi.prices import FAST_SCAN_SHIFT, SCAN_SHIFT, SLOW_SCAN_SHIFT
 from emberjit.kernels.builtins.patterns.classes import (
@@ -31,7 +32,6 @@ from emberjit.kernels.builtins.patterns.searches import (
 )
 from emberjit.kernels.faults import fault, number_fault
 from emberjit.kernels.heap.tagged import pay, pay_for_bytes
-from emberjit.kernels.numbers.numerals import NOT_A_DIGIT, ZERO, digit_value, is_digit
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, compare_bytes, find_byte, leading_zeros, likely, unlikely

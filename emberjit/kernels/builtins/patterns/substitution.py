@@ -7,6 +7,7 @@ or before a callback, the text so far moves to a buffer: a userdata that holds o
 from typing import Final, cast
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
+from emberc.numbers.numerals import ZERO, is_digit
 from emberjit.abi.codes import (
     BUILTIN_RESUME_SUBSTITUTION,
     BUILTIN_SUBSTITUTION_STEP,
@@ -75,7 +76,7 @@ from emberjit.kernels.heap.tagged import (
     string_at,
     type_name,
 )
-from emberjit.kernels.numbers.numerals import ZERO, add_integer, is_digit
+from emberjit.kernels.numbers.numerals import add_integer
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberjit.kernels.tables.lookup import event_in, find_long_string, find_name, get_integer
 from emberkit.structs import WORD, Bytes, Words

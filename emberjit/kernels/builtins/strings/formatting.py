@@ -5,6 +5,17 @@ from __future__ import annotations
 from typing import Final
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
+from emberc.numbers.numerals import (
+    INTEGER_WIDTH,
+    LOWER_CASE_BIT,
+    MINUS,
+    PLUS,
+    POINT,
+    SPACE,
+    ZERO,
+    is_digit,
+    write_integer,
+)
 from emberjit.abi.codes import BUILTIN, COLLECT, DELEGATE, FLOAT, GO, INTEGER, LONG_STRING
 from emberjit.abi.layout import State, String, Value
 from emberjit.abi.prices import CONVERSION_FUEL, DECIMAL_FUEL, FAST_SCAN_SHIFT, FLOAT_FUEL, SCAN_SHIFT
@@ -25,19 +36,7 @@ from emberjit.kernels.faults import bad_argument, fault
 from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal, begin_text, extend_text
 from emberjit.kernels.heap.tagged import MIN_INTEGER, as_float, is_string, is_true, pay, pay_for_bytes, set_integer
 from emberjit.kernels.numbers.decimals import DECIMAL_WIDTH, UNSUITED, write_fixed, write_general
-from emberjit.kernels.numbers.numerals import (
-    INTEGER_WIDTH,
-    LOWER_CASE_BIT,
-    MINUS,
-    PLUS,
-    POINT,
-    SPACE,
-    ZERO,
-    add_integer,
-    format_float,
-    is_digit,
-    write_integer,
-)
+from emberjit.kernels.numbers.numerals import add_integer, format_float
 from emberkit.structs import Bytes, Struct
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from emberc.numbers.numerals import ZERO, is_digit
 from emberjit.abi.codes import COLLECT, GO
 from emberjit.abi.layout import State, String, Value
 from emberjit.abi.prices import SCAN_SHIFT
@@ -31,7 +32,6 @@ from emberjit.kernels.calls.stacks import MAX_VALUES
 from emberjit.kernels.faults import bad_argument, bad_value, fault, number_fault
 from emberjit.kernels.heap.strings import MAX_STRING, add_byte, begin_text, extend_text
 from emberjit.kernels.heap.tagged import as_float, is_string, pay, pay_for_bytes, set_float, set_integer, set_object
-from emberjit.kernels.numbers.numerals import ZERO, is_digit
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberkit.structs import WORD, Bytes, Struct
 from emberkit.toolkit.functions import inline, kernel

@@ -2,13 +2,14 @@
 
 from typing import Final
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import FAULT, INTEGER, LONG_STRING, RETRY
 from emberjit.abi.layout import State, String, Value
 from emberjit.kernels.builtins.arguments import convert_to_number, failing, give_object
 from emberjit.kernels.calls.invoking import is_library_frame
 from emberjit.kernels.faults import bad_argument, bad_value, fault, string_fault
 from emberjit.kernels.heap.strings import MAX_STRING, begin_text, character, extend_text, finish_text, new_string
-from emberjit.kernels.heap.tagged import copy, is_integral, is_number, is_string, pay_for_bytes, set_integer, string_at
+from emberjit.kernels.heap.tagged import copy, is_number, is_string, pay_for_bytes, set_integer, string_at
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
