@@ -3,32 +3,22 @@
 import os
 
 from emberc.bytecode.program import MAGIC, Program
-from emberc.codegen.statements import generate
+from emberc.compiling import compile, compile_steps
 from emberc.errors import CompileError, VerifyError
-from emberc.recursion import on_fresh_stack
-from emberc.syntax.parser import parse
 from emberkit.errors import EmberError
 
-__all__ = ["MAGIC", "CompileError", "EmberError", "Program", "VerifyError", "assemble", "compile", "from_bytes", "load"]
-
-
-def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
-    """Compiles Lua source. `name` is what messages call it.
-
-    A file may start with a UTF-8 byte-order mark and a `#` line. A string given to Lua's `load` may not.
-    """
-
-    def translate() -> Program:
-        return generate(parse(source, name, from_file), source, name)
-
-    try:
-        return translate()
-    except RecursionError:
-        pass
-    try:
-        return on_fresh_stack(translate)
-    except RecursionError:
-        raise CompileError("too many nested levels for Python's recursion limit", name) from None
+__all__ = [
+    "MAGIC",
+    "CompileError",
+    "EmberError",
+    "Program",
+    "VerifyError",
+    "assemble",
+    "compile",
+    "compile_steps",
+    "from_bytes",
+    "load",
+]
 
 
 def assemble(text: str) -> Program:

@@ -1,4 +1,4 @@
-"""The limits on a program. None is tighter than PUC Lua's, except that source has a size."""
+"""The limits on a program. None is tighter than PUC Lua's, except those on the size of a whole source."""
 
 from typing import Final
 
@@ -7,6 +7,8 @@ MAX_NESTING: Final = 200
 MAX_LOCALS: Final = 200
 MAX_LIST_LENGTH: Final = 255
 MAX_PARAMETERS: Final = 255
+MAX_CAPTURES: Final = 1 << 24
+"""The upvalues of all functions together. Nesting multiplies them, so they can far outnumber the bytes of source."""
 
 # Source of the largest size stays below these two, so only the verifier tests them.
 MAX_CONSTANTS: Final = 1 << 25

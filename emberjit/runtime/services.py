@@ -39,8 +39,8 @@ def _number_in(text: bytes) -> float | None:
     """Returns the number that `tonumber` would read in a text, or None."""
     text = text.strip()
     try:
-        number = numeral(text[text.startswith((b"+", b"-")) :].decode("ascii"))
-    except (LiteralError, UnicodeDecodeError):
+        number = numeral(text[text.startswith((b"+", b"-")) :])
+    except LiteralError:
         return None
     return -number if text.startswith(b"-") else number
 

@@ -9,6 +9,7 @@ from typing import Final
 import emberc
 from emberc import MAGIC, Program
 from emberc.source import as_bytes
+from emberkit.workspace.jobs import ANY_SIZE, Steps, finish
 
 Source = str | bytes | os.PathLike[str]
 
@@ -46,14 +47,16 @@ class _Cache:
         release = self._lock.release
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
-    def compile(self, source: bytes, name: str, from_file: bool = True) -> Program:
-        """Compiles source, unless the same was compiled lately under the same name."""
+    def compile(self, source: bytes, name: str) -> Program:
+        """Compiles a file's source, unless the same was compiled lately under the same name."""
+        return self._find((source, name, True)) or finish(self.steps(source, name))
+
+    def steps(self, source: bytes, name: str, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
+        """Does what `emberc.compile_steps` does, unless the same was compiled lately under the same name."""
         key = source, name, from_file
-        with self._lock:
-            if key in self._programs:
-                self._programs.move_to_end(key)
-                return self._programs[key]
-        program = emberc.compile(source, name, from_file=from_file)
+        if program := self._find(key):
+            return program
+        program = yield from emberc.compile_steps(source, name, from_file=from_file, most_bytes=most_bytes)
         with self._lock:
             if key not in self._programs:
                 self._programs[key] = program
@@ -63,8 +66,16 @@ class _Cache:
                 self._source_bytes -= len(old_source) + len(old_name)
         return program
 
+    def _find(self, key: tuple[bytes, str, bool]) -> Program | None:
+        with self._lock:
+            if program := self._programs.get(key):
+                self._programs.move_to_end(key)
+            return program
 
-compile_cached = _Cache().compile
+
+_CACHE: Final = _Cache()
+compile_cached = _CACHE.compile
+compile_cached_steps = _CACHE.steps
 
 
 def as_program(code: Source | Program, name: str | None = None) -> Program:
@@ -72,5 +83,9 @@ def as_program(code: Source | Program, name: str | None = None) -> Program:
     if isinstance(code, Program):
         return code
     source, name = _read(code, name)
-    is_stored = isinstance(code, os.PathLike) and (source.startswith(MAGIC) or os.fspath(code).endswith(".emberc"))
-    return emberc.from_bytes(source) if is_stored else compile_cached(source, name)
+    return emberc.from_bytes(source) if is_stored(code, source) else compile_cached(source, name)
+
+
+def is_stored(code: Source, contents: bytes) -> bool:
+    """Tells whether some code is the path of a stored program, given what it holds."""
+    return isinstance(code, os.PathLike) and (contents.startswith(MAGIC) or os.fspath(code).endswith(".emberc"))

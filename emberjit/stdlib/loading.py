@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from emberc import CompileError, EmberError, Program
+from emberc import CompileError, EmberError, Program, from_bytes
 from emberc.source import as_text
 from emberjit.runtime.code import Code
 from emberjit.runtime.services import ServiceCall, ServiceError, service
-from emberjit.runtime.sources import Source, as_program, compile_cached
-from emberjit.stdlib.metering import compile_metered
+from emberjit.runtime.sources import Source, is_stored
+from emberjit.stdlib.metering import compile_metered, load_metered
 
 _LONGEST_NAME: Final = 59
 _LONGEST_QUOTE: Final = _LONGEST_NAME - len('[string "..."]')
@@ -37,7 +37,7 @@ def load_chunk(request: ServiceCall, source: bytes, name: bytes, mode: bytes, fr
         return None, "attempt to load a binary chunk (only text can be loaded)"
     name = name.partition(b"\0")[0]
     try:
-        code = compile_metered(request, source, lambda: compile_cached(source, short_name(name), from_file=from_file))
+        code = compile_metered(request, source, short_name(name), from_file)
     except CompileError as error:
         return None, error.brief
     code.origin = as_text(name)
@@ -54,11 +54,14 @@ def compile_text(request: ServiceCall) -> Sequence[Any]:
 
 def _module_code(request: ServiceCall, module: Source | Program, name: str) -> Code:
     if isinstance(module, Program):
-        return compile_metered(request, module.source, lambda: module)
+        return load_metered(request, module.source, module)
     if isinstance(module, os.PathLike):
-        return compile_metered(request, Path(module).read_bytes(), lambda: as_program(module))
+        contents = Path(module).read_bytes()
+        if is_stored(module, contents):
+            return load_metered(request, contents, from_bytes(contents))
+        return compile_metered(request, contents, os.fspath(module), from_file=True)
     source = module.encode("utf-8", "surrogateescape") if isinstance(module, str) else bytes(module)
-    return compile_metered(request, source, lambda: as_program(source, name))
+    return compile_metered(request, source, name, from_file=True)
 
 
 @service("_search_modules")

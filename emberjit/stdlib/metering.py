@@ -4,21 +4,23 @@ The price depends on the source alone, so it is the same whether or not the cach
 """
 
 import string
-from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from emberc import Program
-from emberc.watching import checkpoint, watched_by
+from emberc.bytecode.packed import PackedProgram
+from emberc.watching import watched_by
 from emberjit.abi.prices import CHUNK_FUEL, SOURCE_BYTE_FUEL, TOKEN_FUEL, UPVALUE_FUEL
 from emberjit.limits import LimitReached
 from emberjit.runtime.code import Code
 from emberjit.runtime.services import ServiceCall
+from emberjit.runtime.sources import compile_cached_steps
+from emberkit.workspace.jobs import OutOfRoom, Steps, finish
 
 
 class Price(NamedTuple):
     fuel: int
     memory: int
-    """Bytes of Python's, at the height of the compile."""
+    """Bytes at the height of the compile."""
 
 
 _CHUNK: Final = Price(CHUNK_FUEL, 0)
@@ -31,42 +33,50 @@ _CLASSES: Final = b"".join(b"w" if byte in _WORD_BYTES else b" " if byte in b" \
 _COUNTED_AT_ONCE: Final = 1 << 20
 
 
-def _most_tokens(source: bytes) -> int:
-    """Each word and each punctuation mark, even in a string or a comment, since this must be quick."""
+def _most_tokens(source: bytes) -> Steps[int]:
+    """Counts each word and each punctuation mark, even in a string or a comment, since this must be quick."""
     count = 0
     for at in range(0, len(source), _COUNTED_AT_ONCE):
-        checkpoint()
         classes = b" " + source[at : at + _COUNTED_AT_ONCE].translate(_CLASSES)
         count += classes.count(b".") + classes.count(b" w") + classes.count(b".w")
+        yield
     return count
 
 
 class _Bill:
-    def __init__(self, request: ServiceCall) -> None:
-        self._request = request
-        self._memory = self._upvalues = 0
+    """The charges for one chunk."""
 
-    def charge(self, price: Price, count: int) -> None:
+    def __init__(self, request: ServiceCall, source: bytes) -> None:
+        self._request = request
+        self._memory = 0
+        self._charge(_CHUNK, 1)
+        self._charge(_BYTE, len(source))
+        self._charge(_TOKEN, finish(_most_tokens(source), request.driver.meter.check_clock))
+
+    def _charge(self, price: Price, count: int) -> None:
         self._request.pay(price.fuel * count)
         self._memory += price.memory * count
         if self._memory > self._request.memory.raw.memory_limit:
             raise LimitReached("memory")
 
-    def watch(self, upvalues: int) -> None:
-        if upvalues > self._upvalues:
-            self.charge(_UPVALUE, upvalues - self._upvalues)
-            self._upvalues = upvalues
-        else:
-            self._request.driver.meter.check_clock()
+    def settle(self, program: Program) -> Code:
+        """Charges for the program's upvalues, which can far outnumber its tokens, and makes it runnable."""
+        self._charge(_UPVALUE, PackedProgram(memoryview(program.packed), 0).capture_count)
+        with watched_by(lambda _: self._request.driver.meter.check_clock()):
+            return self._request.driver.code_of(program)
 
 
-def compile_metered(request: ServiceCall, source: bytes, compile: Callable[[], Program]) -> Code:
-    """`compile` makes the program of `source`, or raises `CompileError`."""
-    bill = _Bill(request)
-    bill.charge(_CHUNK, 1)
-    bill.charge(_BYTE, len(source))
-    with watched_by(bill.watch):
-        bill.charge(_TOKEN, _most_tokens(source))
-        program = compile()
-        bill.watch(sum(len(function.captures) for function in program.functions))
-        return request.driver.code_of(program)
+def compile_metered(request: ServiceCall, source: bytes, name: str, from_file: bool) -> Code:
+    """Compiles source at the script's expense. It may raise `CompileError`."""
+    bill = _Bill(request, source)
+    steps = compile_cached_steps(source, name, from_file, request.memory.raw.memory_limit)
+    try:
+        program = finish(steps, request.driver.meter.check_clock)
+    except OutOfRoom:
+        raise LimitReached("memory") from None
+    return bill.settle(program)
+
+
+def load_metered(request: ServiceCall, source: bytes, program: Program) -> Code:
+    """Makes a program runnable, for the price of compiling `source`."""
+    return _Bill(request, source).settle(program)

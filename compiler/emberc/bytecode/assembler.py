@@ -21,7 +21,7 @@ from emberc.bytecode.parts import (
 )
 from emberc.bytecode.program import Program
 from emberc.errors import VerifyError
-from emberc.syntax.literals import LiteralError, short_string
+from emberc.syntax.literals import LiteralError, string_literal
 
 _WORD = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*+"?|;.*|[\[\]]|[^\s"\[\];]+', re.ASCII)
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
@@ -65,9 +65,9 @@ class _Words:
         if not word.startswith('"'):
             raise VerifyError(f"expected a string in double quotes, not '{word}'")
         try:
-            return short_string(word).encode("latin-1")
+            return string_literal(word.encode("latin-1"))
         except LiteralError as error:
-            raise VerifyError(error.message) from None
+            raise VerifyError(str(error)) from None
 
     def name(self) -> str:
         """Takes a quoted name."""

@@ -1,292 +1,234 @@
-"""The syntax tree. Names are resolved, locals have their slots, and constants are folded.
+"""The syntax tree, as structs in a workspace. Names are resolved, locals have their slots, and constants are folded.
 
-A node's `line` is the line that a runtime error in it reports.
+A field that holds a list holds its first node. A name or a string is a symbol.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar, TypeAlias, TypeVar, dataclass_transform
+from emberkit.structs import I32, U8, U16, U32, Struct, overlay
 
-from emberc.bytecode.parts import Capture
-
-Node = TypeVar("Node")
-Value: TypeAlias = bool | int | float | bytes | None
-
-
-@dataclass_transform(eq_default=False)
-def node(cls: type[Node]) -> type[Node]:
-    return dataclass(slots=True, eq=False, repr=False, match_args=False)(cls)
-
-
-class Expression:
-    __slots__ = ()
-    is_multiple: ClassVar[bool] = False
-    """Whether it yields any number of values at the end of a list."""
+# The kinds of expression. Constants come first, the false ones before the true, and links come last.
+NIL, FALSE, TRUE, INTEGER, FLOAT, STRING = range(6)
+LOCAL, UPVALUE, GLOBAL, VARARG, FUNCTION, CONSTRUCTOR, PAIR, LOGICAL, CONCAT = range(6, 15)
+SINGLE, UNARY, BINARY, FIELD, INDEX, CALL = range(15, 21)
+# The kinds of statement.
+LABEL, GOTO, END_SCOPE, DECLARE, DECLARE_FUNCTION, ASSIGN, EVALUATE, RETURN = range(21, 29)
+IF, WHILE, REPEAT, NUMERIC_FOR, GENERIC_FOR = range(29, 34)
+# The kinds of node that are only parts of statements.
+VARIABLE, CLAUSE = range(34, 36)
 
 
-class Statement:
-    __slots__ = ()
+class Node(Struct):
+    kind: U8
+    opcode: U8
+    """That of an operator."""
+    index: U16
+    """The slot of a local, or the number of an upvalue."""
+    line: U32
+    """The line that a runtime error in it reports."""
+    next: Node
+    """What follows it in a list. For the `first` of a link, that is the link."""
 
 
-@node
-class Constant(Expression):
+class NodeList(Struct):
+    """A list that is being built."""
+
+    first: Node
+    last: Node
+    count: int
+
+
+class Constant(Node):
     """A literal, or the result of folding."""
 
-    value: Value
-
-    @property
-    def is_true(self) -> bool:
-        return self.value is not None and self.value is not False
+    integer: int
+    number: float = overlay("integer")
+    symbol: int = overlay("integer")
 
 
-@node
-class Variable(Expression):
-    """A local. One object stands for its declaration and for every use in its own function."""
+class Variable(Node):
+    """The declaration of a local."""
 
-    name: str
-    position: int
-    level: int
-    """How many functions enclose it."""
-    slot: int = -1
-    attribute: str = ""
-    constant: Constant | None = None
-    """The value of a compile-time constant, which has no slot."""
-    shadows: Variable | None = None
-    is_captured: bool = False
-    is_volatile: bool = False
+    name: U32
+    position: U32
+    """Where its name is in the source."""
+    attribute: U8
+    """The symbol `CONST` or `CLOSE`, or zero."""
+    is_captured: bool
+    is_volatile: bool
     """Whether an inner function assigns it, so that any call may change it."""
+    level: U16
+    """How many functions enclose it."""
+    reach: U16
+    """The level of the innermost unfinished function that has it as a local or an upvalue."""
+    upvalue: Upvalue
+    """What it is to that function, unless it is a local there."""
+    constant: Constant
+    """The value of a compile-time constant, which has no slot."""
+    shadows: Variable
+    older: Variable
+    """The local that came into scope before it."""
 
 
-@node
-class Upvalue(Expression):
-    """A local of an enclosing function. Each function has one object for each."""
+class Use(Node):
+    """A use of a local or of an upvalue."""
 
     variable: Variable
-    index: int
 
 
-@node
-class Global(Expression):
-    """A free name, where `_ENV` is an upvalue."""
+class Upvalue(Use):
+    """A function's capture of a local of an enclosing function."""
 
-    environment: Upvalue
-    name: bytes
-    line: int
+    outer: Upvalue
+    """The same variable in the next function out, unless it is a local there."""
 
 
-@node
-class Vararg(Expression):
-    """`...`"""
+class FunctionDefinition(Node):
+    """A function expression, or the main chunk, whose line is zero."""
 
-    is_multiple: ClassVar[bool] = True
-
-
-@node
-class FunctionDefinition(Expression):
-    """A function expression, or the main chunk."""
-
-    name: str
-    parameters: list[Variable]
+    name: U32
+    last_line: U32
     is_vararg: bool
-    captures: list[Capture]
-    body: list[Statement]
-    line: int
-    last_line: int
+    parameters: Variable
+    upvalues: Upvalue
+    body: Node
 
 
-@node
-class Table(Expression):
-    """A constructor. Each item is a key (None if it is positional), a value and a line."""
+class Constructor(Node):
+    """A table constructor. Each item is a `Pair`, or else a positional value."""
 
-    items: list[tuple[Expression | None, Expression, int]]
-    line: int
+    items: Node
 
 
-@node
-class Logical(Expression):
-    """A run of `and` or of `or`. It stops at the first operand whose truth is `stops_on`."""
+class Pair(Node):
+    """`[key] = value` in a constructor."""
 
-    stops_on: bool
-    operands: list[Expression]
-
-
-@node
-class Concat(Expression):
-    """A run of `..`"""
-
-    operands: list[Expression]
-    line: int
+    key: Node
+    value: Node
 
 
-@node
-class Link(Expression):
-    """An expression that starts by evaluating `first`. Chains of them may be of any length."""
+class Series(Node):
+    """A run of `and`, of `or`, or of `..`"""
 
-    first: Expression
-
-
-@node
-class Single(Link):
-    """A call or `...`, cut to one value by parentheses."""
+    operands: Node
+    last: Node
 
 
-@node
-class Unary(Link):
-    """`operator first`"""
+class Link(Node):
+    """An expression that starts by evaluating `first`. Chains of them may be of any length.
 
-    opcode: int
-    line: int
+    A plain link is a unary operator, or the parentheses that cut a call or `...` to one value.
+    """
+
+    first: Node
 
 
-@node
 class Binary(Link):
-    """`first operator second`, for arithmetic, bitwise and comparison operators."""
+    """`first operator second`, or `first[second]`."""
 
-    opcode: int
-    second: Expression
-    line: int
+    second: Node
 
 
-@node
-class Field(Link):
-    """`first.name`"""
+class Selection(Link):
+    """`first.name`. A global is no link, but has the same layout, with the `Upvalue` for `_ENV` as its `first`."""
 
-    name: bytes
-    line: int
+    name: U32
 
 
-@node
-class Index(Link):
-    """`first[key]`"""
-
-    key: Expression
-    line: int
-
-
-@node
 class Call(Link):
-    """`first(arguments)` or `first:method(arguments)`"""
+    """`first(arguments)`, or `first:method(arguments)` if `method_line` is not zero."""
 
-    is_multiple: ClassVar[bool] = True
-    method: bytes | None
-    method_line: int
-    arguments: list[Expression]
-    line: int
+    arguments: Node
+    method: U32
+    method_line: U32
 
 
-@node
-class Label(Statement):
-    """A place to jump to, with `depth` slots in use. The code generator fills in the rest."""
+class Label(Node):
+    """A place to jump to, with `depth` slots in use.
 
-    depth: int = 0
-    line: int = 0
-    """Where a jump forward to it closes variables. For the exit of a loop, that is the loop's last line."""
-    offset: int = -1
-    is_used: bool = False
+    Its `line` is where a jump forward to it closes variables. For the exit of a loop, that is the loop's last line.
+    """
+
+    depth: U16
+    is_used: bool
+    is_placed: bool
+    target: I32
+    """Its offset in the code, once the code generator has placed it."""
 
 
-@node
-class Goto(Statement):
-    """`goto` or `break`"""
+class NamedLabel(Label):
+    """`::name::`"""
+
+    name: U32
+    position: U32
+    first_line: U32
+    level: U32
+    shadows: NamedLabel
+    """A label of the same name in an enclosing function."""
+    older: NamedLabel
+
+
+class Goto(Node):
+    """`goto` or `break`. It is *open* until its label has been seen."""
 
     label: Label
-    line: int
+    position: U32
+    name: U32
+    namesake: Goto
+    """The latest open jump before it to the same name."""
+    older: Goto
+    """The latest jump before it in its function that was ever open."""
 
 
-@node
-class EndScope(Statement):
+class EndScope(Node):
     """The end of every local from slot `depth` up. With it, a `do` block needs no node of its own."""
 
-    depth: int
-    line: int
+    depth: U32
 
 
-@node
-class Declare(Statement):
-    """`local variables = values`"""
+class Transfer(Node):
+    """A statement that evaluates `values`: `local`, `local function`, an assignment, a call or `return`."""
 
-    variables: list[Variable]
-    values: list[Expression]
-    line: int
-    last_line: int
+    targets: Node
+    values: Node
+    last_line: U32
 
 
-@node
-class DeclareFunction(Statement):
-    """`local function`"""
+class Clause(Node):
+    """A part of an `if`, with a condition."""
 
-    variable: Variable
-    function: FunctionDefinition
-
-
-@node
-class Assign(Statement):
-    """`targets = values`, or a `function` statement."""
-
-    targets: list[Expression]
-    values: list[Expression]
-    line: int
-    last_line: int
+    condition: Node
+    body: Node
 
 
-@node
-class Evaluate(Statement):
-    """A call whose results are dropped."""
-
-    call: Call
-    line: int
+class If(Node):
+    clauses: Clause
+    otherwise: Node
 
 
-@node
-class Return(Statement):
-    """`return values`"""
-
-    values: list[Expression]
-    line: int
-    last_line: int
-
-
-@node
-class If(Statement):
-    """Each branch is a condition, a body and a line."""
-
-    branches: list[tuple[Expression, list[Statement], int]]
-    otherwise: list[Statement]
-
-
-@node
-class While(Statement):
-    """`is_brief` says that the condition is small enough to emit twice."""
-
-    condition: Expression
-    is_brief: bool
-    body: list[Statement]
+class LoopStatement(Node):
+    body: Node
     exit: Label
-    line: int
 
 
-@node
-class Repeat(Statement):
+class While(LoopStatement):
+    condition: Node
+    is_brief: bool
+    """Whether the condition is small enough to emit twice."""
+
+
+class Repeat(LoopStatement):
     """The body's locals take `slots` slots, and last until the condition has been evaluated."""
 
-    body: list[Statement]
-    slots: int
-    condition: Expression
-    exit: Label
-    line: int
-    until_line: int
+    condition: Node
+    slots: U32
+    until_line: U32
 
 
-@node
-class For(Statement):
-    """Either kind of `for`. `state` is the hidden locals: three if it is numeric, else four."""
+class For(LoopStatement):
+    """Either kind of `for`. Its variables start with `hidden` ones, which hold its state."""
 
-    is_numeric: bool
-    state: list[Variable]
-    variables: list[Variable]
-    values: list[Expression]
-    body: list[Statement]
-    exit: Label
-    line: int
-    do_line: int
+    variables: Variable
+    values: Node
+    hidden: U32
+    do_line: U32

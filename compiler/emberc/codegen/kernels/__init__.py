@@ -1,0 +1,1 @@
+"""The code generator. `program` has the job that compiles source."""

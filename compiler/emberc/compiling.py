@@ -1,0 +1,43 @@
+"""The host's side of the job that compiles source."""
+
+import re
+from typing import Final
+
+from emberc.bytecode.program import Program
+from emberc.bytecode.verifier import verify_error
+from emberc.errors import CompileError
+from emberc.limits import MAX_SOURCE_BYTES
+from emberc.recipes import COMPILER
+from emberc.syntax.diagnostics import SOURCE_FAULT, compile_error
+from emberkit.workspace.jobs import ANY_SIZE, Job, JobFailed, Steps, finish
+
+_COMPILE: Final = Job(COMPILER, "compile_job")
+_ESCAPE: Final = b"\x1b"
+"""How the stored programs of both Ember and PUC Lua start."""
+_UTF16_START: Final = re.compile(rb"\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0")
+
+
+def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
+    """Compiles Lua source. `name` is what messages call it.
+
+    A file may start with a UTF-8 byte-order mark and a `#` line. A string given to Lua's `load` may not.
+    """
+    return finish(compile_steps(source, name, from_file=from_file))
+
+
+def compile_steps(source: bytes, name: str, *, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
+    """Does what `compile` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
+    if len(source) > MAX_SOURCE_BYTES:
+        raise CompileError(f"source is too large (limit is {MAX_SOURCE_BYTES >> 20} MiB)", name)
+    source = bytes(source)
+    if from_file and source.startswith(_ESCAPE):
+        raise CompileError("this is compiled code, not source", name)
+    if from_file and _UTF16_START.match(source):
+        raise CompileError("source is encoded as UTF-16; save it as UTF-8", name)
+    try:
+        packed = yield from _COMPILE.steps(source, option=from_file, most_bytes=most_bytes)
+    except JobFailed as failure:
+        if failure.details[-1] != SOURCE_FAULT:
+            raise verify_error(failure) from None
+        raise compile_error(failure, source, name, from_file) from None
+    return Program.from_packed(name, source, packed)

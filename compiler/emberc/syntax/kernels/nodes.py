@@ -1,0 +1,122 @@
+"""Makes nodes and lists of them, and tells what they are."""
+
+from typing import cast
+
+from emberc.syntax import tree
+from emberc.syntax.state import Parser
+from emberc.syntax.tree import Binary, Constant, Label, Link, Node, NodeList, Selection
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import fill_bytes
+from emberkit.workspace.kernels.containers import take_zeroed
+
+
+@inline
+def no_node(space: Parser) -> Node:
+    return cast(Node, space)
+
+
+@inline
+def new_node(space: Parser, kind: int, size: int, line: int) -> Node:
+    node = cast(Node, take_zeroed(space, size))
+    node.kind = kind
+    node.line = line
+    return node
+
+
+@kernel
+def new_constant(space: Parser, kind: int, payload: int) -> Node:
+    """Makes a constant from an integer, the bits of a float, or a symbol."""
+    constant = cast(Constant, new_node(space, kind, Constant.SIZE, 0))
+    constant.integer = payload
+    return constant
+
+
+@inline
+def new_link(space: Parser, kind: int, size: int, first: Node, line: int) -> Link:
+    link = cast(Link, new_node(space, kind, size, line))
+    link.first = first
+    first.next = link
+    return link
+
+
+@kernel
+def new_field(space: Parser, table: Node, name: int, line: int) -> Node:
+    field = cast(Selection, new_link(space, tree.FIELD, Selection.SIZE, table, line))
+    field.name = name
+    return field
+
+
+@kernel
+def new_binary(space: Parser, kind: int, first: Node, second: Node, line: int) -> Node:
+    binary = cast(Binary, new_link(space, kind, Binary.SIZE, first, line))
+    binary.second = second
+    return binary
+
+
+@kernel
+def new_label(space: Parser) -> Label:
+    return cast(Label, new_node(space, tree.LABEL, Label.SIZE, 0))
+
+
+@inline
+def emptied(nodes: NodeList) -> NodeList:
+    fill_bytes(nodes, 0, NodeList.SIZE)
+    return nodes
+
+
+@kernel
+def append_node(space: Parser, nodes: NodeList, node: Node) -> None:
+    if nodes.count == 0:
+        nodes.first = node
+    else:
+        nodes.last.next = node
+    nodes.last = node
+    nodes.count += 1
+
+
+@inline
+def length_of(space: Parser, node: Node) -> int:
+    """Counts the nodes of a list whose length has a limit."""
+    count = 0
+    while node:
+        count += 1
+        node = node.next
+    return count
+
+
+@inline
+def last_of(space: Parser, node: Node) -> Node:
+    """Returns the last node of a list that is not empty, and whose length has a limit."""
+    while node.next:
+        node = node.next
+    return node
+
+
+@kernel
+def without_last(space: Parser, first: Node) -> Node:
+    """Drops the last node of a list that is not empty, and whose length has a limit."""
+    if not first.next:
+        return no_node(space)
+    first.next = without_last(space, first.next)
+    return first
+
+
+@inline
+def is_constant(node: Node) -> bool:
+    return node.kind <= tree.STRING
+
+
+@inline
+def is_truthy(constant: Node) -> bool:
+    return constant.kind > tree.FALSE
+
+
+@inline
+def is_link(node: Node) -> bool:
+    return node.kind >= tree.SINGLE
+
+
+@inline
+def is_multiple(node: Node) -> bool:
+    """Tells whether an expression yields any number of values at the end of a list."""
+    return node.kind == tree.CALL or node.kind == tree.VARARG
