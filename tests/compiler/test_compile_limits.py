@@ -1,10 +1,11 @@
-import inspect
-import sys
+import contextlib
+import threading
 
 import pytest
 
 import emberc
 from emberc import limits
+from emberkit.workspace.jobs import OutOfRoom, finish
 
 NESTINGS = {
     "parentheses": ("x = ", "(", "1", ")"),
@@ -39,6 +40,32 @@ CHAINS = {
     "comments": "--[=\n" * 100_000,
     "escapes": "return '" + r"\n\z " * 100_000 + "'",
 }
+REPETITIONS = {
+    "spaces": (b"", b" ", b""),
+    "line endings": (b"", b"\r\n", b""),
+    "first line": (b"#", b"x", b""),
+    "comment": (b"--", b"x", b""),
+    "zeros in a comment": (b"--", b"\0", b""),
+    "long comment": (b"--[[", b"]=", b"]]"),
+    "bracket": (b"x = [", b"=", b""),
+    "long string": (b"x = [[", b"ab\r", b"]]"),
+    "string": (b"x = '", b"x", b"'"),
+    "escapes": (b"x = '", b"\\65", b"'"),
+    "code point": (b"x = '\\u{", b"0", b"}'"),
+    "name": (b"x = ", b"y", b""),
+    "numeral": (b"x = 0.", b"1", b""),
+    "lines before a fault": (b"", b"\n", b"@"),
+    "fields": (b"return x", b".y", b""),
+    "calls": (b"x", b"()", b""),
+    "sum": (b"return x", b"+x", b""),
+    "function name": (b"function x", b".y", b"() end"),
+    "items": (b"return {", b"x,", b"[1]=1}"),
+    "gotos": (b"", b"goto a ", b"::a::"),
+    "labels": (b"", b"do ::a:: goto a end ", b""),
+    "locals": (b"", b"do local a, b, c end ", b""),
+    "functions": (b"local u ", b"function f() u = 1 end ", b""),
+}
+"""Each is a start, a piece to repeat, and an end."""
 
 
 def nested(kind, levels):
@@ -46,25 +73,62 @@ def nested(kind, levels):
     return (start + opening * levels + middle + closing * levels).encode()
 
 
-def with_frames_left(frames, work):
-    def descend(remaining):
-        return descend(remaining - 1) if remaining else work()
+def test_nesting_up_to_the_limit_compiles_on_a_small_stack():
+    def work():
+        compiled.extend(emberc.compile(source, "test").packed for source in sources)
 
-    return descend(sys.getrecursionlimit() - len(inspect.stack(0)) - frames)
-
-
-@pytest.mark.parametrize("kind", NESTINGS)
-def test_nesting_up_to_the_limit_compiles_even_on_a_deep_stack(kind):
-    source, limit = nested(kind, limits.MAX_NESTING - 3), sys.getrecursionlimit()
-    program = with_frames_left(40, lambda: emberc.compile(source, "test"))
-    assert program.to_bytes() == emberc.compile(source, "test").to_bytes()
-    assert sys.getrecursionlimit() == limit
+    sources, compiled = [nested(kind, limits.MAX_NESTING - 3) for kind in NESTINGS], []
+    expected = [emberc.compile(source, "test").packed for source in sources]
+    usual = threading.stack_size(128 << 10)
+    try:
+        (thread := threading.Thread(target=work)).start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    assert compiled == expected
 
 
 @pytest.mark.parametrize("kind", NESTINGS)
 def test_nesting_past_the_limit_is_refused(kind):
     with pytest.raises(emberc.CompileError, match=r"too many nested levels \(limit is 200\)"):
-        with_frames_left(40, lambda: emberc.compile(nested(kind, 1000), "test"))
+        emberc.compile(nested(kind, 1000), "test")
+
+
+def pauses_in(source):
+    pauses = []
+    with contextlib.suppress(emberc.CompileError):
+        finish(emberc.compile_steps(source, "test"), lambda: pauses.append(1))
+    return len(pauses)
+
+
+@pytest.mark.parametrize("kind", REPETITIONS)
+def test_a_compile_pauses_in_proportion_to_its_source(kind):
+    start, piece, end = REPETITIONS[kind]
+    fewer, more = (pauses_in(start + piece * (size // len(piece)) + end) for size in (1 << 20, 1 << 22))
+    # A job that outgrows its first workspace starts again, so the counts are not exactly in proportion.
+    assert 1 <= fewer and 2 * fewer <= more <= 8 * (fewer + 1)
+
+
+@pytest.mark.parametrize("kind", REPETITIONS)
+def test_a_compile_takes_memory_in_proportion_to_its_source(kind):
+    start, piece, end = REPETITIONS[kind]
+    source = start + piece * (100_000 // len(piece)) + end
+    with contextlib.suppress(emberc.CompileError):
+        assert finish(emberc.compile_steps(source, "test", most_bytes=120 * len(source))).source == source
+
+
+def test_upvalues_count_against_the_memory_of_a_compile():
+    names = ",".join(f"v{index}" for index in range(190))
+    source = f"local {names} " + ("function f() " * 190 + f"return {names}" + " end " * 190) * 10
+    assert len(emberc.compile(source.encode(), "test").functions[-1].captures) == 190
+    with pytest.raises(OutOfRoom):
+        finish(emberc.compile_steps(source.encode(), "test", most_bytes=4 << 20))
+
+
+def test_a_name_is_stored_once_however_often_it_is_captured():
+    name = b"n" * 100_000
+    source = b"local " + name + b" function f() " * 150 + b"return " + name + b" end" * 150
+    assert len(emberc.compile(source, "test").packed) < 2 * len(name)
 
 
 @pytest.mark.parametrize("kind", CHAINS)
