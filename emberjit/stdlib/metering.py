@@ -6,7 +6,7 @@ The price depends on the source alone, so it is the same whether or not the cach
 import string
 from typing import Final, NamedTuple
 
-from emberc import Program
+from emberc import CompileError, Program
 from emberc.bytecode.packed import PackedProgram
 from emberc.watching import watched_by
 from emberjit.abi.prices import CHUNK_FUEL, SOURCE_BYTE_FUEL, TOKEN_FUEL, UPVALUE_FUEL
@@ -49,11 +49,11 @@ class _Bill:
     def __init__(self, request: ServiceCall, source: bytes) -> None:
         self._request = request
         self._memory = 0
-        self._charge(_CHUNK, 1)
-        self._charge(_BYTE, len(source))
-        self._charge(_TOKEN, finish(_most_tokens(source), request.driver.meter.check_clock))
+        self.charge(_CHUNK, 1)
+        self.charge(_BYTE, len(source))
+        self.charge(_TOKEN, finish(_most_tokens(source), request.driver.meter.check_clock))
 
-    def _charge(self, price: Price, count: int) -> None:
+    def charge(self, price: Price, count: int) -> None:
         self._request.pay(price.fuel * count)
         self._memory += price.memory * count
         if self._memory > self._request.memory.raw.memory_limit:
@@ -61,7 +61,7 @@ class _Bill:
 
     def settle(self, program: Program) -> Code:
         """Charges for the program's upvalues, which can far outnumber its tokens, and makes it runnable."""
-        self._charge(_UPVALUE, PackedProgram(memoryview(program.packed), 0).capture_count)
+        self.charge(_UPVALUE, PackedProgram(memoryview(program.packed), 0).capture_count)
         with watched_by(lambda _: self._request.driver.meter.check_clock()):
             return self._request.driver.code_of(program)
 
@@ -74,6 +74,9 @@ def compile_metered(request: ServiceCall, source: bytes, name: str, from_file: b
         program = finish(steps, request.driver.meter.check_clock)
     except OutOfRoom:
         raise LimitReached("memory") from None
+    except CompileError as error:
+        bill.charge(_UPVALUE, error.upvalue_count)
+        raise
     return bill.settle(program)
 
 

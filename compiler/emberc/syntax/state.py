@@ -45,6 +45,8 @@ class Lexer(Workspace):
     """The `SymbolFacts` of each of the texts."""
     buffer: Vector = inline()
     """The bytes of a text that is being put together."""
+    upvalue_count: int
+    """How many the parser has made. Every refusal reports it."""
 
 
 class FunctionScope(Struct):
@@ -71,4 +73,3 @@ class Parser(Lexer):
     """The global, field or index that was parsed last, unless an operator or parentheses have used it."""
     nesting: int
     function_count: int
-    upvalue_count: int
