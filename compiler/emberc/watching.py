@@ -1,21 +1,18 @@
-"""Lets whoever asked for a compile look in on it often, and end it by raising an exception."""
+"""Lets whoever asked for a program to be verified or fused look in at each pause, and end the work by raising."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Final, TypeVar
+from typing import Final
 
-Item = TypeVar("Item")
-Watcher = Callable[[int], None]
-"""It is told how many upvalues have been made so far, or zero. Only those can far outnumber the tokens."""
+Watcher = Callable[[], object]
 
-_STRIDE: Final = 256
 _WATCHER: Final = ContextVar[Watcher | None]("watcher", default=None)
 
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
-    """Makes the compiler call `watcher` at every checkpoint within the block."""
+    """Has `watcher` called at every checkpoint within the block."""
     token = _WATCHER.set(watcher)
     try:
         yield
@@ -23,19 +20,7 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _WATCHER.reset(token)
 
 
-def checkpoint(upvalues: int = 0) -> None:
+def checkpoint() -> None:
     """Calls the current watcher, if there is one."""
     if watcher := _WATCHER.get():
-        watcher(upvalues)
-
-
-def with_checkpoints(items: Iterable[Item]) -> Iterable[Item]:
-    """Returns the items with a checkpoint every so often, for a loop of short steps."""
-
-    def watched() -> Iterator[Item]:
-        for count, item in enumerate(items):
-            if count % _STRIDE == 0:
-                checkpoint()
-            yield item
-
-    return watched() if _WATCHER.get() else items
+        watcher()

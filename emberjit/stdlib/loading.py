@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from emberc import CompileError, EmberError, Program, from_bytes
+from emberc import CompileError, EmberError, Program
 from emberc.source import as_text
 from emberjit.runtime.code import Code
 from emberjit.runtime.services import ServiceCall, ServiceError, service
@@ -54,11 +54,11 @@ def compile_text(request: ServiceCall) -> Sequence[Any]:
 
 def _module_code(request: ServiceCall, module: Source | Program, name: str) -> Code:
     if isinstance(module, Program):
-        return load_metered(request, module.source, module)
+        return load_metered(request, module)
     if isinstance(module, os.PathLike):
         contents = Path(module).read_bytes()
         if is_stored(module, contents):
-            return load_metered(request, contents, from_bytes(contents))
+            return load_metered(request, contents)
         return compile_metered(request, contents, os.fspath(module), from_file=True)
     source = module.encode("utf-8", "surrogateescape") if isinstance(module, str) else bytes(module)
     return compile_metered(request, source, name, from_file=True)

@@ -6,7 +6,7 @@ The price depends on the source alone, so it is the same whether or not the cach
 import string
 from typing import Final, NamedTuple
 
-from emberc import CompileError, Program
+from emberc import CompileError, Program, from_bytes
 from emberc.bytecode.packed import PackedProgram
 from emberc.watching import watched_by
 from emberjit.abi.prices import CHUNK_FUEL, SOURCE_BYTE_FUEL, TOKEN_FUEL, UPVALUE_FUEL
@@ -62,7 +62,7 @@ class _Bill:
     def settle(self, program: Program) -> Code:
         """Charges for the program's upvalues, which can far outnumber its tokens, and makes it runnable."""
         self.charge(_UPVALUE, PackedProgram(memoryview(program.packed), 0).capture_count)
-        with watched_by(lambda _: self._request.driver.meter.check_clock()):
+        with watched_by(self._request.driver.meter.check_clock):
             return self._request.driver.code_of(program)
 
 
@@ -80,6 +80,10 @@ def compile_metered(request: ServiceCall, source: bytes, name: str, from_file: b
     return bill.settle(program)
 
 
-def load_metered(request: ServiceCall, source: bytes, program: Program) -> Code:
-    """Makes a program runnable, for the price of compiling `source`."""
-    return _Bill(request, source).settle(program)
+def load_metered(request: ServiceCall, module: Program | bytes) -> Code:
+    """Makes a program, or the contents of a stored one, runnable for the price of a compile."""
+    if isinstance(module, Program):
+        return _Bill(request, module.source).settle(module)
+    bill = _Bill(request, module)
+    with watched_by(request.driver.meter.check_clock):
+        return bill.settle(from_bytes(module))

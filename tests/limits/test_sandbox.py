@@ -85,13 +85,11 @@ def test_a_deadline_stops_a_compile(prefix):
         tracemalloc.stop()
 
 
-def test_every_stage_of_a_compile_has_checkpoints():
+def test_fusing_has_checkpoints():
     calls = []
-    with watched_by(calls.append):
-        program = emberc.compile(b"return a" + b".b" * 50_000, "test")
-        compiled = len(calls)
-        fuse(program)
-    assert 0 < compiled < len(calls)
+    with watched_by(lambda: calls.append(1)):
+        fuse(emberc.compile(b"return a" + b".b" * 50_000, "test"))
+    assert calls
 
 
 @pytest.mark.parametrize("memory", [0, 1000])

@@ -37,7 +37,7 @@ class Diagnostic(Struct):
     upvalue_count: int
 
 
-class _Detail:
+class _TemplateField:
     """A number that a template can show in several ways."""
 
     def __init__(self, number: int, source: bytes) -> None:
@@ -56,7 +56,7 @@ class _Detail:
 
 def message_of(failure: JobFailed, source: bytes) -> str:
     """Fills in a failure's template."""
-    return failure.message.format(*(_Detail(number, source) for number in failure.details))
+    return failure.message.format(*(_TemplateField(number, source) for number in failure.details))
 
 
 def compile_error(failure: JobFailed, source: bytes, file: str, from_file: bool) -> CompileError:

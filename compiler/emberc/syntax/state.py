@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from emberc.syntax.tree import Goto, Label, NamedLabel, Node, NodeList, Variable
+from emberc.syntax.tree import Goto, Label, NamedLabel, NodeList, SyntaxNode, Variable
 from emberkit.structs import U32, Struct, inline, overlay
 from emberkit.workspace.layout import Interner, Vector, Workspace
 
 
-class Token(Struct):
+class CurrentToken(Struct):
     """The token that the parser is looking at, and what it needs to know of the one before."""
 
     kind: int
@@ -39,7 +39,7 @@ class SymbolFacts(Struct):
 
 
 class Lexer(Workspace):
-    token: Token = inline()
+    token: CurrentToken = inline()
     texts: Interner = inline()
     symbols: Vector = inline()
     """The `SymbolFacts` of each of the texts."""
@@ -69,7 +69,7 @@ class Parser(Lexer):
     latest_variable: Variable
     latest_label: NamedLabel
     """These two head the lists of all that is in scope, in every unfinished function."""
-    pending_read: Node
+    pending_read: SyntaxNode
     """The global, field or index that was parsed last, unless an operator or parentheses have used it."""
     nesting: int
     function_count: int

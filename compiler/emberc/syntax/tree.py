@@ -18,7 +18,7 @@ IF, WHILE, REPEAT, NUMERIC_FOR, GENERIC_FOR = range(29, 34)
 VARIABLE, CLAUSE = range(34, 36)
 
 
-class Node(Struct):
+class SyntaxNode(Struct):
     kind: U8
     opcode: U8
     """That of an operator."""
@@ -26,19 +26,19 @@ class Node(Struct):
     """The slot of a local, or the number of an upvalue."""
     line: U32
     """The line that a runtime error in it reports."""
-    next: Node
+    next: SyntaxNode
     """What follows it in a list. For the `first` of a link, that is the link."""
 
 
 class NodeList(Struct):
     """A list that is being built."""
 
-    first: Node
-    last: Node
+    first: SyntaxNode
+    last: SyntaxNode
     count: int
 
 
-class Constant(Node):
+class Literal(SyntaxNode):
     """A literal, or the result of folding."""
 
     integer: int
@@ -46,7 +46,7 @@ class Constant(Node):
     symbol: int = overlay("integer")
 
 
-class Variable(Node):
+class Variable(SyntaxNode):
     """The declaration of a local."""
 
     name: U32
@@ -61,89 +61,89 @@ class Variable(Node):
     """How many functions enclose it."""
     reach: U16
     """The level of the innermost unfinished function that has it as a local or an upvalue."""
-    upvalue: Upvalue
+    upvalue: CapturedLocal
     """What it is to that function, unless it is a local there."""
-    constant: Constant
+    constant: Literal
     """The value of a compile-time constant, which has no slot."""
     shadows: Variable
     older: Variable
     """The local that came into scope before it."""
 
 
-class Use(Node):
+class VariableUse(SyntaxNode):
     """A use of a local or of an upvalue."""
 
     variable: Variable
 
 
-class Upvalue(Use):
+class CapturedLocal(VariableUse):
     """A function's capture of a local of an enclosing function."""
 
-    outer: Upvalue
+    outer: CapturedLocal
     """The same variable in the next function out, unless it is a local there."""
 
 
-class FunctionDefinition(Node):
+class FunctionDefinition(SyntaxNode):
     """A function expression, or the main chunk, whose line is zero."""
 
     name: U32
     last_line: U32
     is_vararg: bool
     parameters: Variable
-    upvalues: Upvalue
-    body: Node
+    upvalues: CapturedLocal
+    body: SyntaxNode
 
 
-class Constructor(Node):
+class Constructor(SyntaxNode):
     """A table constructor. Each item is a `Pair`, or else a positional value."""
 
-    items: Node
+    items: SyntaxNode
 
 
-class Pair(Node):
+class Pair(SyntaxNode):
     """`[key] = value` in a constructor."""
 
-    key: Node
-    value: Node
+    key: SyntaxNode
+    value: SyntaxNode
 
 
-class Series(Node):
+class Series(SyntaxNode):
     """A run of `and`, of `or`, or of `..`"""
 
-    operands: Node
-    last: Node
+    operands: SyntaxNode
+    last: SyntaxNode
 
 
-class Link(Node):
+class Link(SyntaxNode):
     """An expression that starts by evaluating `first`. Chains of them may be of any length.
 
     A plain link is a unary operator, or the parentheses that cut a call or `...` to one value.
     """
 
-    first: Node
+    first: SyntaxNode
 
 
 class Binary(Link):
     """`first operator second`, or `first[second]`."""
 
-    second: Node
+    second: SyntaxNode
 
 
 class Selection(Link):
-    """`first.name`. A global is no link, but has the same layout, with the `Upvalue` for `_ENV` as its `first`."""
+    """`first.name`. A global is no link, but has the same layout, with the captured `_ENV` as its `first`."""
 
     name: U32
 
 
-class Call(Link):
+class FunctionCall(Link):
     """`first(arguments)`, or `first:method(arguments)` if `method_line` is not zero."""
 
-    arguments: Node
+    arguments: SyntaxNode
     method: U32
     method_line: U32
 
 
-class Label(Node):
+class Label(SyntaxNode):
     """A place to jump to, with `depth` slots in use.
 
     Its `line` is where a jump forward to it closes variables. For the exit of a loop, that is the loop's last line.
@@ -168,7 +168,7 @@ class NamedLabel(Label):
     older: NamedLabel
 
 
-class Goto(Node):
+class Goto(SyntaxNode):
     """`goto` or `break`. It is *open* until its label has been seen."""
 
     label: Label
@@ -180,39 +180,39 @@ class Goto(Node):
     """The latest jump before it in its function that was ever open."""
 
 
-class EndScope(Node):
+class EndScope(SyntaxNode):
     """The end of every local from slot `depth` up. With it, a `do` block needs no node of its own."""
 
     depth: U32
 
 
-class Transfer(Node):
+class Transfer(SyntaxNode):
     """A statement that evaluates `values`: `local`, `local function`, an assignment, a call or `return`."""
 
-    targets: Node
-    values: Node
+    targets: SyntaxNode
+    values: SyntaxNode
     last_line: U32
 
 
-class Clause(Node):
+class Clause(SyntaxNode):
     """A part of an `if`, with a condition."""
 
-    condition: Node
-    body: Node
+    condition: SyntaxNode
+    body: SyntaxNode
 
 
-class If(Node):
+class If(SyntaxNode):
     clauses: Clause
-    otherwise: Node
+    otherwise: SyntaxNode
 
 
-class LoopStatement(Node):
-    body: Node
+class LoopStatement(SyntaxNode):
+    body: SyntaxNode
     exit: Label
 
 
 class While(LoopStatement):
-    condition: Node
+    condition: SyntaxNode
     is_brief: bool
     """Whether the condition is small enough to emit twice."""
 
@@ -220,7 +220,7 @@ class While(LoopStatement):
 class Repeat(LoopStatement):
     """The body's locals take `slots` slots, and last until the condition has been evaluated."""
 
-    condition: Node
+    condition: SyntaxNode
     slots: U32
     until_line: U32
 
@@ -229,6 +229,6 @@ class For(LoopStatement):
     """Either kind of `for`. Its variables start with `hidden` ones, which hold its state."""
 
     variables: Variable
-    values: Node
+    values: SyntaxNode
     hidden: U32
     do_line: U32

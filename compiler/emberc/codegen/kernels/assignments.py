@@ -9,7 +9,7 @@ from emberc.codegen.kernels.pool import string_index
 from emberc.codegen.state import CodeGenerator
 from emberc.syntax import tree
 from emberc.syntax.kernels.nodes import is_constant, length_of, new_node
-from emberc.syntax.tree import Binary, Link, Node, Selection, Transfer, Use, Variable
+from emberc.syntax.tree import Binary, Link, Selection, SyntaxNode, Transfer, Variable, VariableUse
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.workspace.kernels.running import spend
 
@@ -56,10 +56,12 @@ def _push_operands(space: CodeGenerator, target: Binary) -> None:
 
 
 @kernel
-def emit_store(space: CodeGenerator, target: Node) -> None:
+def emit_store(space: CodeGenerator, target: SyntaxNode) -> None:
     """Pops a value into a target. The table and the key of one that has them lie beneath the value."""
     if target.kind == tree.LOCAL:
-        emit(space, op.SET_CELL if cast(Use, target).variable.is_captured else op.SET_LOCAL, -1, target.index, 0)
+        emit(
+            space, op.SET_CELL if cast(VariableUse, target).variable.is_captured else op.SET_LOCAL, -1, target.index, 0
+        )
     elif target.kind == tree.UPVALUE:
         emit(space, op.SET_UPVALUE, -1, target.index, 0)
     elif target.kind == tree.INDEX:
@@ -84,7 +86,7 @@ def assign_several(space: CodeGenerator, node: Transfer) -> None:
 
 
 @kernel
-def store_from_last(space: CodeGenerator, target: Node) -> None:
+def store_from_last(space: CodeGenerator, target: SyntaxNode) -> None:
     """Pops a value into each of some settled targets. The parser counts each as a level of nesting."""
     if target.next:
         store_from_last(space, target.next)
@@ -101,7 +103,7 @@ def store_from_last(space: CodeGenerator, target: Node) -> None:
 
 
 @kernel
-def is_among_targets(space: CodeGenerator, operand: Node, target: Node) -> bool:
+def is_among_targets(space: CodeGenerator, operand: SyntaxNode, target: SyntaxNode) -> bool:
     """Tells whether a local or an upvalue is one of a list of targets."""
     while target:
         spend(space, 1)
@@ -112,7 +114,7 @@ def is_among_targets(space: CodeGenerator, operand: Node, target: Node) -> bool:
 
 
 @inline
-def _settle(space: CodeGenerator, target: Node) -> None:
+def _settle(space: CodeGenerator, target: SyntaxNode) -> None:
     """Evaluates a target's operands, and changes it so that it can be stored to after the targets that follow it."""
     link = cast(Link, target)
     if target.kind == tree.GLOBAL and is_among_targets(space, link.first, target):
@@ -131,12 +133,12 @@ def _settle(space: CodeGenerator, target: Node) -> None:
 
 
 @kernel
-def hold_operand(space: CodeGenerator, operand: Node, stored_first: Node) -> Node:
+def hold_operand(space: CodeGenerator, operand: SyntaxNode, stored_first: SyntaxNode) -> SyntaxNode:
     """Puts an operand in a temporary slot, unless it can be read again when it is needed."""
     if is_constant(operand) or (operand.kind == tree.LOCAL and not is_among_targets(space, operand, stored_first)):
         return operand
     push_value(space, operand)
-    temporary = cast(Use, new_node(space, tree.LOCAL, Use.SIZE, 0))
+    temporary = cast(VariableUse, new_node(space, tree.LOCAL, VariableUse.SIZE, 0))
     temporary.variable = cast(Variable, new_node(space, tree.VARIABLE, Variable.SIZE, 0))
     temporary.index = space.depth - 1
     return temporary

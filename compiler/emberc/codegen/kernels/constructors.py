@@ -11,7 +11,7 @@ from emberc.codegen.state import CodeGenerator
 from emberc.syntax import tree
 from emberc.syntax.kernels.nodes import is_multiple
 from emberc.syntax.kernels.symbols import buffer_byte, buffer_symbol, spelling_of, symbol_for_buffer
-from emberc.syntax.tree import Constant, Constructor, Node, Pair
+from emberc.syntax.tree import Constructor, Literal, Pair, SyntaxNode
 from emberkit.structs import Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import local
@@ -23,15 +23,15 @@ _NOT_A_NAME: Final = -1
 
 
 @inline
-def _name_of(space: CodeGenerator, item: Node) -> int:
+def _name_of(space: CodeGenerator, item: SyntaxNode) -> int:
     """Returns the symbol of an item's key, if that is a constant string."""
     if item.kind == tree.PAIR and cast(Pair, item).key.kind == tree.STRING:
-        return cast(Constant, cast(Pair, item).key).symbol
+        return cast(Literal, cast(Pair, item).key).symbol
     return _NOT_A_NAME
 
 
 @inline
-def _leading_names(space: CodeGenerator, item: Node, names: Words) -> int:
+def _leading_names(space: CodeGenerator, item: SyntaxNode, names: Words) -> int:
     """Lists the keys that `NEW_RECORD` can set, and returns how many there are."""
     count = 0
     while item and count < MAX_RECORD_KEYS:
@@ -48,7 +48,7 @@ def _leading_names(space: CodeGenerator, item: Node, names: Words) -> int:
 
 
 @inline
-def _leading_positions(space: CodeGenerator, item: Node) -> int:
+def _leading_positions(space: CodeGenerator, item: SyntaxNode) -> int:
     """Returns how many items `NEW_LIST` can store. Those that a later key might hit wait for their group."""
     count = 0
     while item and item.kind != tree.PAIR and count < _ITEMS_PER_STORE:
@@ -63,7 +63,7 @@ def _leading_positions(space: CodeGenerator, item: Node) -> int:
 
 
 @inline
-def _push_record(space: CodeGenerator, item: Node, names: Words, count: int) -> Node:
+def _push_record(space: CodeGenerator, item: SyntaxNode, names: Words, count: int) -> SyntaxNode:
     """Makes a table of `count` named items, and returns the item after them."""
     for _ in range(count):
         push_value(space, cast(Pair, item).value)
@@ -76,7 +76,7 @@ def _push_record(space: CodeGenerator, item: Node, names: Words, count: int) -> 
 
 
 @kernel
-def push_positional(space: CodeGenerator, item: Node) -> bool:
+def push_positional(space: CodeGenerator, item: SyntaxNode) -> bool:
     """Pushes a positional item, and returns whether it is an open list, as a last call or `...` is."""
     push_value(space, item)
     if item.next or not is_multiple(item):

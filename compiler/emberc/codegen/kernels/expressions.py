@@ -12,16 +12,16 @@ from emberc.syntax import tree
 from emberc.syntax.kernels.nodes import is_constant, is_link, is_multiple, is_truthy, length_of, new_label
 from emberc.syntax.tree import (
     Binary,
-    Call,
-    Constant,
     Constructor,
+    FunctionCall,
     FunctionDefinition,
     Label,
     Link,
-    Node,
+    Literal,
     Selection,
     Series,
-    Use,
+    SyntaxNode,
+    VariableUse,
 )
 from emberkit.toolkit.functions import external, inline, kernel
 from emberkit.workspace.kernels.containers import extend
@@ -34,7 +34,7 @@ def _push_constructor(space: CodeGenerator, node: Constructor) -> None:
 
 
 @kernel
-def push_value(space: CodeGenerator, node: Node) -> None:
+def push_value(space: CodeGenerator, node: SyntaxNode) -> None:
     """Pushes one value. It goes down a chain of links and back up, so that a long one needs no stack."""
     step = node
     while is_link(step):
@@ -47,7 +47,7 @@ def push_value(space: CodeGenerator, node: Node) -> None:
 
 
 @kernel
-def push_values(space: CodeGenerator, value: Node, results: int) -> bool:
+def push_values(space: CodeGenerator, value: SyntaxNode, results: int) -> bool:
     """Pushes a list. If the last is a call or `...`, it gives `results` values, and True is returned."""
     ends_open = False
     while value:
@@ -60,7 +60,7 @@ def push_values(space: CodeGenerator, value: Node, results: int) -> bool:
 
 
 @kernel
-def push_exactly(space: CodeGenerator, values: Node, count: int) -> None:
+def push_exactly(space: CodeGenerator, values: SyntaxNode, count: int) -> None:
     """Evaluates all of `values`, and leaves `count` slots."""
     depth = space.depth + count
     push_values(space, values, max(0, count - length_of(space, values) + 1))
@@ -71,7 +71,7 @@ def push_exactly(space: CodeGenerator, values: Node, count: int) -> None:
 
 
 @kernel
-def jump_if(space: CodeGenerator, truth: bool, node: Node, label: Label) -> None:
+def jump_if(space: CodeGenerator, truth: bool, node: SyntaxNode, label: Label) -> None:
     """Jumps if the truth of `node` is `truth`, and leaves no value either way."""
     spend(space, 1)
     while node.kind == tree.UNARY and node.opcode == op.NOT:
@@ -90,7 +90,7 @@ def jump_if(space: CodeGenerator, truth: bool, node: Node, label: Label) -> None
 
 
 @kernel
-def test_all_but_last(space: CodeGenerator, node: Series, decided: Label) -> Node:
+def test_all_but_last(space: CodeGenerator, node: Series, decided: Label) -> SyntaxNode:
     """Jumps if a run of `and` or `or` stops before its last operand, and returns that operand."""
     operand = node.operands
     while operand.next:
@@ -100,14 +100,14 @@ def test_all_but_last(space: CodeGenerator, node: Series, decided: Label) -> Nod
 
 
 @kernel
-def refresh_operand(space: CodeGenerator, operand: Node, slot: int, is_indexed: bool) -> None:
+def refresh_operand(space: CodeGenerator, operand: SyntaxNode, slot: int, is_indexed: bool) -> None:
     """Reads a variable into `slot` again, after a call that may have assigned it.
 
     PUC Lua reads a local when the operation runs, not when the operand is met. It does so with an
     upvalue too, if that is being indexed.
     """
     is_read_late = operand.kind == tree.LOCAL or (is_indexed and operand.kind == tree.UPVALUE)
-    if is_read_late and cast(Use, operand).variable.is_volatile:
+    if is_read_late and cast(VariableUse, operand).variable.is_volatile:
         push_value(space, operand)
         emit(space, op.SET_LOCAL, -1, slot, 0)
 
@@ -120,7 +120,7 @@ def add_function(space: CodeGenerator, definition: FunctionDefinition) -> int:
 
 
 @inline
-def _push_constant(space: CodeGenerator, node: Constant) -> None:
+def _push_constant(space: CodeGenerator, node: Literal) -> None:
     kind = node.kind
     if kind == tree.STRING:
         emit(space, op.LOAD_CONST, 1, 0, string_index(space, node.symbol))
@@ -135,13 +135,13 @@ def _push_constant(space: CodeGenerator, node: Constant) -> None:
 
 
 @inline
-def _push_start(space: CodeGenerator, node: Node) -> None:
+def _push_start(space: CodeGenerator, node: SyntaxNode) -> None:
     """Pushes an expression that is no link."""
     kind = node.kind
     if kind == tree.LOCAL:
-        emit(space, op.GET_CELL if cast(Use, node).variable.is_captured else op.GET_LOCAL, 1, node.index, 0)
+        emit(space, op.GET_CELL if cast(VariableUse, node).variable.is_captured else op.GET_LOCAL, 1, node.index, 0)
     elif is_constant(node):
-        _push_constant(space, cast(Constant, node))
+        _push_constant(space, cast(Literal, node))
     elif kind == tree.UPVALUE:
         emit(space, op.GET_UPVALUE, 1, node.index, 0)
     elif kind == tree.GLOBAL:
@@ -192,7 +192,7 @@ def _apply_link(space: CodeGenerator, node: Link) -> None:
         space.line = node.line
         emit(space, op.GET_FIELD, 0, 0, string_index(space, cast(Selection, node).name))
     elif kind == tree.CALL:
-        _apply_call(space, cast(Call, node))
+        _apply_call(space, cast(FunctionCall, node))
     elif kind == tree.BINARY or kind == tree.INDEX:
         calls = space.call_count
         push_value(space, cast(Binary, node).second)
@@ -206,7 +206,7 @@ def _apply_link(space: CodeGenerator, node: Link) -> None:
 
 
 @inline
-def _apply_call(space: CodeGenerator, node: Call) -> None:
+def _apply_call(space: CodeGenerator, node: FunctionCall) -> None:
     count = length_of(space, node.arguments)
     if node.method_line != 0:
         space.line = node.method_line

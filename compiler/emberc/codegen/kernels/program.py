@@ -22,7 +22,7 @@ from emberc.syntax.kernels.lexer import start_lexer
 from emberc.syntax.kernels.nodes import length_of
 from emberc.syntax.kernels.statements import parse_chunk
 from emberc.syntax.kernels.symbols import copy_in_slices, spelling_of
-from emberc.syntax.tree import FunctionDefinition, Upvalue
+from emberc.syntax.tree import CapturedLocal, FunctionDefinition
 from emberkit.structs import WORD, Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes
@@ -32,7 +32,7 @@ from emberkit.workspace.layout import Vector
 
 
 @inline
-def _add_captures(space: CodeGenerator, upvalue: Upvalue) -> None:
+def _add_captures(space: CodeGenerator, upvalue: CapturedLocal) -> None:
     while upvalue:
         spend(space, 1)
         variable = upvalue.variable
@@ -42,7 +42,7 @@ def _add_captures(space: CodeGenerator, upvalue: Upvalue) -> None:
             record.is_local, record.index = False, upvalue.outer.index
         else:
             record.is_local, record.index = variable.level > 0, variable.index  # The chunk's `_ENV` is at level zero.
-        upvalue = cast(Upvalue, upvalue.next)
+        upvalue = cast(CapturedLocal, upvalue.next)
 
 
 @kernel

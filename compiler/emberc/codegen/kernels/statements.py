@@ -35,11 +35,11 @@ from emberc.syntax.tree import (
     Goto,
     If,
     Label,
-    Node,
     Repeat,
+    SyntaxNode,
     Transfer,
-    Use,
     Variable,
+    VariableUse,
     While,
 )
 from emberkit.toolkit.functions import inline, kernel
@@ -47,7 +47,7 @@ from emberkit.workspace.kernels.running import spend
 
 
 @kernel
-def generate_block(space: CodeGenerator, node: Node) -> bool:
+def generate_block(space: CodeGenerator, node: SyntaxNode) -> bool:
     """Generates a list of statements, and returns whether the last is a `return`."""
     returns = False
     while node:
@@ -63,7 +63,7 @@ def generate_block(space: CodeGenerator, node: Node) -> bool:
 
 
 @inline
-def _generate_statement(space: CodeGenerator, node: Node) -> None:
+def _generate_statement(space: CodeGenerator, node: SyntaxNode) -> None:
     kind = node.kind
     if kind == tree.DECLARE:
         generate_declaration(space, cast(Transfer, node))
@@ -103,10 +103,10 @@ def generate_declaration(space: CodeGenerator, node: Transfer) -> None:
 
 
 @inline
-def _captures(space: CodeGenerator, function: FunctionDefinition, variable: Node) -> bool:
-    upvalue = cast(Node, function.upvalues)
+def _captures(space: CodeGenerator, function: FunctionDefinition, variable: SyntaxNode) -> bool:
+    upvalue = cast(SyntaxNode, function.upvalues)
     while upvalue:
-        if cast(Use, upvalue).variable == variable:
+        if cast(VariableUse, upvalue).variable == variable:
             return True
         upvalue = upvalue.next
     return False

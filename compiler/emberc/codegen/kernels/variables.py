@@ -8,14 +8,14 @@ from emberc.codegen.kernels.emitter import emit, emit_pop
 from emberc.codegen.kernels.pool import place_text
 from emberc.codegen.state import CodeGenerator
 from emberc.syntax.kernels.symbols import spelling_of
-from emberc.syntax.tree import Node, Variable
+from emberc.syntax.tree import SyntaxNode, Variable
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.workspace.kernels.containers import extend
 from emberkit.workspace.kernels.running import spend
 
 
 @kernel
-def declare_locals(space: CodeGenerator, first: Node, count: int) -> Node:
+def declare_locals(space: CodeGenerator, first: SyntaxNode, count: int) -> SyntaxNode:
     """Names the next slots after `count` variables, gives cells to the captured, and returns the rest of the list."""
     rest = first
     for _ in range(count):

@@ -24,7 +24,7 @@ from emberc.syntax.kernels.refusals import TOO_MANY_SLOTS, refuse_token
 from emberc.syntax.kernels.scopes import nest, resolve_name
 from emberc.syntax.state import Parser
 from emberc.syntax.tokens import SPELLINGS
-from emberc.syntax.tree import Call, Constant, Constructor, Node, NodeList, Pair
+from emberc.syntax.tree import Constructor, FunctionCall, Literal, NodeList, Pair, SyntaxNode
 from emberkit.toolkit.functions import external, inline, kernel
 from emberkit.toolkit.intrinsics import local
 from emberkit.toolkit.lookups import lookup_table
@@ -63,12 +63,12 @@ _starts_call = lookup_table(spelling in (":", "(", "{", "<string>") for spelling
 
 
 @external("ember_parse_function_body")
-def _parse_function_body(space: Parser, name: int, line: int, is_method: bool) -> Node:
+def _parse_function_body(space: Parser, name: int, line: int, is_method: bool) -> SyntaxNode:
     """Declares the kernel in `statements`, which imports this module."""
 
 
 @inline
-def finish_read(space: Parser, expression: Node) -> None:
+def finish_read(space: Parser, expression: SyntaxNode) -> None:
     """Gives `expression` the line of the token just passed, if it is a read that nothing has used yet.
 
     PUC Lua emits a read only when it knows where the value goes. That is often one token later: after an
@@ -80,14 +80,14 @@ def finish_read(space: Parser, expression: Node) -> None:
 
 
 @inline
-def _parse_literal(space: Parser) -> Node:
+def _parse_literal(space: Parser) -> SyntaxNode:
     constant = new_constant(space, _constant_kind(space.token.kind), space.token.integer)
     next_token(space)
     return constant
 
 
 @inline
-def _parse_operand(space: Parser) -> Node:
+def _parse_operand(space: Parser) -> SyntaxNode:
     kind = space.token.kind
     if _is_literal(kind):
         return _parse_literal(space)
@@ -101,12 +101,12 @@ def _parse_operand(space: Parser) -> Node:
     if kind == tokens.ELLIPSIS:
         if not space.scope.is_vararg:
             refuse_token(space, "cannot use '...' outside a vararg function", 0, 0, 0)
-        return new_node(space, tree.VARARG, Node.SIZE, next_token(space))
+        return new_node(space, tree.VARARG, SyntaxNode.SIZE, next_token(space))
     return parse_suffixed(space)
 
 
 @kernel
-def parse_expression(space: Parser, floor: int) -> Node:
+def parse_expression(space: Parser, floor: int) -> SyntaxNode:
     """Parses operands joined by operators whose precedence is above `floor`."""
     nest(space)
     left = _parse_operand(space)
@@ -132,7 +132,7 @@ def parse_expression(space: Parser, floor: int) -> Node:
 
 
 @kernel
-def parse_expression_list(space: Parser) -> Node:
+def parse_expression_list(space: Parser) -> SyntaxNode:
     first = last = parse_expression(space, 0)
     count = 1
     while accept(space, tokens.COMMA):
@@ -146,7 +146,7 @@ def parse_expression_list(space: Parser) -> Node:
 
 
 @inline
-def _parse_primary(space: Parser) -> Node:
+def _parse_primary(space: Parser) -> SyntaxNode:
     line = space.token.line
     if space.token.kind == tokens.NAME:
         result = resolve_name(space, expect_name(space), line)
@@ -162,7 +162,7 @@ def _parse_primary(space: Parser) -> Node:
 
 
 @kernel
-def parse_suffixed(space: Parser) -> Node:
+def parse_suffixed(space: Parser) -> SyntaxNode:
     """Parses a name or a parenthesised expression, and the fields, indices and calls after it."""
     result = _parse_primary(space)
     while True:
@@ -173,7 +173,7 @@ def parse_suffixed(space: Parser) -> Node:
             key = parse_expression(space, 0)
             expect_token(space, tokens.CLOSE_BRACKET)
             if key.kind == tree.STRING:
-                result = new_field(space, result, cast(Constant, key).symbol, space.token.previous_line)
+                result = new_field(space, result, cast(Literal, key).symbol, space.token.previous_line)
             else:
                 result = new_binary(space, tree.INDEX, result, key, space.token.previous_line)
             space.pending_read = result
@@ -184,8 +184,8 @@ def parse_suffixed(space: Parser) -> Node:
 
 
 @kernel
-def parse_call(space: Parser, callee: Node) -> Node:
-    call = cast(Call, new_link(space, tree.CALL, Call.SIZE, callee, 0))
+def parse_call(space: Parser, callee: SyntaxNode) -> SyntaxNode:
+    call = cast(FunctionCall, new_link(space, tree.CALL, FunctionCall.SIZE, callee, 0))
     if accept(space, tokens.COLON):
         call.method = expect_name(space)
         call.method_line = space.token.previous_line
@@ -207,7 +207,7 @@ def parse_call(space: Parser, callee: Node) -> Node:
 
 
 @inline
-def _parse_item(space: Parser) -> Node:
+def _parse_item(space: Parser) -> SyntaxNode:
     if space.token.kind == tokens.NAME and peek_token(space) == tokens.EQUALS:
         key = new_constant(space, tree.STRING, expect_name(space))
     elif accept(space, tokens.OPEN_BRACKET):
@@ -224,7 +224,7 @@ def _parse_item(space: Parser) -> Node:
 
 
 @kernel
-def parse_constructor(space: Parser) -> Node:
+def parse_constructor(space: Parser) -> SyntaxNode:
     table = cast(Constructor, new_node(space, tree.CONSTRUCTOR, Constructor.SIZE, next_token(space)))
     items = emptied(local(NodeList, 1))
     # A positional item's read is finished by the token after it. A keyed one was stored at once.

@@ -8,7 +8,7 @@ from emberc.numbers.arithmetic import float_modulo, float_power, float_result, f
 from emberc.syntax import tree
 from emberc.syntax.kernels.nodes import is_constant, is_multiple, is_truthy, new_binary, new_link, new_node
 from emberc.syntax.state import Parser
-from emberc.syntax.tree import Constant, Link, Node, Series
+from emberc.syntax.tree import Link, Literal, Series, SyntaxNode
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fabs
 from emberkit.workspace.kernels.running import spend
@@ -17,27 +17,27 @@ _INFINITY: Final = math.inf
 
 
 @inline
-def _is_number(node: Node) -> bool:
+def _is_number(node: SyntaxNode) -> bool:
     return node.kind == tree.INTEGER or node.kind == tree.FLOAT
 
 
 @inline
-def _as_float(x: Constant) -> float:
+def _as_float(x: Literal) -> float:
     return x.number if x.kind == tree.FLOAT else float(x.integer)
 
 
 @inline
-def _is_whole(x: Constant) -> bool:
+def _is_whole(x: Literal) -> bool:
     return x.kind == tree.INTEGER or is_integral(x.number)
 
 
 @inline
-def _as_integer(x: Constant) -> int:
+def _as_integer(x: Literal) -> int:
     return x.integer if x.kind == tree.INTEGER else int(x.number)
 
 
 @inline
-def _fold_floats(space: Parser, opcode: int, target: Constant, x: float, y: float) -> bool:
+def _fold_floats(space: Parser, opcode: int, target: Literal, x: float, y: float) -> bool:
     if opcode == op.MOD:
         spend(space, fmod_fuel(x, y))
         result = float_modulo(x, y)
@@ -57,7 +57,7 @@ def _fold_floats(space: Parser, opcode: int, target: Constant, x: float, y: floa
 
 
 @kernel
-def fold_numbers(space: Parser, opcode: int, x: Constant, y: Constant) -> bool:
+def fold_numbers(space: Parser, opcode: int, x: Literal, y: Literal) -> bool:
     """Replaces `x` with the result of an operator in `OPERATORS`, if it can. A unary one takes `x` twice."""
     if op.BAND <= opcode <= op.SHR or opcode == op.BNOT:
         if not (_is_whole(x) and _is_whole(y)):
@@ -72,9 +72,9 @@ def fold_numbers(space: Parser, opcode: int, x: Constant, y: Constant) -> bool:
 
 
 @kernel
-def fold_binary(space: Parser, opcode: int, left: Node, right: Node, line: int) -> Node:
+def fold_binary(space: Parser, opcode: int, left: SyntaxNode, right: SyntaxNode, line: int) -> SyntaxNode:
     if opcode <= op.SHR and _is_number(left) and _is_number(right):
-        if fold_numbers(space, opcode, cast(Constant, left), cast(Constant, right)):
+        if fold_numbers(space, opcode, cast(Literal, left), cast(Literal, right)):
             return left
     node = new_binary(space, tree.BINARY, left, right, line)
     node.opcode = opcode
@@ -82,12 +82,12 @@ def fold_binary(space: Parser, opcode: int, left: Node, right: Node, line: int) 
 
 
 @kernel
-def fold_unary(space: Parser, opcode: int, operand: Node, line: int) -> Node:
+def fold_unary(space: Parser, opcode: int, operand: SyntaxNode, line: int) -> SyntaxNode:
     if opcode == op.NOT and is_constant(operand):
         operand.kind = tree.FALSE if is_truthy(operand) else tree.TRUE
         return operand
     if opcode != op.LEN and _is_number(operand):
-        if fold_numbers(space, opcode, cast(Constant, operand), cast(Constant, operand)):
+        if fold_numbers(space, opcode, cast(Literal, operand), cast(Literal, operand)):
             return operand
     node = new_link(space, tree.UNARY, Link.SIZE, operand, line)
     node.opcode = opcode
@@ -95,14 +95,14 @@ def fold_unary(space: Parser, opcode: int, operand: Node, line: int) -> Node:
 
 
 @kernel
-def cut_to_one_value(space: Parser, node: Node) -> Node:
+def cut_to_one_value(space: Parser, node: SyntaxNode) -> SyntaxNode:
     if is_multiple(node):
         return new_link(space, tree.SINGLE, Link.SIZE, node, 0)
     return node
 
 
 @inline
-def _new_series(space: Parser, kind: int, left: Node, right: Node, line: int) -> Node:
+def _new_series(space: Parser, kind: int, left: SyntaxNode, right: SyntaxNode, line: int) -> SyntaxNode:
     series = cast(Series, new_node(space, kind, Series.SIZE, line))
     series.operands = left
     series.last = left.next = right
@@ -110,7 +110,7 @@ def _new_series(space: Parser, kind: int, left: Node, right: Node, line: int) ->
 
 
 @kernel
-def fold_logical(space: Parser, opcode: int, left: Node, right: Node) -> Node:
+def fold_logical(space: Parser, opcode: int, left: SyntaxNode, right: SyntaxNode) -> SyntaxNode:
     """Joins two operands with `AND` or `OR`."""
     if is_constant(left):
         return left if is_truthy(left) == (opcode == op.OR) else cut_to_one_value(space, right)
@@ -125,7 +125,7 @@ def fold_logical(space: Parser, opcode: int, left: Node, right: Node) -> Node:
 
 
 @kernel
-def fold_concat(space: Parser, left: Node, right: Node, line: int) -> Node:
+def fold_concat(space: Parser, left: SyntaxNode, right: SyntaxNode, line: int) -> SyntaxNode:
     if right.kind != tree.CONCAT:
         return _new_series(space, tree.CONCAT, left, right, line)
     series = cast(Series, right)

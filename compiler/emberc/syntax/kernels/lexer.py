@@ -22,7 +22,7 @@ from emberc.syntax.kernels.characters import (
 from emberc.syntax.kernels.literals import find_long_bracket, scan_long_string, scan_numeral, scan_short_string
 from emberc.syntax.kernels.refusals import refuse_malformed, refuse_token
 from emberc.syntax.kernels.symbols import add_first_symbols, buffer_byte, buffer_source, buffer_symbol, symbol_for
-from emberc.syntax.state import Lexer, Token
+from emberc.syntax.state import CurrentToken, Lexer
 from emberc.syntax.tokens import SPELLINGS
 from emberkit.structs import WORD, Words
 from emberkit.toolkit.functions import inline, kernel
@@ -89,7 +89,7 @@ def scan_bracket(space: Lexer) -> int:
 
 
 @inline
-def _scan(space: Lexer, token: Token, start: int) -> int:
+def _scan(space: Lexer, token: CurrentToken, start: int) -> int:
     """Fills in the kind and the value of the token at `start`, and returns its end."""
     text = space.input
     kind = token.kind = _kind_starting_with(text[start])
@@ -152,12 +152,12 @@ def start_lexer(space: Lexer, from_file: bool) -> None:
 def peek_token(space: Lexer) -> int:
     """Returns the kind of the token after this one. As in PUC Lua, this one then counts as being on that one's line."""
     token = space.token
-    saved = local(Token, 1)
-    move_bytes(saved, token, Token.SIZE)
+    saved = local(CurrentToken, 1)
+    move_bytes(saved, token, CurrentToken.SIZE)
     next_token(space)
     kind = token.kind
     saved.line = token.line
-    move_bytes(token, saved, Token.SIZE)
+    move_bytes(token, saved, CurrentToken.SIZE)
     return kind
 
 

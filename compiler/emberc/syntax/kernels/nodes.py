@@ -4,35 +4,35 @@ from typing import cast
 
 from emberc.syntax import tree
 from emberc.syntax.state import Parser
-from emberc.syntax.tree import Binary, Constant, Label, Link, Node, NodeList, Selection
+from emberc.syntax.tree import Binary, Label, Link, Literal, NodeList, Selection, SyntaxNode
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes
 from emberkit.workspace.kernels.containers import take_zeroed
 
 
 @inline
-def no_node(space: Parser) -> Node:
-    return cast(Node, space)
+def no_node(space: Parser) -> SyntaxNode:
+    return cast(SyntaxNode, space)
 
 
 @inline
-def new_node(space: Parser, kind: int, size: int, line: int) -> Node:
-    node = cast(Node, take_zeroed(space, size))
+def new_node(space: Parser, kind: int, size: int, line: int) -> SyntaxNode:
+    node = cast(SyntaxNode, take_zeroed(space, size))
     node.kind = kind
     node.line = line
     return node
 
 
 @kernel
-def new_constant(space: Parser, kind: int, payload: int) -> Node:
+def new_constant(space: Parser, kind: int, payload: int) -> SyntaxNode:
     """Makes a constant from an integer, the bits of a float, or a symbol."""
-    constant = cast(Constant, new_node(space, kind, Constant.SIZE, 0))
+    constant = cast(Literal, new_node(space, kind, Literal.SIZE, 0))
     constant.integer = payload
     return constant
 
 
 @inline
-def new_link(space: Parser, kind: int, size: int, first: Node, line: int) -> Link:
+def new_link(space: Parser, kind: int, size: int, first: SyntaxNode, line: int) -> Link:
     link = cast(Link, new_node(space, kind, size, line))
     link.first = first
     first.next = link
@@ -40,14 +40,14 @@ def new_link(space: Parser, kind: int, size: int, first: Node, line: int) -> Lin
 
 
 @kernel
-def new_field(space: Parser, table: Node, name: int, line: int) -> Node:
+def new_field(space: Parser, table: SyntaxNode, name: int, line: int) -> SyntaxNode:
     field = cast(Selection, new_link(space, tree.FIELD, Selection.SIZE, table, line))
     field.name = name
     return field
 
 
 @kernel
-def new_binary(space: Parser, kind: int, first: Node, second: Node, line: int) -> Node:
+def new_binary(space: Parser, kind: int, first: SyntaxNode, second: SyntaxNode, line: int) -> SyntaxNode:
     binary = cast(Binary, new_link(space, kind, Binary.SIZE, first, line))
     binary.second = second
     return binary
@@ -65,7 +65,7 @@ def emptied(nodes: NodeList) -> NodeList:
 
 
 @kernel
-def append_node(space: Parser, nodes: NodeList, node: Node) -> None:
+def append_node(space: Parser, nodes: NodeList, node: SyntaxNode) -> None:
     if nodes.count == 0:
         nodes.first = node
     else:
@@ -75,7 +75,7 @@ def append_node(space: Parser, nodes: NodeList, node: Node) -> None:
 
 
 @inline
-def length_of(space: Parser, node: Node) -> int:
+def length_of(space: Parser, node: SyntaxNode) -> int:
     """Counts the nodes of a list whose length has a limit."""
     count = 0
     while node:
@@ -85,7 +85,7 @@ def length_of(space: Parser, node: Node) -> int:
 
 
 @inline
-def last_of(space: Parser, node: Node) -> Node:
+def last_of(space: Parser, node: SyntaxNode) -> SyntaxNode:
     """Returns the last node of a list that is not empty, and whose length has a limit."""
     while node.next:
         node = node.next
@@ -93,7 +93,7 @@ def last_of(space: Parser, node: Node) -> Node:
 
 
 @kernel
-def without_last(space: Parser, first: Node) -> Node:
+def without_last(space: Parser, first: SyntaxNode) -> SyntaxNode:
     """Drops the last node of a list that is not empty, and whose length has a limit."""
     if not first.next:
         return no_node(space)
@@ -102,21 +102,21 @@ def without_last(space: Parser, first: Node) -> Node:
 
 
 @inline
-def is_constant(node: Node) -> bool:
+def is_constant(node: SyntaxNode) -> bool:
     return node.kind <= tree.STRING
 
 
 @inline
-def is_truthy(constant: Node) -> bool:
+def is_truthy(constant: SyntaxNode) -> bool:
     return constant.kind > tree.FALSE
 
 
 @inline
-def is_link(node: Node) -> bool:
+def is_link(node: SyntaxNode) -> bool:
     return node.kind >= tree.SINGLE
 
 
 @inline
-def is_multiple(node: Node) -> bool:
+def is_multiple(node: SyntaxNode) -> bool:
     """Tells whether an expression yields any number of values at the end of a list."""
     return node.kind == tree.CALL or node.kind == tree.VARARG

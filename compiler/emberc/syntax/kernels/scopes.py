@@ -9,7 +9,7 @@ from emberc.syntax.kernels.nodes import append_node, new_constant, new_field, ne
 from emberc.syntax.kernels.refusals import refuse_name, refuse_token
 from emberc.syntax.kernels.symbols import facts_of
 from emberc.syntax.state import FunctionScope, Parser
-from emberc.syntax.tree import Goto, NamedLabel, Node, NodeList, Selection, Upvalue, Use, Variable
+from emberc.syntax.tree import CapturedLocal, Goto, NamedLabel, NodeList, Selection, SyntaxNode, Variable, VariableUse
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.workspace.kernels.containers import take_zeroed
 from emberkit.workspace.kernels.running import spend
@@ -39,11 +39,11 @@ def leave_function(space: Parser) -> None:
     scope = space.scope
     check_gotos(space)
     deactivate_locals(space, 0)
-    upvalue = cast(Upvalue, scope.upvalues.first)
+    upvalue = cast(CapturedLocal, scope.upvalues.first)
     while upvalue:
         upvalue.variable.reach -= 1
         upvalue.variable.upvalue = upvalue.outer
-        upvalue = cast(Upvalue, upvalue.next)
+        upvalue = cast(CapturedLocal, upvalue.next)
     space.scope = scope.outer
 
 
@@ -90,7 +90,7 @@ def deactivate_locals(space: Parser, remaining: int) -> None:
 
 
 @kernel
-def capture_variable(space: Parser, scope: FunctionScope, variable: Variable) -> Upvalue:
+def capture_variable(space: Parser, scope: FunctionScope, variable: Variable) -> CapturedLocal:
     """Returns a function's upvalue for a variable, passing it down through every function between the two."""
     if variable.reach == scope.level:
         return variable.upvalue
@@ -100,7 +100,7 @@ def capture_variable(space: Parser, scope: FunctionScope, variable: Variable) ->
     if space.upvalue_count == MAX_CAPTURES:
         refuse_token(space, "too many upvalues (limit is {0}) in all functions together", MAX_CAPTURES, 0, 0)
     spend(space, 1)
-    upvalue = cast(Upvalue, new_node(space, tree.UPVALUE, Upvalue.SIZE, 0))
+    upvalue = cast(CapturedLocal, new_node(space, tree.UPVALUE, CapturedLocal.SIZE, 0))
     upvalue.index = scope.upvalues.count
     upvalue.variable = variable
     upvalue.outer = outer
@@ -113,7 +113,7 @@ def capture_variable(space: Parser, scope: FunctionScope, variable: Variable) ->
 
 
 @kernel
-def resolve_name(space: Parser, name: int, line: int) -> Node:
+def resolve_name(space: Parser, name: int, line: int) -> SyntaxNode:
     """Returns the expression that a name stands for."""
     variable = facts_of(space, name).variable
     if not variable:
@@ -126,7 +126,7 @@ def resolve_name(space: Parser, name: int, line: int) -> Node:
         return free
     if variable.constant:
         return new_constant(space, variable.constant.kind, variable.constant.integer)
-    use = cast(Use, new_node(space, tree.LOCAL, Use.SIZE, line))
+    use = cast(VariableUse, new_node(space, tree.LOCAL, VariableUse.SIZE, line))
     use.variable = variable
     use.index = variable.index
     if variable.level != space.scope.level:
@@ -144,7 +144,7 @@ def _visible_label(space: Parser, name: int) -> NamedLabel:
 
 
 @kernel
-def new_goto(space: Parser, name: int, position: int, line: int) -> Node:
+def new_goto(space: Parser, name: int, position: int, line: int) -> SyntaxNode:
     """Makes a jump to a label. A `break` outside a loop is a jump to a label that nobody can define."""
     scope = space.scope
     goto = cast(Goto, new_node(space, tree.GOTO, Goto.SIZE, line))

@@ -37,20 +37,20 @@ from emberc.syntax.kernels.symbols import buffer_byte, buffer_symbol, facts_of, 
 from emberc.syntax.state import Parser
 from emberc.syntax.tokens import SPELLINGS
 from emberc.syntax.tree import (
+    CapturedLocal,
     Clause,
-    Constant,
     EndScope,
     For,
     FunctionDefinition,
     If,
+    Literal,
     LoopStatement,
     NamedLabel,
-    Node,
     NodeList,
     Repeat,
     Selection,
+    SyntaxNode,
     Transfer,
-    Upvalue,
     Variable,
     While,
 )
@@ -96,7 +96,7 @@ def parse_variable(space: Parser, group: NodeList) -> Variable:
 
 
 @kernel
-def parse_function_body(space: Parser, name: int, line: int, is_method: bool) -> Node:
+def parse_function_body(space: Parser, name: int, line: int, is_method: bool) -> SyntaxNode:
     scope = enter_function(space, line)
     parameters = emptied(local(NodeList, 1))
     if is_method:
@@ -121,7 +121,7 @@ def parse_function_body(space: Parser, name: int, line: int, is_method: bool) ->
     function.last_line = space.token.line
     expect_closing(space, tokens.END, tokens.FUNCTION, line)
     leave_function(space)
-    function.upvalues = cast(Upvalue, scope.upvalues.first)
+    function.upvalues = cast(CapturedLocal, scope.upvalues.first)
     return function
 
 
@@ -173,7 +173,7 @@ def _parse_statement(space: Parser, block: NodeList) -> None:
 
 
 @kernel
-def parse_body(space: Parser, keeps_locals: bool) -> Node:
+def parse_body(space: Parser, keeps_locals: bool) -> SyntaxNode:
     """Parses a block as a list of its own."""
     block = emptied(local(NodeList, 1))
     parse_block(space, block, keeps_locals)
@@ -202,7 +202,9 @@ def parse_loop_body(space: Parser, block: NodeList, loop: LoopStatement, keeps_l
 
 
 @kernel
-def add_transfer(space: Parser, block: NodeList, kind: int, targets: Node, values: Node, line: int) -> Transfer:
+def add_transfer(
+    space: Parser, block: NodeList, kind: int, targets: SyntaxNode, values: SyntaxNode, line: int
+) -> Transfer:
     """Appends a statement that ends with the token just passed."""
     node = cast(Transfer, new_node(space, kind, Transfer.SIZE, line))
     node.targets = targets
@@ -225,7 +227,7 @@ def parse_labels(space: Parser, block: NodeList, block_start: int, outer_locals:
             label.name = expect_name(space)
             expect_token(space, tokens.DOUBLE_COLON)
             label.next = latest
-            latest = cast(Node, label)
+            latest = cast(SyntaxNode, label)
     # Labels that end a block are outside the scope of its locals, so a jump may skip those.
     if _ends_block(token.kind) and token.kind != tokens.UNTIL:
         ends_function = keeps_locals and token.kind == tokens.END
@@ -301,7 +303,7 @@ def parse_repeat(space: Parser, block: NodeList) -> None:
 
 
 @inline
-def _parse_range(space: Parser) -> Node:
+def _parse_range(space: Parser) -> SyntaxNode:
     """Parses the start, limit and step of a numeric loop."""
     start = parse_expression(space, 0)
     expect_token(space, tokens.COMMA)
@@ -363,7 +365,7 @@ def parse_function_statement(space: Parser, block: NodeList) -> None:
 
 
 @inline
-def _full_name(space: Parser, name: int, root: Node, is_method: bool) -> int:
+def _full_name(space: Parser, name: int, root: SyntaxNode, is_method: bool) -> int:
     """Returns the symbol for a name such as `a.b:c`, whose first part is `name` and stands for `root`."""
     buffer_symbol(space, name)
     field = root.next
@@ -396,7 +398,7 @@ def parse_local(space: Parser, block: NodeList) -> None:
     if last.attribute == tokens.CONST and length_of(space, values) == group.count:
         value = last_of(space, values)
         if is_constant(value):
-            last.constant = cast(Constant, value)
+            last.constant = cast(Literal, value)
     activate_locals(space, group)
     if last.constant:
         node.targets = without_last(space, node.targets)
