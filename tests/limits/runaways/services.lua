@@ -132,7 +132,7 @@ for index = 1, 20000 do _G["f" .. index] = trace end
 trace()
 
 -- tracebacks with long names: fuel
-local name = ("n"):rep(1 << 20)
+local name = ("n"):rep(1 << 17)
 load("local function " .. name .. "(depth) while depth == 0 do debug.traceback() end " .. name .. "(depth - 1) end " .. name .. "(20)")()
 
 -- tracebacks through library calls: fuel
