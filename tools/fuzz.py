@@ -9,28 +9,22 @@ import collections
 import faulthandler
 import io
 import json
-import re
 import struct
 import sys
 import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
+from fuzz_compiler import ODD_TOKENS, SCRIPTS, tokenised_scripts
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import emberc
 import emberjit as ej
 
-SCRIPTS = sorted((Path(__file__).parents[1] / "tests" / "language").rglob("*.ember"))
 LIMITS = ej.Limits(fuel=60_000, memory=2 << 20, depth=200, output=1 << 16)
 HEADER = struct.Struct("<8sIIQ")  # magic, version, the body's CRC-32 and size
 MOST_EDITS = 4
 
-ODD_TOKENS = rb"""
-    ... :: goto <close> <const> _ENV [[ ]] [=[ --[[ " ' \ "\u{7FFFFFFF}" "\u{80000000}" "\256" "\x "\z 0x 1e 0x.p1 1e999
-    9223372036854775807 9223372036854775808 -0.0 0/0 //0 %0 <<64 ~ # .. ^ function() end repeat until break return
-""".split()
 ODD_COUNTS = [struct.pack("<I", count) for count in (0, 1, 2, 200, 255, 256, 1 << 16, (1 << 31) - 1, (1 << 32) - 1)]
 
 
@@ -60,9 +54,7 @@ def overwritten(draw: st.DrawFn, bodies: Sequence[bytes]) -> bytes:
 
 
 def sources() -> st.SearchStrategy[bytes]:
-    texts = [re.sub(rb"--.*", b"", path.read_bytes()) for path in SCRIPTS]
-    tokens = [re.findall(rb'(?:\w+|"[^"\n]*"|\S)\s*', text) for text in texts]
-    return edited(tokens, st.sampled_from(ODD_TOKENS) | st.binary(max_size=3))
+    return edited(tokenised_scripts(), st.sampled_from(ODD_TOKENS) | st.binary(max_size=3))
 
 
 def stored_programs() -> st.SearchStrategy[bytes]:

@@ -15,3 +15,10 @@ def test_damaged_input_is_refused_or_runs(target):
     assert process.returncode == 0, process.stderr
     endings = json.loads(process.stdout)
     assert min(endings["refused"], endings["failed"], endings["finished"]) > EXAMPLES // 100
+
+
+def test_damaged_source_is_refused_or_passes_the_verifier():
+    command = [sys.executable, FUZZER.with_name("fuzz_compiler.py"), "20000"]
+    process = subprocess.run(command, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    assert min(json.loads(process.stdout)[ending] for ending in ("compiled", "refused")) > 1000

@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from typing import Final, cast
 
-from emberc.numbers.numerals import MINUS, is_digit
+from emberc.numbers.numerals import MINUS, POINT, is_digit
 from emberc.syntax import tokens
 from emberc.syntax.diagnostics import NEAR_TEXT
 from emberc.syntax.kernels.characters import (
@@ -31,7 +31,7 @@ from emberkit.toolkit.lookups import lookup_table
 from emberkit.workspace.kernels.containers import extend
 from emberkit.workspace.kernels.running import clear_state, fail, spend
 
-_HASH, _POINT = b"#."
+_HASH: Final = ord("#")
 _MARK_FIRST, _MARK_SECOND, _MARK_THIRD = BOM_UTF8
 
 _KINDS: Final = {spelling: kind for kind, spelling in enumerate(SPELLINGS)}
@@ -112,7 +112,7 @@ def _scan(space: Lexer, token: CurrentToken, start: int) -> int:
     longer = _with_equals(kind) if second == EQUALS_SIGN else _doubled(kind) if second == text[start] else 0
     if longer == 0:
         return start + 1
-    if longer == tokens.DOUBLE_DOT and text[start + 2] == _POINT:
+    if longer == tokens.DOUBLE_DOT and text[start + 2] == POINT:
         token.kind = tokens.ELLIPSIS
         return start + 3
     token.kind = longer

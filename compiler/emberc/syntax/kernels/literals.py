@@ -4,6 +4,8 @@ from typing import Final
 
 from emberc.numbers.numerals import (
     LOWER_CASE_BIT,
+    LOWER_E,
+    LOWER_P,
     LOWER_X,
     MINUS,
     PLUS,
@@ -48,7 +50,7 @@ from emberkit.toolkit.intrinsics import leading_zeros, local
 from emberkit.toolkit.lookups import lookup_table
 from emberkit.workspace.kernels.running import spend
 
-_LOWER_E, _LOWER_P, _LOWER_U, _LOWER_Z = b"epuz"
+_LOWER_U, _LOWER_Z = b"uz"
 _LARGEST_BYTE: Final = 0xFF
 _LARGEST_CODE_POINT: Final = 0x7FFF_FFFF
 
@@ -61,9 +63,9 @@ def _numeral_end(space: Lexer, at: int) -> int:
     """Takes all that could belong to a numeral, and one letter more, so that `3x` is malformed and not two tokens."""
     text = space.input
     at += text[at] == POINT
-    marker = _LOWER_E
+    marker = LOWER_E
     if text[at] == ZERO and text[at + 1] | LOWER_CASE_BIT == LOWER_X:
-        marker = _LOWER_P
+        marker = LOWER_P
         at += 2
     while True:
         byte = text[at]
