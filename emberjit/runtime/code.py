@@ -25,7 +25,7 @@ from emberkit.structs import WORD
 if TYPE_CHECKING:
     from emberjit.runtime.backend import Backend
 
-_HOST_BYTES_PER_PROGRAM: Final = 2048
+_HOST_BYTES_PER_PROGRAM: Final = 1536
 """What Python's own objects take for one program."""
 _LEAST_MAPPED: Final = 8 << 10
 """Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""

@@ -1,4 +1,6 @@
 import pickle
+import struct
+import zlib
 
 import pytest
 
@@ -123,3 +125,61 @@ def test_rejected_line_tables(lines):
 def test_depths(text, depths):
     program = assemble(text)
     assert (program.depths, program.max_depths) == (depths, [max(depths)])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("LOAD_TRUE | RETURN 0 0", "RETURN leaves 1 slots beneath it, but says 0"),
+        (
+            'CLOSURE f | RETURN 1 0 | .function f 0 | .capture "x" slot 3 | RETURN 0 0',
+            "function 1 captures slot 3 of a stack of 0",
+        ),
+        ('.local "{0}é" 4000 start start | start: RETURN 0 0', "local '{0}é' of function 0 is out of range"),
+        ("LOAD_TRUE | OR inside | VARARG open | inside: RETURN_OPEN 1 0", "a jump lands on RETURN_OPEN"),
+    ],
+)
+def test_messages(text, message):
+    assert refusal(lambda: assemble(text)).message == message
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"parameters": -1}, "function 0 has -1 parameters"),
+        ({"parameters": 1 << 32}, "function 0 has 4294967296 parameters"),
+        ({"start": 1 << 32}, "function 0 does not start at offset 0"),
+        ({"end": -2}, "function 0 is empty"),
+        ({"end": (1 << 32) + 2}, "the functions cover 4294967298 instructions of 2"),
+        ({"line": 1 << 32}, "the lines of function 0 are out of range"),
+    ],
+)
+def test_a_number_too_wide_for_its_field_does_not_wrap(changes, message):
+    (main,) = rebuilt().functions
+    assert refusal(lambda: rebuilt(functions=[main._replace(**changes)])).message == message
+
+
+def test_an_instruction_too_wide_is_refused_in_its_turn():
+    wide = op.encode(op.RETURN, 1) + (1 << 64)
+    assert refusal(lambda: rebuilt(code=[op.LOAD_TRUE, wide])).message == f"unknown instruction {wide:#x}"
+    assert refusal(lambda: rebuilt(code=[op.ADD, wide])).offset == 0
+
+
+def test_constants_of_different_kinds_are_distinct():
+    pool = [0, 0.0, -0.0, bytes(8), b"\1a", (b"a",)]
+    assert repr(rebuilt(pool=pool).pool) == repr(pool)
+
+
+@pytest.mark.parametrize(
+    "name", "61626364 c3a96162 eda08061 f48fbfbf 80616263 c0806162 e0808061 f0808080 f4908080 616263c3 e2826162".split()
+)
+def test_a_stored_name_is_read_as_python_would(name):
+    stored = assemble('.local "NAME" 0 start start | start: RETURN 0 0').to_bytes()
+    body = stored[24:].replace(b"NAME", bytes.fromhex(name))
+    stored = stored[:12] + struct.pack("<IQ", zlib.crc32(body), len(body)) + body
+    try:
+        expected = bytes.fromhex(name).decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        assert refusal(lambda: emberc.from_bytes(stored)).message == "a name is not valid UTF-8"
+    else:
+        assert emberc.from_bytes(stored).functions[0].locals[0].name == expected

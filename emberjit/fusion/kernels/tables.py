@@ -28,7 +28,7 @@ from emberjit.fusion.kernels.output import (
 from emberjit.fusion.kernels.state import Fuser, Note
 from emberjit.fusion.packed import A_VALUE, AN_INTEGER, IN_SLOT, IN_UPVALUE
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import compare_bytes, literal_bytes
+from emberkit.toolkit.lookups import lookup_table
 from emberkit.workspace.kernels.running import spend
 
 _get_field: Final = family(["GET_FIELD_"], 1)
@@ -36,18 +36,23 @@ _set_field: Final = family(["SET_FIELD_"], 2)
 _get_index: Final = family(["GET_INDEX_"], 2)
 _set_index: Final = family(["SET_INDEX_"], 3)
 
-_WATCHED: Final = b"".join(bytes([len(name)]) + name for name in WATCHED_NAMES).decode()
-"""Each name follows its length, as in a list of keys."""
+_watched_byte: Final = lookup_table(b"".join(bytes([len(name)]) + name for name in (*WATCHED_NAMES, b"")))
+"""Each name follows its length, and a zero ends them."""
 
 
 @inline
 def _is_watched(space: Fuser, name: int) -> bool:
-    watched = literal_bytes(_WATCHED)
-    size = size_of_string(space, name)
-    while watched[0] != 0:
-        if watched[0] == size and compare_bytes(watched + 1, bytes_of_constant(space, name), size) == 0:
-            return True
-        watched += 1 + watched[0]
+    text = bytes_of_constant(space, name)
+    at = 0
+    while _watched_byte(at) != 0:
+        size = _watched_byte(at)
+        if size == size_of_string(space, name):
+            same = 0
+            while same < size and text[same] == _watched_byte(at + 1 + same):
+                same += 1
+            if same == size:
+                return True
+        at += 1 + size
     return False
 
 

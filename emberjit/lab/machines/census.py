@@ -14,11 +14,11 @@ from typing import Final, NamedTuple
 from emberc import Program
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import OPCODES, Flow, Operand
-from emberc.bytecode.verifier import verify as verify_base_code
 from emberjit.fusion.forms import FILLS, INSTRUCTION
 from emberjit.fusion.image import fuse
 from emberjit.lab.machines.designs import operations_of, translate
 from emberjit.lab.machines.operations import JUMP_BYTES, Operation
+from emberjit.lab.machines.stack import count_depths
 from emberjit.lab.machines.verifier import verify
 
 FUSED: Final = "interpreter"
@@ -61,7 +61,7 @@ class Census:
         functions = operations_of(self.engine, image)
         self.bytes_as_run += INSTRUCTION.size * sum(map(len, functions))
         if self.engine in (FUSED, "stack"):
-            self.verification_seconds += _best_time(lambda: verify_base_code(program.packed))
+            self.verification_seconds += _best_time(lambda: count_depths(program))
         else:
             self.verification_seconds += _best_time(lambda: verify(program, functions))
         previous = None
