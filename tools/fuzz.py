@@ -1,6 +1,6 @@
 """Fuzzes the parser or the `.emberc` loader with Hypothesis, and runs whatever they accept.
 
-    python tools/fuzz.py {source,stored} EXAMPLES [SEED]
+    python tools/fuzz.py {source,stored,code} EXAMPLES [SEED]
 
 It prints how many inputs ended in each way. Any exception but the documented ones is a failure, and so is a crash.
 """
@@ -57,8 +57,10 @@ def sources() -> st.SearchStrategy[bytes]:
     return edited(tokenised_scripts(), st.sampled_from(ODD_TOKENS) | st.binary(max_size=3))
 
 
-def stored_programs() -> st.SearchStrategy[bytes]:
-    files = [ej.compile(path.read_bytes()).to_bytes() for path in SCRIPTS]
+def stored_programs(with_source: bool = True) -> st.SearchStrategy[bytes]:
+    """Files with some bytes changed. Without their source, most changes fall on what the verifier checks."""
+    programs = [ej.compile(path.read_bytes()) for path in SCRIPTS]
+    files = [(each if with_source else ej.Program.from_packed("", b"", each.packed)).to_bytes() for each in programs]
     magic, version, _, _ = HEADER.unpack_from(files[0])
     bodies = overwritten([file[HEADER.size :] for file in files])
     return bodies.map(lambda body: HEADER.pack(magic, version, zlib.crc32(body), len(body)) + body)
@@ -68,6 +70,7 @@ Reader = Callable[[bytes], ej.Program]
 TARGETS: dict[str, tuple[Callable[[], st.SearchStrategy[bytes]], Reader, type[Exception]]] = {
     "source": (sources, ej.compile, ej.CompileError),
     "stored": (stored_programs, emberc.from_bytes, ej.VerifyError),
+    "code": (lambda: stored_programs(with_source=False), emberc.from_bytes, ej.VerifyError),
 }
 
 

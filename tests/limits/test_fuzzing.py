@@ -9,7 +9,7 @@ FUZZER = Path(__file__).parents[2] / "tools" / "fuzz.py"
 EXAMPLES = 500
 
 
-@pytest.mark.parametrize("target", ["source", "stored"])
+@pytest.mark.parametrize("target", ["source", "stored", "code"])
 def test_damaged_input_is_refused_or_runs(target):
     process = subprocess.run([sys.executable, FUZZER, target, str(EXAMPLES)], capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
