@@ -17,11 +17,12 @@ class KernelsHook(BuildHookInterface[Any]):
             return  # Its sources will change, so it builds into the user's cache when it runs.
         sys.path[:0] = [self.root, str(Path(self.root, "compiler"))]
         from emberc.recipes import COMPILER
-        from emberjit.abi.recipes import CORE
+        from emberc.wasm.jobs import WASM_READER
+        from emberjit.abi.recipes import CORE, WASM
         from emberkit.bundles import file_name, find_bundle
         from emberkit.cache import PREBUILT
 
-        for recipe in (COMPILER, CORE):
+        for recipe in (COMPILER, CORE, WASM_READER, WASM):
             path = Path(self._staging.name, file_name(recipe))
             find_bundle(recipe).save(path)
             build_data["force_include"][str(path)] = (PREBUILT / path.name).relative_to(PREBUILT.parents[1]).as_posix()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from emberc.recipes import COMPILER
+from emberc.wasm.jobs import WASM_READER
 from emberkit.bundles import Recipe
 
 _PACKAGE: Final = Path(__file__).parent.parent
@@ -19,7 +20,9 @@ CORE: Final = Recipe(
     excluded=("emberjit.kernels.wasm",),
     slowest=(".loop", ".instrumented"),
 )
-WASM: Final = Recipe(("emberjit.kernels.wasm",), (), bases=(CORE,), slowest=(".loop",))
+WASM: Final = Recipe(
+    ("emberjit.kernels.wasm", "emberjit.fusion.wasm.kernels"), (), bases=(CORE, WASM_READER), slowest=(".loop",)
+)
 
 
 def extension(module: str) -> Recipe:

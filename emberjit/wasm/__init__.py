@@ -1,6 +1,6 @@
 """Runs WebAssembly modules, under the same limits as Ember."""
 
-from emberc.wasm.reader import ModuleError
+from emberc.wasm.decoder import ModuleError
 from emberjit.wasm.externs import Global, Memory, Table
 from emberjit.wasm.functions import Function
 from emberjit.wasm.instance import Instance

@@ -99,7 +99,7 @@ def from_word(kind: str, word: int) -> Any:
     if kind == "externref":
         return _EXTERNS[word].value
     # Both modules import this one.
-    from emberjit.wasm.function_instances import FUNCTION_INSTANCES
+    from emberjit.wasm.function_instances import function_at
     from emberjit.wasm.functions import Function
 
-    return Function(FUNCTION_INSTANCES[word])
+    return Function(function_at(word))

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Final
 
-from emberc.wasm.validator import StackInstruction
+from emberc.wasm.stack_code import StackInstruction, stack_code
+from emberjit.abi.wasm.forms import OPCODES, SLOT
 from emberjit.runtime.diagnostics.counting import InstructionCounts
 from emberjit.wasm.module import Module
 from emberjit.wasm.tiers.code import ModuleCode
@@ -28,12 +29,13 @@ def counted_code(module: Module) -> ModuleCode:
 
 def executions(code: ModuleCode) -> Iterator[tuple[int, StackInstruction, int]]:
     """Yields the function's index, the instruction and its count, for each instruction that has run."""
-    for function, (lowered, encoded) in code.prepared.items():
-        for (start, end), count in zip(itertools.pairwise(lowered.firsts), encoded.counts.tolist(), strict=True):
+    for function, translated in code.prepared.items():
+        instructions = stack_code(code.module, function).instructions
+        counters = translated.steps[translated.steps["opcode"] == OPCODES["count", SLOT]]
+        ranges = itertools.pairwise([*counters["small"].tolist(), len(instructions)])
+        for (start, end), count in zip(ranges, counters["constant"].tolist(), strict=True):
             if count:
-                yield from (
-                    (function, each, count) for each in lowered.code.instructions[start:end] if each.name != "label"
-                )
+                yield from ((function, each, count) for each in instructions[start:end] if each.name != "label")
 
 
 def instruction_counts(code: ModuleCode) -> InstructionCounts:

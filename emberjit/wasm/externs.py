@@ -1,37 +1,25 @@
 """Defines memories, tables and globals, which instances export, import and share."""
 
 import ctypes
-import mmap
 import operator
-import sys
 import threading
 from typing import Any, Final
 
 import numpy as np
 
-from emberc.wasm.decoder import MOST_ELEMENTS
-from emberc.wasm.structure import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
+from emberc.wasm.layout import MOST_ELEMENTS
+from emberc.wasm.types import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
 from emberjit.abi.wasm.layout import Extent
 from emberjit.limits import UNLIMITED, Limits
 from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
+from emberkit.fibers import reserve
 from emberkit.structs import WORD, plain_fields
 
 PlainExtent: Final[Any] = plain_fields(Extent)
 
-_NO_RESERVE: Final = 0x4000 if sys.platform == "linux" else 0
-"""Linux's `MAP_NORESERVE`, which Python names only from 3.13."""
-
-
-def reserve(size: int) -> mmap.mmap:
-    """Maps `size` bytes of zeros, which cost nothing until they are touched."""
-    try:
-        return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | _NO_RESERVE)
-    except OSError as error:
-        raise MemoryError(f"cannot reserve {size:,} bytes of address space: {error.strerror}") from None
-
 
 class MemoryQuota:
-    """Counts the bytes of an instance's memory and tables against the one limit that they share."""
+    """Counts the bytes of an instance's memory, tables and code against the one limit that they share."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
-from emberc.wasm.structure import Signature, Types
+from emberc.wasm.types import Signature, Types
 from emberjit.abi.wasm import layout
 from emberjit.errors import ConversionError
 from emberjit.wasm.conversion import NUMBER_FORMATS, Referent, from_word, to_word
@@ -14,8 +14,8 @@ from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, HostFiber, Run
 
 _BITS: Final = {"f32": "i32", "f64": "i64"}
 """The integer type that stands for each float in a raw call."""
-_VALUES_AT: Final = layout.Fiber.FIELDS["values"].offset
-_FUNCTION_AT: Final = layout.Fiber.FIELDS["function"].offset
+_VALUES_AT: Final = layout.WasmFiber.FIELDS["values"].offset
+_FUNCTION_AT: Final = layout.WasmFiber.FIELDS["function"].offset
 
 
 class Function(Referent):
@@ -25,10 +25,13 @@ class Function(Referent):
         self._callee = callee
         self._store = self.owner = callee.store
         self.address = callee.address
-        self.name = callee.name
         self.type = callee.type
         self._is_raw = is_raw
         self._packers: _Packers | None = None
+
+    @property
+    def name(self) -> str:
+        return self._callee.name
 
     @property
     def raw(self) -> "Function":

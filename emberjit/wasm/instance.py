@@ -35,6 +35,6 @@ class Instance:
 
     @property
     def usage(self) -> Usage:
-        """Returns the fuel of the last call, and the bytes of the instance's own memory and tables."""
+        """Returns the fuel of the last call, and the bytes of the instance's own memory, tables and counted code."""
         used = self._store.quota.used
         return Usage(self._store.fuel_used, lambda: used)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from emberc.wasm.decoder import LARGEST_MODULE, decode
-from emberc.wasm.reader import ModuleError
+from emberc.wasm.decoder import ModuleError, decode
+from emberc.wasm.layout import LARGEST_MODULE
 from emberc.wasm.structure import Import
 from emberjit.limits import Limits
 from emberjit.policy import TierPolicy, policy_for
@@ -27,7 +27,7 @@ class Module:
             raise TypeError("a module is bytes or a pathlib.Path, not a str")
         self.name = name or "module"
         try:
-            self.structure = decode(bytes(memoryview(data)))
+            self.structure = decode(data if isinstance(data, bytes) else memoryview(data))
         except ModuleError as error:
             raise ModuleError(f"{self.name}: at byte {error.offset}: {error.message}", offset=error.offset) from None
         self._code: dict[TierPolicy | None, ModuleCode] = {}
@@ -56,4 +56,4 @@ class Module:
         return Module, (self.structure.data, self.name)
 
     def __repr__(self) -> str:
-        return f"<wasm module {self.name!r} of {len(self.structure.bodies)} functions>"
+        return f"<wasm module {self.name!r} of {len(self.structure.defined)} functions>"

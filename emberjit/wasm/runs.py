@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Final
 
 from emberjit.abi import prices
 from emberjit.abi.wasm import layout
+from emberjit.abi.wasm.forms import read_request
 from emberjit.errors import LimitExceeded, StackFrame
 from emberjit.limits import LimitReached, Limits, Meter
-from emberjit.wasm.externs import reserve
-from emberjit.wasm.function_instances import FUNCTION_INSTANCES, FunctionInstance
+from emberjit.wasm.function_instances import FunctionInstance, function_at
 from emberjit.wasm.requests import Trap
 from emberjit.wasm.tiers.code import wasm_kernels
-from emberjit.wasm.tiers.encoding import read_request
+from emberkit.fibers import jump_addresses, reserve
 from emberkit.structs import WORD, plain_fields
+from emberkit.workspace.jobs import OutOfRoom
 
 if TYPE_CHECKING:
     from emberjit.wasm.store import Store
@@ -30,24 +31,24 @@ LONG_RUN: Final = 100_000
 _BELOW_LIMIT: Final = 8 << 20
 """Room for the largest frame, since a function tests the stack only once it has its own."""
 _FIBERS_KEPT: Final = 8
-_PlainFiber: Final[Any] = plain_fields(layout.Fiber)
+_PlainFiber: Final[Any] = plain_fields(layout.WasmFiber)
 
 
 class HostFiber:
-    """Owns the stack that one call runs on, and the `Fiber` record above it. Later calls use it again."""
+    """Owns the stack that one call runs on, and the `WasmFiber` record above it. Later calls use it again."""
 
     def __init__(self) -> None:
         top = _BELOW_LIMIT + LARGEST_STACK
-        self._mapping = reserve(top + layout.Fiber.SIZE)
+        self._mapping = reserve(top + layout.WasmFiber.SIZE)
         self.record = _PlainFiber.from_buffer(self._mapping, top)
         self.view = memoryview(self._mapping)[top:]
         self.address = ctypes.addressof(self.record)
         self._bottom = self.address - top
         self._words = memoryview(self._mapping).cast("Q")
-        jumps = (ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value for name in ("_setjmp", "_longjmp"))
-        self.record.set_jump, self.record.long_jump = jumps
+        self.record.set_jump, self.record.long_jump = jump_addresses()
+        self.record.first_kernel = wasm_kernels().address_of("wasm_begin")
         self.start = wasm_kernels().entry("wasm_start")
-        self.resume = wasm_kernels().entry("wasm_resume")
+        self.resume = wasm_kernels().entry("resume_fiber")
 
     def forget_deep_frames(self) -> None:
         """Gives the system back all but the top of the stack."""
@@ -137,7 +138,7 @@ class Run(Meter):
             RUNNING.run = self
             status = fiber.start(fiber.address) if status is None else status
             while status != layout.FINISHED:
-                self._serve(status, FUNCTION_INSTANCES[self.gauge.function])
+                self._serve(status, function_at(self.gauge.function))
                 status = fiber.resume(fiber.address)
         except LimitReached as limit:
             raise self._limits_behind(limit.kind).exceeded(limit.kind, self._frames()) from None
@@ -153,8 +154,19 @@ class Run(Meter):
                 outer.output_left -= output_at_start - self.output_left
 
     def _frames(self) -> list[StackFrame]:
-        function = FUNCTION_INSTANCES[self.gauge.function]
+        function = function_at(self.gauge.function)
         return [StackFrame(f"function '{function.name}'", None if function.host else function.store.code.name)]
+
+    def _prepare(self, function: FunctionInstance, is_entered: bool) -> None:
+        """Has a function's own instance pay for its code. One that is called through its entry is given that code."""
+        store = function.store
+        try:
+            store.functions.pay_for(function.index, self.check)
+        except (OutOfRoom, MemoryError):
+            raise store.allowed.limits.exceeded("memory", self._frames()) from None
+        if is_entered:
+            store.functions.prepare(function.index, self.check)
+        self.check()
 
     def _serve(self, status: int, function: FunctionInstance) -> None:
         """Does what the fiber stopped for in `function`, or raises if that ends the call."""
@@ -169,9 +181,8 @@ class Run(Meter):
             if record.detail != layout.IN_NATIVE_CODE:
                 code.sample(function.index, record.detail, self.check)
             self.grant(code.slice_fuel)
-        elif status == layout.UNPREPARED:
-            code.prepare(function.index, self.check)
-            self.check()
+        elif status in (layout.UNPREPARED, layout.UNPAID):
+            self._prepare(function, is_entered=status == layout.UNPREPARED)
         elif status == layout.REQUESTING:
             self.pay(prices.WASM_HOST_CALL)
             words = self._fiber.arguments()

@@ -7,13 +7,15 @@ from typing import Any, Final
 
 import numpy as np
 
-from emberc.wasm.structure import REFERENCES, Bounds, GlobalType, Import, Initializer, Signature
+from emberc.wasm.layout import FROM_FUNCTION, FROM_GLOBAL
+from emberc.wasm.structure import Import, Initializer
+from emberc.wasm.types import REFERENCES, Bounds, GlobalType, Signature
 from emberjit.abi.wasm.layout import WasmInstance
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.wasm.conversion import Holder
 from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
-from emberjit.wasm.function_instances import FunctionInstance
+from emberjit.wasm.function_instances import FunctionInstance, FunctionRecords
 from emberjit.wasm.functions import Function
 from emberjit.wasm.requests import Storage, Trap
 from emberjit.wasm.runs import CallLimits
@@ -55,7 +57,9 @@ class Store(Holder):
         self.quota = MemoryQuota(limits.whole("memory"))
         self._record = _PlainInstance()
         self.address = ctypes.addressof(self._record)
+        self.functions = FunctionRecords(self)
         self._spaces: dict[str, list[Any]] = {space: [] for space in _CLASSES}
+        """The items of each index space. Of the functions, only the imported ones are listed."""
         for each in code.module.imports:
             self._spaces[each.space].append(self._link(each, imports))
         try:
@@ -69,7 +73,8 @@ class Store(Holder):
 
     def extern(self, space: str, index: int) -> Any:
         """Returns a function, table, memory or global in the form that Python may hold."""
-        item = self._spaces[space][index]
+        items = self._spaces[space]
+        item = items[index] if index < len(items) else self.functions.at(index)
         if isinstance(item, FunctionInstance):
             return Function(item)
         is_imported = isinstance(item, Function) or id(item) in self.kept
@@ -87,9 +92,7 @@ class Store(Holder):
         except TypeError:
             raise LinkError(f"{place} cannot be looked up: imports are as in {{'env': {{'log': print}}}}") from None
         if wanted.space == "function" and callable(given) and not isinstance(given, Function):
-            index = len(self._spaces["function"])
-            self.code.module.names.setdefault(index, wanted.name)
-            return FunctionInstance(self, index, given)
+            return self.functions.at(len(self._spaces["function"]), given)
         if isinstance(wanted.wanted, GlobalType) and isinstance(given, numbers.Real):
             try:
                 given = Global(wanted.wanted.kind, given)
@@ -108,7 +111,7 @@ class Store(Holder):
         """Makes what the module defines itself, after its imports. A module with no memory gets an empty one."""
         module = self.code.module
         functions, tables, memories, cells = self._spaces.values()
-        functions += [FunctionInstance(self, index) for index in module.bodies]
+        self.functions.addresses[: len(functions)] = [each.address for each in functions]
         for bounds in module.tables[len(tables) :]:
             tables.append(Table(str(bounds.element), bounds.least, bounds.most, _quota=self.quota))
         if not memories:
@@ -120,7 +123,9 @@ class Store(Holder):
         self.storage = Storage(memories[0], tables)
         record = self._record
         record.linear = memories[0].address
-        record.functions, record.tables, record.globals = map(self._list_addresses, (functions, tables, cells))
+        record.functions = self.functions.addresses.ctypes.data
+        record.tables = self._list_addresses(tables)
+        record.globals = self._list_addresses(cells)
 
     def _list_addresses(self, items: Sequence[Any]) -> int:
         """Makes a C array of the items' addresses, and returns its address."""
@@ -132,24 +137,34 @@ class Store(Holder):
         source, number = initializer
         if source == "bits":
             return number
-        item = self._spaces[source][number]
-        return int(item.address if source == "function" else item.cell.value)
+        return int(
+            self.functions.addresses[number] if source == "function" else self._spaces[source][number].cell.value
+        )
+
+    def _evaluate_elements(self) -> np.ndarray:
+        """Computes the word of each element of every segment, all at once."""
+        elements = self.code.module.elements
+        words = np.zeros(len(elements), np.uint64)
+        of_globals = np.array([each.cell.value for each in self._spaces["global"]], np.uint64)
+        for source, values in ((FROM_FUNCTION, self.functions.addresses), (FROM_GLOBAL, of_globals)):
+            chosen = elements["source"] == source
+            words[chosen] = values[elements["number"][chosen]]
+        return words
 
     def _fill(self) -> None:
         """Copies each active segment into its table or memory, and drops it. One that does not fit traps."""
         module = self.code.module
         storage = self.storage
-        storage.elements += [
-            np.array([self._evaluate(each) for each in segment.contents], np.uint64) for segment in module.elements
-        ]
-        storage.segments += [np.frombuffer(segment.contents, np.uint8) for segment in module.segments]
+        words = self._evaluate_elements() if module.element_segments else np.zeros(0, np.uint64)
+        data = np.frombuffer(module.data, np.uint8)
+        storage.elements += [words[segment.contents] for segment in module.element_segments]
+        storage.segments += [data[segment.contents] for segment in module.data_segments]
         for segments, copy, drop in (
-            (module.elements, "table.init", "elem.drop"),
-            (module.segments, "memory.init", "data.drop"),
+            (module.element_segments, "table.init", "elem.drop"),
+            (module.data_segments, "memory.init", "data.drop"),
         ):
-            for index, segment in enumerate(segments):
-                if segment.start is not None:
-                    words = self._evaluate(segment.start), 0, len(segment.contents)
-                    first = segment.target if segment.element else index
-                    storage.carry_out(copy, first, index, words)
+            for index, (contents, target, start) in enumerate(segments):
+                if start is not None:
+                    operands = self._evaluate(start), 0, contents.stop - contents.start
+                    storage.carry_out(copy, target if copy == "table.init" else index, index, operands)
                     storage.carry_out(drop, index, 0)

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Final
 
-from emberc.wasm.structure import Import, Signature
+from emberc.wasm.structure import Import
+from emberc.wasm.types import Signature
 from emberjit.abi.prices import WASI_BYTES_PER_UNIT, WASI_RECORD
 from emberjit.limits import LimitReached, Limits
 from emberjit.policy import TierPolicy
@@ -143,7 +144,7 @@ class Wasi:
     def run(self, code: ModuleCode, limits: Limits, imports: Imports | None = None) -> int:
         """Instantiates the program, calls its `_start`, and returns its exit status."""
         space, index = code.module.exports.get("_start", ("", 0))
-        if space != "function" or any(code.module.functions[index]):
+        if space != "function" or any(code.module.signature_of(index)):
             raise LinkError(f"{code.name} is no command-line program: it exports no function _start() -> ()")
         own = {each.name: self._function(each) for each in code.module.imports if each.module == NAMESPACE}
         given = imports or {}

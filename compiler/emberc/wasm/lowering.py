@@ -1,31 +1,27 @@
-"""Translates stack code to three-address IR, which both tiers start from.
+"""Translates stack code to three-address IR, which native code is made from.
 
 A register is a slot of the frame: the locals, then one for each depth of the stack. `local.get` and constants
 make no operation: they are deferred on the stack, and become operands. `local.set` redirects the operation before it.
+At a loop's head every value is in its own register, as it is in the interpreter, so a call can change tiers there.
 
 Fuel costs nothing in straight code. A call pays for its whole function, a jump pays for the distance that it goes
 back or is refunded what it skips, and a return is refunded the rest. That is the `detail` of those operations.
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-from emberc.wasm.structure import NO_VALUES, Signature, Types
-from emberc.wasm.validator import BranchTarget, StackCode
+from emberc.wasm.operations import REQUESTS, ZERO_TESTS
+from emberc.wasm.stack_code import BranchTarget, StackCode
+from emberc.wasm.types import NO_VALUES, Signature, Types
 
-REQUESTS: Final = (
-    "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop"
-)  # fmt: skip
-"""The rare instructions, which the host carries out."""
 CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS))
 """Their operands and results are in consecutive registers."""
 
 _MOST_DEFERRED: Final = 8
 """Only this many values at the top of the stack may be outside their own registers, which bounds each search."""
-_LOCALS_PER_FUEL: Final = 8
-_ZERO_TESTS: Final = {"i32.eqz": "i32", "i64.eqz": "i64", "ref.is_null": "i64"}
 
 
 class TypedOrigin(NamedTuple):
@@ -42,13 +38,10 @@ class Lowered(NamedTuple):
     code: StackCode
     blocks: list[Block]
     """In the order of the source."""
-    firsts: list[int]
-    """For each block, the first instruction that runs with it. A last entry ends the list."""
     loops: dict[Block, Types]
     """The head of each loop, with the types on the stack there."""
-    registers: int
-    price: int
-    """The fuel that a call pays on entry."""
+    labels: Mapping[int, Block]
+    """The block that starts at each label, by the label's number."""
 
     @property
     def graph(self) -> Graph:
@@ -70,9 +63,6 @@ class _Lowering:
         self._stack: list[Operand] = []
         self._types: list[str] = []
         self._blocks = [Block()]
-        self._firsts = [0]
-        self._deepest = 0
-        self._index = 0
         self._labels = collections.defaultdict[BranchTarget, Block](Block)
         self._loops: dict[Block, Types] = {}
         self._targets = {
@@ -91,17 +81,9 @@ class _Lowering:
         }  # fmt: skip
         for instruction in self._code.instructions:
             self._current = instruction
-            self._index = self._index + 1
             special.get(instruction.name, self._compute)()
-        price = self._current.position + self._local_count // _LOCALS_PER_FUEL
-        return Lowered(
-            self._code,
-            self._blocks,
-            [*self._firsts, self._index],
-            self._loops,
-            self._local_count + self._deepest,
-            price,
-        )
+        labels = {label.number: block for label, block in self._labels.items()}
+        return Lowered(self._code, self._blocks, self._loops, labels)
 
     # The stack
 
@@ -110,7 +92,6 @@ class _Lowering:
         own = self._local_count + len(self._stack)
         self._stack.append(own if operand is None else operand)
         self._types.append(kind)
-        self._deepest = max(self._deepest, len(self._stack))
         return own
 
     def _defer(self, kind: str, operand: Operand) -> None:
@@ -185,7 +166,7 @@ class _Lowering:
         if name in CALLS:
             self._materialize_all()
         operands = self._pop_all(len(signature.parameters))
-        if kind := _ZERO_TESTS.get(name):
+        if kind := ZERO_TESTS.get(name):
             name = f"{kind}.eq"
             operands = [*operands, Constant(0)]
             signature = Signature((kind, kind), ("i32",))
@@ -200,7 +181,6 @@ class _Lowering:
 
     def _begin(self, block: Block) -> None:
         self._blocks.append(block)
-        self._firsts.append(self._index)
         self._is_reachable = True
 
     def _label(self) -> None:

@@ -1,12 +1,60 @@
-"""Lists by opcode the instructions that compute, load and store. 0xFC followed by n is at `PREFIXED` + n."""
+"""Lists the instructions by opcode. 0xFC followed by n is at `PREFIXED` + n.
+
+The validator's and the translator's tables are made from `INSTRUCTIONS`. A new instruction needs a line there,
+and code only if it has a new kind of immediate or a rule of its own.
+"""
 
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from emberc.wasm.structure import Types
+from emberc.wasm.types import Types
 
 PREFIX: Final = 0xFC
 PREFIXED: Final = 0x100
+
+# The instructions that have rules of their own.
+UNREACHABLE, NOP, BLOCK, LOOP, IF, ELSE = range(0x00, 0x06)
+END, BR, BR_IF, BR_TABLE, RETURN, CALL, CALL_INDIRECT, RETURN_CALL, RETURN_CALL_INDIRECT = range(0x0B, 0x14)
+DROP, SELECT = range(0x1A, 0x1C)
+REF_NULL, REF_IS_NULL, REF_FUNC = range(0xD0, 0xD3)
+GLOBAL_GET: Final = 0x23
+
+# In stack code blocks have become labels and jumps, which take over two of their opcodes.
+LABEL: Final = END
+BR_UNLESS: Final = IF
+
+# What follows an opcode.
+(
+    ILLEGAL,
+    UNSUPPORTED,
+    OWN_RULE,
+    NO_IMMEDIATE,
+    LOCAL,
+    NUMBER,
+    ADDRESS,
+    GLOBAL,
+    MUTABLE_GLOBAL,
+    VALUE_TYPES,
+    REFERENCE_TYPE,
+    FUNCTION,
+    MEMORY,
+    TWO_MEMORIES,
+    DATA,
+    DATA_AND_MEMORY,
+    TABLE,
+    TWO_TABLES,
+    ELEMENTS,
+    ELEMENTS_AND_TABLE,
+) = range(20)
+
+PROPOSALS: Final = {0xFB: "garbage collection", 0xFD: "SIMD", 0xFE: "threads", 0x06: "exceptions", 0x1F: "exceptions"}
+"""The opcodes that are refused by the name of their proposal."""
+REQUESTS: Final = (
+    "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop"
+)  # fmt: skip
+"""The rare instructions, which the host carries out."""
+ZERO_TESTS: Final = {"i32.eqz": "i32", "i64.eqz": "i64", "ref.is_null": "i64"}
+"""The instructions that both tiers run as a comparison with zero, and the type of that comparison."""
 
 INTEGER_RELATIONS: Final = ("eq", "ne", "lt_s", "lt_u", "gt_s", "gt_u", "le_s", "le_u", "ge_s", "ge_u")
 _FLOAT_RELATIONS: Final = ("eq", "ne", "lt", "gt", "le", "ge")
@@ -30,6 +78,15 @@ _ACCESSES: Final = """
 """
 _FIRST_ACCESS = 0x28
 _FIRST_NUMERIC = 0x45
+
+
+class Operator(NamedTuple):
+    """Describes an instruction. The type "any" stands for the one that its immediate or its operand has."""
+
+    name: str
+    immediate: int
+    parameters: Types = ()
+    results: Types = ()
 
 
 class Numeric(NamedTuple):
@@ -82,3 +139,63 @@ NUMERIC_AT: Final = dict(enumerate(_numerics(), _FIRST_NUMERIC)) | dict(
 ACCESS_AT: Final = dict(enumerate(map(_access, _ACCESSES.split()), _FIRST_ACCESS))
 NUMERICS: Final = {each.name: each for each in NUMERIC_AT.values()}
 ACCESSES: Final = {each.name: each for each in ACCESS_AT.values()}
+
+
+def _access_operator(access: MemoryAccess) -> Operator:
+    if access.is_store:
+        return Operator(access.name, ADDRESS, ("i32", access.kind))
+    return Operator(access.name, ADDRESS, ("i32",), (access.kind,))
+
+
+_I32: Final = ("i32",)
+_ANY: Final = ("any",)
+_RANGE: Final = ("i32", "i32", "i32")
+INSTRUCTIONS: Final = {
+    UNREACHABLE: Operator("unreachable", OWN_RULE),
+    NOP: Operator("nop", OWN_RULE),
+    BLOCK: Operator("block", OWN_RULE),
+    LOOP: Operator("loop", OWN_RULE),
+    BR_UNLESS: Operator("br_unless", OWN_RULE),
+    ELSE: Operator("else", OWN_RULE),
+    LABEL: Operator("label", OWN_RULE),
+    BR: Operator("br", OWN_RULE),
+    BR_IF: Operator("br_if", OWN_RULE),
+    BR_TABLE: Operator("br_table", OWN_RULE),
+    RETURN: Operator("return", OWN_RULE),
+    CALL: Operator("call", OWN_RULE),
+    CALL_INDIRECT: Operator("call_indirect", OWN_RULE),
+    RETURN_CALL: Operator("return_call", OWN_RULE),
+    RETURN_CALL_INDIRECT: Operator("return_call_indirect", OWN_RULE),
+    DROP: Operator("drop", OWN_RULE, _ANY),
+    SELECT: Operator("select", OWN_RULE, ("any", "any", "i32"), _ANY),
+    0x1C: Operator("select", VALUE_TYPES, ("any", "any", "i32"), _ANY),
+    0x20: Operator("local.get", LOCAL, (), _ANY),
+    0x21: Operator("local.set", LOCAL, _ANY),
+    0x22: Operator("local.tee", LOCAL, _ANY, _ANY),
+    GLOBAL_GET: Operator("global.get", GLOBAL, (), _ANY),
+    0x24: Operator("global.set", MUTABLE_GLOBAL, _ANY),
+    0x25: Operator("table.get", TABLE, _I32, _ANY),
+    0x26: Operator("table.set", TABLE, ("i32", "any")),
+    0x3F: Operator("memory.size", MEMORY, (), _I32),
+    0x40: Operator("memory.grow", MEMORY, _I32, _I32),
+    0x41: Operator("i32.const", NUMBER, (), _I32),
+    0x42: Operator("i64.const", NUMBER, (), ("i64",)),
+    0x43: Operator("f32.const", NUMBER, (), ("f32",)),
+    0x44: Operator("f64.const", NUMBER, (), ("f64",)),
+    REF_NULL: Operator("ref.null", REFERENCE_TYPE, (), _ANY),
+    REF_IS_NULL: Operator("ref.is_null", OWN_RULE, _ANY, _I32),
+    REF_FUNC: Operator("ref.func", FUNCTION, (), ("funcref",)),
+    PREFIXED + 8: Operator("memory.init", DATA_AND_MEMORY, _RANGE),
+    PREFIXED + 9: Operator("data.drop", DATA),
+    PREFIXED + 10: Operator("memory.copy", TWO_MEMORIES, _RANGE),
+    PREFIXED + 11: Operator("memory.fill", MEMORY, _RANGE),
+    PREFIXED + 12: Operator("table.init", ELEMENTS_AND_TABLE, _RANGE),
+    PREFIXED + 13: Operator("elem.drop", ELEMENTS),
+    PREFIXED + 14: Operator("table.copy", TWO_TABLES, _RANGE),
+    PREFIXED + 15: Operator("table.grow", TABLE, ("any", "i32"), _I32),
+    PREFIXED + 16: Operator("table.size", TABLE, (), _I32),
+    PREFIXED + 17: Operator("table.fill", TABLE, ("i32", "any", "i32")),
+    **{opcode: _access_operator(each) for opcode, each in ACCESS_AT.items()},
+    **{at: Operator(each.name, NO_IMMEDIATE, each.parameters, (each.result,)) for at, each in NUMERIC_AT.items()},
+}
+OPCODE_COUNT: Final = max(INSTRUCTIONS) + 1

@@ -1,49 +1,16 @@
-"""Defines what a decoded module holds. A type is its name, such as "i32"."""
+"""Shows Python what a decoded module holds. Each part is unpacked only when it is first asked for."""
 
-from typing import Any, Final, NamedTuple
+from typing import NamedTuple
 
-REFERENCES: Final = frozenset(("funcref", "externref"))
-PAGE: Final = 1 << 16
-MOST_PAGES: Final = 1 << 16
-MOST_VALUES: Final = 1000
-"""Parameters, or results, of one function or block."""
+import numpy as np
 
-Types = tuple[str, ...]
-
-
-class Signature(NamedTuple):
-    """Gives the types that a function, a block or an instruction takes and returns."""
-
-    parameters: Types
-    results: Types
-
-    def __str__(self) -> str:
-        return f"({', '.join(self.parameters)}) -> ({', '.join(self.results)})"
-
-
-NO_VALUES: Final = Signature((), ())
-
-
-class Bounds(NamedTuple):
-    """Gives the type of a memory, in pages, or of a table, in elements."""
-
-    least: int
-    most: int | None
-    element: str | None = None
-
-    def __str__(self) -> str:
-        sizes = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
-        return f"{sizes} {self.element or 'page'}s"
-
-
-class GlobalType(NamedTuple):
-    """Gives the type of a global's value, and whether it can be set."""
-
-    kind: str
-    is_mutable: bool
-
-    def __str__(self) -> str:
-        return f"{'mutable' if self.is_mutable else 'constant'} {self.kind}"
+from emberc.wasm import layout
+from emberc.wasm.jobs import READ_NAMES
+from emberc.wasm.layout import ABSENT, SOURCES, SPACES, PackedFunction, Span
+from emberc.wasm.records import as_array, record_at, records
+from emberc.wasm.types import TYPE_NAMES, Bounds, GlobalType, Signature, Types
+from emberkit.properties import cached_property
+from emberkit.workspace.jobs import JobFailed, finish
 
 
 class Import(NamedTuple):
@@ -65,39 +32,136 @@ class Initializer(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Holds the initial contents for part of a memory or a table."""
+    """Locates the initial contents for part of a memory or a table."""
 
-    contents: Any
-    """Bytes for a memory, and initializers for a table."""
-    element: str | None = None
-    target: int = 0
-    start: Initializer | None = None
+    contents: slice
+    """A part of the module's `data`, or of its `elements`."""
+    target: int
+    start: Initializer | None
     """Only an active segment has one."""
 
 
-class Structure:
-    """Holds the sections of a decoded module. In each index space the imports come first."""
+def _slice(span: Span) -> slice:
+    start = span.start
+    return slice(start, start + span.size)
 
-    def __init__(self, data: bytes) -> None:
+
+def _bounds(packed: layout.PackedBounds) -> Bounds:
+    element = TYPE_NAMES[packed.element] if packed.element else None
+    return Bounds(packed.least, None if packed.most == ABSENT else packed.most, element)
+
+
+def _initializer(packed: layout.PackedInitializer) -> Initializer:
+    return Initializer(SOURCES[packed.source], packed.number % (1 << 64))
+
+
+def _segment(packed: layout.PackedSegment) -> Segment:
+    return Segment(_slice(packed.contents), packed.target, _initializer(packed.start) if packed.is_active else None)
+
+
+class Structure:
+    """Holds a module's bytes, and the decoder's tables for them. In each index space the imports come first."""
+
+    def __init__(self, data: bytes, packed: bytes) -> None:
         self.data = data
-        self.types: list[Signature] = []
-        self.imports: list[Import] = []
-        self.functions: list[Signature] = []
-        self.tables: list[Bounds] = []
-        self.memories: list[Bounds] = []
-        self.globals: list[GlobalType] = []
-        self.initializers: list[Initializer] = []
-        self.exports: dict[str, tuple[str, int]] = {}
-        self.elements: list[Segment] = []
-        self.segments: list[Segment] = []
-        self.bodies: dict[int, tuple[int, int]] = {}
-        """Where the code of each function that is not imported starts and ends."""
-        self.names: dict[int, str] = {}
-        self.referable: set[int] = set()
-        """The functions that `ref.func` may name."""
-        self.start: int | None = None
-        self.segment_count: int | None = None
+        self.packed = packed
+        self._header = header = layout.PackedModule(memoryview(packed), 0)
+        self.function_count = header.functions.count
+        self.defined = range(header.imported_functions, self.function_count)
+        """The functions that are not imported."""
+        self.start = None if header.start == ABSENT else header.start
+
+    def types_at(self, span: Span) -> Types:
+        """Names the types that are listed in these bytes."""
+        return tuple(map(TYPE_NAMES.__getitem__, self.data[_slice(span)]))
+
+    def _text(self, span: Span) -> str:
+        return self.data[_slice(span)].decode()
+
+    @cached_property
+    def types(self) -> list[Signature]:
+        packed = records(self._header.types, layout.PackedSignature)
+        return [Signature(self.types_at(each.parameters), self.types_at(each.results)) for each in packed]
+
+    @cached_property
+    def function_types(self) -> np.ndarray:
+        """The index of each function's type."""
+        return as_array(self._header.functions, PackedFunction)["type"]
+
+    def signature_of(self, function: int) -> Signature:
+        signature: Signature = self.types[self.function_types[function]]
+        return signature
+
+    def body_of(self, function: int) -> Span:
+        """Returns where a function's code lies in the module."""
+        return record_at(self._header.functions, PackedFunction, function).body
+
+    @cached_property
+    def _section_names(self) -> memoryview:
+        """A `Span` for each function, or nothing if the module has no usable name section."""
+        try:
+            return memoryview(finish(READ_NAMES.steps(self.data, self.packed)))
+        except JobFailed:  # The specification says that a fault in this section does not count.
+            return memoryview(b"")
 
     def name_of(self, function: int) -> str:
         """Returns a function's name, or its number as in "#3" if it has none."""
-        return self.names.get(function, f"#{function}")
+        name = Span(self._section_names, function * Span.SIZE)
+        if not (self._section_names and name.start):
+            name = record_at(self._header.functions, PackedFunction, function).name
+        return self._text(name) if name.start else f"#{function}"
+
+    @cached_property
+    def tables(self) -> list[Bounds]:
+        return [*map(_bounds, records(self._header.tables, layout.PackedBounds))]
+
+    @cached_property
+    def memories(self) -> list[Bounds]:
+        return [*map(_bounds, records(self._header.memories, layout.PackedBounds))]
+
+    @cached_property
+    def globals(self) -> list[GlobalType]:
+        packed = records(self._header.globals, layout.PackedGlobal)
+        return [GlobalType(TYPE_NAMES[each.kind], each.is_mutable) for each in packed]
+
+    @cached_property
+    def initializers(self) -> list[Initializer]:
+        """The value of each global that is not imported."""
+        packed = [*records(self._header.globals, layout.PackedGlobal)]
+        return [_initializer(each.initializer) for each in packed[self._header.imported_globals :]]
+
+    def _type_of(self, space: str, index: int) -> Signature | Bounds | GlobalType:
+        if space == "function":
+            return self.signature_of(index)
+        if space == "global":
+            return self.globals[index]
+        return (self.tables if space == "table" else self.memories)[index]
+
+    @cached_property
+    def imports(self) -> list[Import]:
+        imports = []
+        for each in records(self._header.imports, layout.PackedImport):
+            space = SPACES[each.space]
+            imports.append(
+                Import(self._text(each.module), self._text(each.name), space, self._type_of(space, each.index))
+            )
+        return imports
+
+    @cached_property
+    def exports(self) -> dict[str, tuple[str, int]]:
+        """The index space and the index of each exported name."""
+        packed = records(self._header.exports, layout.PackedExport)
+        return {self._text(each.name): (SPACES[each.space], each.index) for each in packed}
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        """The `source` and the `number` of each element of every segment."""
+        return as_array(self._header.elements, layout.PackedElement)
+
+    @cached_property
+    def element_segments(self) -> list[Segment]:
+        return [*map(_segment, records(self._header.element_segments, layout.PackedSegment))]
+
+    @cached_property
+    def data_segments(self) -> list[Segment]:
+        return [*map(_segment, records(self._header.data_segments, layout.PackedSegment))]

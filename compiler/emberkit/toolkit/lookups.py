@@ -1,15 +1,18 @@
 """Tables and numbers that Python works out during the build, and that kernels read as constants."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from emberkit.structs import Struct
 from emberkit.toolkit.functions import intrinsic
-from emberkit.toolkit.pointers import I64, overload
+from emberkit.toolkit.pointers import I64, POINTER, overload
+
+Row = TypeVar("Row", bound=Struct)
 
 _serial_numbers = itertools.count()
 
@@ -37,3 +40,24 @@ def folded(function: Callable[[str], int]) -> Callable[[str], int]:
         lambda context, builder, signature, arguments: I64(function(signature.args[0].literal_value))
     )
     return function
+
+
+def lookup_records(record: type[Row], rows: Sequence[Mapping[str, int]]) -> Callable[[int], Row]:
+    """Defines a function that points to one of these rows, as an `OUTSIDE` struct. Fields left out are zero."""
+    data = bytearray(len(rows) * record.SIZE)
+    for index, row in enumerate(rows):
+        for field, number in row.items():
+            setattr(record(memoryview(data), index * record.SIZE), field, number)
+    table = cgutils.make_bytearray(data)
+    name = f"lookup_table_{next(_serial_numbers)}"
+
+    def emit(builder: Any, index: Any) -> Any:
+        constant = builder.module.globals.get(name) or cgutils.global_constant(builder.module, name, table)
+        constant.unnamed_addr = True
+        return builder.gep(builder.bitcast(constant, POINTER), [builder.mul(index, I64(record.SIZE))])
+
+    def look_up(index: int) -> Row:
+        return record(memoryview(data), index * record.SIZE)
+
+    look_up.__annotations__["return"] = record
+    return intrinsic(emit)(look_up)

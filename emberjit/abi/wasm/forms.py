@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, MemoryAccess
+from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, REQUESTS, MemoryAccess
 
 SLOT = "slot"
 CONSTANT = "constant"
@@ -34,3 +34,17 @@ FORMS: Final = (
     *((each.name, mode) for each in ACCESSES.values() if untyped(each) == each for mode in (SLOT, CONSTANT)),
 )
 OPCODES: Final = {form: opcode for opcode, form in enumerate(FORMS)}
+
+REQUEST_INDEX_BITS: Final = 24
+
+
+def request_word(name: str, first: int = 0, second: int = 0) -> int:
+    """Packs one of the `REQUESTS` and its immediates into the word that the host is given."""
+    return (REQUESTS.index(name) << REQUEST_INDEX_BITS | first) << REQUEST_INDEX_BITS | second
+
+
+def read_request(word: int) -> tuple[str, int, int]:
+    """Unpacks what `request_word` made."""
+    rest, second = divmod(word, 1 << REQUEST_INDEX_BITS)
+    number, first = divmod(rest, 1 << REQUEST_INDEX_BITS)
+    return REQUESTS[number], first, second

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberc.wasm.structure import MOST_VALUES
+from emberc.wasm.types import MOST_VALUES
+from emberkit.fibers import DONE, Fiber
 from emberkit.structs import I32, U16, U32, Bytes, Numbers, Struct, Words, inline, overlay
 
 # Why a fiber has gone back to the host. A trap is FIRST_TRAP plus its place in TRAPS.
-FINISHED, OUT_OF_FUEL, CALLING_HOST, UNPREPARED, REQUESTING, AT_COMPILED_LOOP, TOO_DEEP, FIRST_TRAP = range(8)
+FINISHED: Final = DONE
+OUT_OF_FUEL, CALLING_HOST, UNPREPARED, UNPAID, REQUESTING, AT_COMPILED_LOOP, TOO_DEEP, FIRST_TRAP = range(1, 9)
 TRAPS: Final = (
     "unreachable executed",
     "integer divide by zero",
@@ -35,7 +37,6 @@ TRAPS: Final = (
 IN_NATIVE_CODE = -1
 AT_ENTRY = 0
 """Where the fuel ran out, if not at a step of the interpreter."""
-_JUMP_BUFFER_WORDS: Final = 64
 
 
 class Slots(Words):
@@ -121,23 +122,20 @@ class WasmFunction(Struct):
 
     OUTSIDE = True
     body: WasmBody
+    """Until the instance first calls it, this is a stand-in whose entry asks the host to prepare it."""
     instance: WasmInstance
     signature: int
     """Equal for functions of equal types."""
     result_count: int
+    is_paid_for: int
+    """Whether its steps have been counted against the instance's memory."""
 
 
-class Fiber(Struct):
+class WasmFiber(Fiber):
     """Holds the state of one call from Python, which runs on a stack of its own just below this record."""
 
-    OUTSIDE = True
-    set_jump: int
-    long_jump: int
-    """The addresses of C's `_setjmp` and `_longjmp`."""
-    host_place: Slots = inline(_JUMP_BUFFER_WORDS)
-    own_place: Slots = inline(_JUMP_BUFFER_WORDS)
-    """The `jmp_buf` of Python's stack, and that of the fiber's."""
-    status: int
+    first_kernel: int
+    """The address of `wasm_begin`."""
     detail: int
     """What goes with the status: the address of a step, or an encoded request."""
     arguments: Slots
@@ -162,7 +160,7 @@ class WasmRegisters(Struct):
     fuel: int
     linear: LinearBytes
     memory_size: int
-    fiber: Fiber
+    fiber: WasmFiber
     function: WasmFunction
     values: Slots
     depth: int

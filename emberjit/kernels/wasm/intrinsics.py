@@ -3,17 +3,10 @@
 
 from typing import Any
 
-from llvmlite import ir
-
-from emberjit.abi.wasm.layout import Fiber, Slots
+from emberjit.abi.wasm.layout import Slots
 from emberkit.toolkit.functions import intrinsic
 from emberkit.toolkit.intrinsics import emit_call
 from emberkit.toolkit.pointers import I64, POINTER
-
-
-@intrinsic(lambda builder: builder.assume(ir.IntType(1)(0)))
-def never_returns() -> None:
-    """Tells LLVM that this point is never reached."""
 
 
 @intrinsic(lambda builder, count: builder.bitcast(builder.alloca(I64, count), POINTER))
@@ -23,11 +16,6 @@ def slots_on_stack(count: int) -> Slots:
 
 @intrinsic(lambda builder: builder.ptrtoint(emit_call(builder, "llvm.stacksave.p0", POINTER), I64))
 def stack_pointer() -> int: ...
-
-
-@intrinsic(lambda builder, top: emit_call(builder, "llvm.stackrestore.p0", ir.VoidType(), top))
-def move_stack_below(fiber: Fiber) -> None:
-    """Sets the stack pointer to the fiber's record, below which its stack lies."""
 
 
 @intrinsic(lambda builder, pointer: builder.ptrtoint(pointer, I64))

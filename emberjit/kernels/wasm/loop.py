@@ -5,7 +5,7 @@ from typing import cast
 
 from emberjit.abi.codes import GO
 from emberjit.abi.wasm.forms import FORMS
-from emberjit.abi.wasm.layout import AT_ENTRY, TOO_DEEP, Fiber, LinearBytes, Slots, WasmFunction, WasmRegisters
+from emberjit.abi.wasm.layout import AT_ENTRY, TOO_DEEP, LinearBytes, Slots, WasmFiber, WasmFunction, WasmRegisters
 from emberjit.kernels.wasm.composing import handler_of
 from emberjit.kernels.wasm.fibers import copy_words, wasm_refuel
 from emberjit.kernels.wasm.intrinsics import slots_on_stack, stack_pointer, store_one_word
@@ -25,7 +25,7 @@ def _dispatch(opcode: int, now: WasmRegisters) -> int: ...
 
 
 @kernel
-def wasm_interpret(fiber: Fiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+def wasm_interpret(fiber: WasmFiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
     """Interprets one call, writes its results over `values`, and returns the fuel that is left. May trap."""
     now = local(WasmRegisters, 1)
     body = function.body

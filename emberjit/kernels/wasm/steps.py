@@ -6,7 +6,7 @@ has ended. None allocates. A trap never returns, and a call or a jump may suspen
 
 from typing import Final, cast
 
-from emberc.wasm.structure import PAGE
+from emberc.wasm.types import PAGE
 from emberjit.abi.codes import GO
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import (
@@ -27,7 +27,8 @@ from emberjit.abi.wasm.layout import (
     WasmRegisters,
 )
 from emberjit.kernels.wasm.fibers import copy_words, invoke, suspend, wasm_refuel, wasm_request, wasm_stop
-from emberjit.kernels.wasm.intrinsics import address_of, never_returns
+from emberjit.kernels.wasm.intrinsics import address_of
+from emberkit.toolkit.fibers import never_returns
 from emberkit.toolkit.functions import inline
 from emberkit.toolkit.intrinsics import below, call_address, fill_bytes, move_bytes, pointer_to, shifted, unlikely
 
@@ -336,6 +337,6 @@ def do_compiled_loop(now: WasmRegisters) -> int:
 
 @inline
 def do_count(now: WasmRegisters) -> int:
-    """Adds one to a block's counter, for statistics."""
-    pointer_to(Slots, constant(now))[0] += 1
+    """Counts a pass through straight code, in the step's own `constant`. Its `small` is the first instruction."""
+    cast(Slots, now.step)[1] += 1
     return _advance(now)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from emberc.wasm.lowering import lower
+from emberc.wasm.stack_code import stack_code
 from emberc.wasm.structure import Structure
-from emberc.wasm.validator import stack_code
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Fact, Page, Pane, Row
 from emberjit.wasm.counting import executions, instruction_counts
@@ -24,8 +24,7 @@ def _first_bytes(module: Structure, functions: Sequence[int], most: int) -> Iter
     """Yields functions until their code comes to more than `most` bytes."""
     for index in functions:
         yield index
-        start, end = module.bodies[index]
-        if (most := most - (end - start)) < 0:
+        if (most := most - module.body_of(index).size) < 0:
             return
 
 
@@ -47,7 +46,7 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
             stages = (refusal := [Row(f"; not compiled: {reason}")]), refusal
         for rows, more in zip((optimised, assembly), stages, strict=True):
             rows += Row(f"function {module.name_of(index)}", is_heading=True), *more
-    note = f"{len(functions):,} of {len(module.bodies):,} functions"
+    note = f"{len(functions):,} of {len(module.defined):,} functions"
     return [Pane("LLVM IR", optimised, note), Pane("Assembly", assembly, note)]
 
 
@@ -60,7 +59,7 @@ def module_page(code: ModuleCode, problem: str = "") -> Page:
     for function, instruction, count in executions(code):
         heat[instruction.offset] += count
         work[function] += count
-    hottest = sorted(module.bodies, key=lambda index: -work[index])
+    hottest = sorted(module.defined, key=lambda index: -work[index])
     listed, compiled = (list(_first_bytes(module, hottest, most)) for most in (_MOST_LISTED, _MOST_COMPILED))
     note = f"{len(listed):,} of {len(hottest):,} functions, the hottest first"
     panes = [Pane(title, _rows(module, listed, stage, heat), note, "runs") for stage, title in _STAGES.items()]

@@ -14,16 +14,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-from emberc.wasm.lowering import REQUESTS, Lowered
-from emberc.wasm.operations import ACCESSES, NUMERICS
-from emberc.wasm.structure import PAGE, Types
+from emberc.wasm.lowering import Lowered
+from emberc.wasm.operations import ACCESSES, NUMERICS, REQUESTS
+from emberc.wasm.types import PAGE, Types
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm import layout, numerics
-from emberjit.abi.wasm.layout import Extent, Fiber, WasmBody, WasmFunction, WasmInstance
+from emberjit.abi.wasm.forms import request_word
+from emberjit.abi.wasm.layout import Extent, WasmBody, WasmFiber, WasmFunction, WasmInstance
 from emberjit.abi.wasm.numerics import LLVM_TYPES
 from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.complexity import is_too_complex
-from emberjit.wasm.tiers.encoding import request_word
 from emberkit.errors import Unsupported
 from emberkit.llvm_writer import LINE_MARK, Writer, offset_of
 from emberkit.structs import WORD, Struct
@@ -116,6 +116,8 @@ class _FunctionEmitter:
         self._is_direct = True
         names = [f"%p{index}" for index in range(len(parameters))]
         self._set_first(parameters, names)
+        if self._index != next(iter(self._unit.functions)):
+            self._pay_for_code()
         self._begin_call()
         common = "ptr %fiber, ptr %instance, i64 %given, i64 %allowed"
         self._finish(f"internal fastcc {_returned(results)} @direct{self._index}({common}{_typed(parameters, names)})")
@@ -143,11 +145,13 @@ class _FunctionEmitter:
         code = self._function.code
         for index in range(len(code.signature.parameters), len(code.locals)):
             self._set(index, code.locals[index], self._hidden(code.locals[index], "zeroinitializer"))
-        self._fuel = unit.integer("sub", "%given", self._function.price)
+        self._fuel = unit.integer("sub", "%given", code.price)
         self._trap_if(unit.compare("sle", "%allowed", 0), layout.TOO_DEEP)
         if any("call" in op.name for block in self._function.blocks for op in block.ops):
             here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
-            self._trap_if(unit.compare("ult", here, unit.get("%fiber", Fiber, "stack_limit", True)), layout.TOO_DEEP)
+            self._trap_if(
+                unit.compare("ult", here, unit.get("%fiber", WasmFiber, "stack_limit", True)), layout.TOO_DEEP
+            )
         self._refuel()
         self._body(self._function.blocks[0])
 
@@ -273,6 +277,15 @@ class _FunctionEmitter:
         unit.go(onward)
         unit.begin(onward)
         del self._known["%fuel"]
+
+    def _pay_for_code(self) -> None:
+        """Has the host count this function against the instance's memory, since a direct call skips its entry."""
+        unit = self._unit
+        self._fuel = "%given"
+        record = self._record()
+        with self._only_if(unit.compare("eq", unit.get(record, WasmFunction, "is_paid_for"), 0), (1, 2000)):
+            arguments = "ptr %fiber", f"ptr {record}", "i64 %given"
+            unit.call("ember_wasm_pay_for_code", "void", *arguments, attributes="cold")
 
     def _refuel(self) -> None:
         """Returns to the host for a new slice, if the fuel has run out."""
@@ -467,8 +480,8 @@ class _FunctionEmitter:
         else:
             callee = unit.listed("%instance", "functions", named)
         if is_tail:
-            self._write_slots(unit.at("%fiber", offset_of(Fiber, "values")), takes, operands)
-            unit.set("%fiber", Fiber, tail_callee=unit.put(f"ptrtoint ptr {callee} to i64"))
+            self._write_slots(unit.at("%fiber", offset_of(WasmFiber, "values")), takes, operands)
+            unit.set("%fiber", WasmFiber, tail_callee=unit.put(f"ptrtoint ptr {callee} to i64"))
             self._pay(refund)
             self._return((), ())
             return ()
@@ -476,7 +489,8 @@ class _FunctionEmitter:
         self._write_slots("%passed", takes, operands)
         common = "ptr %fiber", f"ptr {callee}", "ptr %passed", f"i64 {self._fuel}"
         if op.name in REQUESTS:
-            self._fuel = unit.call("ember_wasm_request", "i64", *common, f"i64 {request_word(op)}")
+            word = request_word(op.name, *(named if isinstance(named, tuple) else (named or 0,)))
+            self._fuel = unit.call("ember_wasm_request", "i64", *common, f"i64 {word}")
         else:
             self._enter(callee, common)
         return self._read_slots("%passed", gives)
@@ -484,10 +498,11 @@ class _FunctionEmitter:
     def _enter(self, callee: str, arguments: Sequence[str]) -> None:
         """Calls a function through its record, and then makes any tail call that it has left."""
         unit = self._unit
-        entry = unit.get(unit.pointer(callee, WasmFunction, "body"), WasmBody, "entry")
+        body = unit.put(f"inttoptr i64 {unit.get(callee, WasmFunction, 'body')} to ptr")
+        entry = unit.get(body, WasmBody, "entry")
         self._fuel = unit.put(
             f"call i64 {unit.put(f'inttoptr i64 {entry} to ptr')}({', '.join(arguments)}, i64 %depth)"
         )
-        with self._only_if(unit.compare("ne", unit.get("%fiber", Fiber, "tail_callee"), 0)):
+        with self._only_if(unit.compare("ne", unit.get("%fiber", WasmFiber, "tail_callee"), 0)):
             arguments = "ptr %fiber", "ptr %passed", f"i64 {self._fuel}", "i64 %depth"
             self._fuel = unit.call("ember_wasm_make_tail_calls", "i64", *arguments, attributes="cold")

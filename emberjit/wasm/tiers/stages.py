@@ -1,17 +1,19 @@
 """Lists a module's functions as text, at each stage on the way to machine code."""
 
-import struct
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+import numpy as np
+
 from emberc.wasm.lowering import Lowered, lower
 from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberc.wasm.stack_code import StackInstruction, stack_code
 from emberc.wasm.structure import Structure
-from emberc.wasm.validator import StackInstruction, stack_code
 from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
+from emberjit.abi.wasm.layout import WasmStep
+from emberjit.fusion.wasm.translation import translate
 from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.code import LLVM_LEVEL
-from emberjit.wasm.tiers.encoding import STEP, encode
 from emberkit.errors import Unsupported
 
 # How each step's operands are shown, in terms of its fields.
@@ -57,25 +59,26 @@ class Line(NamedTuple):
 
 def listing(module: Structure, stage: str) -> Iterator[Line]:
     """Lists every function of a module at one stage."""
-    for index in module.bodies:
+    for index in module.defined:
         yield from function_listing(module, index, stage)
 
 
 def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line]:
     """Lists one function at a stage: "base", "fused", "ir", "llvm" or "asm"."""
-    start = module.bodies[index][0]
-    function = lower(stack_code(module, index))
-    yield Line(f"function {module.name_of(index)} {module.functions[index]}", start, is_heading=True)
+    start = module.body_of(index).start
+    yield Line(f"function {module.name_of(index)} {module.signature_of(index)}", start, is_heading=True)
+    if stage == "fused":
+        yield from _fused(module, index)
+        return
+    code = stack_code(module, index)
     if stage == "base":
-        yield from (Line(_base(each), each.offset, str(each.offset), each.depth) for each in function.code.instructions)
-    elif stage == "fused":
-        yield from _fused(module, function)
+        yield from (Line(_base(each), each.offset, str(each.offset), each.depth) for each in code.instructions)
     elif stage == "ir":
-        for block in function.graph.blocks():
+        for block in lower(code).graph.blocks():
             yield Line(f"b{block.number}:", 0)
             yield from (Line(f"    {op}", op.origin.offset) for op in block.ops)
     else:
-        yield from (Line(text, start) for text in _native(module, index, function, stage).splitlines())
+        yield from (Line(text, start) for text in _native(module, index, lower(code), stage).splitlines())
 
 
 def _base(instruction: StackInstruction) -> str:
@@ -92,7 +95,7 @@ def _base(instruction: StackInstruction) -> str:
 def _operands(name: str, mode: str) -> str:
     """Returns the template for the operands of one form."""
     if access := ACCESSES.get(name):
-        place = f"[r{{a}} + {'r{b}' if mode == SLOT else '{low}'} + {{high}}]"
+        place = f"[r{{a}} + {'r{b}' if mode == SLOT else '{low}'} + {{displacement}}]"
         return f"{place} = r{{target}}" if access.is_store else f"r{{target}} = {place}"
     if name not in NUMERICS:
         return _PLAIN_FIELDS.get(name, "")
@@ -100,26 +103,23 @@ def _operands(name: str, mode: str) -> str:
     return f"r{{target}} = {both}" if mode in (SLOT, CONSTANT) else f"if {both} to {{destination}}"
 
 
-def _fused(module: Structure, function: Lowered) -> Iterator[Line]:
+def _fused(module: Structure, function: int) -> Iterator[Line]:
     """Lists the interpreter's steps."""
-    encoded = encode(function, range(len(module.types)))
-    for index, (step, offset) in enumerate(zip(encoded.steps, encoded.offsets, strict=True)):
-        opcode, a, b, target, _, high = STEP.unpack(step)
-        # The same bytes again, as the signed fields of `WasmStep`.
-        _, small, low, _ = struct.unpack("<4i", step)
-        name, mode = FORMS[opcode]
-        fields = {"a": a, "b": b, "target": target, "low": low, "high": high, "small": small, "constant": step[1]}
-        operands = _operands(name, mode).format(destination=index + low // STEP.size, **fields)
+    translated = translate(module, function, np.arange(len(module.types)), notes_origins=True)
+    for index, (step, offset) in enumerate(zip(translated.steps.tolist(), translated.origins.tolist(), strict=True)):
+        fields = dict(zip(WasmStep.FIELDS, step, strict=True))
+        name, mode = FORMS[fields["opcode"]]
+        operands = _operands(name, mode).format(destination=index + fields["low"] // WasmStep.SIZE, **fields)
         yield Line(f"{name:16}{operands}", offset, str(index))
 
 
 def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
     """Compiles a function alone, and returns its optimised LLVM IR or its assembly."""
     from emberjit.wasm.tiers.emitter import emit_unit
-    from emberkit.llvm import translate
+    from emberkit import llvm
 
     try:
         text = emit_unit({index: function}, range(len(module.types)))
     except Unsupported as reason:
         return f"It stays in the interpreter: {reason}."
-    return str(translate(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage))
+    return str(llvm.translate(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage))

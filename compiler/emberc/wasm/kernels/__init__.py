@@ -1,0 +1,1 @@
+"""Decodes and validates binary modules, as jobs. Only the builder imports this package."""

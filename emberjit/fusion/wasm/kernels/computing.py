@@ -1,0 +1,165 @@
+"""Translates the instructions that do not jump. A sum is fused into the load or the store that uses it."""
+
+from emberc.wasm import operations
+from emberjit.abi.wasm.forms import REQUEST_INDEX_BITS
+from emberjit.fusion.wasm.kernels.rules import I32_ADD, UNREACHABLE_FORM, StepRule
+from emberjit.fusion.wasm.kernels.writing import (
+    copy_wasm_value,
+    defer_wasm_value,
+    has_just_made,
+    last_step,
+    lowest_deferred,
+    make_room,
+    materialize,
+    materialize_wasm_stack,
+    own_slot,
+    pop_values,
+    push_results,
+    put_wasm_step,
+    slot_of,
+    take_back_step,
+)
+from emberjit.fusion.wasm.layout import IS_CONSTANT, StackValue, StepWorkspace
+from emberkit.toolkit.functions import inline, kernel
+
+
+@inline
+def _begin(space: StepWorkspace) -> StackValue:
+    """Pops the current instruction's operands, makes room for its result, and returns the first operand."""
+    operands = pop_values(space, space.op.pops)
+    if space.op.pushes > 0:
+        make_room(space)
+    return operands
+
+
+@inline
+def _end(space: StepWorkspace) -> None:
+    """Pushes the result, if there is one, and makes it the target of the last step."""
+    if space.op.pushes > 0:
+        last_step(space).target = own_slot(space, space.height)
+        push_results(space, 1)
+        space.producer = space.op.opcode
+
+
+@kernel
+def translate_local_set(space: StepWorkspace) -> None:
+    """Sets a local, after saving deferred reads of it. The last step writes it directly if it can."""
+    local = space.op.first
+    value = pop_values(space, 1)
+    for depth in range(lowest_deferred(space), space.height):
+        if (space.values + depth).slot == local:
+            materialize(space, depth)
+    if has_just_made(space, value):
+        last_step(space).target = local
+    else:
+        copy_wasm_value(space, local, value)
+    if space.op.pushes > 0:
+        defer_wasm_value(space, local, 0)
+
+
+@kernel
+def translate_numeric(space: StepWorkspace, rule: StepRule) -> None:
+    left = _begin(space)
+    right = left + (space.op.pops - 1)
+    if left.slot == IS_CONSTANT and rule.is_commutative:
+        left, right = right, left
+    a = slot_of(space, left, 0)
+    if space.op.pops == 1:
+        put_wasm_step(space, rule.form, a, a, 0)
+    elif right.slot == IS_CONSTANT:
+        put_wasm_step(space, rule.constant_form, a, 0, 0).constant = right.constant
+    else:
+        put_wasm_step(space, rule.form, a, right.slot, 0)
+    _end(space)
+
+
+@kernel
+def translate_zero_test(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates `eqz` or `ref.is_null`, as a comparison with the constant zero."""
+    put_wasm_step(space, rule.constant_form, slot_of(space, _begin(space), 0), 0, 0)
+    _end(space)
+
+
+@kernel
+def translate_access(space: StepWorkspace, rule: StepRule, addition: StepRule) -> None:
+    """Translates a load or a store, whose address is the sum of a slot and of a second slot or a constant."""
+    address = _begin(space)
+    form = rule.constant_form
+    b = 0
+    added = 0
+    if space.producer == I32_ADD and has_just_made(space, address):
+        fused = take_back_step(space)
+        form = rule.form if fused.opcode == addition.form else form
+        a = fused.a
+        b = fused.b
+        added = fused.low
+    else:
+        a = slot_of(space, address, 0)
+    stored = slot_of(space, address + 1, 1) if space.op.pushes == 0 else 0
+    step = put_wasm_step(space, form, a, b, stored)
+    step.low = added
+    step.high = space.op.first
+    _end(space)
+
+
+@kernel
+def translate_select(space: StepWorkspace, rule: StepRule) -> None:
+    operands = _begin(space)
+    first = slot_of(space, operands, 0)
+    second = slot_of(space, operands + 1, 1)
+    condition = slot_of(space, operands + 2, 2)
+    put_wasm_step(space, rule.form, first, second, 0).low = condition
+    _end(space)
+
+
+@kernel
+def translate_plain_step(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates an instruction to one step, with its operands in `a`, `b` and `target` and its immediate in `low`."""
+    operands = _begin(space)
+    a = slot_of(space, operands, 0) if space.op.pops > 0 else 0
+    b = slot_of(space, operands + 1, 1) if space.op.pops > 1 else 0
+    third = slot_of(space, operands + 2, 2) if space.op.pops > 2 else 0
+    put_wasm_step(space, rule.form, a, b, third).low = space.op.first
+    _end(space)
+
+
+@inline
+def _pass_operands(space: StepWorkspace) -> int:
+    """Pops a call's operands, and returns the first of the consecutive slots that they and its results are in."""
+    materialize_wasm_stack(space)
+    pop_values(space, space.op.pops)
+    return own_slot(space, space.height) if space.op.pops + space.op.pushes > 0 else 0
+
+
+@inline
+def refund(space: StepWorkspace) -> int:
+    """Returns the fuel of the rest of the function, as a negative price."""
+    return space.op.position - space.position
+
+
+@kernel
+def translate_call(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates any of the four calls. An indirect one is followed by a step that holds its signature."""
+    op = space.op
+    is_tail = op.opcode == operations.RETURN_CALL or op.opcode == operations.RETURN_CALL_INDIRECT
+    fuel = refund(space) if is_tail else 0
+    first = _pass_operands(space)
+    if op.opcode == operations.CALL or op.opcode == operations.RETURN_CALL:
+        step = put_wasm_step(space, rule.form, 0, op.pops, first)
+        step.low = op.first
+        step.high = fuel
+    else:
+        step = put_wasm_step(space, rule.form, first + op.pops - 1, op.pops - 1, first)
+        step.low = op.second
+        step.high = fuel
+        put_wasm_step(space, UNREACHABLE_FORM, 0, 0, 0).constant = space.order.signatures[op.first]
+    push_results(space, op.pushes)
+    space.is_reachable = not is_tail
+
+
+@kernel
+def translate_request(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates an instruction that the host carries out. Its constant is what `request_word` gives."""
+    word = (rule.request << REQUEST_INDEX_BITS | space.op.first) << REQUEST_INDEX_BITS | space.op.second
+    put_wasm_step(space, rule.form, 0, 0, _pass_operands(space)).constant = word
+    push_results(space, space.op.pushes)
