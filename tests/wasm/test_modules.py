@@ -1,12 +1,16 @@
 import contextlib
 import pickle
 import random
+import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 import wasmtime
 
+from emberc.wasm.layout import LARGEST_MODULE
 from emberjit import Limits, ScriptError, VerifyError, wasm
+from emberjit.fusion.wasm.translation import translate
 
 HEADER = b"\0asm\1\0\0\0"
 VARIED = """(module
@@ -59,6 +63,16 @@ WIDE_TYPES = b"\2\x60\0\0\x60" + (number(1000) + b"\x7f" * 1000) * 2
         (with_body(b"\1" + number(2**31) + b"\x7f\x0b"), 22, "too many locals"),
         (with_body(b"\0" + b"\x41\0" * 20_000), None, "operand stack is deeper"),
         (with_body(b"\0\0" + b"\2\1\x0b" * 100_000, WIDE_TYPES), None, "moves too many values"),
+        (with_body(b"\0" + b"\2\x40" * 500_001), 1_000_027, "blocks nest deeper than the limit of 500,000"),
+        (with_body(b"\0\x0e" + number(2**32 - 1) + b"\0\0"), 23, "unexpected end"),
+        (with_body(b"\0\x41\0\x0b"), 25, "a i32 is left over at the end of a function"),
+        (with_body(b"\0\x1a\x0b"), 23, "expected any, found nothing"),
+        (with_body(b"\0\xfc" + number(2**32 - 1)), 23, "illegal opcode 0x1000000ff"),
+        (with_body(b"\0\x42" + b"\x80" * 9 + b"\1"), 23, "integer too large"),
+        (with_body(b"\0\x41" + b"\x80" * 5 + b"\0"), 23, "integer representation too long"),
+        (HEADER + section(3, number(1_000_001)), 10, "too many functions: 1,000,001, where the limit is 1,000,000"),
+        (HEADER + section(5, b"\1\0\0") + section(7, b"\2" + b"\2{}\2\0" * 2), 21, "duplicate export name '{}'"),
+        (HEADER + section(13, b""), 8, "section 13 is unknown"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -66,6 +80,45 @@ def test_a_refusal_gives_the_offset_and_the_cause(data, offset, cause):
     with pytest.raises(VerifyError, match=rf"^module: at byte \d+: .*{cause}") as caught:
         wasm.Module(data)
     assert offset in (None, caught.value.offset)
+
+
+def test_a_module_past_the_size_limit_is_refused_unread():
+    with pytest.raises(VerifyError, match="the module has 268,435,457 bytes, where the limit is 268,435,456"):
+        wasm.Module(np.zeros(LARGEST_MODULE + 1, np.uint8).data)
+
+
+def test_a_name_is_accepted_just_if_it_is_utf8():
+    edges, chance = b"\0\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5\xf8\xff", random.Random(1)
+    for _ in range(5000):
+        name = bytes([chance.choice(edges), *chance.choices(edges[1:9], k=chance.randrange(4))])
+        is_text = name.decode(errors="ignore").encode() == name
+        with contextlib.nullcontext() if is_text else pytest.raises(VerifyError, match="UTF-8"):
+            wasm.Module(HEADER + section(0, number(len(name)) + name))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [(b"\2\0\1a\7\1b", "a"), (b"\1\0\0", ""), (b"\0", "#0"), (b"\2\0\1a", "#0"), (b"\1\0\1\xff", "#0")],
+)
+def test_a_faulty_name_section_only_goes_unused(names, expected):
+    data = with_body(b"\0\x0b") + section(0, b"\4name" + section(0, b"\1m") + section(1, names))
+    assert wasm.Module(data).structure.name_of(0) == expected
+
+
+def test_loading_and_instantiating_make_no_object_for_each_function():
+    def blocks_allocated(count):
+        functions = section(3, number(count) + bytes(count)) + section(4, b"\1\x70\0" + number(count))
+        elements = section(9, b"\1\0\x41\0\x0b" + number(count) + b"".join(map(number, range(count))))
+        data = (
+            HEADER + section(1, b"\1\x60\0\0") + functions + elements + section(10, number(count) + b"\2\0\x0b" * count)
+        )
+        before = sys.getallocatedblocks()
+        instance = wasm.Module(data).instantiate()
+        return sys.getallocatedblocks() - before, instance.usage.memory
+
+    blocks_allocated(1)
+    blocks, table_bytes = blocks_allocated(200_000)
+    assert blocks < 2000 and table_bytes == 8 * 200_000
 
 
 def test_padding_buys_one_function_no_more_moves():
@@ -148,3 +201,56 @@ def test_a_mutant_is_refused_as_wasmtime_would_or_runs_alike_on_both_tiers():
             if ran % 4 == 0:
                 assert outcome(module, "native") == interpreted
     assert ran > 100
+
+
+BRANCHING = """(module (import "a" "b" (global $given funcref)) (import "a" "c" (func $host (param i64)))
+  (type $two (func (param i32 i32) (result i32 i32))) (table 2 funcref) (table $others 1 externref) (memory 1)
+  (elem funcref (global.get $given) (ref.func $host) (ref.null func)) (elem declare func $moves)
+  (func $moves (type $two) (local i64 f32)
+    (block $outer (result i32 i32) i32.const 1
+      (block $inner (result i32 i32) i32.const 2 local.get 0 local.get 1
+        (loop $again (type $two) (br_if $outer (i64.lt_s (local.get 2) (i64.const 0x100000000)))
+          (br_table $inner $again $outer $inner (local.tee 1 (i32.load (i32.add (local.get 0) (local.get 1))))))
+        drop)
+      (if (type $two) (ref.is_null (ref.func $moves)) (then (return_call_indirect (type $two) (i32.const 1))))
+      (select) (i32.const 3)))
+  (func (param externref) (result i32)
+    (table.fill $others
+      (i32.const 0) (select (result externref) (local.get 0) (local.get 0) (i32.const 1)) (i32.const 1))
+    (table.copy (i32.const 0) (i32.const 1) (table.size $others)) (elem.drop 0)
+    (f32.store (i32.const 4) (f32.demote_f64 (f64.const 1.5)))
+    memory.size i32.const 1 i32.const 2 i32.const 3 i32.const 4 i32.const 5 i32.const 6 i32.const 7 i32.const 8
+    i32.const 9 call $moves i32.add (if (result i32) (then unreachable select) (else i32.const 1)) return))"""
+
+
+def mutate(original, chance):
+    data = bytearray(original)
+    for _ in range(chance.choice([1, 1, 2, 4])):
+        at, other = chance.randrange(len(HEADER), len(data)), chance.randrange(len(data))
+        if chance.random() < 0.2:
+            data[at : at + 3] = data[other : other + chance.choice([2, 3, 3, 4])]
+        else:
+            data[at] = chance.choice([chance.randrange(256), chance.randrange(4), data[other], data[at] ^ 1])
+    return data
+
+
+def translate_everything(data):
+    """Takes a module through every kernel. Under EMBERJIT_CHECKED=1, a stray access ends the process."""
+    try:
+        module = wasm.Module(data).structure
+    except VerifyError as error:
+        assert 0 <= error.offset <= len(data)
+        return 0
+    for index in module.defined:
+        module.name_of(index)
+        made = translate(module, index, np.arange(len(module.types)), is_counted=index % 2, notes_origins=True)
+        assert len(made.steps) == len(made.origins) > 0
+        assert made.steps["a"].max() < made.header.slot_count
+    return 1
+
+
+@pytest.mark.parametrize("text", [VARIED, BRANCHING], ids=["varied", "branching"])
+def test_a_mutant_is_refused_or_translated(text):
+    original, chance = wasmtime.wat2wasm(text), random.Random(2)
+    assert translate_everything(original)
+    assert sum(translate_everything(mutate(original, chance)) for _ in range(4000)) > 200

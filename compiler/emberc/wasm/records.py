@@ -1,6 +1,5 @@
 """Reads the tables in a job's output from Python."""
 
-import functools
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -28,7 +27,6 @@ def as_array(table: Vector, record: type[Struct]) -> np.ndarray:
     return np.frombuffer(table.memory, dtype_of(record), table.count, table.items.offset)
 
 
-@functools.cache
 def dtype_of(record: type[Struct]) -> np.dtype[np.void]:
     """Returns a layout as numpy's structured type. A field that is no number shows as its first word."""
     fields = record.FIELDS.values()
