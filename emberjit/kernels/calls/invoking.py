@@ -27,7 +27,7 @@ from emberjit.kernels.heap.tagged import copy, copy_values, fill_with_nil, pay, 
 from emberjit.kernels.tables.lookup import get_integer, metamethod
 from emberkit.structs import Words
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import call_address, move_bytes, pointer_to, span, unlikely
+from emberkit.toolkit.intrinsics import call_address, move_bytes, pointer_to, span, unlikely, unsigned_quotient
 
 PADDED_ARGUMENTS: Final = 4
 """A built-in finds this many nils after its arguments, so it can look at an optional one without counting."""
@@ -44,7 +44,7 @@ def pay_for_values(vm: State, count: int) -> None:
 @inline
 def slots_to_enter(function: FunctionHeader) -> int:
     """Returns how much room above the arguments is enough for `arrange_arguments` and the function's frame."""
-    return function.parameters + _VARARG_HEADER + function.frame_bytes // Value.SIZE
+    return function.parameters + _VARARG_HEADER + unsigned_quotient(function.frame_bytes, Value.SIZE)
 
 
 @inline

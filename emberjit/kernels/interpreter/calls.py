@@ -130,6 +130,12 @@ def _call_open(vm: State, cpu: Registers) -> int:
     return call_value(vm, cpu, slot_b(vm, cpu), _open_count(vm, cpu))
 
 
+@inline
+def _may_lead_to_closure(vm: State, handler: Value) -> bool:
+    """Tells whether a `__call` metamethod is a closure, or has a `__call` of its own."""
+    return handler.tag == CLOSURE or metamethod(vm, handler, ON_CALL).tag != NIL
+
+
 @kernel
 def tail_call_other(vm: State) -> int:
     """Prepares the tail call of anything but a closure, and returns `INVOKE`.
@@ -138,8 +144,7 @@ def tail_call_other(vm: State) -> int:
     frame.
     """
     callee = vm.callee
-    handler = metamethod(vm, callee, ON_CALL)
-    if is_function(callee) or (handler.tag != CLOSURE and metamethod(vm, handler, ON_CALL).tag == NIL):
+    if is_function(callee) or not _may_lead_to_closure(vm, metamethod(vm, callee, ON_CALL)):
         push_frame(vm, callee)
         return INVOKE
     count = span(callee, vm.top)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from emberjit.abi.codes import INTEGER, NIL, ON_NEWINDEX, STRING, TABLE
+from emberjit.abi.codes import FLOAT, INTEGER, NIL, ON_NEWINDEX, STRING, TABLE
 from emberjit.abi.layout import Site, State, Table, Value
-from emberjit.kernels.heap.tagged import copy, is_string, store
+from emberjit.kernels.heap.tagged import copy, is_integral, is_string, store
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
@@ -32,7 +32,7 @@ from emberjit.kernels.tables.indexing import (
     set_index,
     store_in_hash,
 )
-from emberjit.kernels.tables.lookup import find_entry, may_have_name, surely_lacks
+from emberjit.kernels.tables.lookup import find_entry, get_integer, may_have_name, surely_lacks
 from emberjit.kernels.tables.updates import append, can_append, is_near_array
 from emberkit.toolkit.functions import inline
 from emberkit.toolkit.intrinsics import below, byte_span, likely
@@ -155,6 +155,10 @@ def get_index_handler(target: Accessor, read_subject: Accessor, index: Operand) 
                 if not table.metatable or entry.tag != NIL:
                     copy(target(vm, cpu), entry.value)
                     return advance(cpu)
+            elif key.tag == FLOAT and is_integral(key.number) and not table.metatable:
+                # Programs from before Lua had integers work out their keys with `/` and `^`.
+                copy(target(vm, cpu), get_integer(vm, table, int(key.number)))
+                return advance(cpu)
         suspend(vm, cpu)
         return get_index(vm, subject, locate_key(vm, cpu))
 
