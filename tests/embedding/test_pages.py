@@ -57,3 +57,15 @@ except ej.LimitExceeded as error:
     print(error.kind)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["20000", "memory"]
+
+
+def test_room_to_spare_does_not_stop_a_fork():
+    script = """
+import os
+from emberjit.runtime.pages import larger_array
+gibibytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
+arrays = [larger_array(100 << 20, 1 << 30) for _ in range(2 * gibibytes + 2)]
+if os.fork():
+    os.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
