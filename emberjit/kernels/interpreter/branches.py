@@ -90,7 +90,9 @@ def _quick_equality(vm: State, x: Value, y: Value) -> int:
     """Returns 1 if two values are equal, 0 if not, or `_UNKNOWN` if only the slow path can tell."""
     tag = x.tag
     if tag != y.tag:
-        return _UNKNOWN if unlikely(is_number(x) and is_number(y)) else 0
+        if likely(not (is_number(x) and is_number(y))):
+            return 0
+        return as_float(x) == as_float(y) if _is_exact_as_float(x) and _is_exact_as_float(y) else _UNKNOWN
     if tag == INTEGER or tag == STRING:
         return x.integer == y.integer
     if tag == FLOAT:
