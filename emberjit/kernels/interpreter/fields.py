@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from emberc.numbers.arithmetic import is_integral
 from emberjit.abi.codes import FLOAT, INTEGER, NIL, ON_NEWINDEX, STRING, TABLE
 from emberjit.abi.layout import Site, State, Table, Value
-from emberjit.kernels.heap.tagged import copy, is_integral, is_string, store
+from emberjit.kernels.heap.tagged import copy, is_string, store
 from emberjit.kernels.interpreter.registers import (
     FIRST,
     HANDLERS,
