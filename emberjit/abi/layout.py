@@ -365,6 +365,8 @@ class State(ArenaHeader):
     stress: bool
     finalizing: bool
     collector_stopped: bool
+    has_local_time: bool
+    """Whether dates are in the process's time zone, and not in UTC."""
     builtins: int
     """The address of the built-ins' entry points."""
     builtin_names: BuiltinName
@@ -452,6 +454,8 @@ class State(ArenaHeader):
     words: Root = inline(len(WORDS))
     finalizers: Finalizer
     due_finalizers: Finalizer
+    step_debt: int
+    """The bytes that `collectgarbage("step")` must still pay for before it collects. A row undoes it, as a root."""
 
     characters: HalfWords = inline(BYTE_VALUES)
     """A cache of the one-byte strings, by their offset in words. Zero is a miss."""

@@ -16,7 +16,7 @@ FLOAT_FUEL: Final = 40
 DECIMAL_FUEL: Final = 4
 """The same by the short cuts of `emberjit.kernels.numbers.decimals`."""
 CONVERSION_FUEL: Final = 3
-"""Each conversion of `string.format`."""
+"""Each conversion of `string.format` or `os.date`."""
 REPLACEMENT_FUEL: Final = 2
 """Each replacement of `string.gsub`."""
 SORTED_STRING_FUEL: Final = 3
@@ -24,6 +24,12 @@ SORTED_BYTES_PER_FUEL: Final = 64
 """These two are for each comparison of a string in a sort."""
 ESCAPE_FUEL: Final = 15
 """Printing a byte that is not UTF-8, which Python is slow to escape. Fuel cannot depend on whether the stream does."""
+CLOCK_FUEL: Final = 25
+"""Asking the system for the process's CPU time."""
+DATE_FUEL: Final = 8
+"""Working out a date, besides its fields or the conversions that write it."""
+LOCAL_DATE_FUEL: Final = 100
+"""Turning a local date into seconds, for which the C library looks at the zone's file."""
 
 # Errors and `debug`. Each frame that is read also costs a unit, and text costs what any string does.
 FAULT_FUEL: Final = 8
@@ -39,6 +45,8 @@ BYTES_PER_FUEL: Final = 16
 """Bytes that are copied or compared."""
 SEARCHED_BYTES_PER_FUEL: Final = 256
 """Bytes that are searched for a single byte."""
+COLLECTED_BYTES_PER_FUEL: Final = 4
+"""Bytes that survive a collection which a script asks for."""
 FAST_SCAN_SHIFT: Final = 3
 SCAN_SHIFT: Final = 2
 SLOW_SCAN_SHIFT: Final = 1
@@ -56,7 +64,6 @@ HOST_ERROR_FUEL: Final = 800
 FRAME_FUEL: Final = 800
 NAME_FUEL: Final = 400
 """These two are for each frame of an error that reaches a host function, and each name that its hint tries."""
-DATE_FIELD_FUEL: Final = 200
 PATH_FUEL: Final = 5000
 PATH_BYTE_FUEL: Final = 200
 

@@ -20,6 +20,7 @@ class StandaloneVM(VM):
         """`script` becomes `arg[0]`, and `folder` is where it may read. The options are those of `VM`."""
         limits = options.pop("limits", None)
         super().__init__(**options)
+        self._driver.memory.state.has_local_time = True
         command = ["emberjit", script, *arguments] if script else [None, "emberjit", *arguments]
         self.globals["arg"] = dict(enumerate(command, -1))
         code = library_code(self._driver.memory, "standalone")

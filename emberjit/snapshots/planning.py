@@ -41,6 +41,7 @@ from emberkit.structs import WORD, HalfWords
 LIBRARY_BYTES: Final = 1 << 20
 """Allowed beyond the memory limit, for the library's code, which does not count as live."""
 
+_LEAST_STATE_NUMBERS: Final = len(StateNumbers._fields) - len(StateNumbers._field_defaults)
 _MANY: Final = 1 << 31
 _MOST_SPENT: Final = 1 << 59
 _MOST_NAMESAKES: Final = 4
@@ -48,7 +49,7 @@ _MOST_NAMESAKES: Final = 4
 _HOST_BYTES_PER_RECORD: Final = 64
 
 _FIELDS: Final = {
-    Kind.STATE: (len(StateNumbers._fields), len(StateNumbers._fields), len(Roots._fields), _MANY),
+    Kind.STATE: (_LEAST_STATE_NUMBERS, len(StateNumbers._fields), len(Roots._fields), _MANY),
     Kind.STRING: (0, 1, 0, 0),
     Kind.TABLE: (6, 6, 1, _MANY),
     Kind.CELL: (1, 1, 1, 1),

@@ -40,12 +40,12 @@ MARKERS: Final = (
 )
 
 WITHHELD: Final = frozenset((
-    *("_upvalue_cell", "_get_upvalue", "_join_upvalue", "_get_any_metatable", "_set_any_metatable"),
-    *("_doom_all", "_new_userdata", "_file_write", "_as_written", "_bound_count", "_host_call"),
+    *("_upvalue_cell", "_get_upvalue", "_share_upvalue", "_get_any_metatable", "_set_any_metatable"),
+    *("_doom_all", "_new_userdata", "_file_write", "_as_written", "_bound_count", "_host_call", "_upvalue_id"),
 ))  # fmt: skip
 """Built-ins that only `emberjit run` uses, or that trust their values. They are saved as false, and refused."""
 
-FORMER_NAMES: Final = {"_twin": "_set_fallback"}
+FORMER_NAMES: Final = {"_twin": "_set_fallback", "_now": "os.time", "_format_time": "os.date"}
 """Maps each former name to today's. Add a line whenever a built-in or a service is renamed.
 
 A service that becomes a built-in of the same name needs none.
@@ -95,6 +95,8 @@ class StateNumbers(NamedTuple):
     random_1: int
     random_2: int
     random_3: int
+    step_debt: int = 0
+    """Older snapshots end before this one."""
 
     @property
     def random(self) -> tuple[int, ...]:

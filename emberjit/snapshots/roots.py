@@ -11,6 +11,7 @@ from emberjit.snapshots.records import ACTIONS, Kind, require
 from emberjit.snapshots.threads import ACTIVE, PlannedThread
 from emberjit.snapshots.writing import Heap
 
+_LARGEST_STEP_DEBT = 1 << 40
 _ENTRIES_PER_FALLBACK = 16
 """More than all that the table of fallbacks can take while it grows."""
 
@@ -30,6 +31,7 @@ def set_roots(heap: Heap) -> None:
     state.seed = stored.seed
     state.identities = stored.identities % (1 << 32)
     state.collector_stopped = bool(stored.collector_stopped)
+    state.step_debt = min(max(stored.step_debt, 0), _LARGEST_STEP_DEBT)
     state.output_allowed = max(state.output_limit - stored.output_written, 0)
     for index, bits in enumerate(stored.random):
         state.random[index] = bits

@@ -101,6 +101,7 @@ class _Saver:
             fallback_count,
             finalizer_count,
             *(state.random[index] for index in range(4)),
+            state.step_debt,
         )
         self.records[0] = Record(Kind.STATE, numbers, values, driver.output.undecoded)
         return self.records

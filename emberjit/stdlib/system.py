@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Final, NoReturn, cast
@@ -17,7 +16,6 @@ from emberjit.runtime.code import Code
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import Serve, ServiceCall, ServiceError
 from emberjit.runtime.values.kinds import Service
-from emberjit.stdlib.clock import Zone
 from emberjit.stdlib.loading import load_chunk
 
 _CHUNK_BYTES: Final = 1 << 16
@@ -165,10 +163,10 @@ def _upvalue_name(request: ServiceCall) -> Sequence[Any]:
 
 
 def system_services(root: Path) -> dict[str, Service]:
-    """Returns the services for files, standard streams and local time, with reading confined to `root`."""
-    folder, zone = _Folder(root), Zone(time.localtime, time.mktime)
+    """Returns the services for files and standard streams, with reading confined to `root`."""
+    folder = _Folder(root)
     return {
         **_services(open=folder.open, is_readable=folder.is_readable, load_file=folder.load_file),
         **_services(read_input=_read_input, write_errors=_write_errors, flush=_flush, refuse_seek=_refuse_seek),
-        **_services(make_time=zone.make_time, format_time=zone.format_time, exit=_exit, upvalue_name=_upvalue_name),
+        **_services(exit=_exit, upvalue_name=_upvalue_name),
     }

@@ -142,6 +142,18 @@ def test_a_samples_services_are_now_built_ins(version):
     assert "(position out of bounds)" in vm.run(source)[0]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_snapshot_can_still_tell_the_time(version):
+    vm = restored((SAMPLES / f"version{version}.snapshot").read_bytes(), io.BytesIO())
+    finish(vm)
+    source = """
+        local date = { year = "2023", month = 14, day = 30 }
+        return os.time(date), date.month, os.time({ year = 1970, month = 1, day = 1 }), os.date("%F", 86400),
+          math.type(os.time()), math.type(os.clock()), collectgarbage("step")"""
+    for each in (vm, restored(vm.snapshot(), io.BytesIO())):
+        assert each.run(source) == (1709294400, 3, 43200, "1970-01-02", "integer", "float", True)
+
+
 def test_a_pause_between_a_call_and_the_moves_that_follow_it():
     program = ej.compile("local function f() print('once') return 7 end local x = 1 local a, b = x, f() return a, b")
     assert cut(program, [0] * 5) == uncut(program)

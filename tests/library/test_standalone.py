@@ -1,6 +1,7 @@
 """What `emberjit run` adds to a VM."""
 
 import io
+import random
 import time
 
 import lupa.lua54
@@ -228,3 +229,20 @@ def test_frames_do_not_show_the_names_of_the_librarys_own_helpers(run):
     with pytest.raises(ej.ScriptError) as caught:
         run("io.stderr:write({})")
     assert [str(frame) for frame in caught.value.frames] == ["[C]: in method 'write'", "main.lua:1: in main chunk"]
+
+
+def test_seeks_and_reads_agree_with_puc(run, folder):
+    (folder / "data").write_bytes(random.Random(1).randbytes(70_000).hex().encode())
+    source = f"""
+        local file, seen, state = io.open("{folder}/data"), {{}}, 1
+        local function pick(...)
+          state = (state * 1103515245 + 12345) % (1 << 31)
+          return (select(state // 7 % select("#", ...) + 1, ...))
+        end
+        for index = 1, 400 do
+          local position = file:seek(pick("set", "cur", "cur", "end"), pick(0, 1, -1, 100, -100, 65536, -70000, 139999))
+          local text = file:read(pick(0, 1, 5, 4096, 66000)) or "end"
+          seen[index] = table.concat({{ position or "refused", #text, text:sub(-8), file:seek() }}, " ")
+        end
+        return table.concat(seen, "|")"""
+    assert run(source).split("|") == lupa.lua54.LuaRuntime().execute(source).split("|")

@@ -12,7 +12,7 @@ from emberkit.toolkit.pointers import arena_of
 
 _FROM_C: Final = frozenset(
     "memcpy memmove memset memcmp bcmp memchr strlen snprintf strtod floor ceil sqrt fmod pow exp exp2 log log2 log10 "
-    "sin cos tan asin acos atan2 dprintf abort".split()
+    "sin cos tan asin acos atan2 dprintf abort time clock_gettime localtime_r mktime".split()
 )
 """All that a kernel may call outside the kernels. Any other symbol would crash only when it was reached."""
 

@@ -38,7 +38,12 @@ from emberjit.kernels.tables.lookup import event_in, metamethod, metatable_of
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes
 
-_OUTPUT_BUFFER: Final = 8192
+_SMALL_BUFFER: Final = 8 << 10
+_LARGE_BUFFER: Final = 64 << 10
+_LONG_TEXT: Final = 256
+"""A script that writes more than this at once gets the large buffer, so that it goes to the host less often."""
+_ROOMY_LIMIT: Final = 64 * _LARGE_BUFFER
+"""Under a lower memory limit, the large buffer would take too much of it."""
 _ADDRESS_DIGITS: Final = 14
 _FIRST_OBJECT_ADDRESS: Final = 1 << 36
 
@@ -135,9 +140,11 @@ def write_text(vm: State) -> int:
     length = vm.text_length
     if not has_room(vm, string_size(length)):
         return COLLECT
-    if not vm.output or vm.output_length + length > vm.output.size:
+    is_long = length > _LONG_TEXT and vm.memory_limit >= _ROOMY_LIMIT
+    size = max(length, _LARGE_BUFFER if is_long else _SMALL_BUFFER)
+    if not vm.output or vm.output.size < max(size, vm.output_length + length):
         if vm.output_length == 0:
-            vm.output = new_userdata(vm, max(length, _OUTPUT_BUFFER))
+            vm.output = new_userdata(vm, size)
         return FLUSH if vm.output else COLLECT
     allowed = min(length, vm.output_allowed)
     text = built_text(vm)

@@ -1,18 +1,14 @@
 """Built-ins whose work is done in Ember. They check the arguments, and look to a script like C functions."""
 
-from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, COLLECT, DELEGATE, INVOKE, NIL, RETRY
+from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, COLLECT, DELEGATE, INVOKE, RETRY
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.builtins.arguments import (
     builtin,
-    give_float,
     give_integer,
     give_object,
     want_function,
-    want_integer,
-    want_optional_integer,
     want_optional_string,
     want_string,
-    want_table,
 )
 from emberjit.kernels.calls.stacks import is_marker
 from emberjit.kernels.faults import fault, wrong_type
@@ -42,21 +38,6 @@ def warn(vm: State, args: Value, count: int) -> int:
         if not want_string(vm, args, index):
             return vm.failure
     return DELEGATE
-
-
-@builtin("os.time")
-def os_time(vm: State, args: Value, count: int) -> int:
-    return DELEGATE if args.tag == NIL or want_table(vm, args, 0) else vm.failure
-
-
-@builtin("os.date", want_optional_string, want_optional_integer)
-def os_date(vm: State, args: Value, count: int) -> int:
-    return DELEGATE
-
-
-@builtin("os.difftime", want_integer, want_integer)
-def os_difftime(vm: State, args: Value, count: int) -> int:
-    return give_float(args, float(args.integer) - float((args + 1).integer))
 
 
 @builtin("_bind")

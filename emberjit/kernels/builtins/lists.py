@@ -1,6 +1,6 @@
 """The `table` library, for calls that are short and need no metamethod. `table.ember` takes the others."""
 
-from typing import Final
+from typing import Final, cast
 
 from emberjit.abi.codes import COLLECT, DELEGATE, NIL, ON_INDEX, ON_LEN, ON_NEWINDEX, TABLE
 from emberjit.abi.layout import State, Table, Value
@@ -36,6 +36,7 @@ _READS: Final = 1 << ON_INDEX
 _WRITES: Final = 1 << ON_NEWINDEX
 _MEASURES: Final = 1 << ON_LEN
 
+_MOST_HOPS: Final = 3
 _MOST_MOVED: Final = 1 << 22
 _MOST_JOINED: Final = 1 << 16
 """Each of these takes some milliseconds. `table.ember` joins longer lists in runs of this length."""
@@ -198,6 +199,35 @@ def _can_find_last(vm: State, subject: Value, last: Value) -> bool:
     return subject.tag == TABLE and (last.tag != NIL or is_table_without(vm, subject, ON_LEN))
 
 
+@inline
+def _inherited(vm: State, table: Table, key: int) -> Value:
+    """Returns `table[key]` if a short chain of `__index` tables settles it, or else a false pointer."""
+    for _ in range(_MOST_HOPS):
+        element = get_integer(vm, table, key)
+        if element.tag != NIL:
+            return element
+        parent = event_in(vm, table.metatable, ON_INDEX)
+        if parent.tag != TABLE:
+            return element if parent.tag == NIL else cast(Value, vm)
+        table = parent.table
+    return cast(Value, vm)
+
+
+@inline
+def _unpack_inherited(vm: State, args: Value, first: int, count: int) -> int:
+    """Gives the elements of a table that has `__index`, or delegates if that takes a call."""
+    table = args.table
+    pay(vm, count)
+    for index in range(count):
+        if not _inherited(vm, table, first + index):
+            return DELEGATE
+    if not want_slots(vm, count):
+        return vm.failure
+    for index in range(count):
+        copy(args + (index - 1), _inherited(vm, table, first + index))
+    return count
+
+
 @builtin("table.unpack", unchecked, want_optional_integer, want_optional_integer)
 def unpack_elements(vm: State, args: Value, count: int) -> int:
     if not _can_find_last(vm, args, args + 2):
@@ -212,9 +242,7 @@ def unpack_elements(vm: State, args: Value, count: int) -> int:
     result_count = last - first + 1
     pay(vm, result_count >> ELEMENTS_SHIFT)
     if not is_table_without(vm, args, ON_INDEX):
-        for index in range(result_count):
-            if get_integer(vm, table, first + index).tag == NIL:
-                return DELEGATE
+        return _unpack_inherited(vm, args, first, result_count)
     if not want_slots(vm, result_count):
         return vm.failure
     for index in range(result_count):

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from emberjit.abi.codes import BOUND, CELL, CLOSURE, COLLECT, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
+from emberjit.abi.codes import BOUND, CLOSURE, COLLECT, DELEGATE, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
 from emberjit.abi.layout import Finalizer, State, Upvalue, Value
 from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value
 from emberjit.kernels.faults import wrong_type
@@ -30,6 +30,25 @@ def upvalue_cell(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, upvalue.cell) if upvalue else give_nil(args)
 
 
+@builtin("_upvalue_id")
+def upvalue_id(vm: State, args: Value, count: int) -> int:
+    """Implements `debug.upvalueid` for an upvalue that exists, and delegates the rest."""
+    upvalue = _upvalue(vm, args, args + 1)
+    return give_object(vm, args, upvalue.cell) if upvalue else DELEGATE
+
+
+@builtin("_share_upvalue")
+def share_upvalue(vm: State, args: Value, count: int) -> int:
+    """Implements `debug.upvaluejoin` for upvalues that exist, and delegates the rest."""
+    target = _upvalue(vm, args, args + 1)
+    source = _upvalue(vm, args + 2, args + 3)
+    if not (target and source):
+        return DELEGATE
+    touch(vm, target)
+    target.cell = source.cell
+    return 0
+
+
 @builtin("_bound_count")
 def bound_count(vm: State, args: Value, count: int) -> int:
     """Gives the number of values that a built-in is bound to."""
@@ -49,16 +68,6 @@ def set_upvalue_of(vm: State, args: Value, count: int) -> int:
     upvalue = _upvalue(vm, args, args + 1)
     if upvalue:
         store(vm, upvalue.cell, upvalue.cell.value, args + 2)
-    return 0
-
-
-@builtin("_join_upvalue")
-def join_upvalue(vm: State, args: Value, count: int) -> int:
-    """Makes an upvalue refer to another cell: `_join_upvalue(function, number, cell)`."""
-    upvalue = _upvalue(vm, args, args + 1)
-    if upvalue and (args + 2).tag == CELL:
-        touch(vm, upvalue)
-        upvalue.cell = (args + 2).cell
     return 0
 
 

@@ -1,16 +1,19 @@
 """To-be-closed variables."""
 
-from typing import cast
+from typing import Final, cast
 
 from emberjit.abi.codes import CELL, COLLECT, NEXT, NIL, ON_CLOSE
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.faults import fault
+from emberjit.kernels.heap.allocation import has_room
 from emberjit.kernels.heap.barrier import touch
 from emberjit.kernels.heap.tagged import is_true, no_table, set_integer
 from emberjit.kernels.tables.lookup import metamethod
-from emberjit.kernels.tables.updates import new_table, set_integer_key
+from emberjit.kernels.tables.updates import set_integer_key, table_size, take_table
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import span
+
+_FIRST_CAPACITY: Final = 2
 
 
 @inline
@@ -27,14 +30,13 @@ def mark_to_close(vm: State, variable: Value) -> int:
     if metamethod(vm, value_of(vm, variable), ON_CLOSE).tag == NIL:
         return fault(vm, "variable '{variable}' got a non-closable value")
     thread = vm.thread
-    fuel = vm.fuel
-    listed = thread.to_close if thread.to_close else new_table(vm, 1, 0)
-    vm.fuel = fuel
+    if not thread.to_close:
+        if not has_room(vm, table_size(_FIRST_CAPACITY, 0)):
+            return COLLECT
+        thread.to_close = take_table(vm, _FIRST_CAPACITY, 0)
+    listed = thread.to_close
     set_integer(vm.immediates, span(thread.stack, variable))
-    if not listed or not set_integer_key(vm, listed, listed.length + 1, vm.immediates):
-        return COLLECT
-    thread.to_close = listed
-    return NEXT
+    return NEXT if set_integer_key(vm, listed, listed.length + 1, vm.immediates) else COLLECT
 
 
 @inline
@@ -49,7 +51,7 @@ def must_close(vm: State, level: Value) -> bool:
     return bool(vm.thread.to_close) and _last_marked(vm) >= level
 
 
-@kernel
+@inline
 def take_to_close(vm: State, level: Value) -> Value:
     """Unmarks the topmost variable at or above `level`, and gives it, or else a false pointer."""
     while must_close(vm, level):

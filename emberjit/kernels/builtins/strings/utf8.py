@@ -37,6 +37,8 @@ _LAX_CODES: Final = 1 << 31
 _STRICT_CODES: Final = 0x110000
 _FIRST_SURROGATE = 0xD800
 _SURROGATES = 0x800
+_STRIDE: Final = 4 * WORD
+_TOP_BITS: Final = ~(0x7F * EACH_BYTE)
 
 
 @inline
@@ -102,6 +104,20 @@ def char(vm: State, args: Value, count: int) -> int:
     return give_object(vm, args, finish_text(vm))
 
 
+@inline
+def _ascii_run(text: Bytes, length: int) -> int:
+    """Counts the ASCII bytes at the start of a text."""
+    at = 0
+    while at + _STRIDE <= length:
+        words = cast(Words, text + at)
+        if (words[0] | words[1] | words[2] | words[3]) & _TOP_BITS != 0:
+            break
+        at += _STRIDE
+    while at < length and text[at] < _CONTINUATION:
+        at += 1
+    return at
+
+
 @kernel
 def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
     """Counts the bytes that are not part of valid UTF-8. A zero must follow the text."""
@@ -109,9 +125,12 @@ def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
     count = 0
     code = local(Value, 1)
     while at < length:
-        width = _decode(text + at, False, code)
-        at += max(width, 1)
-        count += width == _INVALID
+        if text[at] < _CONTINUATION:
+            at += _ascii_run(text + at, length - at)
+        else:
+            width = _decode(text + at, False, code)
+            at += max(width, 1)
+            count += width == _INVALID
     return count
 
 
