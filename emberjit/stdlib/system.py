@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import IO, Any, Final, NoReturn, cast
 
 from emberc.source import as_text
-from emberjit.abi.codes import CLOSURE, NIL
+from emberjit.abi.codes import NIL
 from emberjit.abi.prices import PATH_BYTE_FUEL, PATH_FUEL
 from emberjit.limits import LimitReached
-from emberjit.runtime.code import Code
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import Serve, ServiceCall, ServiceError
 from emberjit.runtime.values.kinds import Service
@@ -152,21 +151,11 @@ def _exit(request: ServiceCall) -> NoReturn:
     raise SystemExit(request.integer(0))
 
 
-def _upvalue_name(request: ServiceCall) -> Sequence[Any]:
-    function = request[0]
-    number = request.integer(1)
-    if function.tag != CLOSURE:
-        return (None,)
-    code: Code = request.memory.handles.objects[function.closure.block.owner.handle]
-    captures = () if code.is_library else code.function_at(function.closure.function_address).captures
-    return (captures[number - 1].name if 1 <= number <= len(captures) else None,)
-
-
 def system_services(root: Path) -> dict[str, Service]:
     """Returns the services for files and standard streams, with reading confined to `root`."""
     folder = _Folder(root)
     return {
         **_services(open=folder.open, is_readable=folder.is_readable, load_file=folder.load_file),
         **_services(read_input=_read_input, write_errors=_write_errors, flush=_flush, refuse_seek=_refuse_seek),
-        **_services(exit=_exit, upvalue_name=_upvalue_name),
+        **_services(exit=_exit),
     }

@@ -2,15 +2,18 @@
 
 from typing import cast
 
+from emberc.bytecode.kernels.reading import captures_of, text_of
 from emberjit.abi.codes import BOUND, CLOSURE, COLLECT, DELEGATE, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
-from emberjit.abi.layout import Finalizer, State, Upvalue, Value
+from emberjit.abi.layout import Finalizer, State, String, Upvalue, Value
 from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value
+from emberjit.kernels.diagnostics.positions import program_of, prototype_of
 from emberjit.kernels.faults import wrong_type
 from emberjit.kernels.heap.barrier import touch, touch_roots
-from emberjit.kernels.heap.tagged import no_table, pay, store, type_name
+from emberjit.kernels.heap.strings import new_string
+from emberjit.kernels.heap.tagged import copy, no_table, pay, set_object, store, type_name
 from emberjit.kernels.tables.lookup import metatable_of
 from emberjit.kernels.tables.updates import set_metatable, watch
-from emberkit.toolkit.functions import inline
+from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below
 
 
@@ -55,11 +58,38 @@ def bound_count(vm: State, args: Value, count: int) -> int:
     return give_integer(args, args.bound.count if args.tag == BOUND else 0)
 
 
+@kernel
+def name_of_upvalue(vm: State, function: Value, number: Value) -> String:
+    """Makes the name of an upvalue that exists, or returns a false pointer if the heap is full."""
+    program = program_of(vm, function.closure)
+    capture = captures_of(program) + (prototype_of(vm, function.closure).first_capture + number.integer - 1)
+    return new_string(vm, text_of(program) + capture.name_start, capture.name_size)
+
+
 @builtin("_get_upvalue")
 def get_upvalue_of(vm: State, args: Value, count: int) -> int:
-    """Gives an upvalue's value, or nothing: `_get_upvalue(function, number)`."""
+    """Implements `debug.getupvalue` for an upvalue that exists, and delegates the rest."""
     upvalue = _upvalue(vm, args, args + 1)
-    return give_value(args, upvalue.cell.value) if upvalue else 0
+    if not upvalue:
+        return DELEGATE
+    name = name_of_upvalue(vm, args, args + 1)
+    if not name:
+        return COLLECT
+    set_object(vm, args - 1, name)
+    copy(args, upvalue.cell.value)
+    return 2
+
+
+@builtin("_replace_upvalue")
+def replace_upvalue(vm: State, args: Value, count: int) -> int:
+    """Implements `debug.setupvalue` for an upvalue that exists, and delegates the rest."""
+    upvalue = _upvalue(vm, args, args + 1)
+    if not upvalue or count < 3:
+        return DELEGATE
+    name = name_of_upvalue(vm, args, args + 1)
+    if name:
+        store(vm, upvalue.cell, upvalue.cell.value, args + 2)
+    return give_object(vm, args, name)
 
 
 @builtin("_set_upvalue")

@@ -3,11 +3,11 @@
 from typing import cast
 
 from emberc.bytecode.opcodes import NILS_PER_FUEL_SHIFT
-from emberjit.abi.codes import CELL, CLOSURE, COLLECT, ON_CLOSE, RETRY
+from emberjit.abi.codes import CELL, CLOSURE, COLLECT, EXECUTE, ON_CLOSE, RETRY
 from emberjit.abi.layout import Cell, FunctionHeader, State, Value
 from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.calls.closing import mark_to_close, must_close, take_to_close, value_of
-from emberjit.kernels.calls.invoking import call_metamethod
+from emberjit.kernels.calls.invoking import call_metamethod, invoke
 from emberjit.kernels.calls.stacks import live_top
 from emberjit.kernels.faults import fault
 from emberjit.kernels.heap.allocation import closure_size, has_room, take_cell, take_closure
@@ -191,7 +191,11 @@ def close_one(vm: State, level: Value) -> int:
     if not variable:
         return RETRY
     value = value_of(vm, variable)
-    return call_metamethod(vm, metamethod(vm, value, ON_CLOSE), value, vm.nil)
+    vm.action = call_metamethod(vm, metamethod(vm, value, ON_CLOSE), value, vm.nil)
+    status = invoke(vm)  # Taking this step here spares a Lua function the way through `settle`.
+    if status == EXECUTE:
+        vm.action = EXECUTE
+    return status
 
 
 @handles("CLOSE")

@@ -2,13 +2,14 @@
 
 from typing import Final
 
+from emberc.numbers.numerals import MINUS, PLUS, ZERO
 from emberjit.abi.layout import State
 from emberjit.abi.prices import CONVERSION_FUEL, FAST_SCAN_SHIFT
 from emberjit.kernels.builtins.strings.pieces import exceeds_memory_limit
 from emberjit.kernels.builtins.times.dates import Date, days_in_year
 from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal
 from emberjit.kernels.heap.tagged import pay
-from emberjit.kernels.numbers.numerals import MINUS, PLUS, ZERO, add_integer
+from emberjit.kernels.numbers.numerals import add_integer
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import find_byte, literal_bytes, literal_length
