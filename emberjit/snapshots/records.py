@@ -102,7 +102,7 @@ class StateNumbers(NamedTuple):
     @property
     def random(self) -> tuple[int, ...]:
         """The state of the random generator."""
-        return self[-4:]
+        return self.random_0, self.random_1, self.random_2, self.random_3
 
 
 class Roots(NamedTuple):

@@ -42,10 +42,10 @@ def test_fuel_is_the_same_whenever_the_heap_is_collected(run):
 
 def test_a_snapshot_keeps_the_progress():
     source = HEAP + "local count = 1 while not collectgarbage('step', 8) do count = count + 1 end return count"
-    vm = ej.VM({"size": 1000})
+    vm = ej.VM({"size": 1600})
     vm.start(source)
     for _ in range(100):
         if vm.resume(5000):
             break
         vm = ej.restore(vm.snapshot())
-    assert vm.result == ej.run(source, {"size": 1000}) > 10
+    assert vm.result == ej.run(source, {"size": 1600}) > 10

@@ -20,11 +20,13 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_string,
 )
 from emberjit.kernels.calls.finalizers import can_finalize, enter_finalizers
+from emberjit.kernels.calls.stacks import thread_size
 from emberjit.kernels.heap.barrier import touch, touch_roots
 from emberjit.kernels.heap.sizing import collect_now
 from emberjit.kernels.heap.tagged import is_true, pay
+from emberkit.structs import WORD
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import leading_zeros
+from emberkit.toolkit.intrinsics import leading_zeros, span
 
 _KILOBYTE: Final = 1024
 _BASIC_STEP: Final = 64 * _KILOBYTE
@@ -43,8 +45,11 @@ def _finish_collection(vm: State) -> int:
 
     The built-in then starts again, and an extra argument tells it that it is done.
     """
-    # As a power of two, the debt does not show the room that stacks and the string table happen to have.
-    vm.step_debt = (1 << 64 - leading_zeros(vm.free - HEAP_START)) - vm.boundary
+    # The debt should not show the room that stacks and the string table happen to have. So it leaves out the
+    # largest of that, and is a power of two.
+    room = thread_size(vm.main_thread.stack_size, vm.main_thread.frame_capacity) + (vm.string_mask + 1) * WORD
+    data = vm.free - HEAP_START - room + span(vm.main_thread.stack, vm.main_thread.top) * Value.SIZE
+    vm.step_debt = (1 << 64 - leading_zeros(data)) - vm.boundary
     vm.top.tag = NIL
     vm.top += 1
     return enter_finalizers(vm) if can_finalize(vm) else INVOKE
