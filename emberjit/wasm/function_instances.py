@@ -27,6 +27,7 @@ UNCOUNTED_BYTES: Final = 512 << 10
 So a small module may have a limit that just fits its linear memory.
 """
 
+_RECORD: Final = dtype_of(WasmFunction)
 _PlainFunction: Final[Any] = plain_fields(WasmFunction)
 _STORES: Final = weakref.WeakValueDictionary[int, "Store"]()
 _FUNCTIONS: Final = weakref.WeakValueDictionary[int, "FunctionInstance"]()
@@ -61,7 +62,7 @@ class FunctionRecords:
         self._paying = threading.Lock()
         self._uncounted_left = UNCOUNTED_BYTES
         types = code.module.function_types
-        self._records = records = np.zeros(len(types), dtype_of(WasmFunction))
+        self._records = records = np.zeros(len(types), _RECORD)
         records["body"] = ctypes.addressof(_stand_in("wasm_prepare"))
         records["instance"] = store.address
         records["signature"] = code.signatures[types]

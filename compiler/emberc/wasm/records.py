@@ -1,14 +1,16 @@
 """Reads the tables in a job's output from Python."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import numpy as np
 
-from emberkit.structs import Struct
+from emberkit.structs import Embedded, Struct
 from emberkit.workspace.layout import Vector
 
 Record = TypeVar("Record", bound=Struct)
+
+_DTYPES: Final[dict[type[Struct], np.dtype[np.void]]] = {}
 
 
 def record_at(table: Vector, record: type[Record], index: int) -> Record:
@@ -28,8 +30,11 @@ def as_array(table: Vector, record: type[Struct]) -> np.ndarray:
 
 
 def dtype_of(record: type[Struct]) -> np.dtype[np.void]:
-    """Returns a layout as numpy's structured type. A field that is no number shows as its first word."""
-    fields = record.FIELDS.values()
-    formats = [field.format for field in fields]
-    offsets = [field.offset for field in fields]
-    return np.dtype({"names": list(record.FIELDS), "formats": formats, "offsets": offsets, "itemsize": record.SIZE})
+    """Returns a layout as numpy's structured type."""
+    if record not in _DTYPES:
+        fields = record.FIELDS.values()
+        formats = [dtype_of(field.target) if isinstance(field, Embedded) else field.format for field in fields]
+        offsets = [field.offset for field in fields]
+        names = list(record.FIELDS)
+        _DTYPES[record] = np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": record.SIZE})
+    return _DTYPES[record]

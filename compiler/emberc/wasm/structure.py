@@ -11,6 +11,7 @@ from emberc.wasm.records import as_array, record_at, records
 from emberc.wasm.types import TYPE_NAMES, Bounds, GlobalType, Signature, Types
 from emberkit.properties import cached_property
 from emberkit.workspace.jobs import JobFailed, finish
+from emberkit.workspace.layout import Vector
 
 
 class Import(NamedTuple):
@@ -51,12 +52,17 @@ def _bounds(packed: layout.PackedBounds) -> Bounds:
     return Bounds(packed.least, None if packed.most == ABSENT else packed.most, element)
 
 
-def _initializer(packed: layout.PackedInitializer) -> Initializer:
-    return Initializer(SOURCES[packed.source], packed.number % (1 << 64))
+def _initializer(source: int, number: int) -> Initializer:
+    return Initializer(SOURCES[source], number % (1 << 64))
 
 
-def _segment(packed: layout.PackedSegment) -> Segment:
-    return Segment(_slice(packed.contents), packed.target, _initializer(packed.start) if packed.is_active else None)
+def _segments(table: Vector) -> list[Segment]:
+    """Unpacks a table of segments in bulk, since a module that was made from a snapshot has thousands."""
+    rows = as_array(table, layout.PackedSegment)[["contents", "target", "is_active", "start"]].tolist()
+    return [
+        Segment(slice(first, first + size), target, _initializer(*start) if is_active else None)
+        for (first, size), target, is_active, start in rows
+    ]
 
 
 class Structure:
@@ -127,8 +133,8 @@ class Structure:
     @cached_property
     def initializers(self) -> list[Initializer]:
         """The value of each global that is not imported."""
-        packed = [*records(self._header.globals, layout.PackedGlobal)]
-        return [_initializer(each.initializer) for each in packed[self._header.imported_globals :]]
+        packed = as_array(self._header.globals, layout.PackedGlobal)[self._header.imported_globals :]
+        return [_initializer(*each) for each in packed["initializer"].tolist()]
 
     def _type_of(self, space: str, index: int) -> Signature | Bounds | GlobalType:
         if space == "function":
@@ -160,8 +166,8 @@ class Structure:
 
     @cached_property
     def element_segments(self) -> list[Segment]:
-        return [*map(_segment, records(self._header.element_segments, layout.PackedSegment))]
+        return _segments(self._header.element_segments)
 
     @cached_property
     def data_segments(self) -> list[Segment]:
-        return [*map(_segment, records(self._header.data_segments, layout.PackedSegment))]
+        return _segments(self._header.data_segments)

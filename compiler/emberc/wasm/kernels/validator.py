@@ -32,7 +32,7 @@ from emberc.wasm.types import ANY_CODE, I32_CODE
 from emberkit.structs import Bytes, HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes, local, move_bytes, unlikely
-from emberkit.workspace.kernels.containers import extend, take
+from emberkit.workspace.kernels.containers import extend, grow_vector, take
 from emberkit.workspace.kernels.running import clear_state, spend
 
 _LOCALS_PER_EFFORT: Final = 64
@@ -176,6 +176,8 @@ def fill_in_stack_code(space: ModuleWorkspace, index: int) -> None:
     space.end = body.start + body.size
     space.effort_left = _ANY_EFFORT
     space.is_live = True
+    # Compilers make about one instruction for two bytes. Growing by doubling would take twice the memory.
+    grow_vector(space, space.code.ops, StackOp.SIZE, 2 * body.size // 3)
     validate_wasm_function(space, index)
     code = space.code
     code.price = space.position + code.locals.count // _LOCALS_PER_FUEL

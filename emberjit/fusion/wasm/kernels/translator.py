@@ -22,7 +22,7 @@ from emberjit.fusion.wasm.layout import (
 from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import pointer_to
-from emberkit.workspace.kernels.containers import take, take_zeroed
+from emberkit.workspace.kernels.containers import grow_vector, take, take_zeroed
 from emberkit.workspace.kernels.running import clear_state, spend
 from emberkit.workspace.layout import HEADER_BYTES
 
@@ -101,6 +101,8 @@ def translate_wasm_function(space: StepWorkspace) -> None:
     space.first_spare = code.locals.count + code.deepest
     space.values = cast(StackValue, take(space, code.deepest * StackValue.SIZE))
     space.places = cast(LabelSteps, take_zeroed(space, code.labels.count * LabelSteps.SIZE))
+    # There is usually one step for two instructions.
+    grow_vector(space, space.made.steps, DraftStep.SIZE, 2 * code.ops.count // 3)
     space.op = cast(StackOp, code.ops.items)
     jumping.begin_straight_code(space, space.op)
     for _ in range(code.ops.count):
