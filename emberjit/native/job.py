@@ -26,7 +26,7 @@ ONE: Final = "one"
 """The detail of a `call` whose open list is expected to hold exactly one value."""
 
 
-class Job:
+class UnitJob:
     """The compilation of one function, from its start or from one of its loops."""
 
     def __init__(

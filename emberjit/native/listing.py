@@ -9,7 +9,7 @@ from emberc.bytecode.display import heading
 from emberjit.limits import SLICE_FUEL
 from emberjit.native.emission.function import emit
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.sampling import TieredBackend, open_window
 from emberjit.native.units import Plan
 from emberjit.policy import Candidate, TierPolicy
@@ -48,7 +48,7 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
     profile = Profile(Code.of(program, TieredBackend(_PROFILING)))
     builtins = shared_kernels().builtin_names
     for index, function in enumerate(program.functions):
-        job = Job(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)
+        job = UnitJob(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)
         try:
             yield _text(Plan(job, policy), stage, policy)
         except Unsupported as reason:

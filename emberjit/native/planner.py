@@ -12,7 +12,7 @@ from emberc.bytecode.opcodes import OPCODES, Operand, decode
 from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.fusion.forms import INSTRUCTION
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.sampling import CompileBudget, Review
 from emberjit.native.tier import Entry, tier_of
 from emberjit.native.units import Plan, Unit
@@ -150,7 +150,7 @@ class _Planner:
         if not policy.should_compile(Candidate(self.code.name, own.name, line, offsets.start != own.start, share)):
             return False
         speculates = speculates and (tier.compilations[entry] < policy.most_recompiles or not tier.compilations[entry])
-        job = Job(
+        job = UnitJob(
             self.profile, function, offsets.start, self.kernels.builtin_names, policy.passes, tier.failures, speculates
         )
         plan = self.plans[entry] = Plan(job, policy)

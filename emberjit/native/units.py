@@ -9,7 +9,7 @@ from emberc.ir.checker import check
 from emberc.ir.graph import Graph
 from emberjit.abi.feedback import Exit
 from emberjit.native.emission.function import emit
-from emberjit.native.job import DIALECT, Job
+from emberjit.native.job import DIALECT, UnitJob
 from emberjit.native.passes import specialise
 from emberjit.policy import TierPolicy
 from emberjit.runtime.entry_points import Kernels
@@ -24,7 +24,7 @@ _SLOTS_PER_INSTRUCTION: Final = 64
 class Plan:
     """A unit that has been specialised, and is waiting for LLVM."""
 
-    def __init__(self, job: Job, policy: TierPolicy) -> None:
+    def __init__(self, job: UnitJob, policy: TierPolicy) -> None:
         function = job.program.functions[job.root.function]
         width = job.program.max_depths[job.root.function]
         if (function.end - function.start) * max(width / _SLOTS_PER_INSTRUCTION, 1) > policy.largest_function:

@@ -15,7 +15,8 @@ import wasmtime
 from observing import BLIND
 
 import emberjit as ej
-from emberjit.runtime.entry_points import load_kernels
+from emberjit.abi.recipes import CORE
+from emberkit import bundles
 from emberkit.loading import arenas, loader, processor
 
 pytestmark = pytest.mark.skipif(
@@ -23,6 +24,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 ANSWER = bytes(wasmtime.wat2wasm('(module (func (export "f") (result i32) i32.const 42))'))
+
+
+def load_kernels():
+    """Loads the core once more, although it is loaded already."""
+    return bundles._load_bundle(CORE)
 
 
 def returning(number):
@@ -128,7 +134,7 @@ def test_at_the_cap_code_is_interpreted_until_some_is_dropped(monkeypatch):
     assert [ej.run(program, engine=BLIND) for program in programs] == [0, 1, 2]
     assert outcome() == (42, [f"the process has reached its cap of {cap:,} bytes of native code"])
     assert ej.wasm.Module(ANSWER).instantiate(engine="native").exports["f"]() == 42
-    assert (loader.used_bytes(), load_kernels().address_of("boot") > 0) == (cap, True)
+    assert (loader.used_bytes(), load_kernels()["ember_boot"] > 0) == (cap, True)
     del programs
     gc.collect()
     assert outcome() == (42, [])

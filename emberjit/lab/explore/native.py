@@ -11,7 +11,7 @@ from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Pane, Row
 from emberjit.native.emission.function import emit
 from emberjit.native.feedback import Profile
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.units import Plan
 from emberjit.policy import TierPolicy
 from emberjit.runtime.code import Code
@@ -56,7 +56,7 @@ def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy) -> lis
         has_run = profile.work_of(index) > 0
         operations += _OPERATIONS_PER_FUNCTION
         try:
-            plan = Plan(Job(profile, index, start, builtins, policy.passes, Counter(), has_run), policy)
+            plan = Plan(UnitJob(profile, index, start, builtins, policy.passes, Counter(), has_run), policy)
             operations += plan.size
             listed[index] = _stages(plan, policy)
         except Unsupported as reason:

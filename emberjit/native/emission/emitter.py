@@ -16,7 +16,7 @@ from emberc.ir.lowering import Origin, Scope
 from emberjit.abi.codes import LEFT_NATIVE, NATIVE_FUEL_MARGIN
 from emberjit.abi.layout import Frame, Site, State
 from emberjit.native.emission.ssa import SsaValue, ValueWriter, ssa_value
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.types import FLOAT, NO_PAYLOAD, STRING, Types, only_tag, type_of, within
 from emberjit.policy import TierPolicy
 from emberkit.llvm_writer import LINE_MARK, Phi
@@ -84,7 +84,7 @@ def depth_of(scope: Scope) -> int:
 class Emitter(ValueWriter):
     """Writes one function's LLVM IR, and tracks its registers, fuel and side exits at the current point."""
 
-    def __init__(self, job: Job, policy: TierPolicy, marks_lines: bool) -> None:
+    def __init__(self, job: UnitJob, policy: TierPolicy, marks_lines: bool) -> None:
         super().__init__()
         self.job = job
         self.failure_rate = policy.guard_failure_rate

@@ -25,7 +25,7 @@ from emberjit.native.emission.emitter import (
 from emberjit.native.emission.exits import OUTCOME, emit_exits
 from emberjit.native.emission.ssa import STACK, SsaValue
 from emberjit.native.inference import STATELESS, infer_types, live_registers, prepared_steps
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.types import ANY, CLOSURE
 from emberjit.policy import TierPolicy
 from emberkit.errors import Unsupported
@@ -245,7 +245,7 @@ class _FunctionEmitter:
         self._check_room(on_entry, "start")
 
 
-def emit(graph: Graph, job: Job, policy: TierPolicy, marks_lines: bool = False) -> Emitted:
+def emit(graph: Graph, job: UnitJob, policy: TierPolicy, marks_lines: bool = False) -> Emitted:
     """Turns a specialised graph into LLVM IR."""
     emitter = Emitter(job, policy, marks_lines)
     _FunctionEmitter(graph, emitter).emit()

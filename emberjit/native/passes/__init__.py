@@ -5,7 +5,7 @@ from typing import Final
 
 from emberc.ir.graph import Graph, Op
 from emberc.ir.lowering import Origin, lower
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.passes.allocation import inline_allocation
 from emberjit.native.passes.builtins import inline_builtins
 from emberjit.native.passes.calls import direct_calls
@@ -14,7 +14,7 @@ from emberjit.native.passes.numbers import unbox_numbers
 from emberjit.native.passes.pruning import prune
 from emberjit.native.passes.tables import specialise_tables
 
-PASSES: Final[dict[str, Callable[[Graph, Job], None]]] = {
+PASSES: Final[dict[str, Callable[[Graph, UnitJob], None]]] = {
     "prune": prune,
     "inline": inline_calls,
     "builtins": inline_builtins,
@@ -25,7 +25,7 @@ PASSES: Final[dict[str, Callable[[Graph, Job], None]]] = {
 }
 
 
-def specialise(job: Job, after_each: Callable[[Graph], None]) -> Graph:
+def specialise(job: UnitJob, after_each: Callable[[Graph], None]) -> Graph:
     """Lowers a job's function, and runs its passes in order. `after_each` sees the graph at every stage."""
     graph = lower(job.program, job.root, job.start)
     graph.entry.ops.insert(

@@ -2,10 +2,10 @@
 
 from emberc.ir.graph import Graph
 from emberjit.abi.layout import LINEAR_ENTRIES
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 
 
-def inline_allocation(graph: Graph, job: Job) -> None:
+def inline_allocation(graph: Graph, job: UnitJob) -> None:
     """Marks each constructor whose size is small and known as `inline`."""
     for block in graph.blocks():
         for index, op in enumerate(block.ops):

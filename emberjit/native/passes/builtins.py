@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from emberc.bytecode.opcodes import FOR_IN_CALL
 from emberc.ir.graph import Constant, Graph, Op
 from emberc.ir.lowering import ALL
-from emberjit.native.job import ONE, Job, moves
+from emberjit.native.job import ONE, UnitJob, moves
 from emberjit.native.types import ANY, FALSY, INTEGER, NUMBER, STRING, TABLE
 
 C_FUNCTIONS: Final = ("math.sin", "math.cos", "math.tan", "math.asin", "math.acos", "math.exp", "math.log")
@@ -29,7 +29,7 @@ _INTRINSICS: Final = {
 _LOOP_STEPS: Final = {"_ipairs_step": _Intrinsic((TABLE, INTEGER), 2), "next": _Intrinsic((TABLE, ANY), 2)}
 
 
-def _builtin_of(op: Op, job: Job) -> str | None:
+def _builtin_of(op: Op, job: UnitJob) -> str | None:
     """Returns the name of the only built-in that a call has been seen to call."""
     seen = job.seen(op, 0)
     is_certain = (
@@ -38,7 +38,7 @@ def _builtin_of(op: Op, job: Job) -> str | None:
     return job.builtins[seen.builtins[0]] if is_certain else None
 
 
-def _giving(op: Op, job: Job, name: str, body: list[Op], values: range) -> list[Op] | None:
+def _giving(op: Op, job: UnitJob, name: str, body: list[Op], values: range) -> list[Op] | None:
     """Replaces a call with a body that leaves these values."""
     if op.detail == ALL or (op.detail == ONE and len(values) != 1):
         return None
@@ -54,7 +54,7 @@ def _intrinsic(name: str, results: range, op: Op, operands: list[int | Constant]
     return made
 
 
-def _replace(op: Op, job: Job, name: str) -> list[Op] | None:
+def _replace(op: Op, job: UnitJob, name: str) -> list[Op] | None:
     """Returns the operations that do a call's work in place, or None if it must stay a call."""
     arguments = list(op.operands[1:])
     top = op.origin.top
@@ -77,7 +77,7 @@ def _replace(op: Op, job: Job, name: str) -> list[Op] | None:
     return _giving(op, job, name, [*guards, _intrinsic(name, values, op, arguments)], values)
 
 
-def _replace_select(ops: list[Op], index: int, job: Job) -> bool:
+def _replace_select(ops: list[Op], index: int, job: UnitJob) -> bool:
     """Makes `select(x, ...)` read the extra arguments where they are, so that it copies none."""
     op = ops[index]
     source = next(each for each in reversed(ops[:index]) if each.name in ("call", "vararg"))
@@ -97,7 +97,7 @@ def _replace_select(ops: list[Op], index: int, job: Job) -> bool:
     return bool(replacement)
 
 
-def inline_builtins(graph: Graph, job: Job) -> None:
+def inline_builtins(graph: Graph, job: UnitJob) -> None:
     """Replaces the calls that have only ever called one common built-in."""
     for block in graph.blocks():
         for op in [op for op in block.ops if op.name in ("call", "tail_call")]:

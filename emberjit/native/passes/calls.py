@@ -2,10 +2,10 @@
 
 from emberc.ir.graph import Graph, Op
 from emberjit.native import types
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 
 
-def direct_calls(graph: Graph, job: Job) -> None:
+def direct_calls(graph: Graph, job: UnitJob) -> None:
     """Gives each call a variant and guards, by the kind of callee that it has seen."""
     for block in graph.blocks():
         for op in [op for op in block.ops if op.name in ("call", "tail_call")]:

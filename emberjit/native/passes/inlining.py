@@ -11,7 +11,7 @@ from emberc.ir.lowering import ALL, FLAG, Scope, lower
 from emberc.operators import ARITHMETIC
 from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.native import types
-from emberjit.native.job import ONE, Job, moves
+from emberjit.native.job import ONE, UnitJob, moves
 from emberjit.native.passes.pruning import prune
 
 _LARGEST_CALLEE: Final = 130
@@ -33,7 +33,7 @@ def _callers(scope: Scope) -> list[int]:
 class _Inliner:
     """Inlines the calls of a graph, and those of the bodies that it brings in, until the graph is full."""
 
-    def __init__(self, graph: Graph, job: Job) -> None:
+    def __init__(self, graph: Graph, job: UnitJob) -> None:
         self.job = job
         self.start = graph.entry.successors[0]
         self.pending = graph.blocks()
@@ -176,6 +176,6 @@ class _Inliner:
         return [job.guard(end, values[0], types.CLOSURE), *moves(slots, values), moved, onward]
 
 
-def inline_calls(graph: Graph, job: Job) -> None:
+def inline_calls(graph: Graph, job: UnitJob) -> None:
     """Inlines the hot calls of small functions."""
     _Inliner(graph, job).run()

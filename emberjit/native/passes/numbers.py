@@ -6,7 +6,7 @@ from emberc.bytecode.opcodes import FOR_IN_CALL
 from emberc.ir.graph import Graph, Op
 from emberc.ir.lowering import ALL
 from emberc.operators import ARITHMETIC, BITWISE, OPERATORS
-from emberjit.native.job import Job
+from emberjit.native.job import UnitJob
 from emberjit.native.types import ANY, INTEGER, NIL, NUMBER, Types, within, worth_guarding
 
 _SOURCES: Final = frozenset(
@@ -14,7 +14,7 @@ _SOURCES: Final = frozenset(
 )
 
 
-def _operand_guards(op: Op, job: Job) -> list[Op]:
+def _operand_guards(op: Op, job: UnitJob) -> list[Op]:
     """Picks an operator's variant from its feedback, and returns the guards that the variant needs."""
     seen = job.seen(op)
     if not seen.times or seen.functions or seen.calls_unknown:
@@ -30,7 +30,7 @@ def _operand_guards(op: Op, job: Job) -> list[Op]:
     ]
 
 
-def _result_guards(op: Op, job: Job) -> list[Op]:
+def _result_guards(op: Op, job: UnitJob) -> list[Op]:
     if op.origin is None or op.detail == ALL:
         return []
     seen = job.seen(op, 1)
@@ -42,7 +42,7 @@ def _result_guards(op: Op, job: Job) -> list[Op]:
     ]
 
 
-def _guard_entry(graph: Graph, job: Job) -> None:
+def _guard_entry(graph: Graph, job: UnitJob) -> None:
     if not job.speculates or job.failures[job.start] > 1:
         return
     read = {operand for op in graph.ops() for operand in op.operands}
@@ -54,7 +54,7 @@ def _guard_entry(graph: Graph, job: Job) -> None:
     ]
 
 
-def unbox_numbers(graph: Graph, job: Job) -> None:
+def unbox_numbers(graph: Graph, job: UnitJob) -> None:
     """Adds type guards for the parameters, the operands of operators, and values that are loaded or returned."""
     _guard_entry(graph, job)
     for block in graph.blocks():

@@ -3,15 +3,15 @@
 from emberc.ir.graph import Block, Graph, Op
 from emberc.ir.lowering import ALL
 from emberjit.abi.feedback import NOT_ONE_RESULT
-from emberjit.native.job import ONE, Job
+from emberjit.native.job import ONE, UnitJob
 
 
-def _has_run(block: Block, job: Job) -> bool:
+def _has_run(block: Block, job: UnitJob) -> bool:
     scope, offset, _ = block.ops[0].origin
     return job.profile.times_reached(scope.function, offset) > 0
 
 
-def prune(graph: Graph, job: Job) -> None:
+def prune(graph: Graph, job: UnitJob) -> None:
     """Replaces cold blocks with exits. Each block but the entry starts with its checkpoint, as the lowering left it."""
     if not job.speculates:
         return

@@ -4,7 +4,7 @@ from emberc.ir.graph import Graph, Op
 from emberjit.abi.feedback import IN_ARRAY, OWN
 from emberjit.native import types
 from emberjit.native.feedback import Seen
-from emberjit.native.job import Access, Job
+from emberjit.native.job import Access, UnitJob
 from emberjit.native.types import ANY, NIL, STRING, TABLE, Types, within, worth_guarding
 
 _ACCESSES = ("get_field", "set_field", "get_index", "set_index")
@@ -23,7 +23,7 @@ def _variant(op: Op, seen: Seen, has_failed: bool) -> str:
     return "array" if seen.facts == IN_ARRAY and not has_failed else "table"
 
 
-def specialise_tables(graph: Graph, job: Job) -> None:
+def specialise_tables(graph: Graph, job: UnitJob) -> None:
     """Gives each table operation a variant, and the guards that the variant needs."""
     for block in graph.blocks():
         for op in [op for op in block.ops if op.name in (*_ACCESSES, "len")]:
