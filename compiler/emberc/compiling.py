@@ -11,10 +11,16 @@ from emberc.recipes import COMPILER
 from emberc.syntax.diagnostics import SOURCE_FAULT, compile_error
 from emberkit.workspace.jobs import ANY_SIZE, Job, JobFailed, Steps, finish
 
-_COMPILE: Final = Job(COMPILER, "compile_job")
+_COMPILE: Final = Job(COMPILER, "compile_job", expansion=160)
 _ESCAPE: Final = b"\x1b"
 """How the stored programs of both Ember and PUC Lua start."""
 _UTF16_START: Final = re.compile(rb"\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0")
+
+
+def check_source_size(size: int, name: str) -> None:
+    """Raises `CompileError` if a source of this many bytes is too large."""
+    if size > MAX_SOURCE_BYTES:
+        raise CompileError(f"source is too large (limit is {MAX_SOURCE_BYTES >> 20} MiB)", name)
 
 
 def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
@@ -27,8 +33,7 @@ def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
 
 def compile_steps(source: bytes, name: str, *, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
     """Does what `compile` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
-    if len(source) > MAX_SOURCE_BYTES:
-        raise CompileError(f"source is too large (limit is {MAX_SOURCE_BYTES >> 20} MiB)", name)
+    check_source_size(len(source), name)
     source = bytes(source)
     if from_file and source.startswith(_ESCAPE):
         raise CompileError("this is compiled code, not source", name)

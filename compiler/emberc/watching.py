@@ -1,10 +1,11 @@
-"""Lets whoever asked for a program to be verified or fused look in at each pause, and end the work by raising."""
+"""Lets whoever asked for long work on a program look in now and then, and end the work by raising."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Final
+from typing import Final, TypeVar
 
+Item = TypeVar("Item")
 Watcher = Callable[[], object]
 
 _WATCHER: Final = ContextVar[Watcher | None]("watcher", default=None)
@@ -24,3 +25,10 @@ def checkpoint() -> None:
     """Calls the current watcher, if there is one."""
     if watcher := _WATCHER.get():
         watcher()
+
+
+def watched(items: Iterable[Item]) -> Iterator[Item]:
+    """Yields the items, with a checkpoint before each."""
+    for item in items:
+        checkpoint()
+        yield item

@@ -12,7 +12,7 @@ from emberkit.properties import cached_property
 from emberkit.structs import HalfWords, codec_of
 from emberkit.workspace.jobs import ANY_SIZE, Job, JobFailed, Steps, finish
 
-_FUSE: Final = Job(CORE, "fuse_job")
+_FUSE: Final = Job(CORE, "fuse_job", expansion=16)
 _STRING: Final = codec_of(ImageString)
 
 

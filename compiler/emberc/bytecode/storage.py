@@ -3,20 +3,23 @@
 `kernels.stored` reads the body.
 """
 
+import io
 import os
 import secrets
 import struct
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Final
+from typing import IO, Final
 
 from emberc.bytecode.parts import ConstantKind, PoolEntry, Prototype, decode_name, encode_name
 from emberc.bytecode.program import MAGIC, Program
 from emberc.bytecode.verifier import verify_error
 from emberc.errors import VerifyError
 from emberc.recipes import COMPILER
-from emberkit.workspace.jobs import Job, JobFailed, finish
+from emberc.watching import checkpoint
+from emberkit.workspace.jobs import ANY_SIZE, Job, JobFailed, OutOfRoom
+from emberkit.workspace.steps import BYTES_PER_STEP, Steps, copy_steps, finish, read_steps
 
 VERSION: Final = 1
 
@@ -30,7 +33,7 @@ _CAPTURE = struct.Struct("<?I")  # is_local, index
 _LOCAL = struct.Struct("<III")  # slot, start, end
 _PUC_MAGIC = b"\x1bLua"
 
-_READ: Final = Job(COMPILER, "read_stored_job")
+_READ: Final = Job(COMPILER, "read_stored_job", expansion=16)
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
@@ -52,13 +55,16 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Program:
     """Reads a stored program. A file of another kind is refused after its header alone."""
+    with Path(path).open("rb") as file:
+        return finish(load_steps(file, os.fspath(path)))
+
+
+def load_steps(file: IO[bytes], name: str, start: bytes = b"", most_bytes: int = ANY_SIZE) -> Steps[Program]:
+    """Reads a stored program from a file, whose `start` may have been read already. It may raise `OutOfRoom`."""
     try:
-        with Path(path).open("rb") as file:
-            header = file.read(_HEADER.size)
-            _read_header(header)
-            return from_bytes(header + file.read())
+        return (yield from _program_steps(file, start, most_bytes))
     except VerifyError as error:
-        raise VerifyError(f"{os.fspath(path)}: {error.message}", error.rule, error.offset) from None
+        raise VerifyError(f"{name}: {error.message}", error.rule, error.offset) from None
 
 
 def to_bytes(program: Program) -> bytes:
@@ -112,26 +118,51 @@ def _function(function: Prototype) -> bytes:
 
 def from_bytes(data: bytes) -> Program:
     """Checks a stored program's header and checksum, and returns the verified program."""
-    checksum, size = _read_header(bytes(data[: _HEADER.size]))
-    body = bytes(data[_HEADER.size :])
-    if len(body) < size:
-        raise VerifyError(f"the file is truncated: {size - len(body)} bytes are missing")
-    if len(body) > size:
-        raise VerifyError(f"the file is damaged: {len(body) - size} bytes follow its end")
-    if zlib.crc32(body) != checksum:
-        raise VerifyError("the file is damaged: its checksum does not match")
+    return finish(_program_steps(io.BytesIO(data), b"", ANY_SIZE), checkpoint)
+
+
+def _program_steps(file: IO[bytes], start: bytes, most_bytes: int) -> Steps[Program]:
+    body = yield from _body_steps(file, start, most_bytes)
     try:
-        packed = finish(_READ.steps(body))
+        packed = yield from _READ.steps(body, most_bytes=most_bytes)
     except JobFailed as failure:
         raise verify_error(failure) from None
     name, rest = _split(memoryview(body))
-    return Program.from_packed(decode_name(name), _split(rest)[0], packed)
+    source = yield from copy_steps(_split(rest)[0])
+    return Program.from_packed(decode_name(bytes(name)), source, packed)
 
 
-def _split(data: memoryview) -> tuple[bytes, memoryview]:
+def _body_steps(file: IO[bytes], start: bytes, most_bytes: int) -> Steps[bytes]:
+    """Reads the header, and returns the body once its size and checksum agree with that."""
+    checksum, size = _read_header(start + file.read(_HEADER.size - len(start)))
+    if file.seekable():
+        _check_size(file.seek(0, os.SEEK_END) - _HEADER.size, size)
+        file.seek(_HEADER.size)
+    if size > most_bytes:
+        raise OutOfRoom
+    body = yield from read_steps(file, size + BYTES_PER_STEP)
+    _check_size(len(body), size)
+    found = 0
+    for at in range(0, size, BYTES_PER_STEP):
+        if at:
+            yield
+        found = zlib.crc32(memoryview(body)[at : at + BYTES_PER_STEP], found)
+    if found != checksum:
+        raise VerifyError("the file is damaged: its checksum does not match")
+    return body
+
+
+def _check_size(found: int, stated: int) -> None:
+    if found < stated:
+        raise VerifyError(f"the file is truncated: {stated - found} bytes are missing")
+    if found > stated:
+        raise VerifyError(f"the file is damaged: {found - stated} bytes follow its end")
+
+
+def _split(data: memoryview) -> tuple[memoryview, memoryview]:
     """Returns the counted bytes at the start of some data, and what follows them."""
     end = _COUNT.size + _COUNT.unpack_from(data)[0]
-    return bytes(data[_COUNT.size : end]), data[end:]
+    return data[_COUNT.size : end], data[end:]
 
 
 def _read_header(header: bytes) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from emberc.recipes import COMPILER
 from emberc.watching import checkpoint
 from emberkit.workspace.jobs import Job, JobFailed, finish
 
-_VERIFY: Final = Job(COMPILER, "verify_job")
+_VERIFY: Final = Job(COMPILER, "verify_job", expansion=8)
 
 
 def verify(packed: bytes, originals: Mapping[int, int] | None = None) -> bytes:

@@ -3,5 +3,5 @@
 A job has a workspace to itself. That holds a stack, so that the job can recurse on a thread of any size, pause
 anywhere, and fail without unwinding, and an arena, which is given up as a whole when the job ends.
 
-`layout` has the structs, `jobs` is the host's side, and `kernels` has what a job is written with.
+`layout` has the structs, `jobs` and `steps` are the host's side, and `kernels` has what a job is written with.
 """

@@ -1,18 +1,22 @@
 """The host's side of a job: finding it a workspace, and running it a slice at a time."""
 
 import collections
+import contextlib
 import ctypes
 import functools
 import mmap
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from emberkit.bundles import Recipe, load_bundle
 from emberkit.fibers import DONE, Fiber, jump_addresses, reserve
 from emberkit.structs import WORD, plain_fields
 from emberkit.workspace.layout import DETAIL_COUNT, FAILED, HEADER_BYTES, PAUSED, STACK_BYTES, Workspace
+from emberkit.workspace.steps import BYTES_PER_STEP, copy_steps
+from emberkit.workspace.steps import Steps as Steps
+from emberkit.workspace.steps import finish as finish
 
 WORKSPACE_KERNELS: Final = Recipe(
     ("emberkit.toolkit.fibers", "emberkit.workspace.kernels"), (str(Path(__file__).parents[1]),)
@@ -22,8 +26,11 @@ WORKSPACE_KERNELS: Final = Recipe(
 ANY_SIZE: Final = 1 << 60
 
 _USUAL_BYTES: Final = 32 << 20
-"""The address space that a workspace starts with. A job that needs more is run again in a larger one."""
+"""The least address space that a workspace has."""
 _GROWTH: Final = 8
+"""A job that outgrows its workspace after all is run again, in one that is this many times as large."""
+_LARGEST_KEPT: Final = 256 << 20
+_FREED_PER_STEP: Final = 16 << 20
 _KEPT_BYTES: Final = 16 << 20
 """An idle workspace keeps this many of its pages, so that the next job need not fault them in again."""
 _MOST_IDLE: Final = 4
@@ -32,10 +39,6 @@ _NUMBER, _BYTES = ctypes.c_int64, ctypes.c_char_p
 _START: Final = ctypes.CFUNCTYPE(_NUMBER, _NUMBER, _NUMBER, _BYTES, _NUMBER, _BYTES, _NUMBER, _NUMBER, _NUMBER)
 _RESUME: Final = ctypes.CFUNCTYPE(_NUMBER, _NUMBER)
 _PlainWorkspace: Final = plain_fields(Workspace)
-
-Result = TypeVar("Result")
-Steps = Generator[None, None, Result]
-"""Work that yields every few milliseconds, so that whoever drives it can heed a clock, or an event loop."""
 
 
 class JobFailed(Exception):
@@ -58,47 +61,70 @@ class HostWorkspace:
     def __init__(self, size: int) -> None:
         self.size = size
         self._mapping = reserve(STACK_BYTES + size)
+        self._view = memoryview(self._mapping)
         self.header: Any = _PlainWorkspace.from_buffer(self._mapping, STACK_BYTES)
         self.address = ctypes.addressof(self.header)
         # A job that overran its stack would otherwise write to whatever is mapped below.
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(self.address - STACK_BYTES), ctypes.c_size_t(mmap.PAGESIZE), 0)
         self.header.hash_key = int.from_bytes(os.urandom(WORD), signed=True)
-        fiber = Fiber(memoryview(self._mapping), STACK_BYTES)
+        fiber = Fiber(self._view, STACK_BYTES)
         fiber.set_jump, fiber.long_jump = jump_addresses()
 
     def output(self) -> bytes:
         return ctypes.string_at(self.address + self.header.output, self.header.output_size)
 
+    def output_steps(self) -> Steps[bytes]:
+        """Copies out a large output, and gives most of the arena's pages back to the system."""
+        start = STACK_BYTES + self.header.output
+        output = yield from copy_steps(self._view[start : start + self.header.output_size])
+        for at in range(_KEPT_BYTES, self.header.free, _FREED_PER_STEP):
+            self._mapping.madvise(mmap.MADV_DONTNEED, STACK_BYTES + at, _FREED_PER_STEP)
+            yield
+        return output
+
     def failure(self) -> JobFailed:
-        details = Workspace(memoryview(self._mapping), STACK_BYTES).details
+        details = Workspace(self._view, STACK_BYTES).details
         message = ctypes.string_at(self.header.message).decode()
         return JobFailed(message, [details[index] for index in range(DETAIL_COUNT)], self.output())
 
     def release(self) -> None:
         """Keeps it for another job, unless it is a large one."""
-        if self.size == _USUAL_BYTES:
+        if self.size <= _LARGEST_KEPT:
             if self.header.free > _KEPT_BYTES:
                 self._mapping.madvise(mmap.MADV_DONTNEED, STACK_BYTES + _KEPT_BYTES)
             _IDLE.append(self)
 
 
 _IDLE: Final = collections.deque[HostWorkspace](maxlen=_MOST_IDLE)
+"""A job takes its workspace out in one call, so no two threads share one. A forked child gets its own copies."""
 
 
-def borrow_workspace(size: int = _USUAL_BYTES) -> HostWorkspace:
-    """Returns a workspace that no other job has, until its `release`."""
+def borrow_workspace(size: int = _USUAL_BYTES, least: int = _USUAL_BYTES) -> HostWorkspace:
+    """Returns a workspace of `size` bytes or more, which no other job has until its `release`.
+
+    If the system refuses that much address space, one of `least` bytes will do. Otherwise it raises `MemoryError`.
+    """
     try:
-        return _IDLE.pop() if size == _USUAL_BYTES else HostWorkspace(size)
+        if (space := _IDLE.pop()).size >= size:
+            return space
+        del space  # Its address space may be needed.
     except IndexError:
-        return HostWorkspace(size)
+        pass
+    while size > least:
+        with contextlib.suppress(MemoryError):
+            return HostWorkspace(size)
+        size = size // 2 & -WORD
+    return HostWorkspace(least)
 
 
 class Job:
     """A kernel that is run in a workspace. Its bundle is loaded when it is first needed."""
 
-    def __init__(self, recipe: Recipe, kernel: str) -> None:
+    def __init__(self, recipe: Recipe, kernel: str, expansion: int = 0) -> None:
+        """`expansion` is the most arena that a byte of input is expected to need. Room that is not used is free."""
         self._recipe = recipe
         self._kernel = kernel
+        self._expansion = expansion
 
     @functools.cache  # noqa: B019 - jobs last as long as the process
     def _entries(self) -> tuple[int, Callable[..., int], Callable[[int], int]]:
@@ -112,36 +138,24 @@ class Job:
     def steps(self, data: bytes, context: bytes = b"", option: int = 0, most_bytes: int = ANY_SIZE) -> Steps[bytes]:
         """Runs the job without the GIL, and returns its output. It may raise `JobFailed` or `OutOfRoom`."""
         job, start, resume = self._entries()
-        size = _USUAL_BYTES
         most_bytes = (HEADER_BYTES + most_bytes) & -WORD
+        least = _USUAL_BYTES
+        size = min(len(data) * self._expansion, most_bytes) & -WORD
         while True:
-            space = borrow_workspace(size)
+            space = borrow_workspace(size, least)
             try:
-                status = start(
-                    space.address, job, data, len(data), context, len(context), option, min(size, most_bytes)
-                )
+                size = min(space.size, most_bytes)
+                status = start(space.address, job, data, len(data), context, len(context), option, size)
                 while status == PAUSED:
                     yield
                     status = resume(space.address)
                 if status == DONE:
-                    return space.output()
+                    return space.output() if space.header.free <= BYTES_PER_STEP else (yield from space.output_steps())
                 if status == FAILED:
                     raise space.failure()
             finally:
                 space.release()
-            if size >= most_bytes:
+            if size == most_bytes:
                 raise OutOfRoom
-            size = min(size * _GROWTH, most_bytes)
-
-
-def finish(steps: Steps[Result], check: Callable[[], object] = lambda: None) -> Result:
-    """Drives work to its end. `check` is called at each pause, and may raise to end it."""
-    try:
-        while True:
-            next(steps)
-            check()
-    except StopIteration as end:
-        result: Result = end.value
-        return result
-    finally:
-        steps.close()
+            least = min(2 * size, most_bytes)
+            size = min(_GROWTH * size, most_bytes)

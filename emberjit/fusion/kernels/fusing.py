@@ -24,8 +24,7 @@ from emberjit.fusion.kernels.upvalues import find_assigned_upvalues
 from emberjit.fusion.packed import TraceRecord
 from emberkit.structs import Bytes, HalfWords
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import fill_bytes, move_bytes
-from emberkit.workspace.kernels.containers import extend, grow_vector, take, take_zeroed
+from emberkit.workspace.kernels.containers import copy_in_slices, extend, fill_in_slices, grow_vector, take, take_zeroed
 from emberkit.workspace.kernels.running import clear_state, spend
 
 
@@ -76,12 +75,12 @@ def _pack(space: Fuser) -> NewImage:
     check_size(space, max(code_at, max(space.sites.count * SITE_BYTES, space.program.size)))
     extend(space, space.fused, 1, code_at + trace_size)
     start = space.fused.items
-    move_bytes(start + code_at, start, code_size)
-    fill_bytes(start, 0, code_at)
-    move_bytes(start + NewImage.SIZE, space.strings.items, space.strings.count * NewString.SIZE)
-    move_bytes(start + entries_at, space.entries, sites_at - entries_at)
-    move_bytes(start + sites_at, space.sites.items, space.sites.count * HalfWords.SIZE)
-    move_bytes(start + code_at + code_size, space.trace.items, trace_size)
+    copy_in_slices(space, start + code_at, start, code_size)
+    fill_in_slices(space, start, 0, code_at)
+    copy_in_slices(space, start + NewImage.SIZE, space.strings.items, space.strings.count * NewString.SIZE)
+    copy_in_slices(space, start + entries_at, space.entries, sites_at - entries_at)
+    copy_in_slices(space, start + sites_at, space.sites.items, space.sites.count * HalfWords.SIZE)
+    copy_in_slices(space, start + code_at + code_size, space.trace.items, trace_size)
 
     image = cast(NewImage, start)
     image.function_count, image.entries_at = space.program.function_count, entries_at

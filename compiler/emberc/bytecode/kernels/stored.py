@@ -31,7 +31,7 @@ from emberkit.structs import WORD, Bytes, HalfWords, Words
 from emberkit.structs import inline as in_place
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import move_bytes
-from emberkit.workspace.kernels.containers import take_zeroed
+from emberkit.workspace.kernels.containers import copy_in_slices, take_zeroed
 from emberkit.workspace.kernels.running import clear_state, spend
 from emberkit.workspace.layout import Workspace
 
@@ -73,7 +73,7 @@ def _byte(space: _Reading) -> int:
 @inline
 def _add_text(space: _Reading, text: Bytes, size: int) -> None:
     if space.program:
-        move_bytes(text_of(space.program) + space.counts.text_size, text, size)
+        copy_in_slices(space, text_of(space.program) + space.counts.text_size, text, size)
     space.counts.text_size += size
 
 
@@ -189,8 +189,8 @@ def read_stored_body(space: _Reading) -> None:
     code = read_stored_bytes(space, count * WORD)
     lines = read_stored_bytes(space, count * LineNumbers.SIZE)
     if program:
-        move_bytes(code_of(program), code, count * WORD)
-        move_bytes(lines_of(program), lines, count * LineNumbers.SIZE)
+        copy_in_slices(space, code_of(program), code, count * WORD)
+        copy_in_slices(space, lines_of(program), lines, count * LineNumbers.SIZE)
     counts.constant_count = _number(space)
     for index in range(counts.constant_count):
         _read_constant(space, constants_of(program) + index if program else cast(PackedConstant, space.discarded))

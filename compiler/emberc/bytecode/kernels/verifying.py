@@ -33,8 +33,8 @@ from emberc.bytecode.rules import Rule
 from emberc.limits import MIN_OPERAND_B
 from emberkit.structs import U32, Bytes, HalfWords, Struct
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import below, fill_bytes, move_bytes
-from emberkit.workspace.kernels.containers import take, take_zeroed
+from emberkit.toolkit.intrinsics import below
+from emberkit.workspace.kernels.containers import copy_in_slices, fill_in_slices, take, take_zeroed
 from emberkit.workspace.kernels.running import spend
 from emberkit.workspace.layout import Workspace
 
@@ -256,7 +256,7 @@ def verify_program(space: Workspace, program: PackedProgram) -> None:
     It trusts where the arrays, names and runs are said to lie. It leaves alone any state that the job has.
     """
     verify_records(space, program)
-    fill_bytes(depths_of(program), _UNKNOWN, program.instruction_count * HalfWords.SIZE)
+    fill_in_slices(space, depths_of(program), _UNKNOWN, program.instruction_count * HalfWords.SIZE)
     walk = cast(_Walk, take(space, _Walk.SIZE))
     walk.program = program
     walk.needs = _needs_of_functions(space, program)
@@ -270,6 +270,6 @@ def verify_program(space: Workspace, program: PackedProgram) -> None:
 def verify_job(space: Workspace) -> None:
     """Turns a packed program into a verified one."""
     program = cast(PackedProgram, take(space, space.input_size))
-    move_bytes(program, space.input, space.input_size)
+    copy_in_slices(space, program, space.input, space.input_size)
     verify_program(space, program)
     space.output, space.output_size = cast(Bytes, program), program.size

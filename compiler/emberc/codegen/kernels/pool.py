@@ -5,11 +5,11 @@ from typing import cast
 from emberc.bytecode.packed import PackedConstant
 from emberc.bytecode.parts import ConstantKind
 from emberc.codegen.state import CodeGenerator
-from emberc.syntax.kernels.symbols import copy_in_slices, facts_of, spelling_of
+from emberc.syntax.kernels.symbols import facts_of, spelling_of
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import move_bytes
-from emberkit.workspace.kernels.containers import extend, intern_text, take_zeroed
+from emberkit.workspace.kernels.containers import copy_in_slices, extend, intern_text, take_zeroed
 
 _INTEGER, _FLOAT, _STRING, _KEYS = map(int, ConstantKind)
 

@@ -21,12 +21,12 @@ from emberc.codegen.state import CodeGenerator, PendingFunction
 from emberc.syntax.kernels.lexer import start_lexer
 from emberc.syntax.kernels.nodes import length_of
 from emberc.syntax.kernels.statements import parse_chunk
-from emberc.syntax.kernels.symbols import copy_in_slices, spelling_of
+from emberc.syntax.kernels.symbols import spelling_of
 from emberc.syntax.tree import CapturedLocal, FunctionDefinition
 from emberkit.structs import WORD, Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes
-from emberkit.workspace.kernels.containers import extend, grow_vector, item_at, take, take_zeroed
+from emberkit.workspace.kernels.containers import copy_in_slices, extend, grow_vector, item_at, take, take_zeroed
 from emberkit.workspace.kernels.running import clear_state, spend
 from emberkit.workspace.layout import Vector
 

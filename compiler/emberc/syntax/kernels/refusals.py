@@ -5,11 +5,11 @@ from typing import Final, cast
 from emberc.syntax import tokens
 from emberc.syntax.diagnostics import NEAR_END, NEAR_NOTHING, NEAR_STRAY, NEAR_TEXT, SOURCE_FAULT, Diagnostic
 from emberc.syntax.kernels.characters import IN_BRACKET, LEFT_BRACKET, after_line_end, skip, skip_line
-from emberc.syntax.kernels.symbols import buffer_source, buffer_symbol, copy_in_slices
+from emberc.syntax.kernels.symbols import buffer_source, buffer_symbol
 from emberc.syntax.state import Lexer
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import kernel
-from emberkit.workspace.kernels.containers import take
+from emberkit.workspace.kernels.containers import copy_in_slices, take
 from emberkit.workspace.kernels.running import fail
 from emberkit.workspace.layout import DETAIL_COUNT
 

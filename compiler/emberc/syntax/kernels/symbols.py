@@ -2,32 +2,28 @@
 
 from typing import Final, cast
 
-from emberc.syntax.kernels.characters import STRIDE, STRIDE_WORK
 from emberc.syntax.state import Lexer, SymbolFacts
 from emberc.syntax.tokens import FIRST_SYMBOLS
-from emberkit.structs import Bytes, Struct
+from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import fill_bytes, move_bytes, shifted
+from emberkit.toolkit.intrinsics import fill_bytes
 from emberkit.toolkit.lookups import lookup_table
-from emberkit.workspace.kernels.containers import extend, grow_vector, intern_text, interned, item_at, take
-from emberkit.workspace.kernels.running import spend
+from emberkit.workspace.kernels.containers import (
+    copy_in_slices,
+    extend,
+    grow_vector,
+    intern_text,
+    interned,
+    item_at,
+    take,
+)
 from emberkit.workspace.layout import Interned
 
-_COPIED_AT_ONCE: Final = 64 * STRIDE
 _FIRST_CAPACITY: Final = 64
 
 _FIRST_TEXTS: Final = "".join(f"{text}\0" for text in FIRST_SYMBOLS).encode()
 _FIRST_TEXTS_SIZE: Final = len(_FIRST_TEXTS)
 _byte_of_first_texts = lookup_table(_FIRST_TEXTS)
-
-
-@kernel
-def copy_in_slices(space: Lexer, target: Struct, source: Struct, size: int) -> None:
-    """Copies any number of bytes, with pauses."""
-    for at in range(0, size, _COPIED_AT_ONCE):
-        part = min(size - at, _COPIED_AT_ONCE)
-        move_bytes(shifted(target, at), shifted(source, at), part)
-        spend(space, 1 + part * STRIDE_WORK // STRIDE)
 
 
 @inline

@@ -12,9 +12,29 @@ from emberkit.workspace.layout import OUT_OF_ROOM, Interned, Interner, Vector, W
 _FIRST_CAPACITY: Final = 16
 _BYTES_PER_UNIT: Final = 64
 """Copying or hashing this many bytes counts as one unit of work."""
+_BYTES_AT_ONCE: Final = 64 << 10
 _MIXER: Final = 0x2545_F491_4F6C_DD1D
 """Any odd number with its bits well spread."""
 _HASH_BITS: Final = 0xFFFF_FFFF
+
+
+@kernel
+def copy_in_slices(space: Workspace, target: Struct, source: Struct, size: int) -> None:
+    """Copies any number of bytes, with pauses. It starts at the end, so the target may overlap from above."""
+    while size > 0:
+        part = min(size, _BYTES_AT_ONCE)
+        size -= part
+        move_bytes(shifted(target, size), shifted(source, size), part)
+        spend(space, 1 + part // _BYTES_PER_UNIT)
+
+
+@kernel
+def fill_in_slices(space: Workspace, target: Struct, byte: int, size: int) -> None:
+    """Sets any number of bytes, with pauses."""
+    for at in range(0, size, _BYTES_AT_ONCE):
+        part = min(size - at, _BYTES_AT_ONCE)
+        fill_bytes(shifted(target, at), byte, part)
+        spend(space, part // _BYTES_PER_UNIT)
 
 
 @inline
@@ -31,7 +51,10 @@ def take(space: Workspace, size: int) -> Struct:
 def take_zeroed(space: Workspace, size: int) -> Struct:
     """Allocates zeros, in which every reference is none."""
     made = take(space, size)
-    fill_bytes(made, 0, size)
+    if unlikely(size > _BYTES_AT_ONCE):
+        fill_in_slices(space, made, 0, size)
+    else:
+        fill_bytes(made, 0, size)
     return made
 
 
@@ -40,10 +63,8 @@ def grow_vector(space: Workspace, vector: Vector, item_size: int, wanted: int) -
     """Moves a vector's items to where there is room for at least `wanted` of them."""
     vector.capacity = max(wanted, max(2 * vector.capacity, _FIRST_CAPACITY))
     items = cast(Bytes, take(space, vector.capacity * item_size))
-    if vector.count > 0:
-        move_bytes(items, vector.items, vector.count * item_size)
+    copy_in_slices(space, items, vector.items, vector.count * item_size)
     vector.items = items
-    spend(space, vector.count * item_size // _BYTES_PER_UNIT)
 
 
 @inline
