@@ -24,7 +24,7 @@ from emberjit.runtime.guard import Guard
 from emberjit.runtime.host_calls import Pending
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.sources import Source
 from emberjit.runtime.template import new_memory
 from emberjit.runtime.values.globals import Globals
 from emberjit.runtime.values.kinds import Function, GlobalName
@@ -119,7 +119,7 @@ class VM:
 
     def run(self, code: Source | Program) -> Any:
         """Runs a chunk. Returns None if it returns no value, and a tuple if it returns several."""
-        return as_one_value(self._guard.hold(self._driver.run, as_program(code)))
+        return as_one_value(self._guard.hold(self._driver.run, code))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Calls the global function of this name."""
@@ -161,8 +161,8 @@ class VM:
 
     def start(self, code: Source | Program | Function, *arguments: Any) -> None:
         """Readies a chunk, or a call of an Ember function, for `resume`. It runs nothing yet."""
-        callee = code if isinstance(code, Function) else self._driver.code_of(as_program(code))
-        self._guard.hold(self._driver.start, callee, arguments)
+        start = self._driver.start if isinstance(code, Function) else self._driver.start_chunk
+        self._guard.hold(start, code, arguments)
         self.result = None
 
     def resume(self, fuel: int | None = None) -> bool:
@@ -195,7 +195,13 @@ class VM:
 
     async def run_async(self, code: Source | Program) -> Any:
         """Runs a chunk as `run` does, but awaits async host functions, and lets the event loop run between slices."""
-        self.start(code)
+        from emberjit.runtime.awaiting import start_chunk
+
+        if isinstance(code, Function):
+            self.start(code)
+        else:
+            await self._guard.hold_async(start_chunk, self._driver, code)
+            self.result = None
         return await self._finish_async()
 
     async def call_async(self, name: str, *arguments: Any) -> Any:
@@ -284,7 +290,7 @@ def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **optio
     """Runs a chunk in a new VM, with `inputs` as globals. The options are those of `VM`."""
     vm = VM(inputs, **options)
     try:
-        return vm._call_value(vm._driver.code_of(as_program(code)))
+        return as_one_value(vm._guard.hold(vm._driver.run_once, code))
     except BaseException:
         vm._driver.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
         raise

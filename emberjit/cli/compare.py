@@ -37,8 +37,8 @@ def compare(
     """
     from emberjit.lab.comparing import compare_runs
 
-    program = read_program(script)
     own_limits = dataclasses.replace(OWN_LIMITS, **limits)
+    program = read_program(script, own_limits)
     with open(os.devnull, "w", encoding="utf-8") as nowhere:
 
         def new_vm(engine: str | Machine) -> StandaloneVM:

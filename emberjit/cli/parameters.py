@@ -12,9 +12,11 @@ from typing import Any, Final
 import click
 
 import emberc
-from emberjit import Limits, Program, VerifyError
+from emberc.limits import MAX_SOURCE_BYTES
+from emberjit import Limits, Program
+from emberjit.limits import Meter
 from emberjit.policy import ENGINES
-from emberjit.runtime.sources import as_program
+from emberjit.runtime.sources import SourceFile, program_within
 
 STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -36,22 +38,27 @@ def is_module(script: str) -> bool:
     return script.lower().endswith(".wasm")
 
 
-def read_program(script: str) -> Program:
-    """Reads source or a stored program, from a file or from standard input."""
+def script_file(script: str) -> SourceFile:
+    """Returns the file that a script's name stands for. Standard input is read at once, up to the limit on source."""
     if is_module(script):
         raise click.UsageError(f"This command does not take WebAssembly, such as {script}.")
     if script != STANDARD_INPUT:
-        try:
-            return as_program(Path(script), script)
-        except VerifyError as error:
-            raise VerifyError(f"{script}: {error.message}", error.rule, error.offset) from None
-    data = sys.stdin.buffer.read()
-    return emberc.from_bytes(data) if data.startswith(emberc.MAGIC) else emberc.compile(data, "stdin")
+        return SourceFile(script)
+    data = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
+    return SourceFile("stdin", data + sys.stdin.buffer.read() if data.startswith(emberc.MAGIC) else data)
 
 
-def command_line_program(code: str) -> Program:
-    """Compiles the code of an `-e` option."""
-    return emberc.compile(os.fsencode(code), "(command line)")
+def read_program(script: str, limits: Limits | None = None) -> Program:
+    """Reads source or a stored program, from a file or from standard input, within any limits."""
+    file = script_file(script)
+    meter = Meter(limits or Limits(memory=None))
+    meter.start_clock()
+    return program_within(file, meter)
+
+
+def command_line_file(code: str) -> SourceFile:
+    """Returns the code of an `-e` option."""
+    return SourceFile("(command line)", os.fsencode(code))
 
 
 def output_path(output: str | None, script: str, suffix: str) -> str:

@@ -11,7 +11,7 @@ from emberjit.cli.parameters import (
     OWN_LIMITS,
     SCRIPT,
     STANDARD_INPUT,
-    command_line_program,
+    command_line_file,
     is_module,
     output_path,
     read_program,
@@ -19,6 +19,7 @@ from emberjit.cli.parameters import (
 from emberjit.cli.run import random_seed, run_all
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.fusion.printer import listing as fused_listing
+from emberjit.runtime.sources import as_program
 
 _MACHINE_STAGES: Final = ("register", "accumulator")
 _NATIVE_STAGES: Final = ("ir", "llvm", "asm")
@@ -63,7 +64,7 @@ def dis(chunk: str | None, text: bool, stage: str, runs_first: bool, script: str
         if text or runs_first:
             raise click.UsageError("--text and --run do not apply to WebAssembly.")
         return list_module(script, stage)
-    program = command_line_program(chunk or "") if script is None else read_program(script)
+    program = as_program(command_line_file(chunk or "")) if script is None else read_program(script)
     if runs_first:
         _profile(program, script)
     click.echo((program.disassemble() if text else _listing(program, stage)).rstrip("\n"))

@@ -12,16 +12,17 @@ from emberjit.abi.recording import LONGEST_HISTORY
 from emberjit.cli.failures import FAILED, report
 from emberjit.cli.parameters import (
     SCRIPT,
-    command_line_program,
+    command_line_file,
     engine_option,
     is_module,
     limit_options,
-    read_program,
     script_arguments,
+    script_file,
     seed_option,
 )
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.runtime.diagnostics.counting import InstructionCounter
+from emberjit.runtime.sources import SourceFile
 from emberjit.vm import start_counting
 
 
@@ -77,9 +78,9 @@ def run(
         run_module(script, arguments, Limits(**limits), engine, seed, stats)
     if stats and tiering:
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
-    jobs: list[tuple[Program, Sequence[str]]] = [(command_line_program(chunk), ()) for chunk in chunks]
+    jobs: list[tuple[SourceFile, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]
     if script is not None:
-        jobs.append((read_program(script), arguments))
+        jobs.append((script_file(script), arguments))
     seed = random_seed() if seed is None else seed
     vm = StandaloneVM(
         script,
@@ -101,7 +102,7 @@ def run(
             click.echo(vm.tiering, err=True)
 
 
-def run_all(vm: StandaloneVM, jobs: Sequence[tuple[Program, Sequence[str]]]) -> None:
+def run_all(vm: StandaloneVM, jobs: Sequence[tuple[SourceFile | Program, Sequence[str]]]) -> None:
     """Runs programs in turn, each with its arguments. Finalizers then run, even after an error, but not a limit."""
     try:
         for program, arguments in jobs:

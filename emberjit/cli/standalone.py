@@ -7,6 +7,7 @@ from typing import Any
 from emberc import Program
 from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.errors import ScriptError
+from emberjit.runtime.sources import SourceFile
 from emberjit.runtime.template import library_code
 from emberjit.runtime.values.kinds import Anchored
 from emberjit.stdlib.system import system_services
@@ -28,15 +29,21 @@ class StandaloneVM(VM):
         # Setting up is not the script's work, so its limits start here.
         self.limits = limits or self.limits
 
-    def run_main(self, program: Program, arguments: Sequence[Any]) -> None:
+    def run_main(self, chunk: SourceFile | Program, arguments: Sequence[Any]) -> None:
         """Runs a chunk with the arguments as `...`, and drops its results. A `Program` is passed as a function."""
-        values = (self._driver.code_of(each) if isinstance(each, Program) else each for each in (program, *arguments))
         try:
-            self._run_main(*values)
+            self._guard.hold(self._compile_and_run, (chunk, *arguments))
         except ScriptError as error:
             if error.frames and error.frames[-1].file is None:
                 del error.frames[-1]  # The runner's own.
             raise
+
+    def _compile_and_run(self, arguments: Sequence[Any]) -> None:
+        driver = self._driver
+        driver.begin()
+        values = [driver.compile(each) if isinstance(each, SourceFile | Program) else each for each in arguments]
+        driver.push_call(self._run_main, values)
+        driver.finish()
 
     def close(self) -> None:
         """Runs every finalizer that remains, as closing a Lua state does."""

@@ -93,7 +93,7 @@ def profile(output: str | None, top: int, **options: Any) -> None:
     script = _Script(**options)
     if output:
         _output_path(output, script, ".json")
-    program = read_program(script.path)
+    program = read_program(script.path, script.limits)
     vm = script.new_vm(engine="interpreter")
     result = Profiler(vm).profile(program, lambda program: script.run(vm, program))
     script.close(vm, result.error)
@@ -153,7 +153,7 @@ def explore(output: str | None, engine: str, **options: Any) -> None:
         from emberjit.cli.modules import explore_module
 
         explore_module(script.path, script.arguments, script.limits, script.seed, output)
-    program = read_program(script.path)
+    program = read_program(script.path, script.limits)
     vm = script.new_vm(engine="interpreter")
     given = _CopiedInput()
     profiler = Profiler(vm)

@@ -220,12 +220,10 @@ class TieredBackend(Backend):
 
     policy: TierPolicy
 
-    def prepare(self, program: Program) -> Prepared:
-        """Readies a program, and marks its functions if the policy compiles at the first call."""
-        prepared = super().prepare(program)
+    def adopt(self, prepared: Prepared) -> None:
+        """Marks a program's functions, if the policy compiles at the first call."""
         if self.policy.at_first_call:
             tier_of(prepared).stop_at_first_calls()
-        return prepared
 
     def observer(self, memory: Memory, meter: Meter) -> Observer:
         """Returns a sampler for a new VM."""

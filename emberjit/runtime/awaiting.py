@@ -1,12 +1,16 @@
 """Runs a VM inside an event loop."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable
 from typing import Any, Final
 
-from emberjit.limits import SLICE_FUEL
+from emberc.watching import watched_by
+from emberjit.limits import SLICE_FUEL, LimitReached
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.sources import Chunk
+from emberkit.workspace.jobs import OutOfRoom
 
 _LONGEST_TURN: Final = 0.002
 """Seconds after which the loop gets a turn, even from a script whose async functions never really wait."""
@@ -61,3 +65,20 @@ async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
     if timeout.expired():
         raise driver.limit_error("seconds")
     driver.reply(result, failure)
+
+
+async def start_chunk(driver: Driver, chunk: Chunk) -> None:
+    """Does what `Driver.start_chunk` does, and gives the loop a turn at each pause of the compile."""
+    driver.begin_pausable()
+    try:
+        with contextlib.closing(driver.compile_steps(chunk)) as steps:
+            while True:
+                with watched_by(driver.meter.check_clock):
+                    next(steps)
+                await asyncio.sleep(0)
+                driver.meter.check_clock()
+    except StopIteration as end:
+        code = end.value
+    except (OutOfRoom, LimitReached) as limit:
+        raise driver.stop_compiling(limit) from None
+    driver.pause_before(code, ())

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from emberc import Program
-from emberjit.fusion.image import Image, fuse
+from emberjit.fusion.image import Image, fuse, fuse_steps
 from emberjit.fusion.trace import Trace
 from emberjit.limits import UNLIMITED, Meter
 from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.memory import Memory
+from emberkit.workspace.steps import Steps
 
 
 class Observer:
@@ -56,9 +57,12 @@ class Backend:
         """Turns base code into the image that `loop` runs. A `trace` is filled in with what each place stands for."""
         return fuse(program, is_library=is_library, trace=trace)
 
-    def prepare(self, program: Program) -> Prepared:
-        """Readies a script's program, once for all VMs."""
-        return Prepared(self.translate(program), self.translate)
+    def translate_steps(self, program: Program, most_bytes: int) -> Steps[Image]:
+        """Translates a script, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
+        return fuse_steps(program, 0, None, most_bytes)
+
+    def adopt(self, prepared: Prepared) -> None:
+        """Learns of a script's code, once for all VMs and before any of them runs it."""
 
     def loop(self, kernels: Kernels) -> Callable[[int], int]:
         """Returns the kernel that runs what `translate` makes."""

@@ -2,6 +2,8 @@
 
 import bisect
 import ctypes
+import functools
+import mmap
 import operator
 import weakref
 from collections.abc import Callable
@@ -13,14 +15,18 @@ from emberc import Program
 from emberc.bytecode.opcodes import CLOSE, CONCAT, RETURN, RETURN_OPEN
 from emberc.bytecode.parts import Prototype
 from emberc.bytecode.verifier import stack_effect
+from emberc.watching import checkpoint
 from emberjit.abi import layout
 from emberjit.abi.feedback import FEEDBACK_PLANE, PLANE_COUNT
 from emberjit.fusion.forms import INSTRUCTION, SITE_BYTES
-from emberjit.fusion.image import Image, fuse
+from emberjit.fusion.image import Image, fuse, fuse_steps
+from emberjit.fusion.packed import UNFUSED
 from emberjit.fusion.positions import Notes, Places
 from emberkit.fibers import reserve
 from emberkit.properties import cached_property
 from emberkit.structs import WORD
+from emberkit.workspace.jobs import ANY_SIZE
+from emberkit.workspace.steps import Steps, finish, write_steps
 
 if TYPE_CHECKING:
     from emberjit.runtime.backend import Backend
@@ -29,6 +35,15 @@ _HOST_BYTES_PER_PROGRAM: Final = 1536
 """What Python's own objects take for one program."""
 _LEAST_MAPPED: Final = 8 << 10
 """Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""
+
+
+def _placing_steps(image: Image) -> Steps[mmap.mmap | bytearray]:
+    """Copies an image to memory that has room for its planes."""
+    code_size = image.header.code_size
+    whole_size = len(image.packed) + (PLANE_COUNT - 1) * code_size
+    memory = reserve(whole_size) if code_size >= _LEAST_MAPPED else bytearray(whole_size)
+    yield from write_steps(memory, image.packed)
+    return memory
 
 
 class Prepared:
@@ -42,16 +57,18 @@ class Prepared:
     notes: Notes | None = None
     tier: Any = None
     """Where the native tier keeps what it knows about this code."""
+    fits_in = ANY_SIZE
+    """The least room in which it has been translated. With less it is translated again, to see whether it fits."""
 
-    def __init__(self, image: Image, translate: Callable[..., Image] = fuse) -> None:
+    def __init__(
+        self, image: Image, translate: Callable[..., Image] = fuse, memory: mmap.mmap | bytearray | None = None
+    ) -> None:
+        """`memory` is a copy of the image with room for the planes, if one has been made."""
         self.size = image.header.code_size
         image_size = len(image.packed)
-        whole_size = image_size + (PLANE_COUNT - 1) * self.size
-        is_mapped = self.size >= _LEAST_MAPPED
-        self._memory = reserve(whole_size) if is_mapped else bytearray(whole_size)
-        self._memory[:image_size] = image.packed
+        self._memory = memory or finish(_placing_steps(image))
         self._packed_program = image.packed_program
-        self.held_bytes = image_size if is_mapped else whole_size
+        self.held_bytes = image_size if self.size >= _LEAST_MAPPED else len(self._memory)
         self.image_address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.address = self.image_address + image_size - self.size
         """Where the code starts."""
@@ -101,13 +118,32 @@ class Code:
     @classmethod
     def of(cls, program: Program, backend: "Backend") -> "Code":
         """Returns a script's code. What the back end prepared for it is shared, and lasts as long as the program."""
+        return finish(cls.steps(program, backend), checkpoint)
+
+    @classmethod
+    def steps(cls, program: Program, backend: "Backend", most_bytes: int = ANY_SIZE) -> Steps["Code"]:
+        """Does what `of` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
         by_backend = _PREPARED.setdefault(program, {})
-        prepared = by_backend.get(backend) or by_backend.setdefault(backend, backend.prepare(program))
+        prepared = by_backend.get(backend)
+        if prepared is None or most_bytes < prepared.fits_in:
+            image = yield from backend.translate_steps(program, most_bytes)
+            if prepared is None:
+                prepared = Prepared(image, backend.translate, (yield from _placing_steps(image)))
+                backend.adopt(prepared)
+                prepared = by_backend.setdefault(backend, prepared)
+            prepared.fits_in = min(prepared.fits_in, most_bytes)
+        return cls._weighed(prepared, program, is_library=False)
+
+    @classmethod
+    def unfused_steps(cls, program: Program, most_bytes: int) -> Steps["Code"]:
+        """Returns unfused code that no other VM has, to keep counts in. It may raise `OutOfRoom`."""
+        image = yield from fuse_steps(program, UNFUSED, most_bytes=most_bytes)
+        prepared = Prepared(image, functools.partial(fuse, fusing=False), (yield from _placing_steps(image)))
         return cls._weighed(prepared, program, is_library=False)
 
     @classmethod
     def unshared(cls, program: Program, translate: Callable[..., Image], is_library: bool = False) -> "Code":
-        """Returns code that no other VM has, for the library's sake or to keep counts in."""
+        """Returns code that no other VM has, for the library's sake."""
         return cls._weighed(Prepared(translate(program, is_library=is_library), translate), program, is_library)
 
     @classmethod

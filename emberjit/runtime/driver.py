@@ -1,15 +1,14 @@
 """Drives the kernel through a call, and answers whatever it returns with."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 from emberc import Program
+from emberc.watching import checkpoint, watched_by
 from emberjit.abi import codes
 from emberjit.abi.codes import FAILED, FINISHED, HOST_CALL, NIL, OUT_OF_FUEL, UNWIND
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
-from emberjit.fusion.image import fuse
 from emberjit.limits import UNLIMITED, LimitReached, Limits
 from emberjit.runtime.backend import Observer
 from emberjit.runtime.code import Code
@@ -18,10 +17,12 @@ from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_h
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
-from emberjit.runtime.sources import Source
+from emberjit.runtime.sources import Chunk, Source, program_steps, while_compiling
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
 from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
+from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
+from emberkit.workspace.steps import Steps, finish
 
 MOST_NESTED_CALLS: Final = 100
 _SHRINKS_AFTER_CALLS: Final = 8
@@ -64,13 +65,36 @@ class Driver:
         """Whether `call_with_numbers` may be used, which knows only the fused interpreter."""
 
     def code_of(self, program: Program) -> Code:
-        """Returns a program in the form that this VM runs."""
+        """Returns a program in the form that this VM runs, whatever memory that takes."""
+        return finish(self._code_steps(program, ANY_SIZE), checkpoint)
+
+    def _code_steps(self, chunk: Chunk, most_bytes: int) -> Steps[Code]:
+        program = chunk if isinstance(chunk, Program) else (yield from program_steps(chunk, most_bytes))
         if self.observer.unfuses:
-            code = Code.unshared(program, functools.partial(fuse, fusing=False))
+            code = yield from Code.unfused_steps(program, most_bytes)
         else:
-            code = Code.of(program, self.memory.backend)
+            code = yield from Code.steps(program, self.memory.backend, most_bytes)
         self.observer.adopt(code)
         return code
+
+    def compile_steps(self, chunk: Chunk) -> Steps[Code]:
+        """Makes a chunk runnable within the run's memory. Whoever drives this passes a limit to `stop_compiling`."""
+        return self._code_steps(chunk, self.memory.raw.memory_limit)
+
+    def compile(self, chunk: Chunk) -> Code:
+        """Makes a chunk runnable, within the memory and the time of the run that has begun. It costs no fuel."""
+        try:
+            if self.meter.deadline is None:
+                return finish(self.compile_steps(chunk))
+            with watched_by(self.meter.check_clock):
+                return finish(self.compile_steps(chunk), checkpoint)
+        except (OutOfRoom, LimitReached) as limit:
+            raise self.stop_compiling(limit) from None
+
+    def stop_compiling(self, limit: OutOfRoom | LimitReached) -> BaseException:
+        """Ends the run for a limit that its compile has reached, and returns the error to raise."""
+        limit.__traceback__ = None  # Its frames hold the work so far.
+        return self._stop(while_compiling(self.limit_error("memory" if isinstance(limit, OutOfRoom) else limit.kind)))
 
     def fork(self, call: Callable[..., Any]) -> "Driver":
         """Returns an independent copy, paused or idle."""
@@ -119,9 +143,14 @@ class Driver:
         self.abandon()
         return StateError(f"{message}: use VM.start, and then resume and reply")
 
-    def run(self, program: Program) -> list[Any]:
+    def run_once(self, chunk: Chunk) -> list[Any]:
+        """Runs a chunk to its end, in a VM that is about to be dropped."""
+        self.enter_chunk(chunk)
+        return self.finish()
+
+    def run(self, chunk: Chunk) -> list[Any]:
         """Runs a chunk to its end, and then frees spare room, since the VM may now rest for a long time."""
-        self.enter(self.code_of(program), ())
+        self.enter_chunk(chunk)
         try:
             return self.finish()
         finally:
@@ -129,8 +158,23 @@ class Driver:
 
     def start(self, function: Any, arguments: Sequence[Any]) -> None:
         """Readies a call as a paused run."""
+        self.begin_pausable()
+        self.pause_before(function, arguments)
+
+    def start_chunk(self, chunk: Chunk, arguments: Sequence[Any]) -> None:
+        """Compiles a chunk, and readies it as a paused run that has the rest of the time."""
+        self.begin_pausable()
+        self.pause_before(self.compile(chunk), arguments)
+
+    def begin_pausable(self) -> None:
+        """Begins a run that will pause before its first instruction."""
         self.check_at_rest("start a run")
-        self.enter(function, arguments)
+        self.begin()
+
+    def pause_before(self, function: Any, arguments: Sequence[Any]) -> None:
+        """Readies the call of the run that has begun, and stops the clock until it is resumed."""
+        self.push_call(function, arguments)
+        self.meter.stop_clock()
         self.is_paused = True
 
     def resume(self, fuel: int | None) -> list[Any] | None:
@@ -183,6 +227,16 @@ class Driver:
 
     def enter(self, function: Any, arguments: Sequence[Any], name_of: Namer = argument_name) -> None:
         """Readies a call, and runs nothing yet."""
+        self.begin()
+        self.push_call(function, arguments, name_of)
+
+    def enter_chunk(self, chunk: Chunk) -> None:
+        """Compiles a chunk as the first part of its run, and readies its call."""
+        self.begin()
+        self.push_call(self.compile(chunk), ())
+
+    def begin(self) -> None:
+        """Starts a run's counts and its clock. Beneath a host function, those of the outer run go on."""
         memory = self.memory
         if self.is_paused:
             raise StateError("the VM is paused: resume it to the end, or cancel it")
@@ -194,6 +248,10 @@ class Driver:
         if not self.host_depth:
             memory.kernels.begin_run(memory.address)
             self.meter.begin()
+
+    def push_call(self, function: Any, arguments: Sequence[Any], name_of: Namer = argument_name) -> None:
+        """Readies a call in the run that has begun."""
+        memory = self.memory
         self.anchors.tidy()
         try:
             self.push((None, function, *arguments), lambda index: name_of(index - 2))

@@ -1,15 +1,21 @@
 """Turning what users give as code into a `Program`."""
 
 import collections
+import dataclasses
+import io
 import os
 import threading
-from pathlib import Path
-from typing import Final
+from typing import IO, Final, NamedTuple
 
 import emberc
 from emberc import MAGIC, Program
+from emberc.compiling import check_source_size
+from emberc.limits import MAX_SOURCE_BYTES
 from emberc.source import as_bytes
-from emberkit.workspace.jobs import ANY_SIZE, Steps, finish
+from emberjit.errors import LimitExceeded
+from emberjit.limits import LimitReached, Meter
+from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
+from emberkit.workspace.steps import Steps, finish, read_steps
 
 Source = str | bytes | os.PathLike[str]
 
@@ -18,72 +24,145 @@ _CACHED_PROGRAMS: Final = 512
 _CACHED_SOURCE_BYTES: Final = 2 << 20
 
 
+class SourceFile(NamedTuple):
+    """A file of source or a stored program, with the name that messages give it."""
+
+    name: str
+    contents: bytes | None = None
+    """What it holds, if that has been read already. Otherwise `name` is its path."""
+
+    def open(self) -> IO[bytes]:
+        return open(self.name, "rb") if self.contents is None else io.BytesIO(self.contents)
+
+
+Chunk = Source | SourceFile | Program
+"""Any form of code that can be run."""
+
+
 def compile(source: Source | Program, name: str | None = None) -> Program:
     """Compiles Lua source, given as text, as bytes or as the `Path` of a file. Messages call it `name`.
 
-    A `Program` is given back as it is.
+    A `Program` is given back as it is. Source of over 64 MiB is refused.
     """
-    return source if isinstance(source, Program) else emberc.compile(*_read(source, name))
+    if isinstance(source, Program):
+        return source
+    if not isinstance(source, os.PathLike):
+        name = name or _DEFAULT_NAME
+        return emberc.compile(_source_bytes(source, name, ANY_SIZE), name)
+    name = name or os.fspath(source)
+    with open(source, "rb") as file:
+        return emberc.compile(finish(_read_source(file, b"", name, ANY_SIZE)), name)
 
 
-def _read(source: Source, name: str | None) -> tuple[bytes, str]:
-    """Returns the source's bytes, and the name for messages."""
-    if isinstance(source, os.PathLike):
-        return Path(source).read_bytes(), name or os.fspath(source)
-    if isinstance(source, str):
-        return as_bytes(source), name or _DEFAULT_NAME
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source), name or _DEFAULT_NAME
-    raise TypeError(f"code must be str, bytes, a Path or a Program, not {type(source).__name__}")
+def _check_size(size: int, name: str, most_bytes: int) -> None:
+    check_source_size(size, name)
+    if size > most_bytes:
+        raise OutOfRoom
+
+
+def _source_bytes(source: str | bytes, name: str, most_bytes: int) -> bytes:
+    """Returns source as bytes. If it is plainly too large, it is refused before it is copied."""
+    if not isinstance(source, (str, bytes, bytearray, memoryview)):
+        raise TypeError(f"code must be str, bytes, a Path or a Program, not {type(source).__name__}")
+    _check_size(len(source), name, most_bytes)
+    return as_bytes(source) if isinstance(source, str) else bytes(source)
+
+
+def _read_source(file: IO[bytes], start: bytes, name: str, most_bytes: int) -> Steps[bytes]:
+    """Returns `start` and the rest of a file. A pipe or a device, which has no size, is read only up to the limit."""
+    if isinstance(file, io.BufferedReader):
+        _check_size(os.fstat(file.fileno()).st_size, name, most_bytes)
+    source = yield from read_steps(file, min(MAX_SOURCE_BYTES, most_bytes) + 1, start)
+    _check_size(len(source), name, most_bytes)
+    return source
+
+
+@dataclasses.dataclass(slots=True)
+class _Cached:
+    program: Program
+    fits_in: int
+    """The least room in which it has been compiled. With less it is compiled again, so the cache excuses no run."""
 
 
 class _Cache:
     """The programs compiled most recently, bounded both in number and in size."""
 
     def __init__(self) -> None:
-        self._programs: collections.OrderedDict[tuple[bytes, str, bool], Program] = collections.OrderedDict()
+        self._programs: collections.OrderedDict[tuple[bytes, str, bool], _Cached] = collections.OrderedDict()
         self._source_bytes = 0
         self._lock = threading.RLock()
         release = self._lock.release
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
-    def compile(self, source: bytes, name: str) -> Program:
-        """Compiles a file's source, unless the same was compiled lately under the same name."""
-        return self._find((source, name, True)) or finish(self.steps(source, name))
-
     def steps(self, source: bytes, name: str, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
         """Does what `emberc.compile_steps` does, unless the same was compiled lately under the same name."""
+        if (size := len(source) + len(name)) > _CACHED_SOURCE_BYTES:
+            return (yield from emberc.compile_steps(source, name, from_file=from_file, most_bytes=most_bytes))
         key = source, name, from_file
-        if program := self._find(key):
-            return program
+        programs = self._programs
+        with self._lock:
+            if (cached := programs.get(key)) and cached.fits_in <= most_bytes:
+                programs.move_to_end(key)
+                return cached.program
         program = yield from emberc.compile_steps(source, name, from_file=from_file, most_bytes=most_bytes)
         with self._lock:
-            if key not in self._programs:
-                self._programs[key] = program
-                self._source_bytes += len(source) + len(name)
-            while len(self._programs) > _CACHED_PROGRAMS or self._source_bytes > _CACHED_SOURCE_BYTES:
-                (old_source, old_name, _), _ = self._programs.popitem(last=False)
+            cached = programs.setdefault(key, _Cached(program, most_bytes))
+            if cached.program is program:
+                self._source_bytes += size
+            elif most_bytes < cached.fits_in:
+                cached.fits_in = most_bytes
+            while len(programs) > _CACHED_PROGRAMS or self._source_bytes > _CACHED_SOURCE_BYTES:
+                (old_source, old_name, _), _ = programs.popitem(last=False)
                 self._source_bytes -= len(old_source) + len(old_name)
-        return program
-
-    def _find(self, key: tuple[bytes, str, bool]) -> Program | None:
-        with self._lock:
-            if program := self._programs.get(key):
-                self._programs.move_to_end(key)
-            return program
+        return cached.program
 
 
 _CACHE: Final = _Cache()
-compile_cached = _CACHE.compile
 compile_cached_steps = _CACHE.steps
 
 
-def as_program(code: Source | Program, name: str | None = None) -> Program:
-    """Returns the program for any form of code, from a cache if it can. A path may lead to a stored one."""
-    if isinstance(code, Program):
-        return code
-    source, name = _read(code, name)
-    return emberc.from_bytes(source) if is_stored(code, source) else compile_cached(source, name)
+def program_steps(code: Source | SourceFile, most_bytes: int = ANY_SIZE) -> Steps[Program]:
+    """Compiles source or reads a stored program, in at most `most_bytes`. It may raise `OutOfRoom`."""
+    if not isinstance(code, (str, bytes)):
+        if isinstance(code, SourceFile):
+            return _file_steps(code, most_bytes)
+        if isinstance(code, os.PathLike):
+            return _file_steps(SourceFile(os.fsdecode(code)), most_bytes)
+    return compile_cached_steps(_source_bytes(code, _DEFAULT_NAME, most_bytes), _DEFAULT_NAME, True, most_bytes)
+
+
+def _file_steps(code: SourceFile, most_bytes: int) -> Steps[Program]:
+    with code.open() as file:
+        start = file.read(len(MAGIC))
+        if start == MAGIC or code.name.endswith(".emberc"):
+            from emberc.bytecode.storage import load_steps
+
+            return (yield from load_steps(file, code.name, start, most_bytes))
+        source = yield from _read_source(file, start, code.name, most_bytes)
+    return (yield from compile_cached_steps(source, code.name, True, most_bytes))
+
+
+def as_program(code: Chunk) -> Program:
+    """Returns the program for any form of code, from a cache if it can. It is for work that no limits apply to."""
+    return code if isinstance(code, Program) else finish(program_steps(code))
+
+
+def program_within(code: Chunk, meter: Meter) -> Program:
+    """Does what `as_program` does, within a meter's memory and time. It raises `LimitExceeded`."""
+    try:
+        if isinstance(code, Program):
+            return code
+        return finish(program_steps(code, meter.limits.whole("memory")), meter.check_clock)
+    except OutOfRoom:
+        raise while_compiling(meter.limits.exceeded("memory")) from None
+    except LimitReached as limit:
+        raise while_compiling(meter.limits.exceeded(limit.kind)) from None
+
+
+def while_compiling(error: LimitExceeded) -> LimitExceeded:
+    """Adds to an error's message that it came before any of the chunk ran."""
+    error.message += " while compiling"
+    return error
 
 
 def is_stored(code: Source, contents: bytes) -> bool:

@@ -6,7 +6,6 @@ from importlib import resources
 from typing import Any, Final, NamedTuple
 
 import emberc
-from emberc import Program
 from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.code import Code
@@ -58,9 +57,8 @@ def _guard_code(backend: Backend) -> Code:
     return code
 
 
-def load_chunk(driver: Driver, program: Program, columns: Sequence[str], scope: ChunkGlobals) -> Any:
+def load_chunk(driver: Driver, code: Code, columns: Sequence[str], scope: ChunkGlobals) -> Any:
     """Returns the chunk as a value to push. Its globals have an entry for each column, for the kernel to fill."""
-    code = driver.code_of(program)
     aliases = {name: alias_of(name) for name in scope.aliased}
     if scope.guard is None:
         if columns:

@@ -11,6 +11,7 @@ from emberc.bytecode import opcodes as op
 from emberc.bytecode.parts import Capture, Prototype
 from emberc.bytecode.verifier import stack_effect
 from emberc.source import as_text
+from emberc.watching import watched
 
 
 class Use(enum.Enum):
@@ -128,7 +129,7 @@ class GlobalUsage:
         parameters = self._parameters[function.name] = [Read(name) for name in parameter_names(function)]
         stack: list[_Origins] = [(parameter,) for parameter in parameters]
         merging: dict[int, _Origins] = {}
-        for offset, word in enumerate(program.code[function.start : function.end].tolist(), function.start):
+        for offset, word in enumerate(watched(program.code[function.start : function.end].tolist()), function.start):
             opcode, a, b = op.decode(word)
             depth = program.depths[offset]
             stack[depth:] = [()] * (depth - len(stack))

@@ -17,6 +17,7 @@ from emberjit.batches.options import Options
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError, StateError
 from emberjit.limits import LimitReached, Limits
+from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
 from emberjit.runtime.memory import Memory
@@ -80,9 +81,11 @@ def set_up(
     memory = driver.memory
     reads_varargs = False
     try:
-        chunk = load_chunk(driver, program, columns, scope)
+        with watch.timing(driver.meter):
+            code = driver.compile(program)
+        chunk = load_chunk(driver, code, columns, scope)
         if options.function is None:
-            entry_fuel = _hold_chunk(driver, program, chunk)
+            entry_fuel = _hold_chunk(driver, code, chunk)
         else:
             driver.enter(chunk, ())
             with watch.timing(driver.meter):
@@ -103,10 +106,10 @@ def set_up(
     return RowImage(memory.copy(), tuple(columns), entries, entry_fuel, reads_varargs)
 
 
-def _hold_chunk(driver: Driver, program: Program, chunk: Any) -> int:
+def _hold_chunk(driver: Driver, code: Code, chunk: Any) -> int:
     """Leaves the chunk on the stack, and its globals after it. Gives what loading it would cost a run."""
     before = driver.meter.spent
-    driver.push([driver.code_of(program), None])
+    driver.push([code, None])
     entry_fuel = driver.meter.spent - before
     if isinstance(chunk, Function):  # The guard has loaded it already.
         driver.memory.state.top -= _CALL_SLOTS

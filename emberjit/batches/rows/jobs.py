@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from emberc import EmberError, Program
+from emberc.watching import watched_by
 from emberjit.batches.data.table import InputTable
 from emberjit.batches.names.binding import Binder
 from emberjit.batches.names.scope import ChunkGlobals
+from emberjit.batches.names.usage import usage_of
 from emberjit.batches.options import Options
 from emberjit.batches.rows.images import RowImage, set_up
 from emberjit.batches.watch import Watch
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.sources import Source, program_within
 
 if TYPE_CHECKING:
     from emberjit.batches.columns import ColumnProgram
@@ -58,7 +60,10 @@ def prepare(
     """Compiles a program and checks its names. With a function, it also runs set-up."""
     try:
         watch.check()
-        program = as_program(code)
+        program = program_within(code, watch)
+        if options.function is not None or table.is_given:
+            with watched_by(watch.check):
+                usage_of(program)  # It is worked out only once, so it is done here, on the clock.
         job = BatchJob(program, stdout=stdout)
         if options.function is not None:
             binder = Binder(program, table, options)

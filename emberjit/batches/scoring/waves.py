@@ -18,7 +18,7 @@ from emberjit.batches.options import Options
 from emberjit.batches.rows.jobs import BatchJob, prepare
 from emberjit.batches.scoring.population import Population
 from emberjit.batches.watch import Watch
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.sources import Source, program_within
 
 _SPARE_FUEL: Final = 64
 """More than a row pays to start and to end, apart from the strings of its program."""
@@ -129,7 +129,7 @@ def _compile(
             continue
         watch.check()
         try:
-            programs[number] = as_program(code)
+            programs[number] = program_within(code, watch)
         except EmberError as error:
             errors[number] = error.with_traceback(None)
     return programs

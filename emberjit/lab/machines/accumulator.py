@@ -10,6 +10,7 @@ from emberc.bytecode import opcodes as op
 from emberc.bytecode.parts import Prototype
 from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import stack_effect
+from emberc.watching import checkpoint
 from emberjit.abi.layout import FunctionHeader
 from emberjit.fusion.forms import FILLS, FORMS, INSTRUCTION, SLOT_BYTES
 from emberjit.fusion.image import Image, fuse
@@ -95,6 +96,7 @@ class _Rewriter:
         """Returns the accumulator code, with its jumps corrected."""
         origins = {}
         for index, operation in enumerate(self.operations):
+            checkpoint()
             if index in self.arrivals:
                 self._end_block(index)
             self.starts.append(len(self.output))

@@ -9,8 +9,8 @@ from emberc import Program
 from emberc.bytecode.display import with_source
 from emberjit.abi.recipes import extension
 from emberjit.fusion.forms import FORMS
-from emberjit.fusion.image import Image, fuse
-from emberjit.fusion.packed import FOR_REGISTERS
+from emberjit.fusion.image import Image, fuse, fuse_steps
+from emberjit.fusion.packed import FOR_REGISTERS, UNFUSED
 from emberjit.fusion.trace import Trace
 from emberjit.lab.machines.accumulator import for_accumulator
 from emberjit.lab.machines.loops.forms import ACCUMULATOR_FORMS
@@ -19,6 +19,7 @@ from emberjit.lab.machines.verifier import verify
 from emberjit.policy import Machine
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.entry_points import Bundled, Kernels
+from emberkit.workspace.steps import Steps
 
 
 def _for_registers(program: Program, is_library: bool, trace: Trace | None) -> Image:
@@ -88,6 +89,11 @@ class MachineBackend(Backend):
 
     def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
         return translate(self.machine.design, program, is_library, trace)
+
+    def translate_steps(self, program: Program, most_bytes: int) -> Steps[Image]:
+        """Makes the stack machine's code first. That is the longest, so it shows whether any machine's would fit."""
+        image = yield from fuse_steps(program, UNFUSED, most_bytes=most_bytes)
+        return image if self.machine.design == "stack" else self.translate(program)
 
     def loop(self, kernels: Kernels) -> Callable[[int], int]:
         """Builds the loop on first use. Unfused code needs no form that the core's loop or the register one lacks."""

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from emberc.bytecode.disassembler import literal
 from emberc.source import clip
+from emberc.watching import watched
 from emberjit.abi import codes
 from emberjit.fusion.forms import (
     ARITHMETIC,
@@ -73,14 +74,18 @@ class Operation(NamedTuple):
 def decode(data: bytes | memoryview, forms: Sequence[str]) -> list[Operation]:
     """Unpacks instructions whose opcodes are indices into `forms`."""
     # The opcode field holds the form's number in each of its two bytes.
-    operations = [Operation(forms[opcode & 0xFF], *fields) for opcode, *fields in INSTRUCTION.iter_unpack(data)]
-    return [each._replace(jump=each.jump // INSTRUCTION.size) if each.jumps else each for each in operations]
+    operations = [
+        Operation(forms[opcode & 0xFF], *fields) for opcode, *fields in watched(INSTRUCTION.iter_unpack(data))
+    ]
+    return [each._replace(jump=each.jump // INSTRUCTION.size) if each.jumps else each for each in watched(operations)]
 
 
 def encode(operations: Sequence[Operation], forms: Sequence[str]) -> bytes:
     """Packs instructions, as the reverse of `decode`."""
     opcodes = {form: number << 8 | number for number, form in enumerate(forms)}
-    in_bytes = (each._replace(jump=each.jump * INSTRUCTION.size) if each.jumps else each for each in operations)
+    in_bytes = (
+        each._replace(jump=each.jump * INSTRUCTION.size) if each.jumps else each for each in watched(operations)
+    )
     return b"".join(INSTRUCTION.pack(opcodes[each.form], *each[1:]) for each in in_bytes)
 
 

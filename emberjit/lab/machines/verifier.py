@@ -10,6 +10,7 @@ from typing import Final, NamedTuple, NoReturn
 
 from emberc.bytecode.program import Program
 from emberc.errors import VerifyError
+from emberc.watching import checkpoint, watched
 from emberjit.fusion.forms import KEEP_ALL, LIVE_OPEN, SCRATCH_SLOTS, SLOT_BYTES
 from emberjit.lab.machines.loops.forms import CONVERSIONS
 from emberjit.lab.machines.operations import Operation
@@ -114,12 +115,13 @@ def verify_function(operations: Sequence[Operation], parameters: int, size: int,
             assigned[target] = registers if known is None else known & registers
             heapq.heappush(pending, target)
 
-    effects = [_effect(operation) for operation in operations]
+    effects = [_effect(operation) for operation in watched(operations)]
     outside = _registers_from(size * SLOT_BYTES)
     assigned: list[int | None] = [None] * len(operations)
     pending: list[int] = []
     arrive(0, 0, _registers(0, parameters))
     while pending:
+        checkpoint()
         index = heapq.heappop(pending)
         if pending and pending[0] == index:
             continue
