@@ -8,6 +8,11 @@ local function nothing() end
 local function identity(...) return ... end
 local function greater(a, b) return a > b end
 local function copy(list) return table.move(list, 1, #list, 1, {}) end
+local function populate(count)
+  local tables = {}
+  for i = 1, count do tables[i] = { i } end
+  return tables
+end
 local function yields() while true do coroutine.yield(1) end end
 local function proxy(list)
   return setmetatable({}, { __index = list, __newindex = list, __len = function() return #list end })

@@ -100,7 +100,10 @@ class _Saver:
             state.collector_stopped,
             fallback_count,
             finalizer_count,
-            *(state.random[index] for index in range(4)),
+            state.random[0],
+            state.random[1],
+            state.random[2],
+            state.random[3],
             state.step_debt,
         )
         self.records[0] = Record(Kind.STATE, numbers, values, driver.output.undecoded)

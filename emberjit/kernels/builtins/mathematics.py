@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import pi
 
 from emberc.numbers.arithmetic import fits_integer, fmod_fuel, is_integral
-from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, NIL
+from emberjit.abi.codes import DELEGATE, FLOAT, INTEGER, NIL, STRING
 from emberjit.abi.layout import State, Value
 from emberjit.abi.prices import LIBRARY_FUEL
 from emberjit.kernels.builtins.arguments import (
@@ -21,11 +21,12 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_number,
 )
 from emberjit.kernels.faults import bad_argument
+from emberjit.kernels.heap.strings import compare_strings
 from emberjit.kernels.heap.tagged import as_float, is_number, is_string, pay, set_float
 from emberjit.kernels.numbers.arithmetic import numbers_less
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.toolkit.functions import external, inline
-from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, remainder, sqrt
+from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, likely, remainder, sqrt
 
 FloatFunction = Callable[[float], float]
 
@@ -82,15 +83,21 @@ def _define_rounding(name: str, rounded: FloatFunction) -> None:
 
 
 def _define_extreme(name: str, wants_least: bool) -> None:
-    """Defines `math.min` or `math.max`, which delegates unless every argument is a number."""
+    """Defines `math.min` or `math.max`, which delegates unless all arguments are numbers, or all short strings."""
 
     @builtin(f"math.{name}", at_least=1)
     def apply(vm: State, args: Value, count: int) -> int:
         best = args
         for index in range(count):
-            if not is_number(args + index):
+            lesser = args + index if wants_least else best
+            greater = best if wants_least else args + index
+            if likely(is_number(lesser) and is_number(greater)):
+                is_better = numbers_less(lesser, greater, False)
+            elif lesser.tag == STRING and greater.tag == STRING:
+                is_better = compare_strings(vm, lesser.string, greater.string) < 0
+            else:
                 return DELEGATE
-            if numbers_less(args + index, best, False) if wants_least else numbers_less(best, args + index, False):
+            if is_better:
                 best = args + index
         return give_value(args, best)
 
