@@ -9,6 +9,7 @@ from typing import Final
 import click
 
 import emberc
+import emberjit
 
 from .cases import SCRIPTS, compile_fully
 from .compare import PUC, best_times, print_heading, print_row
@@ -17,6 +18,7 @@ _LARGE_LINES: Final = 15_000
 _BYTES_PER_ROUND: Final = 1 << 18
 """A short source is compiled again and again, until this much has been read."""
 _ROUNDS: Final = 20
+_LOADS_PER_ROUND: Final = 20_000
 
 _RULE: Final = b"""\
 local total = order.price * order.quantity
@@ -64,6 +66,37 @@ def compile_times(source: bytes) -> dict[str, float]:
     return {name: seconds / repeats for name, seconds in best_times(jobs, _ROUNDS).items()}
 
 
+LOADS: Final = {
+    "load, distinct": 'x = 1 for i = 1, ... do load("return " .. i .. " + x")() end',
+    "load, repeated": 'x = 1 for i = 1, ... do load("return 1 + x")() end',
+}
+
+
+def load_times(script: str) -> dict[str, float]:
+    """Returns the seconds that a script takes to load and call one small chunk, in PUC Lua and here."""
+    script = f"function loads(...) {script} end"
+    peer = importlib.import_module(f"lupa.{PUC}").LuaRuntime()
+    peer.execute(script)
+    vm = emberjit.VM()
+    vm.run(script)
+    jobs: dict[str, Callable[[], object]] = {
+        PUC: lambda: peer.globals().loads(_LOADS_PER_ROUND),
+        "runnable code": lambda: vm.call("loads", _LOADS_PER_ROUND),
+    }
+    return {name: seconds / _LOADS_PER_ROUND for name, seconds in best_times(jobs, _ROUNDS).items()}
+
+
+class Loads:
+    params = (list(LOADS),)
+    param_names = ("script",)
+
+    def track_load_against_puc(self, script: str) -> float:
+        times = load_times(LOADS[script])
+        return times["runnable code"] / times[PUC]
+
+    vars(track_load_against_puc)["unit"] = "ratio"
+
+
 class Sources:
     params = (list(SOURCES),)
     param_names = ("source",)
@@ -84,6 +117,9 @@ def main(files: tuple[Path, ...]) -> None:
         times = compile_times(read())
         puc = times.pop(PUC)
         print_row(name, f"{puc * 1e6:,.1f} µs", *(f"{seconds / puc:.2f}" for seconds in times.values()))
+    for name, script in ({} if files else LOADS).items():
+        times = load_times(script)
+        print_row(name, f"{times[PUC] * 1e6:,.1f} µs", "", f"{times['runnable code'] / times[PUC]:.2f}")
 
 
 if __name__ == "__main__":

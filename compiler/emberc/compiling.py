@@ -5,7 +5,7 @@ from typing import Final
 
 from emberc.bytecode.program import Program
 from emberc.bytecode.verifier import verify_error
-from emberc.errors import CompileError
+from emberc.errors import CompileError, VerifyError
 from emberc.limits import MAX_SOURCE_BYTES
 from emberc.recipes import COMPILER
 from emberc.syntax.diagnostics import SOURCE_FAULT, compile_error
@@ -33,16 +33,27 @@ def compile(source: bytes, name: str, *, from_file: bool = True) -> Program:
 
 def compile_steps(source: bytes, name: str, *, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
     """Does what `compile` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
+    source = checked_source(source, name, from_file)
+    try:
+        packed = yield from _COMPILE.steps(source, option=from_file, most_bytes=most_bytes)
+    except JobFailed as failure:
+        raise refusal(failure, source, name, from_file) from None
+    return Program.from_packed(name, source, packed)
+
+
+def checked_source(source: bytes, name: str, from_file: bool) -> bytes:
+    """Returns a source as the job takes it, or raises `CompileError` if it is too large or is not text."""
     check_source_size(len(source), name)
     source = bytes(source)
     if from_file and source.startswith(_ESCAPE):
         raise CompileError("this is compiled code, not source", name)
     if from_file and _UTF16_START.match(source):
         raise CompileError("source is encoded as UTF-16; save it as UTF-8", name)
-    try:
-        packed = yield from _COMPILE.steps(source, option=from_file, most_bytes=most_bytes)
-    except JobFailed as failure:
-        if failure.details[-1] != SOURCE_FAULT:
-            raise verify_error(failure) from None
-        raise compile_error(failure, source, name, from_file) from None
-    return Program.from_packed(name, source, packed)
+    return source
+
+
+def refusal(failure: JobFailed, source: bytes, name: str, from_file: bool) -> CompileError | VerifyError:
+    """Returns the error for a failed job that began with `compile_source`."""
+    if failure.details[-1] != SOURCE_FAULT:
+        return verify_error(failure)
+    return compile_error(failure, source, name, from_file)

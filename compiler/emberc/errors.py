@@ -18,9 +18,6 @@ class CompileError(EmberError):
     too soon, so that more input could fix it.
     """
 
-    upvalue_count = 0
-    """How many upvalues the compiler had made when it stopped, which is work that `load` charges for."""
-
     def __init__(
         self,
         message: str,

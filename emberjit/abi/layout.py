@@ -247,6 +247,15 @@ class View(Userdata):
     axes: Axis = inline(0)
 
 
+class SlabOwner(Userdata):
+    """Keeps a slab alive for all the chunks in it. These addresses hold only while it is the `State`'s slab."""
+
+    free: int
+    end: int
+    workspace: int
+    job: int
+
+
 class Finalizer(Object):
     """A link in a list of the tables that have a `__gc` metamethod."""
 
@@ -400,6 +409,7 @@ class State(ArenaHeader):
     last_pc: Instruction
     last_frame: int
     last_handle: int
+    last_program: int
     last_plane_size: int
     """The instrumented loop's last instruction, with its frame and program."""
     recording: int
@@ -450,6 +460,8 @@ class State(ArenaHeader):
     """The latest "stack overflow" message, by which the host knows that error from others."""
     nil_message: String
     """The message of the latest runtime error, if a nil operand caused it. The host may then suggest another name."""
+    slab: SlabOwner
+    """Where `load` puts small chunks, if the host has lent the run a slab."""
     metatables: Root = inline(TAG_COUNT)
     words: Root = inline(len(WORDS))
     finalizers: Finalizer

@@ -68,10 +68,14 @@ PATH_FUEL: Final = 5000
 PATH_BYTE_FUEL: Final = 200
 
 # Compiling with `load`.
-CHUNK_FUEL: Final = 8000
-SOURCE_BYTE_FUEL: Final = 1
-TOKEN_FUEL: Final = 200
-UPVALUE_FUEL: Final = 100
+CHUNK_FUEL: Final = 2000
+"""Python's part. The kernel often spares that, but fuel cannot depend on whether it does."""
+COMPILER_WORK_FUEL: Final = 1
+"""Each unit of work that the compiler's job counts: a token, or an instruction in one pass."""
+REFUSAL_FUEL: Final = 1000
+"""Putting a syntax error into words."""
+PROGRAM_BYTES_SHIFT: Final = 1
+"""Making runnable a module that is already compiled, by its size."""
 
 # Converting a value to or from Python.
 NUMBER_IN_BULK: Final = 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emberjit.native.sampling import Sampler
 from emberjit.runtime.backend import Observer
-from emberjit.runtime.code import Code
+from emberjit.runtime.slabs import known_codes
 from emberkit.worker import COMPILER
 
 
@@ -79,7 +79,7 @@ def report(observer: Observer) -> TierReport:
     """Reports on the programs of the VM that this observer watches, once no compilation is under way."""
     COMPILER.wait()
     recent = observer.recent.values() if isinstance(observer, Sampler) else ()
-    codes = [each for each in (*observer.memory.handles.objects, *recent) if isinstance(each, Code)]
+    codes = [*known_codes(observer.memory), *recent]
     compilations = []
     exits = Counter[tuple[str, int, str]]()
     refusals = []

@@ -20,6 +20,7 @@ from emberjit.runtime.backend import Backend, Observer
 from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.slabs import known_codes
 from emberkit.worker import COMPILER
 
 _FUEL_PER_EXIT: Final = 80
@@ -133,7 +134,7 @@ class Sampler(Observer):
 
     def _loaded(self) -> list[Code]:
         """Returns the programs that the VM holds, each once."""
-        return list({code.prepared: code for code in self.memory.handles.objects if type(code) is Code}.values())
+        return list({code.prepared: code for code in known_codes(self.memory)}.values())
 
     def _is_due(self, tier: Tier) -> bool:
         """Tells whether a program has been interpreted for long enough, given how much code the VM holds."""
@@ -219,6 +220,10 @@ class TieredBackend(Backend):
     """The fused interpreter, with a sampler that has hot code compiled."""
 
     policy: TierPolicy
+
+    @property
+    def runs_plain_images(self) -> bool:
+        return not self.policy.at_first_call
 
     def adopt(self, prepared: Prepared) -> None:
         """Marks a program's functions, if the policy compiles at the first call."""

@@ -53,6 +53,11 @@ class Backend:
     The native tier and the lab's machines are subclasses. VMs with equal back ends share each program's code.
     """
 
+    @property
+    def runs_plain_images(self) -> bool:
+        """Whether it runs the fuser's usual image untouched, so that `load` may make that as it compiles."""
+        return True
+
     def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
         """Turns base code into the image that `loop` runs. A `trace` is filled in with what each place stands for."""
         return fuse(program, is_library=is_library, trace=trace)

@@ -37,7 +37,10 @@ _LEAST_MAPPED: Final = 8 << 10
 """Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""
 
 
-def _placing_steps(image: Image) -> Steps[mmap.mmap | bytearray]:
+_Room = mmap.mmap | bytearray | memoryview
+
+
+def _placing_steps(image: Image) -> Steps[_Room]:
     """Copies an image to memory that has room for its planes."""
     code_size = image.header.code_size
     whole_size = len(image.packed) + (PLANE_COUNT - 1) * code_size
@@ -60,15 +63,14 @@ class Prepared:
     fits_in = ANY_SIZE
     """The least room in which it has been translated. With less it is translated again, to see whether it fits."""
 
-    def __init__(
-        self, image: Image, translate: Callable[..., Image] = fuse, memory: mmap.mmap | bytearray | None = None
-    ) -> None:
+    def __init__(self, image: Image, translate: Callable[..., Image] = fuse, memory: _Room | None = None) -> None:
         """`memory` is a copy of the image with room for the planes, if one has been made."""
         self.size = image.header.code_size
         image_size = len(image.packed)
         self._memory = memory or finish(_placing_steps(image))
+        self.whole_size = len(self._memory)
         self._packed_program = image.packed_program
-        self.held_bytes = image_size if self.size >= _LEAST_MAPPED else len(self._memory)
+        self.held_bytes = image_size if self.size >= _LEAST_MAPPED else self.whole_size
         self.image_address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.address = self.image_address + image_size - self.size
         """Where the code starts."""
@@ -103,6 +105,18 @@ class Prepared:
 _PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakref.WeakKeyDictionary()
 
 
+def sharing_steps(program: Program, backend: "Backend", image: Image, fits_in: int) -> Steps[Prepared]:
+    """Makes an image the program's code for all VMs of a back end, unless it has some. Returns the one that stands."""
+    by_backend = _PREPARED.setdefault(program, {})
+    prepared = by_backend.get(backend)
+    if prepared is None:
+        prepared = Prepared(image, backend.translate, (yield from _placing_steps(image)))
+        backend.adopt(prepared)
+        prepared = by_backend.setdefault(backend, prepared)
+    prepared.fits_in = min(prepared.fits_in, fits_in)
+    return prepared
+
+
 class Code:
     """A program as one VM holds it, for as long as any of its functions is alive there."""
 
@@ -123,31 +137,26 @@ class Code:
     @classmethod
     def steps(cls, program: Program, backend: "Backend", most_bytes: int = ANY_SIZE) -> Steps["Code"]:
         """Does what `of` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
-        by_backend = _PREPARED.setdefault(program, {})
-        prepared = by_backend.get(backend)
+        prepared = _PREPARED.setdefault(program, {}).get(backend)
         if prepared is None or most_bytes < prepared.fits_in:
             image = yield from backend.translate_steps(program, most_bytes)
-            if prepared is None:
-                prepared = Prepared(image, backend.translate, (yield from _placing_steps(image)))
-                backend.adopt(prepared)
-                prepared = by_backend.setdefault(backend, prepared)
-            prepared.fits_in = min(prepared.fits_in, most_bytes)
-        return cls._weighed(prepared, program, is_library=False)
+            prepared = yield from sharing_steps(program, backend, image, most_bytes)
+        return cls.weighed(prepared, program, is_library=False)
 
     @classmethod
     def unfused_steps(cls, program: Program, most_bytes: int) -> Steps["Code"]:
         """Returns unfused code that no other VM has, to keep counts in. It may raise `OutOfRoom`."""
         image = yield from fuse_steps(program, UNFUSED, most_bytes=most_bytes)
         prepared = Prepared(image, functools.partial(fuse, fusing=False), (yield from _placing_steps(image)))
-        return cls._weighed(prepared, program, is_library=False)
+        return cls.weighed(prepared, program, is_library=False)
 
     @classmethod
     def unshared(cls, program: Program, translate: Callable[..., Image], is_library: bool = False) -> "Code":
         """Returns code that no other VM has, for the library's sake."""
-        return cls._weighed(Prepared(translate(program, is_library=is_library), translate), program, is_library)
+        return cls.weighed(Prepared(translate(program, is_library=is_library), translate), program, is_library)
 
     @classmethod
-    def _weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
+    def weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
         """Wraps prepared code, with the host memory that it holds, which counts against the VM's limit."""
         weight = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.packed) + prepared.held_bytes
         return cls(prepared, program.name, program, weight, is_library)

@@ -17,6 +17,7 @@ from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_h
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
+from emberjit.runtime.slabs import SlabLender
 from emberjit.runtime.sources import Chunk, Source, program_steps, while_compiling
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
@@ -36,6 +37,10 @@ class Driver:
     may_await = False
     """Whether an event loop is running the VM, so that a host function may be async."""
     pending: Pending | None = None
+    unfinished: Steps[None] | None = None
+    """The rest of a service's work, while an event loop has its turn."""
+    lender: SlabLender | None = None
+    """There is one from the first `load` of a run until that ends or pauses."""
     host_depth = 0
     """How many host functions are running."""
     stopped: BaseException | None = None
@@ -63,6 +68,11 @@ class Driver:
         self.failures.recall = observer.history
         self.has_short_cut = self._loop is self.memory.kernels.interpret and not observer.unfuses
         """Whether `call_with_numbers` may be used, which knows only the fused interpreter."""
+
+    @property
+    def runs_plain_images(self) -> bool:
+        """Whether this VM runs the fuser's usual image untouched."""
+        return self.memory.backend.runs_plain_images and not self.observer.unfuses
 
     def code_of(self, program: Program) -> Code:
         """Returns a program in the form that this VM runs, whatever memory that takes."""
@@ -268,6 +278,7 @@ class Driver:
             self.is_paused = False
             status = self._run(status)
             if status == OUT_OF_FUEL:
+                self._end_loan()
                 self.meter.stop_clock()
                 self.is_paused = True
                 return None
@@ -299,13 +310,13 @@ class Driver:
         if status is None:
             if self.pending and may_pause:
                 return OUT_OF_FUEL
-            status = OUT_OF_FUEL
+            status = HOST_CALL if self.unfinished else OUT_OF_FUEL
         while True:
             if memory.raw.output_length:
                 self.output.drain(memory, meter.check)
             if status == HOST_CALL:
                 call_host(self)
-                if self.pending and may_pause:
+                if (self.pending or self.unfinished) and may_pause:
                     return OUT_OF_FUEL
             elif status == FINISHED or status == FAILED:
                 return status
@@ -373,6 +384,7 @@ class Driver:
     def _stop(self, reason: BaseException) -> BaseException:
         """Ends the run for a reason that no script may catch, and returns that reason to be raised."""
         self.stopped = reason
+        self._drop_unfinished()
         if not self.host_depth:
             self.abandon()
         return reason
@@ -397,11 +409,24 @@ class Driver:
         self.memory.drop_calls()
         self._become_idle()
 
+    def _drop_unfinished(self) -> None:
+        if steps := self.unfinished:
+            self.unfinished = None
+            steps.close()
+
+    def _end_loan(self) -> None:
+        """Takes back what `load` was lent, so that a VM at rest holds no workspace, and no fork fills its slab."""
+        if self.lender:
+            self.lender.withdraw()
+            self.lender = None
+
     def _become_idle(self) -> None:
         """Forgets what belonged to the run that has ended."""
         self.stopped = None
         self.pending = None
         self.is_paused = False
+        self._drop_unfinished()
+        self._end_loan()
         self.failures.forget()
         self.observer.end_run()
         self.memory.sweep_handles()

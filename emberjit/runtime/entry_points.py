@@ -47,6 +47,7 @@ class Kernels(Bundled):
         self.make_room = self.entry("make_room")
         self.collect_now = self.entry("collect_now")
         self.read_tape = self.entry("read_tape", _ADDRESS, _ADDRESS)
+        self.lend_slab = self.entry("lend_slab", _NUMBER, _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.set_globals = self.entry("set_globals", _NUMBER)
         self.begin_run = self.entry("begin_run")
         self.begin_call = self.entry("begin_call", _NUMBER)

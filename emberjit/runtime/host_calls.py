@@ -1,7 +1,8 @@
 """Answers a script's call of a Python function."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, cast
 
 from emberc.limits import INTEGERS
 from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
@@ -11,6 +12,7 @@ from emberjit.runtime.services import BadArgument, ServiceCall, ServiceError
 from emberjit.runtime.values.exchange import Namer, argument_name, pay_nothing, result_name
 from emberjit.runtime.values.kinds import HostFunction, Service, deferred
 from emberkit.structs import WORD
+from emberkit.workspace.steps import Steps
 
 if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
@@ -93,9 +95,29 @@ def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
 
 
 def _serve(driver: "Driver", service: Service) -> None:
-    """Runs a library function that is written in Python."""
+    """Runs a library function that is written in Python, or goes on with it.
+
+    In an event loop, long work stops at each of its pauses, and is left in `driver.unfinished`. Nothing else can
+    enter the VM meanwhile.
+    """
+    steps = driver.unfinished or _service_steps(driver, service)
+    driver.unfinished = steps
+    for _ in steps:
+        driver.meter.check_clock()
+        if driver.may_await and not driver.host_depth:
+            return
+    driver.unfinished = None
+
+
+def _service_steps(driver: "Driver", service: Service) -> Steps[None]:
+    request = ServiceCall(driver)
     try:
-        reply(driver, service.serve(ServiceCall(driver)))
+        outcome = service.serve(request)
+        results = (yield from outcome) if isinstance(outcome, GeneratorType) else outcome
+        fuel = driver.memory.raw.fuel
+        reply(driver, cast(Sequence[Any], results))
+        if request.is_reply_paid:
+            driver.memory.raw.fuel = fuel
     except BadArgument as error:
         driver.failures.throw_bad_argument(service.name, error)
     except ServiceError as error:

@@ -9,6 +9,7 @@ from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING
 from emberjit.abi.layout import Value
 from emberjit.abi.prices import SLOW_SCAN_SHIFT
 from emberjit.runtime.values.kinds import Service
+from emberkit.workspace.steps import Steps
 
 if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
@@ -47,6 +48,9 @@ def _number_in(text: bytes) -> float | None:
 
 class ServiceCall:
     """A call of a `Service`. Its arguments are counted from zero, and are views that last until it returns."""
+
+    is_reply_paid = False
+    """Whether the service's own price covers converting its results."""
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
@@ -93,7 +97,8 @@ class ServiceCall:
         return int(number)
 
 
-Serve = Callable[[ServiceCall], Sequence[Any]]
+Serve = Callable[[ServiceCall], Sequence[Any] | Steps[Sequence[Any]]]
+"""Gives the results. Long work is a generator, at whose pauses the clock is read and an event loop may run."""
 
 
 SERVICES: dict[str, Service] = {}

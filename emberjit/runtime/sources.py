@@ -18,6 +18,8 @@ from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
 from emberkit.workspace.steps import Steps, finish, read_steps
 
 Source = str | bytes | os.PathLike[str]
+_Key = tuple[bytes, str, bool]
+"""A source, its name, and whether it is a file's."""
 
 _DEFAULT_NAME: Final = "script"
 _CACHED_PROGRAMS: Final = 512
@@ -88,23 +90,34 @@ class _Cache:
     """The programs compiled most recently, bounded both in number and in size."""
 
     def __init__(self) -> None:
-        self._programs: collections.OrderedDict[tuple[bytes, str, bool], _Cached] = collections.OrderedDict()
+        self._programs: collections.OrderedDict[_Key, _Cached] = collections.OrderedDict()
         self._source_bytes = 0
         self._lock = threading.RLock()
         release = self._lock.release
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
-    def steps(self, source: bytes, name: str, from_file: bool = True, most_bytes: int = ANY_SIZE) -> Steps[Program]:
-        """Does what `emberc.compile_steps` does, unless the same was compiled lately under the same name."""
-        if (size := len(source) + len(name)) > _CACHED_SOURCE_BYTES:
-            return (yield from emberc.compile_steps(source, name, from_file=from_file, most_bytes=most_bytes))
-        key = source, name, from_file
-        programs = self._programs
+    def steps(self, source: bytes, name: str, most_bytes: int) -> Steps[Program]:
+        """Compiles a file's source, unless the same was compiled lately under the same name."""
+        key = source, name, True
+        if program := self.find(key, most_bytes):
+            return program
+        return self.keep(key, (yield from emberc.compile_steps(source, name, most_bytes=most_bytes)), most_bytes)
+
+    def find(self, key: _Key, most_bytes: int) -> Program | None:
+        """Returns the program under a key, if it is known to compile in `most_bytes`."""
+        if len(key[0]) > _CACHED_SOURCE_BYTES:
+            return None
         with self._lock:
-            if (cached := programs.get(key)) and cached.fits_in <= most_bytes:
-                programs.move_to_end(key)
+            if (cached := self._programs.get(key)) and cached.fits_in <= most_bytes:
+                self._programs.move_to_end(key)
                 return cached.program
-        program = yield from emberc.compile_steps(source, name, from_file=from_file, most_bytes=most_bytes)
+        return None
+
+    def keep(self, key: _Key, program: Program, most_bytes: int) -> Program:
+        """Adds a program that was compiled in `most_bytes`. Returns it, or the one that the key has already."""
+        if (size := len(program.source) + len(program.name)) > _CACHED_SOURCE_BYTES:
+            return program
+        programs = self._programs
         with self._lock:
             cached = programs.setdefault(key, _Cached(program, most_bytes))
             if cached.program is program:
@@ -118,7 +131,8 @@ class _Cache:
 
 
 _CACHE: Final = _Cache()
-compile_cached_steps = _CACHE.steps
+find_cached = _CACHE.find
+keep_cached = _CACHE.keep
 
 
 def program_steps(code: Source | SourceFile, most_bytes: int = ANY_SIZE) -> Steps[Program]:
@@ -128,7 +142,7 @@ def program_steps(code: Source | SourceFile, most_bytes: int = ANY_SIZE) -> Step
             return _file_steps(code, most_bytes)
         if isinstance(code, os.PathLike):
             return _file_steps(SourceFile(os.fsdecode(code)), most_bytes)
-    return compile_cached_steps(_source_bytes(code, _DEFAULT_NAME, most_bytes), _DEFAULT_NAME, True, most_bytes)
+    return _CACHE.steps(_source_bytes(code, _DEFAULT_NAME, most_bytes), _DEFAULT_NAME, most_bytes)
 
 
 def _file_steps(code: SourceFile, most_bytes: int) -> Steps[Program]:
@@ -139,7 +153,7 @@ def _file_steps(code: SourceFile, most_bytes: int) -> Steps[Program]:
 
             return (yield from load_steps(file, code.name, start, most_bytes))
         source = yield from _read_source(file, start, code.name, most_bytes)
-    return (yield from compile_cached_steps(source, code.name, True, most_bytes))
+    return (yield from _CACHE.steps(source, code.name, most_bytes))
 
 
 def as_program(code: Chunk) -> Program:

@@ -14,6 +14,7 @@ from emberjit.fusion.trace import tag_and_payload
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.slabs import code_behind
 from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.runtime.values.kinds import HostFunction, Service, full_path, is_global_path
@@ -162,18 +163,14 @@ class _Saver:
     def _cell(self, cell: layout.Cell) -> Record:
         return Record(Kind.CELL, [cell.identity], self.values(cell.value, 1))
 
-    def _code_of(self, block: layout.Block) -> Code:
-        code: Code = self.memory.handles.objects[block.owner.handle]
-        return code
-
     def _program(self, block: layout.Block) -> Record:
-        code = self._code_of(block)
+        code = code_behind(self.memory, block)
         names = [*self.text(as_bytes(code.name)), *self.text(as_bytes(code.origin))]
         return Record(Kind.PROGRAM, [code.is_library], names, code.stored)
 
     def _closure(self, closure: layout.Closure) -> Record:
         cells = [word for index in range(closure.count) for word in self.object((closure.upvalues + index).cell)]
-        index = self._code_of(closure.block).index_at(closure.function_address)
+        index = code_behind(self.memory, closure.block).index_at(closure.function_address)
         return Record(Kind.CLOSURE, [closure.identity, self.object(closure.block)[1], index], cells)
 
     def _bound(self, bound: layout.Bound) -> Record:
@@ -232,7 +229,7 @@ class _Saver:
                 frames += [-1 - MARKERS.index(stack.marker_of(self.memory, frame)), base, 0]
                 continue
             is_paused = is_running and index == depth - 1 and self.state.action == codes.CONTINUE
-            code = self._code_of(frame.block)
+            code = code_behind(self.memory, frame.block)
             offset = self._pause_offset(code, frame) if is_paused else code.offset_at(frame.address)
             if is_paused and code.instruction_at(frame.address).live != LIVE_OPEN:
                 top = base + code.program.depths[offset]

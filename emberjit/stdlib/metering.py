@@ -1,89 +1,138 @@
 """Holds a compile that a script asked for to the script's limits.
 
-The price depends on the source alone, so it is the same whether or not the cache spares the work.
+The price and the memory that it needs depend on the source alone, whether or not the cache spares the work.
 """
 
-import string
+import contextlib
+import io
+import weakref
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from emberc import CompileError, Program, from_bytes
-from emberc.bytecode.packed import PackedProgram
+from emberc import Program
+from emberc.compiling import checked_source, refusal
 from emberc.watching import watched_by
-from emberjit.abi.prices import CHUNK_FUEL, SOURCE_BYTE_FUEL, TOKEN_FUEL, UPVALUE_FUEL
+from emberjit.abi.chunks import WORKSPACE_SHARE_SHIFT, CompiledChunk
+from emberjit.abi.layout import HEAP_START
+from emberjit.abi.prices import CHUNK_FUEL, COMPILER_WORK_FUEL, PROGRAM_BYTES_SHIFT, REFUSAL_FUEL
+from emberjit.abi.recipes import CORE
+from emberjit.fusion.image import Image
 from emberjit.limits import LimitReached
-from emberjit.runtime.code import Code
-from emberjit.runtime.services import ServiceCall
-from emberjit.runtime.sources import compile_cached_steps
-from emberkit.workspace.jobs import OutOfRoom, Steps, finish
+from emberjit.runtime.code import Code, sharing_steps
+from emberjit.runtime.driver import Driver
+from emberjit.runtime.memory import Memory
+from emberjit.runtime.sources import find_cached, keep_cached
+from emberkit.workspace.jobs import Job, JobFailed, OutOfRoom, OutOfWork
+from emberkit.workspace.layout import HEADER_BYTES
+from emberkit.workspace.steps import Steps, copy_steps
+
+_CHUNK: Final = Job(CORE, "chunk_job", expansion=256)
 
 
-class Price(NamedTuple):
-    fuel: int
-    memory: int
-    """Bytes at the height of the compile."""
+class _Cost(NamedTuple):
+    """What it took to compile a program."""
+
+    work: int
+    workspace_bytes: int
 
 
-_CHUNK: Final = Price(CHUNK_FUEL, 0)
-_BYTE: Final = Price(SOURCE_BYTE_FUEL, 8)
-_TOKEN: Final = Price(TOKEN_FUEL, 500)
-_UPVALUE: Final = Price(UPVALUE_FUEL, 200)
-
-_WORD_BYTES: Final = (string.ascii_letters + string.digits + "_").encode() + bytes(range(0x80, 0x100))
-_CLASSES: Final = b"".join(b"w" if byte in _WORD_BYTES else b" " if byte in b" \t\n" else b"." for byte in range(0x100))
-_COUNTED_AT_ONCE: Final = 1 << 20
+_COSTS: Final = weakref.WeakKeyDictionary[Program, _Cost]()
 
 
-def _most_tokens(source: bytes) -> Steps[int]:
-    """Counts each word and each punctuation mark, even in a string or a comment, since this must be quick."""
-    count = 0
-    for at in range(0, len(source), _COUNTED_AT_ONCE):
-        classes = b" " + source[at : at + _COUNTED_AT_ONCE].translate(_CLASSES)
-        count += classes.count(b".") + classes.count(b" w") + classes.count(b".w")
-        yield
-    return count
+def _room_left(memory: Memory) -> int:
+    """Returns how much of the memory limit a compile may take, as far as is known without a collection."""
+    raw = memory.raw
+    unused: int = raw.memory_limit - (raw.free - HEAP_START + raw.weight)
+    return max(unused, min(raw.memory_limit >> WORKSPACE_SHARE_SHIFT, raw.memory_limit - raw.live), 0)
 
 
-class _Bill:
-    """The charges for one chunk."""
-
-    def __init__(self, request: ServiceCall, source: bytes) -> None:
-        self._request = request
-        self._memory = 0
-        self.charge(_CHUNK, 1)
-        self.charge(_BYTE, len(source))
-        self.charge(_TOKEN, finish(_most_tokens(source), request.driver.meter.check_clock))
-
-    def charge(self, price: Price, count: int) -> None:
-        self._request.pay(price.fuel * count)
-        self._memory += price.memory * count
-        if self._memory > self._request.memory.raw.memory_limit:
-            raise LimitReached("memory")
-
-    def settle(self, program: Program) -> Code:
-        """Charges for the program's upvalues, which can far outnumber its tokens, and makes it runnable."""
-        self.charge(_UPVALUE, PackedProgram(memoryview(program.packed), 0).capture_count)
-        with watched_by(self._request.driver.meter.check_clock):
-            return self._request.driver.code_of(program)
-
-
-def compile_metered(request: ServiceCall, source: bytes, name: str, from_file: bool) -> Code:
-    """Compiles source at the script's expense. It may raise `CompileError`."""
-    bill = _Bill(request, source)
-    steps = compile_cached_steps(source, name, from_file, request.memory.raw.memory_limit)
+def _within_memory(memory: Memory, attempt: Callable[[int], Steps[Program]]) -> Steps[Program]:
+    """Makes a program in what is left of the memory limit. If that is too little, it collects and tries once more."""
+    room = _room_left(memory)
     try:
-        program = finish(steps, request.driver.meter.check_clock)
+        return (yield from attempt(room))
     except OutOfRoom:
-        raise LimitReached("memory") from None
-    except CompileError as error:
-        bill.charge(_UPVALUE, error.upvalue_count)
-        raise
-    return bill.settle(program)
+        memory.collect()
+    if _room_left(memory) > room:
+        try:
+            return (yield from attempt(_room_left(memory)))
+        except OutOfRoom:
+            pass
+    raise LimitReached("memory")
 
 
-def load_metered(request: ServiceCall, module: Program | bytes) -> Code:
-    """Makes a program, or the contents of a stored one, runnable for the price of a compile."""
-    if isinstance(module, Program):
-        return _Bill(request, module.source).settle(module)
-    bill = _Bill(request, module)
-    with watched_by(request.driver.meter.check_clock):
-        return bill.settle(from_bytes(module))
+def _compile_anew(driver: Driver, source: bytes, name: str, from_file: bool, room: int) -> Steps[Program]:
+    """Compiles, verifies and fuses a source, and notes the cost. Only a refusal is paid for here."""
+    meter = driver.meter
+    most_work = (meter.fuel_limit - meter.spent) // COMPILER_WORK_FUEL
+    try:
+        space = yield from _CHUNK.steps_in_place(source, b"", from_file, room, most_work)
+    except OutOfWork:
+        meter.pay(most_work * COMPILER_WORK_FUEL)
+        raise LimitReached("fuel") from None
+    except JobFailed as failure:
+        meter.pay(REFUSAL_FUEL + failure.work * COMPILER_WORK_FUEL)
+        raise refusal(failure, source, name, from_file) from None
+    try:
+        chunk = CompiledChunk(space.view(space.header.output, CompiledChunk.SIZE), 0)
+        packed = yield from copy_steps(space.view(chunk.program_at, chunk.program_size))
+        needed = space.header.free - HEADER_BYTES
+        program = keep_cached((source, name, from_file), Program.from_packed(name, source, packed), needed)
+        _COSTS[program] = _Cost(space.work, needed)
+        if driver.runs_plain_images:
+            image = Image(space.view(chunk.image_at, chunk.image_size), packed)
+            yield from sharing_steps(program, driver.memory.backend, image, needed)
+        yield from space.freeing_steps()
+        return program
+    finally:
+        space.release()
+
+
+def compile_metered(driver: Driver, source: bytes, name: str, from_file: bool) -> Steps[Code]:
+    """Compiles source at the script's expense. It may raise `CompileError`."""
+    driver.meter.pay(CHUNK_FUEL)
+    source = checked_source(source, name, from_file)
+
+    def attempt(room: int) -> Steps[Program]:
+        program = find_cached((source, name, from_file), room)
+        if program and program in _COSTS and _COSTS[program].workspace_bytes <= room:
+            return program
+        return (yield from _compile_anew(driver, source, name, from_file, room))
+
+    program = yield from _within_memory(driver.memory, attempt)
+    driver.meter.pay(_COSTS[program].work * COMPILER_WORK_FUEL)
+    return (yield from _runnable(driver, program))
+
+
+def _runnable(driver: Driver, program: Program) -> Steps[Code]:
+    """Returns a program's code. The lab's machines translate it in Python, which has checkpoints and no pauses."""
+    with contextlib.closing(driver.compile_steps(program)) as steps:
+        try:
+            while True:
+                with watched_by(driver.meter.check_clock):
+                    next(steps)
+                yield
+        except StopIteration as end:
+            code: Code = end.value
+            return code
+        except OutOfRoom:
+            raise LimitReached("memory") from None
+
+
+def load_metered(driver: Driver, module: Program | bytes, name: str) -> Steps[Code]:
+    """Makes a program, or the contents of a stored one, runnable at the script's expense."""
+    from emberc.bytecode.storage import load_steps
+
+    def attempt(room: int) -> Steps[Program]:
+        program = (
+            module if isinstance(module, Program) else (yield from load_steps(io.BytesIO(module), name, b"", room))
+        )
+        # Whether it must be fused depends on other VMs, so its own size stands for what that takes.
+        if len(program.packed) > room:
+            raise OutOfRoom
+        return program
+
+    driver.meter.pay(CHUNK_FUEL)
+    program = yield from _within_memory(driver.memory, attempt)
+    driver.meter.pay(len(program.packed) >> PROGRAM_BYTES_SHIFT)
+    return (yield from _runnable(driver, program))

@@ -15,7 +15,8 @@ from emberjit.limits import LimitReached
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import Serve, ServiceCall, ServiceError
 from emberjit.runtime.values.kinds import Service
-from emberjit.stdlib.loading import load_chunk
+from emberjit.stdlib.loading import load_chunk, read_source
+from emberkit.workspace.steps import Steps
 
 _CHUNK_BYTES: Final = 1 << 16
 _ORIGINS: Final = {b"set": os.SEEK_SET, b"cur": os.SEEK_CUR, b"end": os.SEEK_END}
@@ -100,25 +101,21 @@ class _Folder:
         except OSError:
             return (False,)
 
-    def load_file(self, request: ServiceCall) -> Sequence[Any]:
+    def load_file(self, request: ServiceCall) -> Steps[Sequence[Any]]:
         """Compiles a file, or standard input if there is no name."""
         if request[0].tag == NIL:
-            return _load_from(request, sys.stdin.buffer, b"=stdin")
+            return (yield from _load_from(request, sys.stdin.buffer, b"=stdin"))
         name = request.string(0)
         try:
             with self._find(request, name).open("rb") as file:
-                return _load_from(request, file, b"@" + name)
+                return (yield from _load_from(request, file, b"@" + name))
         except OSError as error:
             return None, f"cannot open {as_text(name)}: {error.strerror}"
 
 
-def _load_from(request: ServiceCall, file: IO[bytes], name: bytes) -> Sequence[Any]:
-    source = bytearray()
-    while chunk := file.read(_CHUNK_BYTES):
-        source += chunk
-        if len(source) > request.memory.state.memory_limit:
-            raise LimitReached("memory")
-    return load_chunk(request, bytes(source), name, request.string(1, b"bt"), from_file=True)
+def _load_from(request: ServiceCall, file: IO[bytes], name: bytes) -> Steps[Sequence[Any]]:
+    source = yield from read_source(request, file)
+    return (yield from load_chunk(request, source, name, request.string(1, b"bt"), from_file=True))
 
 
 def _read_input(request: ServiceCall) -> Sequence[Any]:

@@ -51,12 +51,12 @@ def test_loading_costs_the_same_whether_or_not_it_is_cached():
     for _ in range(2):
         vm.run("load(('only_in_this_test = 1 '):rep(50))")
         costs.append(vm.usage.fuel)
-    assert costs[0] == costs[1] > 40 * 1000
+    assert costs[0] == costs[1] > 2000 + 50 * 3
 
 
 def test_a_source_too_large_for_the_fuel_is_not_compiled():
     with pytest.raises(ej.LimitExceeded, match="fuel"):
-        ej.run("load(('x = 1 '):rep(5e6))")
+        ej.run("load(('x = 1 '):rep(5e6))", limits=ej.Limits(fuel=10**7))
 
 
 def test_modules_come_as_text_files_or_programs(tmp_path):

@@ -34,7 +34,6 @@ class Diagnostic(Struct):
     stop_line: int
     """The line on which reading stopped."""
     near: int
-    upvalue_count: int
 
 
 class _TemplateField:
@@ -72,9 +71,7 @@ def compile_error(failure: JobFailed, source: bytes, file: str, from_file: bool)
     brief = f"{file}:{diagnostic.stop_line}: {message}"
     if diagnostic.near == NEAR_STRAY:
         message += _name_of_stranger(source_line[column - 1 : column])
-    error = CompileError(message, file, diagnostic.line, column, source_line, brief, diagnostic.near == NEAR_END)
-    error.upvalue_count = diagnostic.upvalue_count
-    return error
+    return CompileError(message, file, diagnostic.line, column, source_line, brief, diagnostic.near == NEAR_END)
 
 
 def _matched(pattern: re.Pattern[bytes], source: bytes, start: int) -> str:

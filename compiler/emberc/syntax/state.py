@@ -46,7 +46,7 @@ class Lexer(Workspace):
     buffer: Vector = inline()
     """The bytes of a text that is being put together."""
     upvalue_count: int
-    """How many the parser has made. Every refusal reports it."""
+    """How many the parser has made."""
 
 
 class FunctionScope(Struct):

@@ -13,7 +13,7 @@ from typing import Any, Final
 from emberkit.bundles import Recipe, load_bundle
 from emberkit.fibers import DONE, Fiber, jump_addresses, reserve
 from emberkit.structs import WORD, plain_fields
-from emberkit.workspace.layout import DETAIL_COUNT, FAILED, HEADER_BYTES, PAUSED, STACK_BYTES, Workspace
+from emberkit.workspace.layout import DETAIL_COUNT, FAILED, HEADER_BYTES, PAUSED, SLICE_WORK, STACK_BYTES, Workspace
 from emberkit.workspace.steps import BYTES_PER_STEP, copy_steps
 from emberkit.workspace.steps import Steps as Steps
 from emberkit.workspace.steps import finish as finish
@@ -44,19 +44,27 @@ _PlainWorkspace: Final = plain_fields(Workspace)
 class JobFailed(Exception):
     """A job has refused its input. Its owner puts the message, the numbers and the quoted text into words."""
 
-    def __init__(self, message: str, details: list[int], quoted: bytes) -> None:
-        super().__init__(message, details, quoted)
+    def __init__(self, message: str, details: list[int], quoted: bytes, work: int) -> None:
+        super().__init__(message, details, quoted, work)
         self.message = message
         self.details = details
         self.quoted = quoted
+        self.work = work
 
 
 class OutOfRoom(Exception):
     """A job needs more memory than it was allowed."""
 
 
+class OutOfWork(Exception):
+    """A job has done more units of work than it was allowed."""
+
+
 class HostWorkspace:
     """One mapping, with a stack below a `Workspace` and an arena above it."""
+
+    work = 0
+    """The units of work that the job has counted. They depend on its input alone."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -75,17 +83,24 @@ class HostWorkspace:
 
     def output_steps(self) -> Steps[bytes]:
         """Copies out a large output, and gives most of the arena's pages back to the system."""
-        start = STACK_BYTES + self.header.output
-        output = yield from copy_steps(self._view[start : start + self.header.output_size])
+        output = yield from copy_steps(self.view(self.header.output, self.header.output_size))
+        yield from self.freeing_steps()
+        return output
+
+    def view(self, start: int, size: int) -> memoryview:
+        """Returns a part of the arena, which holds until the workspace is released."""
+        return self._view[STACK_BYTES + start : STACK_BYTES + start + size]
+
+    def freeing_steps(self) -> Steps[None]:
+        """Gives most of the arena's pages back to the system."""
         for at in range(_KEPT_BYTES, self.header.free, _FREED_PER_STEP):
             self._mapping.madvise(mmap.MADV_DONTNEED, STACK_BYTES + at, _FREED_PER_STEP)
             yield
-        return output
 
     def failure(self) -> JobFailed:
         details = Workspace(self._view, STACK_BYTES).details
         message = ctypes.string_at(self.header.message).decode()
-        return JobFailed(message, [details[index] for index in range(DETAIL_COUNT)], self.output())
+        return JobFailed(message, [details[index] for index in range(DETAIL_COUNT)], self.output(), self.work)
 
     def release(self) -> None:
         """Keeps it for another job, unless it is a large one."""
@@ -137,6 +152,16 @@ class Job:
 
     def steps(self, data: bytes, context: bytes = b"", option: int = 0, most_bytes: int = ANY_SIZE) -> Steps[bytes]:
         """Runs the job without the GIL, and returns its output. It may raise `JobFailed` or `OutOfRoom`."""
+        space = yield from self.steps_in_place(data, context, option, most_bytes)
+        try:
+            return space.output() if space.header.free <= BYTES_PER_STEP else (yield from space.output_steps())
+        finally:
+            space.release()
+
+    def steps_in_place(
+        self, data: bytes, context: bytes, option: int, most_bytes: int, most_work: int = ANY_SIZE
+    ) -> Steps[HostWorkspace]:
+        """Like `steps`, but returns the workspace, for the caller to read and release. It may raise `OutOfWork`."""
         job, start, resume = self._entries()
         most_bytes = (HEADER_BYTES + most_bytes) & -WORD
         least = _USUAL_BYTES
@@ -146,15 +171,21 @@ class Job:
             try:
                 size = min(space.size, most_bytes)
                 status = start(space.address, job, data, len(data), context, len(context), option, size)
+                space.work = SLICE_WORK - space.header.work_left
                 while status == PAUSED:
+                    if space.work > most_work:
+                        raise OutOfWork
                     yield
                     status = resume(space.address)
-                if status == DONE:
-                    return space.output() if space.header.free <= BYTES_PER_STEP else (yield from space.output_steps())
+                    space.work += SLICE_WORK - space.header.work_left
                 if status == FAILED:
                     raise space.failure()
-            finally:
+            except BaseException:
                 space.release()
+                raise
+            if status == DONE:
+                return space
+            space.release()
             if size == most_bytes:
                 raise OutOfRoom
             least = min(2 * size, most_bytes)

@@ -22,6 +22,7 @@ from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
+from emberjit.runtime.slabs import code_behind
 from emberjit.runtime.values.kinds import Function, GlobalName
 from emberjit.vm import as_one_value
 
@@ -133,7 +134,7 @@ def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
     callee = memory.state.top - _CALL_SLOTS
     if callee.tag == NIL:
         raise driver.failures.no_such_function(name)
-    code = memory.handles.objects[callee.closure.block.owner.handle] if callee.tag == CLOSURE else None
+    code = code_behind(memory, callee.closure.block) if callee.tag == CLOSURE else None
     if code is None or code.is_library:
         found = "a built-in or host function" if TYPE_NAMES[callee.tag] == "function" else f"a {TYPE_NAMES[callee.tag]}"
         message = f"the global '{name}' is {found}, and has no parameters to match with columns"

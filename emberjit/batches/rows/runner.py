@@ -19,7 +19,7 @@ from emberjit.batches.rows.outcomes import FIELD, ErrorStore, Outcomes
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.limits import LimitReached
-from emberjit.runtime.code import Code
+from emberjit.runtime.slabs import known_codes
 from emberjit.runtime.values.kinds import Function
 from emberjit.vm import as_one_value
 from emberkit.structs import WORD, plain_fields
@@ -109,9 +109,8 @@ class RowRunner:
         loop.stage = _address(self._stage)
         loop.sets_globals = options.function is None
         self._loop = loop
-        for code in memory.handles.objects:
-            if type(code) is Code:
-                self._driver.observer.adopt(code)
+        for code in known_codes(memory):
+            self._driver.observer.adopt(code)
 
     def run(
         self, data: Data, first_row: int, part: Outcomes, errors: ErrorStore | None, is_wanted: Callable[[], bool]

@@ -104,7 +104,7 @@ def _read_value(vm: State, reader: TapeReader, target: Value) -> None:
 
 
 @inline
-def _host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
+def new_host_object(vm: State, handle: int, weight: int, size: int) -> Userdata:
     """Allocates a userdata for a host's object. Its weight takes up heap, so that it brings collections nearer."""
     if not has_room(vm, weight):
         return cast(Userdata, vm)
@@ -166,7 +166,7 @@ def load_chunk(
 
 @inline
 def _read_chunk(vm: State, reader: TapeReader) -> Object:
-    owner = _host_object(vm, _next_word(reader), _next_word(reader), 0)
+    owner = new_host_object(vm, _next_word(reader), _next_word(reader), 0)
     if not owner:
         return owner
     image = pointer_to(PackedImage, _next_word(reader))
@@ -179,7 +179,7 @@ def _read_chunk(vm: State, reader: TapeReader) -> Object:
 
 @inline
 def _read_host_function(vm: State, reader: TapeReader) -> Object:
-    owner = _host_object(vm, _next_word(reader), 0, 0)
+    owner = new_host_object(vm, _next_word(reader), 0, 0)
     if not owner:
         return owner
     bound = new_bound(vm, BUILTIN_HOST_CALL, 1)
@@ -203,7 +203,7 @@ def _read_table(vm: State, reader: TapeReader) -> Object:
 
 @inline
 def _read_userdata(vm: State, reader: TapeReader) -> Object:
-    userdata = _host_object(vm, _next_word(reader), _next_word(reader), _next_word(reader))
+    userdata = new_host_object(vm, _next_word(reader), _next_word(reader), _next_word(reader))
     if userdata:
         userdata.flags = _next_word(reader)
         move_bytes(userdata.data, _next_text(reader, userdata.size), userdata.size)

@@ -102,7 +102,7 @@ def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: in
     function = function_at(vm, base)
     last = vm.last_pc
     feedback = _feedback_of(vm, pc, base)
-    handle = (base - 1).closure.block.owner.handle
+    block = (base - 1).closure.block
     feedback.count += 1
     is_same_frame = vm.last_frame == byte_span(vm, frame)
     is_first = vm.last_handle == 0
@@ -111,7 +111,8 @@ def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: in
     elif pc == function.code and (is_first or not is_same_frame or last.results == RETURN_THEM):
         _note_tags(vm, pc, base)
         (feedback - 1).count += 1
-        if handle == vm.last_handle:
+        # The programs in one slab share a handle.
+        if block.owner.handle == vm.last_handle and block.program == vm.last_program:
             _add_callee(shifted(cast(Feedback, last), FEEDBACK_PLANE * function.plane_size), byte_span(last, function))
         elif not is_first:
             shifted(cast(Feedback, last), FEEDBACK_PLANE * vm.last_plane_size).facts |= FOREIGN_CALLEE
@@ -123,7 +124,8 @@ def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: in
         _note_tags(vm, pc, base)
     vm.last_pc = pc
     vm.last_frame = byte_span(vm, frame)
-    vm.last_handle = handle
+    vm.last_handle = block.owner.handle
+    vm.last_program = block.program
     vm.last_plane_size = function.plane_size
 
 

@@ -87,6 +87,10 @@ class MachineBackend(Backend):
 
     machine: Machine
 
+    @property
+    def runs_plain_images(self) -> bool:
+        return False
+
     def translate(self, program: Program, is_library: bool = False, trace: Trace | None = None) -> Image:
         return translate(self.machine.design, program, is_library, trace)
 

@@ -10,6 +10,7 @@ from emberjit.fusion.forms import INSTRUCTION
 from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.origins import Origins
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.slabs import code_behind
 
 
 class Position(NamedTuple):
@@ -32,8 +33,7 @@ class Position(NamedTuple):
 
 def code_of(memory: Memory, frame: Frame) -> Code:
     """Returns the program that a frame runs. The frame must not be a marker."""
-    code: Code = memory.handles.objects[frame.block.owner.handle]
-    return code
+    return code_behind(memory, frame.block)
 
 
 def _is_library(memory: Memory, frame: Frame) -> bool:

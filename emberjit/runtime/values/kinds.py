@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Final, NamedTuple
 
+from emberkit.workspace.steps import Steps
+
 _ENDS_SHOWN: Final = 8
 
 
@@ -81,7 +83,7 @@ class deferred:
 class Service:
     """A library function that is written in Python. It keeps no state, since every VM shares it."""
 
-    def __init__(self, name: str, serve: Callable[[Any], Sequence[Any]]) -> None:
+    def __init__(self, name: str, serve: Callable[[Any], Sequence[Any] | Steps[Sequence[Any]]]) -> None:
         self.name = name
         self.serve = serve
 

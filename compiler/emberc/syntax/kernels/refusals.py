@@ -42,7 +42,6 @@ def describe_fault(space: Lexer, position: int, stop_line: int, near: int) -> No
     diagnostic.line = line_of_position(space, position)
     diagnostic.stop_line = stop_line
     diagnostic.near = near
-    diagnostic.upvalue_count = space.upvalue_count
     copy_in_slices(space, diagnostic + 1, space.buffer.items, space.buffer.count)
     space.output, space.output_size = cast(Bytes, diagnostic), size
     space.details[DETAIL_COUNT - 1] = SOURCE_FAULT
