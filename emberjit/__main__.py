@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m emberjit`."""
+
 from emberjit.cli import main
 
 main()

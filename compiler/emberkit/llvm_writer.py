@@ -32,6 +32,7 @@ class Phi:
 
 
 def offset_of(layout: type[Struct], field: str) -> int:
+    """Returns a field's distance in bytes from the start of its struct."""
     return layout.FIELDS[field].offset
 
 
@@ -56,6 +57,7 @@ class Writer:
         self.lines.append(f"  {instruction}")
 
     def phi(self, kind: str) -> Phi:
+        """Writes a phi of an LLVM type, whose incoming values are added later."""
         self.lines.append(made := Phi(f"%v{next(self._numbers)}", kind))
         return made
 

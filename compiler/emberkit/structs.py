@@ -183,12 +183,18 @@ class Numbers(Struct):
 
 
 class Bytes(Numbers):
+    """An array of unsigned bytes."""
+
     FORMAT, SIZE = "B", 1
 
 
 class HalfWords(Numbers):
+    """An array of unsigned 32-bit integers."""
+
     FORMAT, SIZE = "I", 4
 
 
 class Words(Numbers):
+    """An array of signed 64-bit integers."""
+
     FORMAT, SIZE = "q", WORD

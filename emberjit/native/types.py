@@ -52,6 +52,7 @@ def within(types: int, allowed: int) -> bool:
 
 
 def type_of(constant: object) -> int:
+    """Returns the type of a constant."""
     if isinstance(constant, bytes):
         return SHORT_STRING if len(constant) <= MAX_SHORT_STRING else LONG_STRING
     if constant is None or isinstance(constant, bool):

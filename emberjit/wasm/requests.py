@@ -17,6 +17,7 @@ class Trap(Exception):
     """Carries the status of a trap up to the code that knows the frames, and raises its `error`."""
 
     def error(self, frames: Sequence[StackFrame] = ()) -> ScriptError:
+        """Returns the `ScriptError` that words this trap."""
         message = TRAPS[self.args[0] - FIRST_TRAP]
         return ScriptError(message, message, frames)
 

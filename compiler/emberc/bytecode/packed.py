@@ -10,6 +10,8 @@ from emberkit.structs import I32, U8, U32, Numbers, Struct
 
 
 class PackedProgram(Struct):
+    """The header of a packed program: how long each of its arrays is, and where it starts."""
+
     size: int
     instruction_count: int
     function_count: int
@@ -31,6 +33,8 @@ class PackedProgram(Struct):
 
 
 class LineNumbers(Numbers):
+    """An array of 32-bit source lines."""
+
     FORMAT, SIZE = "i", 4
 
 
@@ -62,6 +66,8 @@ class PackedConstant(Struct):
 
 
 class PackedCapture(Struct):
+    """Where a closure gets one upvalue: from a slot of the enclosing function, or from an upvalue of it."""
+
     name_start: U32
     name_size: U32
     is_local: U32
@@ -69,6 +75,8 @@ class PackedCapture(Struct):
 
 
 class PackedLocal(Struct):
+    """A local's name, its slot, and the instructions over which it is in scope."""
+
     name_start: U32
     name_size: U32
     slot: U32

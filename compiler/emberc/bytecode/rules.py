@@ -17,6 +17,8 @@ RULE_NUMBERS: Final = 100
 
 
 class Rule(IntEnum):
+    """The verifier's rules, by the numbers that a `VerifyError` gives."""
+
     TILING = 1
     SIGNATURE = 2
     POOL = 3

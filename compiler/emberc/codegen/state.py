@@ -18,10 +18,14 @@ class PendingJump(Struct):
 
 
 class PendingFunction(Struct):
+    """A function that the code generator has met, whose code is generated in its turn."""
+
     definition: FunctionDefinition
 
 
 class CodeGenerator(Parser):
+    """The workspace of the code generator, which goes on in the parser's."""
+
     # The arrays of the packed program.
     code: Vector = inline()
     lines: Vector = inline()

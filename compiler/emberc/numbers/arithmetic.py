@@ -98,4 +98,5 @@ def float_modulo(x: float, y: float) -> float:
 
 @kernel
 def float_power(x: float, y: float) -> float:
+    """Computes `x ^ y`. A square needs no call of the C library."""
     return x * x if y == 2.0 else power(x, y)

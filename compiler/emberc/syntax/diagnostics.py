@@ -28,6 +28,8 @@ _REST_OF_LINE: Final = re.compile(rb"[^\r\n]*")
 
 
 class Diagnostic(Struct):
+    """Where a job found fault with the source, and what its message says the fault is near."""
+
     position: int
     """The index in the source to point at."""
     line: int

@@ -39,6 +39,8 @@ class SymbolFacts(Struct):
 
 
 class Lexer(Workspace):
+    """The workspace of the lexer: the current token, and the names and strings met so far."""
+
     token: CurrentToken = inline()
     texts: Interner = inline()
     symbols: Vector = inline()
@@ -65,6 +67,8 @@ class FunctionScope(Struct):
 
 
 class Parser(Lexer):
+    """The workspace of the parser: the lexer's, and what is in scope."""
+
     scope: FunctionScope
     latest_variable: Variable
     latest_label: NamedLabel

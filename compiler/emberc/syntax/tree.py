@@ -19,6 +19,8 @@ VARIABLE, CLAUSE = range(34, 36)
 
 
 class SyntaxNode(Struct):
+    """What every expression and statement starts with."""
+
     kind: U8
     opcode: U8
     """That of an operator."""
@@ -202,16 +204,22 @@ class Clause(SyntaxNode):
 
 
 class If(SyntaxNode):
+    """An `if` statement: a clause for each condition, and the `else` block."""
+
     clauses: Clause
     otherwise: SyntaxNode
 
 
 class LoopStatement(SyntaxNode):
+    """What all loops have: a body, and the label that `break` goes to."""
+
     body: SyntaxNode
     exit: Label
 
 
 class While(LoopStatement):
+    """A `while` loop."""
+
     condition: SyntaxNode
     is_brief: bool
     """Whether the condition is small enough to emit twice."""

@@ -74,6 +74,7 @@ class _Lowering:
         self._is_reachable = True
 
     def run(self) -> Lowered:
+        """Lowers each instruction in turn, and returns the function's three-address code."""
         special = {
             "label": self._label, "br": self._br, "br_if": self._br_if, "br_unless": self._br_if,
             "br_table": self._br_table, "return": self._return, "drop": self._pop, "local.get": self._get,

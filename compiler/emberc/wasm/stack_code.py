@@ -89,6 +89,7 @@ class _Unpacker:
         ]
 
     def unpack(self) -> StackCode:
+        """Turns the packed code into Python objects."""
         code = self._code
         ops = as_array(code.ops, StackOp)[["opcode", "first", "second", "kind", "position", "origin", "depth"]]
         instructions = [

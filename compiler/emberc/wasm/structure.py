@@ -95,6 +95,7 @@ class Structure:
         return as_array(self._header.functions, PackedFunction)["type"]
 
     def signature_of(self, function: int) -> Signature:
+        """Returns the signature of the function with this index."""
         signature: Signature = self.types[self.function_types[function]]
         return signature
 

@@ -82,6 +82,7 @@ class _Arena:
         return start
 
     def mark(self, start: int, size: int, state: bytes) -> None:
+        """Records the state of the pages in a range."""
         first = (start - self.start) // mmap.PAGESIZE
         count = size // mmap.PAGESIZE
         self._pages[first : first + count] = state * count

@@ -54,21 +54,24 @@ class _Ledger:
         self.permanent: list[object] = []
 
     def used(self) -> int:
+        """Returns the bytes of live code, after freeing what has been dropped."""
         with self.lock.held():
             while self._dropped:
                 self._used -= self._dropped.popleft()[0]
             return self._used
 
     def require(self, size: int) -> None:
+        """Raises `BuildError` if `size` more bytes would pass the process's cap."""
         if self.used() + size > MOST_CODE_BYTES:
             raise BuildError(f"the process has reached its cap of {MOST_CODE_BYTES:,} bytes of native code")
 
     def add(self, code: MachineCode, size: int, release: Callable[[], object]) -> None:
+        """Counts some code until it is collected, and then has `release` free it."""
         self._used += size
         weakref.finalize(code, self._drop, size, release).atexit = False
 
     def _drop(self, size: int, release: Callable[[], object]) -> None:
-        """The collector calls this at any time, so it takes no lock. What `release` gives is destroyed in `used`."""
+        """Queues collected code for `used` to free. The collector calls this at any time, so it takes no lock."""
         self._dropped.append((size, release()))
 
 

@@ -48,7 +48,7 @@ def leave_fiber(fiber: Fiber, status: int) -> None:
 
 @kernel
 def run_fiber(fiber: Fiber, body: int) -> None:
-    """Is the bottom of a fiber's stack."""
+    """Runs a fiber, as the bottom frame of its stack."""
     call_address(body, fiber)
     leave_fiber(fiber, DONE)
 

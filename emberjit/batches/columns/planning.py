@@ -98,6 +98,7 @@ def tight_limit(limits: Limits) -> str | None:
 
 
 def fuel_limit(limits: Limits) -> float:
+    """Returns the limit on fuel, which is infinite if there is none."""
     return np.inf if limits.fuel is None else limits.fuel
 
 
@@ -234,6 +235,7 @@ class _Planner:
         return result
 
     def plan(self) -> ColumnProgram:
+        """Traces the program, and returns it as code for the column kernel."""
         tracer = self._tracer
         result = self._call()
         fuel = tracer.fuel()

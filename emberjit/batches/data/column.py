@@ -84,6 +84,7 @@ class Column:
 
 
 def all_nil(rows: int) -> Column:
+    """Returns a column in which every row is nil."""
     return Column(np.zeros(rows, np.uint8), np.ones(rows, bool))
 
 

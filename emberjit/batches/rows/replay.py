@@ -28,6 +28,7 @@ class Replayer:
         self._jobs = {number: jobs[number] for number in np.flatnonzero(is_lost.any(axis=1)).tolist()}
 
     def error(self, program: int, row: int) -> EmberError:
+        """Runs a failed row again, and returns its error."""
         options = self._options
         watch = Watch(options.limits)
         place = self._rows.searchsorted(row)

@@ -36,6 +36,7 @@ _MOST_BYTES: Final = (1 << 31) - 1
 
 @inline
 def check_size(space: Fuser, size: int) -> None:
+    """Fails the job if `size` bytes are more than an image can address."""
     if size > _MOST_BYTES:
         fail(space, "the program is too large to run: its code or its constants would take over 2 GB", 0, 0, 0)
 
@@ -134,6 +135,7 @@ def _add_captures(space: Fuser, function: PackedFunction) -> None:
 
 @inline
 def header_of(space: Fuser, index: int) -> NewHeader:
+    """Returns the header that has been written for a function."""
     return cast(NewHeader, item_at(space, space.fused, 1, space.entries[index]))
 
 

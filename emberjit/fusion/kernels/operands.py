@@ -20,6 +20,7 @@ from emberkit.toolkit.intrinsics import quotient, unlikely
 
 @inline
 def note_of(space: Fuser, slot: int) -> Note:
+    """Returns the note of a slot, which is counted in bytes."""
     return space.notes + quotient(slot, SLOT_BYTES)
 
 
@@ -52,6 +53,7 @@ def tag_of(kind: int, value: int) -> int:
 
 @inline
 def payload_of(kind: int, value: int) -> int:
+    """Returns a constant operand's payload, which is zero for nil and the booleans."""
     return 0 if kind == A_TAG else value
 
 
@@ -135,12 +137,14 @@ def settle_notes(space: Fuser, first: int, writes: bool) -> None:
 
 @inline
 def fill_from(space: Fuser, first: int) -> None:
+    """Writes out the values that are held back for the slots from `first` up."""
     if space.pending_count > 0:
         settle_notes(space, first, True)
 
 
 @inline
 def drop_from(space: Fuser, first: int) -> None:
+    """Forgets the values that are held back for the slots from `first` up."""
     if space.pending_count > 0:
         settle_notes(space, first, False)
 
@@ -161,6 +165,7 @@ def before_writing_slot(space: Fuser, slot: int) -> None:
 
 @inline
 def current_opcode(space: Fuser) -> int:
+    """Returns the opcode of the base instruction that is being translated."""
     return opcode_in(space.code[space.at])
 
 

@@ -26,11 +26,13 @@ def emit_fused(space: Fuser, form: int, a: int, b: int, c: int) -> NewInstructio
 
 @inline
 def instruction_at(space: Fuser, place: int) -> NewInstruction:
+    """Returns the instruction that has been written `place` bytes into the image."""
     return cast(NewInstruction, item_at(space, space.fused, 1, place))
 
 
 @inline
 def size_of_string(space: Fuser, constant: int) -> int:
+    """Returns the length of a string in the constant pool."""
     return (constants_of(space.program) + constant).size
 
 

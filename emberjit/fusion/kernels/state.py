@@ -27,14 +27,20 @@ class NewInstruction(Instruction):
 
 
 class NewHeader(FunctionHeader):
+    """A function's header while it is being written in the workspace."""
+
     OUTSIDE = READ_ONLY = False
 
 
 class NewImage(PackedImage):
+    """An image's header while it is being written in the workspace."""
+
     OUTSIDE = False
 
 
 class NewString(ImageString):
+    """An image's record of a string while it is being written in the workspace."""
+
     OUTSIDE = False
 
 

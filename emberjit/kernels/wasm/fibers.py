@@ -22,6 +22,7 @@ from emberkit.toolkit.intrinsics import call_address, pointer_to, unlikely
 
 @inline
 def copy_words(target: Slots, source: Slots, count: int) -> None:
+    """Copies `count` words, one at a time."""
     for index in range(count):
         store_one_word(target, index, source[index])
 

@@ -101,6 +101,7 @@ class _Compiler:
         }
 
     def compile(self) -> ForthProgram:
+        """Compiles the whole source, a word at a time."""
         for token in self.reader:
             self.token = token
             self.dictionary.get(token.text.lower(), self.number)()
@@ -115,6 +116,7 @@ class _Compiler:
         return self.source.error(f"'{clip(self.token.text, _LONGEST_NAME_SHOWN)}' {complaint}", self.token)
 
     def emit(self, primitive: str, operand: int = 0) -> None:
+        """Appends an instruction for the current word."""
         if len(self.code) == MOST_INSTRUCTIONS:
             raise self.error(f"is past the limit of {MOST_INSTRUCTIONS:,} instructions")
         self.code.append(ForthInstruction(primitive, operand, self.token, self.word))
@@ -122,6 +124,7 @@ class _Compiler:
             self.saved = None
 
     def number(self) -> None:
+        """Compiles a word that is not in the dictionary, which has to be a number."""
         if not (found := _NUMBER.fullmatch(self.token.text)):
             is_own_name = self.token.text.lower() == self.word
             raise self.error("is not defined until its ';': use 'recurse'" if is_own_name else "is not defined")
@@ -132,16 +135,19 @@ class _Compiler:
         self.emit("(literal)", int(sign + digits))
 
     def print_text(self, text: str) -> None:
+        """Emits the instruction that prints a fixed text."""
         self.emit("(text)", len(self.texts))
         self.texts.append(text.encode("utf-8", "surrogateescape"))
 
     # Definitions
 
     def require_top_level(self) -> None:
+        """Refuses the current word inside a definition or a control structure."""
         if self.open:
             raise self.error(f"cannot be used inside '{self.open[-1].token.text}'")
 
     def read_name(self) -> str:
+        """Reads the name that follows a defining word."""
         self.require_top_level()
         if not (name := next(self.reader, None)):
             raise self.error("needs a name after it")
@@ -158,6 +164,7 @@ class _Compiler:
         definition.start = len(self.code)
 
     def end_definition(self) -> None:
+        """Compiles `;`, which returns and puts the new word in the dictionary."""
         definition = self.innermost(":")
         self.exit()
         self.arrive(self.open.pop())
@@ -166,11 +173,13 @@ class _Compiler:
         self.word = None
 
     def definition(self) -> _Structure:
+        """Returns the open definition, or refuses the current word if there is none."""
         if self.word is None:
             raise self.error("is outside any definition")
         return self.open[0]
 
     def exit(self) -> None:
+        """Compiles `exit`, a return from the open definition."""
         self.definition()
         self.require_nothing_saved()
         self.emit("(return)")
@@ -193,14 +202,17 @@ class _Compiler:
         raise self.error("must come straight after a number or a constant, with or without 'cells'")
 
     def create(self) -> None:
+        """Compiles `create`, which names the next aligned address of data."""
         self.data_bytes += -self.data_bytes % CELL_BYTES
         self.define_number(FIRST_ADDRESS + self.data_bytes)
 
     def variable(self) -> None:
+        """Compiles `variable`, which names a new cell of data."""
         self.create()
         self.allot(CELL_BYTES)
 
     def allot(self, size: int) -> None:
+        """Reserves `size` more bytes of data."""
         if size < 0:
             raise self.error("cannot give memory back")
         self.data_bytes += size
@@ -210,6 +222,7 @@ class _Compiler:
     # Control structures
 
     def begin(self, kind: str) -> _Structure:
+        """Opens a control structure at the next instruction."""
         self.open.append(_Structure(kind, self.token, len(self.code), self.saved))
         return self.open[-1]
 
@@ -223,6 +236,7 @@ class _Compiler:
         return self.open[-1]
 
     def end(self, *kinds: str) -> _Structure:
+        """Closes the innermost control structure, which has to be of one of these kinds."""
         self.innermost(*kinds)
         return self.open.pop()
 
@@ -232,6 +246,7 @@ class _Compiler:
         self.emit(primitive)
 
     def jump_back(self, primitive: str, structure: _Structure) -> None:
+        """Emits a jump to the start of a loop."""
         self.join(structure.saved)
         self.emit(primitive, structure.start)
 
@@ -243,33 +258,39 @@ class _Compiler:
             self.saved = self.join(saved)
 
     def otherwise(self) -> None:
+        """Compiles `else`."""
         condition = self.end("if")
         self.jump_out("(jump)", self.begin("else"))
         self.arrive(condition)
 
     def loop_while(self) -> None:
+        """Compiles `while`, the exit from a `begin` loop."""
         loop = self.innermost("begin")
         loop.kind = "while"
         loop.token = self.token
         self.jump_out("(jump-if-zero)", loop)
 
     def repeat(self) -> None:
+        """Compiles `repeat`, which closes a `begin ... while` loop."""
         loop = self.end("while")
         self.jump_back("(jump)", loop)
         self.arrive(loop)
 
     def begin_loop(self, primitive: str) -> None:
+        """Compiles `do` or `?do`."""
         self.use_saved(primitive, (), (_LOOP,))
         self.loops.append(loop := self.begin("do"))
         if primitive == "(?do)":
             loop.exits.append((len(self.code) - 1, self.saved))
 
     def end_loop(self, primitive: str) -> None:
+        """Compiles `loop` or `+loop`."""
         self.jump_back(primitive, self.end("do"))
         self.arrive(self.loops.pop())
         self.use_saved("(unloop)", (_LOOP,), ())
 
     def leave(self) -> None:
+        """Compiles `leave`, a jump out of the innermost `do` loop."""
         if not self.loops:
             raise self.error("has no 'do' before it")
         self.join(self.loops[-1].saved)
@@ -295,6 +316,7 @@ class _Compiler:
         return other if self.saved is None else self.saved
 
     def require_nothing_saved(self) -> None:
+        """Refuses the current word if anything is left on the return stack."""
         if self.saved:
             raise self.error(f"leaves {self.saved[-1]} on the return stack")
 

@@ -45,6 +45,7 @@ class WordReader(Iterator[Token]):
         return Token(found[0], found.start())
 
     def skip_line(self) -> None:
+        """Passes over the rest of the line."""
         end = self._source.text.find("\n", self._offset)
         self._offset = len(self._source.text) if end < 0 else end
 

@@ -159,6 +159,7 @@ class _Run(Meter):
     # Errors
 
     def frame(self, instruction: ForthInstruction) -> StackFrame:
+        """Returns the frame of a traceback that stands for an instruction."""
         line, _, text = self.program.source.locate(instruction.token)
         function = "main chunk" if instruction.word is None else f"word '{instruction.word}'"
         return StackFrame(function, self.program.source.name, line, text)
@@ -177,6 +178,7 @@ class _Run(Meter):
         return [here, *frames(calls[:_FRAMES_AT_EACH_END]), gap, *frames(calls[-_FRAMES_AT_EACH_END:])]
 
     def exceeded(self, kind: str, frames: Sequence[StackFrame]) -> LimitExceeded:
+        """Returns the error for a limit that was reached in the first of `frames`."""
         place = f"{frames[0].file}:{frames[0].line}: "
         if kind == "depth":
             reason = f"return stack overflow (depth limit of {self.limits.depth:,} calls exceeded)"
@@ -184,6 +186,7 @@ class _Run(Meter):
         return self.limits.exceeded(kind, frames, place)
 
     def fault(self, stop: StopReason) -> ScriptError:
+        """Returns the error for a run that has stopped on a fault."""
         frames = self.traceback()
         message = f"{frames[0].file}:{frames[0].line}: {self.explain(stop)}"
         return ScriptError(message, message, frames)

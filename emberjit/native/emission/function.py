@@ -225,6 +225,7 @@ class _FunctionEmitter:
         emitter.leave("stack", is_routine=True)
 
     def emit(self) -> None:
+        """Writes the LLVM function for the whole graph."""
         emitter = self.emitter
         self._load_parameters()
         on_entry = emitter.checkpoint = DeoptState(emitter, self.graph.entry.ops[0].origin, is_waiting=False)

@@ -115,6 +115,7 @@ class ValueWriter(Writer):
         return ssa_value(types, payload, self.tag_at(pointer, region) if only_tag(types) is None else "")
 
     def store_payload(self, pointer: str, region: Region, value: SsaValue) -> None:
+        """Emits the store of a value's payload, if its type can have one."""
         if not within(value.types, NO_PAYLOAD):
             form = "d" if value.types == FLOAT else "q"
             self.store(self.at(pointer, _PAYLOAD), form, value.payload, ("payloads", *region))
@@ -123,6 +124,7 @@ class ValueWriter(Writer):
         self.store(pointer, "B", value.tag, ("tags", *region))
 
     def store_value(self, pointer: str, region: Region, value: SsaValue) -> None:
+        """Emits the stores of a value's tag and payload."""
         self.store_tag(pointer, region, value)
         self.store_payload(pointer, region, value)
 

@@ -41,6 +41,7 @@ class _Inliner:
         self.depths: dict[Op, int] = {}
 
     def run(self) -> None:
+        """Goes through the blocks, and inlines each call and arithmetic metamethod that it can."""
         for block in self.pending:
             for index, op in enumerate(block.ops):
                 if op.name in ARITHMETIC and len(op.operands) == 2:

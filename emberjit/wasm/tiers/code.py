@@ -58,6 +58,7 @@ class SignatureToken:
 
     @classmethod
     def of(cls, signature: Signature) -> "SignatureToken":
+        """Returns the one token that stands for a signature."""
         with cls._lock.held():
             return cls._shared.setdefault(signature, cls())
 

@@ -16,6 +16,7 @@ from emberkit.workspace.kernels.running import spend
 
 @kernel
 def generate_assignment(space: CodeGenerator, node: Transfer) -> None:
+    """Emits an assignment to one target or to several."""
     target = node.targets
     if target.next:
         assign_several(space, node)
@@ -75,6 +76,7 @@ def emit_store(space: CodeGenerator, target: SyntaxNode) -> None:
 
 @kernel
 def assign_several(space: CodeGenerator, node: Transfer) -> None:
+    """Emits a multiple assignment, which computes every value before it stores any, the last first."""
     depth = space.depth
     target = node.targets
     while target:

@@ -104,6 +104,7 @@ def _store_pair(space: CodeGenerator, pair: Pair, table_slot: int) -> None:
 
 @kernel
 def push_constructor(space: CodeGenerator, node: Constructor) -> None:
+    """Emits a table constructor, which leaves the table on the stack."""
     space.line = node.line
     slot = space.depth
     item = node.items

@@ -19,6 +19,7 @@ _WITHOUT_B: Final = 0xFFFF_FFFF
 
 @inline
 def instructions_of(space: CodeGenerator) -> Words:
+    """Returns the instructions emitted so far."""
     return cast(Words, space.code.items)
 
 
@@ -66,12 +67,14 @@ def emit_pop(space: CodeGenerator, count: int) -> None:
 
 @kernel
 def emit_exit(space: CodeGenerator, opcode: int, a: int, pops: int) -> None:
+    """Emits a return or a tail call, and notes that the code after it is unreachable."""
     emit(space, opcode, -pops, a, space.depth - pops)
     space.unreachable = space.code.count
 
 
 @kernel
 def emit_branch(space: CodeGenerator, opcode: int, growth: int, a: int, label: Label) -> None:
+    """Emits an instruction that may jump to a label. Its distance is filled in later."""
     label.is_used = True
     jump = cast(PendingJump, extend(space, space.jumps, PendingJump.SIZE, 1))
     jump.label = label
@@ -81,6 +84,7 @@ def emit_branch(space: CodeGenerator, opcode: int, growth: int, a: int, label: L
 
 @kernel
 def emit_jump(space: CodeGenerator, label: Label, drop: int) -> None:
+    """Emits a `JUMP` that drops `drop` slots, unless it could not be reached."""
     if space.unreachable != space.code.count:
         emit_branch(space, op.JUMP, 0, drop, label)
         space.unreachable = space.code.count

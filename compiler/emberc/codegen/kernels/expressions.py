@@ -167,6 +167,7 @@ def _push_start(space: CodeGenerator, node: SyntaxNode) -> None:
 
 @kernel
 def push_logical(space: CodeGenerator, node: Series) -> None:
+    """Emits a run of `and` or of `or`, which leaves the deciding operand on the stack."""
     end = new_label(space)
     operand = node.operands
     while operand.next:

@@ -40,11 +40,13 @@ def pool_index(space: CodeGenerator, kind: int, payload: int, size: int) -> int:
 
 @inline
 def number_index(space: CodeGenerator, is_float: bool, bits: int) -> int:
+    """Returns a number's index in the constant pool, and adds it if it is new."""
     return pool_index(space, _FLOAT if is_float else _INTEGER, bits, 0)
 
 
 @kernel
 def string_index(space: CodeGenerator, symbol: int) -> int:
+    """Returns a string's index in the constant pool, and adds it if it is new."""
     facts = facts_of(space, symbol)
     if facts.constant == 0:
         facts.constant = 1 + pool_index(space, _STRING, place_text(space, symbol), spelling_of(space, symbol).size)

@@ -47,6 +47,7 @@ def _add_captures(space: CodeGenerator, upvalue: CapturedLocal) -> None:
 
 @kernel
 def generate_function(space: CodeGenerator, node: FunctionDefinition) -> None:
+    """Emits one function's code, and adds its record to the program."""
     record = cast(PackedFunction, extend(space, space.functions, PackedFunction.SIZE, 1))
     fill_bytes(record, 0, PackedFunction.SIZE)
     record.name_start, record.name_size = place_text(space, node.name), spelling_of(space, node.name).size
@@ -126,6 +127,6 @@ def compile_source(space: CodeGenerator, from_file: bool) -> PackedProgram:
 
 @kernel
 def compile_job(space: CodeGenerator) -> None:
-    """The job that compiles its input to a packed program. Its option says whether the source is a file."""
+    """Compiles the job's input to a packed program. The option says whether the source is a file."""
     program = compile_source(space, space.option != 0)
     space.output, space.output_size = cast(Bytes, program), program.size

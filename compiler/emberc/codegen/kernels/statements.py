@@ -91,6 +91,7 @@ def _generate_statement(space: CodeGenerator, node: SyntaxNode) -> None:
 
 @kernel
 def generate_declaration(space: CodeGenerator, node: Transfer) -> None:
+    """Emits a `local` statement, whose values stay on the stack as the new locals."""
     variable = node.targets
     count = length_of(space, variable)
     push_exactly(space, node.values, count)
@@ -114,6 +115,7 @@ def _captures(space: CodeGenerator, function: FunctionDefinition, variable: Synt
 
 @kernel
 def generate_local_function(space: CodeGenerator, node: Transfer) -> None:
+    """Emits `local function`. If the function refers to itself, its cell is made before its closure."""
     variable = node.targets
     if _captures(space, cast(FunctionDefinition, node.values), variable):
         emit(space, op.LOAD_NIL, 1, 1, 0)
@@ -127,6 +129,7 @@ def generate_local_function(space: CodeGenerator, node: Transfer) -> None:
 
 @kernel
 def generate_return(space: CodeGenerator, node: Transfer) -> None:
+    """Emits a `return`. That of a lone call is a tail call, unless a variable is still to be closed."""
     count = length_of(space, node.values)
     if count == 1 and node.values.kind == tree.CALL and space.closing_count == 0:
         push_value(space, node.values)
@@ -141,6 +144,7 @@ def generate_return(space: CodeGenerator, node: Transfer) -> None:
 
 @kernel
 def generate_goto(space: CodeGenerator, node: Goto) -> None:
+    """Emits a `goto` or a `break`, which closes and drops the locals that it leaves."""
     label = node.label
     space.line = node.line if label.is_placed else label.line
     emit_close(space, label.depth)
@@ -150,6 +154,7 @@ def generate_goto(space: CodeGenerator, node: Goto) -> None:
 
 @kernel
 def generate_if(space: CodeGenerator, node: If) -> None:
+    """Emits an `if`, with its `elseif` and `else` clauses."""
     end = new_label(space)
     clause = node.clauses
     while clause:
@@ -171,6 +176,7 @@ def generate_if(space: CodeGenerator, node: If) -> None:
 
 @kernel
 def generate_while(space: CodeGenerator, node: While) -> None:
+    """Emits a `while` loop. A brief condition is repeated at the bottom, which saves a jump in each pass."""
     test = new_label(space)
     body = new_label(space)
     place_ahead(space, test)
@@ -187,6 +193,7 @@ def generate_while(space: CodeGenerator, node: While) -> None:
 
 @kernel
 def generate_repeat(space: CodeGenerator, node: Repeat) -> None:
+    """Emits a `repeat` loop."""
     # The loop comes round with the body's locals still on the stack, and drops them at the top.
     # That makes the back edge one instruction, for the price of stand-ins on the way in.
     top = new_label(space)
@@ -211,6 +218,7 @@ def generate_repeat(space: CodeGenerator, node: Repeat) -> None:
 
 @kernel
 def generate_for(space: CodeGenerator, node: For) -> None:
+    """Emits a numeric or a generic `for` loop."""
     body = new_label(space)
     test = new_label(space)
     depth = space.depth

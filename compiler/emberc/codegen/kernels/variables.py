@@ -54,6 +54,7 @@ def forget_locals(space: CodeGenerator, depth: int) -> None:
 
 @kernel
 def emit_mark_close(space: CodeGenerator, slot: int) -> None:
+    """Emits `MARK_CLOSE`, and notes that the slot has to be closed when its scope ends."""
     emit(space, op.MARK_CLOSE, 0, slot, 0)
     space.closing_slots[space.closing_count] = slot
     space.closing_count += 1
@@ -71,6 +72,7 @@ def emit_close(space: CodeGenerator, depth: int) -> None:
 
 @inline
 def leave_scope(space: CodeGenerator, depth: int) -> None:
+    """Ends the locals from slot `depth` up: closes those that need it, and pops them all."""
     emit_close(space, depth)
     forget_locals(space, depth)
     emit_pop(space, space.depth - depth)

@@ -133,6 +133,7 @@ def parse_expression(space: Parser, floor: int) -> SyntaxNode:
 
 @kernel
 def parse_expression_list(space: Parser) -> SyntaxNode:
+    """Parses expressions with commas between them, and returns the first of the list."""
     first = last = parse_expression(space, 0)
     count = 1
     while accept(space, tokens.COMMA):
@@ -185,6 +186,7 @@ def parse_suffixed(space: Parser) -> SyntaxNode:
 
 @kernel
 def parse_call(space: Parser, callee: SyntaxNode) -> SyntaxNode:
+    """Parses what follows a callee: perhaps `:method`, and then the arguments."""
     call = cast(FunctionCall, new_link(space, tree.CALL, FunctionCall.SIZE, callee, 0))
     if accept(space, tokens.COLON):
         call.method = expect_name(space)
@@ -225,6 +227,7 @@ def _parse_item(space: Parser) -> SyntaxNode:
 
 @kernel
 def parse_constructor(space: Parser) -> SyntaxNode:
+    """Parses a table constructor, from its opening brace."""
     table = cast(Constructor, new_node(space, tree.CONSTRUCTOR, Constructor.SIZE, next_token(space)))
     items = emptied(local(NodeList, 1))
     # A positional item's read is finished by the token after it. A keyed one was stored at once.

@@ -73,6 +73,7 @@ def fold_numbers(space: Parser, opcode: int, x: Literal, y: Literal) -> bool:
 
 @kernel
 def fold_binary(space: Parser, opcode: int, left: SyntaxNode, right: SyntaxNode, line: int) -> SyntaxNode:
+    """Returns the node for a binary operator, or its result if that can be computed now."""
     if opcode <= op.SHR and _is_number(left) and _is_number(right):
         if fold_numbers(space, opcode, cast(Literal, left), cast(Literal, right)):
             return left
@@ -83,6 +84,7 @@ def fold_binary(space: Parser, opcode: int, left: SyntaxNode, right: SyntaxNode,
 
 @kernel
 def fold_unary(space: Parser, opcode: int, operand: SyntaxNode, line: int) -> SyntaxNode:
+    """Returns the node for a unary operator, or its result if that can be computed now."""
     if opcode == op.NOT and is_constant(operand):
         operand.kind = tree.FALSE if is_truthy(operand) else tree.TRUE
         return operand
@@ -96,6 +98,7 @@ def fold_unary(space: Parser, opcode: int, operand: SyntaxNode, line: int) -> Sy
 
 @kernel
 def cut_to_one_value(space: Parser, node: SyntaxNode) -> SyntaxNode:
+    """Wraps a call or `...` so that it gives one value, as in parentheses. Any other node stays as it is."""
     if is_multiple(node):
         return new_link(space, tree.SINGLE, Link.SIZE, node, 0)
     return node
@@ -126,6 +129,7 @@ def fold_logical(space: Parser, opcode: int, left: SyntaxNode, right: SyntaxNode
 
 @kernel
 def fold_concat(space: Parser, left: SyntaxNode, right: SyntaxNode, line: int) -> SyntaxNode:
+    """Returns the node for `left .. right`. A run of `..` becomes one series."""
     if right.kind != tree.CONCAT:
         return _new_series(space, tree.CONCAT, left, right, line)
     series = cast(Series, right)

@@ -172,6 +172,7 @@ def accept(space: Lexer, kind: int) -> bool:
 
 @kernel
 def expect_token(space: Lexer, kind: int) -> None:
+    """Passes over a token of this kind, or refuses the source."""
     if space.token.kind != kind:
         refuse_token(space, "'{0:token}' expected", kind, 0, 0)
     next_token(space)
@@ -197,7 +198,7 @@ def expect_name(space: Lexer) -> int:
 
 @kernel
 def read_lone_literal(space: Lexer) -> None:
-    """The job that reads one token. Its output is the bytes of the value, and then one byte for the kind."""
+    """Reads one token, as a job. The output is the bytes of the value, and then one byte for the kind."""
     clear_state(space, Lexer.SIZE)
     start_lexer(space, False)
     token = space.token

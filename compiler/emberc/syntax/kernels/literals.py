@@ -89,6 +89,7 @@ def _read_any_numeral(space: Lexer, reader: NumeralReader, start: int, end: int)
 
 @kernel
 def scan_numeral(space: Lexer) -> int:
+    """Reads a number into the current token, and returns where it ends."""
     token = space.token
     start = token.start
     end = _numeral_end(space, start)
@@ -124,6 +125,7 @@ def find_long_bracket(space: Lexer, at: int, width: int, unfinished: str) -> int
 
 @kernel
 def scan_long_string(space: Lexer, width: int) -> int:
+    """Reads a string in long brackets of `width` bytes, and returns where it ends."""
     text = space.input
     start = space.token.start + width
     end = find_long_bracket(space, start, width, "unfinished long string (starting at line {0})")
@@ -245,6 +247,7 @@ def read_escape(space: Lexer, start: int) -> int:
 
 @kernel
 def scan_short_string(space: Lexer) -> int:
+    """Reads a quoted string with its escapes, and returns where it ends."""
     text = space.input
     opening = space.token.start
     done = at = opening + 1

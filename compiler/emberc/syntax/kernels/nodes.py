@@ -12,11 +12,13 @@ from emberkit.workspace.kernels.containers import take_zeroed
 
 @inline
 def no_node(space: Parser) -> SyntaxNode:
+    """Returns the null node. Pointers are offsets in the workspace, so its own is zero and tests false."""
     return cast(SyntaxNode, space)
 
 
 @inline
 def new_node(space: Parser, kind: int, size: int, line: int) -> SyntaxNode:
+    """Makes a zeroed node of `size` bytes."""
     node = cast(SyntaxNode, take_zeroed(space, size))
     node.kind = kind
     node.line = line
@@ -33,6 +35,7 @@ def new_constant(space: Parser, kind: int, payload: int) -> SyntaxNode:
 
 @inline
 def new_link(space: Parser, kind: int, size: int, first: SyntaxNode, line: int) -> Link:
+    """Makes a node that operates on `first`, and has `first` lead back to it."""
     link = cast(Link, new_node(space, kind, size, line))
     link.first = first
     first.next = link
@@ -41,6 +44,7 @@ def new_link(space: Parser, kind: int, size: int, first: SyntaxNode, line: int) 
 
 @kernel
 def new_field(space: Parser, table: SyntaxNode, name: int, line: int) -> SyntaxNode:
+    """Makes the node for `table.name`."""
     field = cast(Selection, new_link(space, tree.FIELD, Selection.SIZE, table, line))
     field.name = name
     return field
@@ -48,6 +52,7 @@ def new_field(space: Parser, table: SyntaxNode, name: int, line: int) -> SyntaxN
 
 @kernel
 def new_binary(space: Parser, kind: int, first: SyntaxNode, second: SyntaxNode, line: int) -> SyntaxNode:
+    """Makes a link with a second operand."""
     binary = cast(Binary, new_link(space, kind, Binary.SIZE, first, line))
     binary.second = second
     return binary
@@ -55,11 +60,13 @@ def new_binary(space: Parser, kind: int, first: SyntaxNode, second: SyntaxNode, 
 
 @kernel
 def new_label(space: Parser) -> Label:
+    """Makes a label that is not placed yet."""
     return cast(Label, new_node(space, tree.LABEL, Label.SIZE, 0))
 
 
 @inline
 def emptied(nodes: NodeList) -> NodeList:
+    """Clears a list of nodes, and returns it."""
     fill_bytes(nodes, 0, NodeList.SIZE)
     return nodes
 
@@ -108,11 +115,13 @@ def is_constant(node: SyntaxNode) -> bool:
 
 @inline
 def is_truthy(constant: SyntaxNode) -> bool:
+    """Tests whether a constant is neither nil nor false."""
     return constant.kind > tree.FALSE
 
 
 @inline
 def is_link(node: SyntaxNode) -> bool:
+    """Tests whether a node operates on a `first` operand, as a call, an index or an operator does."""
     return node.kind >= tree.SINGLE
 
 

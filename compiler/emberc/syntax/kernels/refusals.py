@@ -25,6 +25,7 @@ def next_line_start(space: Lexer, at: int) -> int:
 
 @kernel
 def line_of_position(space: Lexer, position: int) -> int:
+    """Returns the line of a position, by counting from the start of the source."""
     line = 1
     start = next_line_start(space, 0)
     while start <= position:

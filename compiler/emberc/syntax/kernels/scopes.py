@@ -25,6 +25,7 @@ def nest(space: Parser) -> None:
 
 @kernel
 def enter_function(space: Parser, line: int) -> FunctionScope:
+    """Opens the scope of a function that starts on `line`."""
     scope = cast(FunctionScope, take_zeroed(space, FunctionScope.SIZE))
     scope.outer = space.scope
     scope.level = space.scope.level + 1 if space.scope else 0
@@ -36,6 +37,7 @@ def enter_function(space: Parser, line: int) -> FunctionScope:
 
 @kernel
 def leave_function(space: Parser) -> None:
+    """Closes the innermost function's scope. It refuses a `goto` that has found no label."""
     scope = space.scope
     check_gotos(space)
     deactivate_locals(space, 0)
@@ -63,6 +65,7 @@ def add_variable(space: Parser, name: int, position: int, group: NodeList) -> Va
 
 @kernel
 def activate_locals(space: Parser, group: NodeList) -> None:
+    """Brings variables into scope, and gives a slot to each that is not a compile-time constant."""
     scope = space.scope
     variable = cast(Variable, group.first)
     while variable:
@@ -79,6 +82,7 @@ def activate_locals(space: Parser, group: NodeList) -> None:
 
 @kernel
 def deactivate_locals(space: Parser, remaining: int) -> None:
+    """Takes the function's newest variables out of scope, until `remaining` are left."""
     scope = space.scope
     while scope.active_count > remaining:
         variable = space.latest_variable

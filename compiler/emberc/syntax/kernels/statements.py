@@ -91,12 +91,14 @@ def parse_chunk(space: Parser) -> FunctionDefinition:
 
 @kernel
 def parse_variable(space: Parser, group: NodeList) -> Variable:
+    """Parses a name, and adds a variable of that name to `group`. It is not in scope yet."""
     position = space.token.start
     return add_variable(space, expect_name(space), position, group)
 
 
 @kernel
 def parse_function_body(space: Parser, name: int, line: int, is_method: bool) -> SyntaxNode:
+    """Parses a function from its parameters to its `end`. A method gains the parameter `self`."""
     scope = enter_function(space, line)
     parameters = emptied(local(NodeList, 1))
     if is_method:
@@ -182,6 +184,7 @@ def parse_body(space: Parser, keeps_locals: bool) -> SyntaxNode:
 
 @kernel
 def end_scope(space: Parser, block: NodeList, outer_locals: int, line: int) -> None:
+    """Takes a block's locals out of scope, and appends the node that drops them."""
     deactivate_locals(space, outer_locals)
     node = cast(EndScope, new_node(space, tree.END_SCOPE, EndScope.SIZE, line))
     node.depth = space.scope.depth
@@ -251,6 +254,7 @@ def parse_goto(space: Parser, block: NodeList) -> None:
 
 @kernel
 def parse_return(space: Parser, block: NodeList) -> None:
+    """Parses a `return` statement into `block`."""
     line = next_token(space)
     is_bare = _ends_block(space.token.kind) != 0 or space.token.kind == tokens.SEMICOLON
     values = no_node(space) if is_bare else parse_expression_list(space)
@@ -260,6 +264,7 @@ def parse_return(space: Parser, block: NodeList) -> None:
 
 @kernel
 def parse_if(space: Parser, block: NodeList) -> None:
+    """Parses an `if` statement into `block`, with all its clauses."""
     node = cast(If, new_node(space, tree.IF, If.SIZE, space.token.line))
     clauses = emptied(local(NodeList, 1))
     while clauses.count == 0 or space.token.kind == tokens.ELSEIF:
@@ -278,6 +283,7 @@ def parse_if(space: Parser, block: NodeList) -> None:
 
 @kernel
 def parse_while(space: Parser, block: NodeList) -> None:
+    """Parses a `while` loop into `block`."""
     loop = cast(While, new_node(space, tree.WHILE, While.SIZE, next_token(space)))
     tokens_before = space.token.count
     functions_before = space.function_count
@@ -291,6 +297,7 @@ def parse_while(space: Parser, block: NodeList) -> None:
 
 @kernel
 def parse_repeat(space: Parser, block: NodeList) -> None:
+    """Parses a `repeat` loop into `block`. Its condition sees the body's locals."""
     loop = cast(Repeat, new_node(space, tree.REPEAT, Repeat.SIZE, next_token(space)))
     outer_locals = space.scope.active_count
     parse_loop_body(space, block, loop, True)
@@ -314,6 +321,7 @@ def _parse_range(space: Parser) -> SyntaxNode:
 
 @kernel
 def parse_for(space: Parser, block: NodeList) -> None:
+    """Parses a numeric or a generic `for` loop into `block`."""
     token = space.token
     line = next_token(space)
     position = token.start
@@ -347,6 +355,7 @@ def parse_for(space: Parser, block: NodeList) -> None:
 
 @kernel
 def parse_function_statement(space: Parser, block: NodeList) -> None:
+    """Parses `function a.b:c() ... end` into `block`, as an assignment."""
     token = space.token
     line = next_token(space)
     position = token.start
@@ -378,6 +387,7 @@ def _full_name(space: Parser, name: int, root: SyntaxNode, is_method: bool) -> i
 
 @kernel
 def parse_local(space: Parser, block: NodeList) -> None:
+    """Parses `local function`, or `local` with its variables and values, into `block`."""
     line = next_token(space)
     group = emptied(local(NodeList, 1))
     if accept(space, tokens.FUNCTION):
@@ -419,6 +429,7 @@ def _parse_attribute(space: Parser, follows_close: bool) -> int:
 
 @kernel
 def parse_call_or_assignment(space: Parser, block: NodeList) -> None:
+    """Parses a statement that starts with an expression into `block`."""
     token = space.token
     line = token.line
     nesting = space.nesting

@@ -49,6 +49,7 @@ def symbol_for(space: Lexer, text: Bytes, size: int) -> int:
 
 @kernel
 def add_first_symbols(space: Lexer) -> None:
+    """Makes the table of symbols, with the texts whose numbers are fixed."""
     grow_vector(space, space.symbols, SymbolFacts.SIZE, _FIRST_CAPACITY)
     grow_vector(space, space.texts.entries, Interned.SIZE, _FIRST_CAPACITY)
     texts = cast(Bytes, take(space, _FIRST_TEXTS_SIZE))
@@ -62,6 +63,7 @@ def add_first_symbols(space: Lexer) -> None:
 
 @kernel
 def buffer_byte(space: Lexer, byte: int) -> None:
+    """Appends a byte to the text that is being put together."""
     cast(Bytes, extend(space, space.buffer, 1, 1))[0] = byte
 
 

@@ -145,6 +145,7 @@ def _pop_results(space: ModuleWorkspace, block: OpenBlock) -> None:
 
 @kernel
 def validate_wasm_else(space: ModuleWorkspace) -> None:
+    """Checks the results of an `if`'s first branch, and starts its second."""
     block = space.block
     if not block.awaits_else:
         refuse(space, "else without if", 0, 0)
@@ -159,6 +160,7 @@ def validate_wasm_else(space: ModuleWorkspace) -> None:
 
 @kernel
 def validate_wasm_end(space: ModuleWorkspace) -> None:
+    """Checks the results of the innermost block, and leaves it."""
     block = space.block
     results = block.signature.results
     _pop_results(space, block)

@@ -147,7 +147,7 @@ def _output_module(space: ModuleWorkspace) -> None:
 
 @kernel
 def decode_wasm_module(space: ModuleWorkspace) -> None:
-    """Is the job that outputs a `PackedModule`. Its input has at most `LARGEST_MODULE` bytes."""
+    """Decodes the job's input, of at most `LARGEST_MODULE` bytes, and outputs a `PackedModule`."""
     clear_state(space, ModuleWorkspace.SIZE)
     module = space.module
     module.data_count = ABSENT
@@ -164,7 +164,7 @@ def decode_wasm_module(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_wasm_names(space: ModuleWorkspace) -> None:
-    """Is the job that outputs the `Span` of each function's name. It fails if the name section gives none."""
+    """Outputs the `Span` of each function's name, as a job. It fails if the name section gives none."""
     clear_state(space, ModuleWorkspace.SIZE)
     open_decoded_module(space)
     space.at = space.module.names.start

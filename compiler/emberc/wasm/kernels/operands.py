@@ -58,6 +58,7 @@ def _deepen(space: ModuleWorkspace, count: int) -> int:
 
 @inline
 def push(space: ModuleWorkspace, kind: int) -> None:
+    """Pushes one type on the validator's stack."""
     space.stack[_deepen(space, 1)] = kind
 
 
@@ -72,6 +73,7 @@ def pop_wasm_operands(space: ModuleWorkspace, types: Span) -> None:
 
 @kernel
 def push_wasm_operands(space: ModuleWorkspace, types: Span) -> None:
+    """Pushes the types that lie in a span of the module."""
     if types.size > 0:
         move_bytes(space.stack + _deepen(space, types.size), space.input + types.start, types.size)
 

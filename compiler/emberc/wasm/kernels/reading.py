@@ -39,6 +39,7 @@ def refuse_about(space: ModuleWorkspace, text: str, message: str, first: int, se
 
 @inline
 def read_byte(space: ModuleWorkspace) -> int:
+    """Reads one byte, or refuses the module if there is none."""
     at = space.at
     if unlikely(at >= space.end):
         refuse(space, "unexpected end", 0, 0)
@@ -88,12 +89,14 @@ def read_leb128(space: ModuleWorkspace, byte: int, bits: int, is_signed: bool) -
 
 @inline
 def read_unsigned(space: ModuleWorkspace) -> int:
+    """Reads an unsigned 32-bit number in LEB128."""
     byte = read_byte(space)
     return byte if likely(byte < _MORE) else read_leb128(space, byte, 32, False)
 
 
 @inline
 def read_signed(space: ModuleWorkspace, bits: int) -> int:
+    """Reads a signed number of `bits` bits in LEB128."""
     byte = read_byte(space)
     return byte if byte < _SIGN else read_leb128(space, byte, bits, True)
 
@@ -172,11 +175,13 @@ def read_wasm_name(space: ModuleWorkspace, name: Span) -> Bytes:
 
 @inline
 def is_reference(kind: int) -> bool:
+    """Tests whether a type is `funcref` or `externref`."""
     return EXTERNREF_CODE <= kind and kind <= FUNCREF_CODE
 
 
 @kernel
 def read_value_type(space: ModuleWorkspace) -> int:
+    """Reads the code of a number's or a reference's type, and refuses any other."""
     kind = read_byte(space)
     if kind == VECTOR_CODE:
         refuse(space, "SIMD is not supported", 0, 0)
@@ -187,6 +192,7 @@ def read_value_type(space: ModuleWorkspace) -> int:
 
 @kernel
 def read_reference_type(space: ModuleWorkspace) -> int:
+    """Reads the code of a reference's type, and refuses any other."""
     kind = read_value_type(space)
     if not is_reference(kind):
         refuse(space, "malformed reference type {0:type}", kind, 0)

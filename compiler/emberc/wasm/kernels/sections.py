@@ -150,6 +150,7 @@ def read_wasm_initializer(space: ModuleWorkspace, made: PackedInitializer, wante
 
 @kernel
 def read_type_section(space: ModuleWorkspace) -> None:
+    """Reads the signatures that functions and blocks refer to."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "types")):
         _begin_item(space)
         if read_byte(space) != _FUNCTION_TYPE:
@@ -192,6 +193,7 @@ def _read_import(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_import_section(space: ModuleWorkspace) -> None:
+    """Reads the imports, which take the first indices of each kind."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "imports")):
         _begin_item(space)
         _read_import(space)
@@ -201,6 +203,7 @@ def read_import_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_function_section(space: ModuleWorkspace) -> None:
+    """Reads the type of each function that the module defines."""
     for _ in range(read_wasm_count(space, layout.MOST_FUNCTIONS, "functions")):
         _begin_item(space)
         _add_function(space)
@@ -208,6 +211,7 @@ def read_function_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_table_section(space: ModuleWorkspace) -> None:
+    """Reads the type and the bounds of each table."""
     for _ in range(read_wasm_count(space, MOST_TABLES - space.module.tables.count, "tables")):
         _begin_item(space)
         add_wasm_bounds(space, space.module.tables, read_reference_type(space))
@@ -215,6 +219,7 @@ def read_table_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_memory_section(space: ModuleWorkspace) -> None:
+    """Reads the bounds of the memory, of which a module has at most one."""
     for _ in range(read_wasm_count(space, 1 - space.module.memories.count, "memories")):
         _begin_item(space)
         add_wasm_bounds(space, space.module.memories, ANY_CODE)
@@ -222,6 +227,7 @@ def read_memory_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_global_section(space: ModuleWorkspace) -> None:
+    """Reads the type and the initializer of each global."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "globals")):
         _begin_item(space)
         declared = _add_global(space)
@@ -247,6 +253,7 @@ def _read_exported_index(space: ModuleWorkspace, export: PackedExport) -> int:
 
 @kernel
 def read_export_section(space: ModuleWorkspace) -> None:
+    """Reads the exports, whose names must differ."""
     names = cast(Interner, take_zeroed(space, Interner.SIZE))
     for number in range(read_wasm_count(space, MOST_ITEMS, "exports")):
         _begin_item(space)
@@ -262,6 +269,7 @@ def read_export_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_start_section(space: ModuleWorkspace) -> None:
+    """Reads which function runs at instantiation, and checks its type."""
     space.module.start = read_wasm_index(space, space.module.functions.count, "function")
     signature = type_at(space, function_at(space, space.module.start).type)
     if signature.parameters.size + signature.results.size != 0:
@@ -324,6 +332,7 @@ def _read_element_segment(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_element_section(space: ModuleWorkspace) -> None:
+    """Reads the segments that fill tables."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "element segments")):
         _begin_item(space)
         _read_element_segment(space)
@@ -353,6 +362,7 @@ def read_code_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_data_section(space: ModuleWorkspace) -> None:
+    """Reads the segments that fill the memory."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "data segments")):
         _begin_item(space)
         segment = cast(PackedSegment, add_record(space, space.module.data_segments, PackedSegment.SIZE))

@@ -188,7 +188,7 @@ def fill_in_stack_code(space: ModuleWorkspace, index: int) -> None:
 
 @kernel
 def make_wasm_stack_code(space: ModuleWorkspace) -> None:
-    """Is the job that outputs the `PackedCode` of the function whose index is its option."""
+    """Outputs the `PackedCode` of the function whose index is the job's option."""
     clear_state(space, ModuleWorkspace.SIZE)
     fill_in_stack_code(space, space.option)
     code = cast(PackedCode, begin_wasm_output(space, space.code, PackedCode.SIZE))

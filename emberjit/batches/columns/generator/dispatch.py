@@ -98,10 +98,12 @@ class _Routine(_Writer):
         self.result, self.left, self.right, self.exact = self.function.args
 
     def map(self, operation: Binary, left: Any) -> None:
+        """Emits a loop that applies an operation to each vector of a block."""
         with self.repeat(WORD(self.unit.vectors)) as index:
             self.store(self.result, index, operation(self.load(left, index), self.load(self.right, index)))
 
     def call_library(self, function: LibraryCall) -> None:
+        """Emits a C library function over a block: by a vector estimate if one serves, and otherwise row by row."""
         if function.estimate and (self.unit.has_fused_multiply or not function.needs_fused_multiply):
             self._settle(function, self._estimate(function))
         else:
@@ -172,6 +174,7 @@ class _Kernel(_Writer):
     """Writes the kernel's entry point. `ColumnKernel.run` describes its parameters."""
 
     def write(self) -> None:
+        """Writes the whole dispatch function."""
         code, starts, ending, blocks, slots, totals, programs, block_count, columns, exact = self.function.args
         builder = self.builder
         unit = self.unit

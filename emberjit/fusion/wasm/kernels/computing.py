@@ -59,6 +59,7 @@ def translate_local_set(space: StepWorkspace) -> None:
 
 @kernel
 def translate_numeric(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates a numeric instruction. A constant second operand goes into the step itself."""
     left = _begin(space)
     right = left + (space.op.pops - 1)
     if left.slot == IS_CONSTANT and rule.is_commutative:
@@ -104,6 +105,7 @@ def translate_access(space: StepWorkspace, rule: StepRule, addition: StepRule) -
 
 @kernel
 def translate_select(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates `select` into one step, which names both values and the condition."""
     operands = _begin(space)
     first = slot_of(space, operands, 0)
     second = slot_of(space, operands + 1, 1)

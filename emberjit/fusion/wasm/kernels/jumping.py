@@ -105,6 +105,7 @@ def _fall_through(space: StepWorkspace) -> None:
 
 @kernel
 def translate_br(space: StepWorkspace) -> None:
+    """Translates `br`, which moves its label's values into place and jumps."""
     materialize_wasm_stack(space)
     move_and_jump(space, space.op.first)
     _fall_through(space)
@@ -179,6 +180,7 @@ def translate_br_table(space: StepWorkspace, rule: StepRule) -> None:
 
 @kernel
 def translate_return(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates `return`. Several results are first put side by side in their own slots."""
     count = space.op.pops
     if count > 1:
         materialize_wasm_stack(space)

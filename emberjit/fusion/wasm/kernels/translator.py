@@ -93,7 +93,7 @@ def _output_steps(space: StepWorkspace) -> None:
 
 @kernel
 def translate_wasm_function(space: StepWorkspace) -> None:
-    """Is the job that outputs `PackedSteps`. Its input is a module, and its context what the decoder made of that."""
+    """Outputs a function's `PackedSteps`. The job's input is a module, and its context is the decoded module."""
     clear_state(space, StepWorkspace.SIZE)
     space.order = pointer_to(TranslationOrder, space.option)
     fill_in_stack_code(space, space.order.function)

@@ -43,6 +43,7 @@ def put_wasm_step(space: StepWorkspace, form: int, a: int, b: int, target: int) 
 
 @inline
 def last_step(space: StepWorkspace) -> DraftStep:
+    """Returns the step that was written last."""
     return step_at(space, space.made.steps.count - 1)
 
 
@@ -82,6 +83,7 @@ def slot_of(space: StepWorkspace, value: StackValue, spare: int) -> int:
 
 @inline
 def own_slot(space: StepWorkspace, depth: int) -> int:
+    """Returns the slot for a depth of the stack, which lies above the locals."""
     return space.code.locals.count + depth
 
 
