@@ -17,6 +17,7 @@ from emberjit.kernels.builtins.arguments import (
     want_slots,
     want_string,
 )
+from emberjit.kernels.builtins.strings.masks import MASK_BYTES, count_ones, mask_from
 from emberjit.kernels.builtins.strings.pieces import EACH_BYTE, is_quick_to_read, read_integer
 from emberjit.kernels.calls.stacks import MAX_VALUES
 from emberjit.kernels.faults import bad_argument, fault
@@ -37,8 +38,9 @@ _LAX_CODES: Final = 1 << 31
 _STRICT_CODES: Final = 0x110000
 _FIRST_SURROGATE = 0xD800
 _SURROGATES = 0x800
-_STRIDE: Final = 4 * WORD
-_TOP_BITS: Final = ~(0x7F * EACH_BYTE)
+_JUDGED_BYTES: Final = MASK_BYTES - 3
+"""A mask shows the whole of every strict sequence that starts among this many bytes."""
+_JUDGED: Final = (1 << _JUDGED_BYTES) - 1
 
 
 @inline
@@ -105,32 +107,49 @@ def char(vm: State, args: Value, count: int) -> int:
 
 
 @inline
-def _ascii_run(text: Bytes, length: int) -> int:
-    """Counts the ASCII bytes at the start of a text."""
-    at = 0
-    while at + _STRIDE <= length:
-        words = cast(Words, text + at)
-        if (words[0] | words[1] | words[2] | words[3]) & _TOP_BITS != 0:
-            break
-        at += _STRIDE
-    while at < length and text[at] < _CONTINUATION:
-        at += 1
-    return at
+def _mask_between(text: Bytes, first: int, last: int) -> int:
+    return mask_from(text, first) & ~mask_from(text, last + 1)
+
+
+@inline
+def _count_encoded(text: Bytes) -> int:
+    """Adds up the lengths of the valid sequences of several bytes that start among `_JUDGED_BYTES`.
+
+    The ranges are those of the Unicode Standard's table of well-formed sequences.
+    """
+    continuations = _mask_between(text, 0x80, 0xBF)
+    followed = continuations >> 1 & _JUDGED
+    total = 2 * count_ones(_mask_between(text, 0xC2, 0xDF) & followed)
+    followed &= continuations >> 2
+    if mask_from(text, 0xE0) & followed != 0:
+        is_high = mask_from(text, 0xA0) >> 1
+        excluded = _mask_between(text, 0xE0, 0xE0) & ~is_high | _mask_between(text, 0xED, 0xED) & is_high
+        total += 3 * count_ones(_mask_between(text, 0xE0, 0xEF) & followed & ~excluded)
+        followed &= continuations >> 3
+        if mask_from(text, 0xF0) & followed != 0:
+            is_high = mask_from(text, 0x90) >> 1
+            excluded = _mask_between(text, 0xF0, 0xF0) & ~is_high | _mask_between(text, 0xF4, 0xF4) & is_high
+            total += 4 * count_ones(_mask_between(text, 0xF0, 0xF4) & followed & ~excluded)
+    return total
 
 
 @kernel
 def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
-    """Counts the bytes that are not part of valid UTF-8. A zero must follow the text."""
+    """Counts the bytes that are not part of valid UTF-8. A zero must follow the text.
+
+    Valid sequences never overlap. So it counts every byte that is not ASCII, and takes their lengths off.
+    """
     at = 0
     count = 0
+    while at + MASK_BYTES <= length:
+        not_ascii = mask_from(text + at, _CONTINUATION) & _JUDGED
+        if not_ascii != 0:
+            count += count_ones(not_ascii) - _count_encoded(text + at)
+        at += _JUDGED_BYTES
     code = local(Value, 1)
-    while at < length:
-        if text[at] < _CONTINUATION:
-            at += _ascii_run(text + at, length - at)
-        else:
-            width = _decode(text + at, False, code)
-            at += max(width, 1)
-            count += width == _INVALID
+    for index in range(at, length):
+        if text[index] >= _CONTINUATION:
+            count += 1 - max(_decode(text + index, False, code), 0)
     return count
 
 
