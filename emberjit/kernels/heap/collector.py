@@ -80,6 +80,8 @@ GUARD_REACH = WHOLE_ARRAY
 
 SMALLEST_STRING_TABLE: Final = 256
 
+_PIECE: Final = 2 * WORD
+"""No object is smaller, since each has room for a forwarding pointer."""
 _WEAK: Final = GIVES_WEAK_KEYS | GIVES_WEAK_VALUES
 _FIRST_ROOT: Final = State.FIELDS["thread"].offset
 _ROOT_COUNT: Final = (State.FIELDS["finalizers"].offset - _FIRST_ROOT) // Root.SIZE
@@ -161,6 +163,19 @@ def _trim_thread(vm: State, thread: Thread) -> None:
         thread.frame_capacity = frames + (frames >> 1)
 
 
+@inline
+def _copy_object(new: Object, old: Object, size: int) -> None:
+    """Copies an object. A small one is two pieces of a fixed size that overlap, which saves a call of `memmove`."""
+    if size > 4 * _PIECE:
+        move_bytes(new, old, size)
+    elif size > 2 * _PIECE:
+        move_bytes(new, old, 2 * _PIECE)
+        move_bytes(shifted(new, size - 2 * _PIECE), shifted(old, size - 2 * _PIECE), 2 * _PIECE)
+    else:
+        move_bytes(new, old, _PIECE)
+        move_bytes(shifted(new, size - _PIECE), shifted(old, size - _PIECE), _PIECE)
+
+
 @kernel
 def evacuate(vm: State, copier: Copier, old: Object) -> Object:
     """Copies an object, leaves a forwarding pointer, and returns where the copy will end up."""
@@ -168,14 +183,16 @@ def evacuate(vm: State, copier: Copier, old: Object) -> Object:
     new = copier.free
     if unlikely(old.kind == AWAITED):
         wake_waiters(vm, copier, forwarder)
+    if unlikely(old.kind == THREAD):
+        _trim_thread(vm, cast(Thread, old))
+    size = _size_of(old)
     if old.kind == TABLE:
         move_bytes(new, old, Table.SIZE)
     elif unlikely(old.kind == THREAD):
-        _trim_thread(vm, cast(Thread, old))
         move_bytes(new, old, Thread.SIZE)
     else:
-        move_bytes(new, old, _size_of(old))
-    copier.free = shifted(new, _size_of(old))
+        _copy_object(new, old, size)
+    copier.free = shifted(new, size)
     if old.kind == STRING:
         forwarder.next_string = copier.strings
         copier.strings = forwarder
