@@ -22,6 +22,7 @@ class StandaloneVM(VM):
         limits = options.pop("limits", None)
         super().__init__(**options)
         self._driver.memory.state.has_local_time = True
+        self._driver.output.always_flushes = True
         command = ["emberjit", script, *arguments] if script else [None, "emberjit", *arguments]
         self.globals["arg"] = dict(enumerate(command, -1))
         code = library_code(self._driver.memory, "standalone")

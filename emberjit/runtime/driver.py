@@ -121,6 +121,7 @@ class Driver:
         child.meter.seconds_at_stop = self.meter.seconds_at_stop
         child.anchors.disown(self.anchors)
         child.output.undecoded = self.output.undecoded
+        child.output.always_flushes = self.output.always_flushes
         child.pending = self.pending and waiting_call(child)
         return child
 

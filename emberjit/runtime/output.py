@@ -9,7 +9,10 @@ from typing import IO, Any
 
 from emberjit.abi.layout import Userdata
 from emberjit.runtime.memory import Memory
+from emberkit.structs import WORD
 
+_DATA_OFFSET = Userdata.FIELDS["data"].offset
+_SIZE_OFFSET = Userdata.FIELDS["size"].offset
 _LARGEST_KEPT_BUFFER = 1 << 16
 _WRITTEN_AT_ONCE = 1 << 16
 _SECONDS_BETWEEN_CHECKS = 0.02
@@ -59,6 +62,10 @@ class Output:
     def __init__(self, stream: IO[Any] | None) -> None:
         """Without a stream, it is whatever `sys.stdout` is at the time of writing."""
         self.stream = stream
+        self.always_flushes = False
+        """Whether no write is left in the stream's own buffer, which is what lets a script flush its output."""
+        self._last_stream: object = None
+        self._takes_bytes = False
         self._decoder: codecs.IncrementalDecoder | None = None
 
     @property
@@ -74,12 +81,12 @@ class Output:
 
     def drain(self, memory: Memory, check_limits: Callable[[], object]) -> None:
         """Writes out and empties the buffer that the kernels print into."""
-        state = memory.state
-        start = state.output.data.offset
-        data = memory.view[start : start + state.output_length].tobytes()
-        state.output_length = 0
-        if state.output.size > _LARGEST_KEPT_BUFFER:
-            state.output = Userdata(memory.view, 0)
+        raw = memory.raw
+        start = raw.output + _DATA_OFFSET
+        data = memory.view[start : start + raw.output_length].tobytes()
+        raw.output_length = 0
+        if memory.integers[(raw.output + _SIZE_OFFSET) // WORD] > _LARGEST_KEPT_BUFFER:
+            raw.output = 0
         for at in range(0, len(data), _WRITTEN_AT_ONCE):
             if at:
                 check_limits()
@@ -90,7 +97,10 @@ class Output:
         stream: Any = sys.stdout if self.stream is None else self.stream
         if stream is None:  # A process with no console has no `sys.stdout`, and Python's `print` is silent too.
             return
-        if _takes_bytes(stream):
+        if stream is not self._last_stream:
+            self._last_stream = stream
+            self._takes_bytes = _takes_bytes(stream)
+        if self._takes_bytes:
             _write_all(stream, data, check_limits)
         elif hasattr(stream, "buffer"):
             stream.flush()  # Text that the host printed earlier must come out first.
@@ -99,6 +109,8 @@ class Output:
         else:
             self._decoder = self._decoder or _new_decoder()
             stream.write(self._decoder.decode(data, final))
+        if self.always_flushes:
+            stream.flush()
 
     def finish(self) -> None:
         """Writes out the start of a character that never ended."""

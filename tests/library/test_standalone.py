@@ -111,6 +111,44 @@ def test_files_outside_the_folder_are_refused(run, folder, name, call):
         run(call % f"[[{name.format(parent=folder.parent)}]]")
 
 
+def test_a_loop_of_links_does_not_hide_a_link_that_leaves(run, folder):
+    (folder / "loop").symlink_to("loop")
+    (folder / "indirect").symlink_to("loop/../link.lua")
+    for name in ("loop/../link.lua", "indirect", "loop"):
+        assert run("return (io.open(...)), (loadfile(...)), (package.searchpath('', ...))", name) == (None,) * 3
+
+
+def test_a_name_tells_nothing_of_what_exists_outside(run, folder):
+    (folder.parent / "project2").mkdir()
+    (folder.parent / "project2" / "data").touch()
+    (folder / "dangling").symlink_to(folder.parent / "absent")
+    for name in ("../project2/data", f"{folder}2/data", f"{folder}2/absent", "dangling", "link.lua/below"):
+        assert run("return io.open(...)", name) == (None, f"{name}: outside the script's folder", 13)
+    for detour in ("project2", "absent"):
+        assert run("return dofile(...)", f"../{detour}/../project/tools/sum.ember") == (3, 4)
+
+
+def test_a_name_may_follow_links_within_the_folder_or_start_from_the_working_directory(run, folder, monkeypatch):
+    (folder / "alias").symlink_to("tools")
+    monkeypatch.chdir(folder.parent)
+    assert run("return dofile('alias/sum.ember'), dofile('project/tools/sum.ember')") == (3, 3, 4)
+
+
+def test_flushing_reaches_the_file_at_once_and_only_when_there_is_output(run):
+    class Recorder(io.RawIOBase):
+        def writable(self):
+            return True
+
+        def write(self, data):
+            written.append(bytes(data))
+            return len(data)
+
+    written = []
+    stream = io.BufferedWriter(Recorder())
+    run("io.write('a', 'b') io.flush() io.flush() print('c') io.stdout:flush() io.write('d')", stdout=stream)
+    assert written == [b"ab", b"c\n", b"d"]
+
+
 def test_require_stays_in_the_folder_and_nothing_is_written(run, folder):
     assert run("package.path = '../?.lua;?.lua' return pcall(require, 'secret'), (pcall(require, 'link'))") == (
         False,

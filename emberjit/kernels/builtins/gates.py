@@ -1,6 +1,8 @@
 """Built-ins whose work is done in Ember. They check the arguments, and look to a script like C functions."""
 
-from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, COLLECT, DELEGATE, INVOKE, RETRY
+from typing import Final
+
+from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, COLLECT, DELEGATE, INVOKE, RETRY, TABLE
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.builtins.arguments import (
     builtin,
@@ -13,8 +15,11 @@ from emberjit.kernels.builtins.arguments import (
 from emberjit.kernels.calls.stacks import is_marker
 from emberjit.kernels.faults import fault, wrong_type
 from emberjit.kernels.heap.allocation import new_bound
-from emberjit.kernels.heap.tagged import copy, is_function, pay
+from emberjit.kernels.heap.tagged import copy, is_function, is_true, pay
+from emberjit.kernels.tables.lookup import get_integer
 from emberkit.toolkit.intrinsics import span
+
+_CONTROL_MARK: Final = ord("@")
 
 
 @builtin("load")
@@ -33,11 +38,15 @@ def require_module(vm: State, args: Value, count: int) -> int:
 
 @builtin("warn")
 def warn(vm: State, args: Value, count: int) -> int:
+    """Drops a warning that nobody would see. `emberjit run` binds it to a list, which says whether they are shown."""
     for index in range(max(count, 1)):
         pay(vm, 1)
         if not want_string(vm, args, index):
             return vm.failure
-    return DELEGATE
+    if (args - 1).tag != BOUND or (args - 1).bound.values.tag != TABLE:
+        return 0
+    is_shown = is_true(get_integer(vm, (args - 1).bound.values.table, 1))
+    return DELEGATE if is_shown or args.string.text[0] == _CONTROL_MARK else 0
 
 
 @builtin("_bind")

@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from emberjit.abi.codes import BOUND, DELEGATE, FLOAT, GO, TABLE, USERDATA
+from emberjit.abi.codes import BOUND, DELEGATE, FLOAT, FLUSH, GO, TABLE, USERDATA
 from emberjit.abi.layout import State, Value
-from emberjit.abi.prices import FLOAT_FUEL
+from emberjit.abi.prices import FLOAT_FUEL, REQUEST_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_boolean, give_object, give_value, want_table
 from emberjit.kernels.builtins.conversions import write_text
 from emberjit.kernels.faults import wrong_type
@@ -69,6 +69,15 @@ def file_write(vm: State, args: Value, count: int) -> int:
         return DELEGATE
     status = write_arguments(vm, args, 1, count)
     return give_value(args, args) if status == GO else status
+
+
+@builtin("_flush")
+def flush_output(vm: State, args: Value, count: int) -> int:
+    """Has the host take any output that waits. The price is the same without any, as a pause may have taken it."""
+    if vm.output_length > 0:
+        return FLUSH
+    pay(vm, REQUEST_FUEL)
+    return give_boolean(args, True)
 
 
 @builtin("_as_written")
