@@ -3,12 +3,12 @@
 from typing import Final, cast
 
 from emberc.wasm.kernels.reading import refuse
+from emberc.wasm.kernels.tables import add_record
 from emberc.wasm.layout import DEEPEST_STACK, ModuleWorkspace, Span, StackOp
 from emberc.wasm.operations import LABEL
 from emberc.wasm.types import ANY_CODE
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import likely, move_bytes, unlikely
-from emberkit.workspace.kernels.containers import extend
 from emberkit.workspace.kernels.running import spend
 
 _VALUES_PER_FUEL: Final = 4
@@ -83,7 +83,7 @@ def keep_stack_op(space: ModuleWorkspace, opcode: int, pops: int, pushes: int, m
     """Adds the current instruction to the stack code. Its fuel grows with the values that it pops, pushes or moves."""
     if opcode != LABEL:
         space.position += 1 + (pops + pushes + moved) // _VALUES_PER_FUEL
-    op = cast(StackOp, extend(space, space.code.ops, StackOp.SIZE, 1))
+    op = cast(StackOp, add_record(space, space.code.ops, StackOp.SIZE))
     op.opcode = opcode
     op.first = space.first
     op.second = space.second

@@ -14,10 +14,10 @@ from emberc.wasm.layout import (
     PackedSignature,
     Span,
 )
-from emberkit.structs import Bytes, Struct
+from emberkit.structs import WORD, Bytes, Struct
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes, move_bytes, shifted
-from emberkit.workspace.kernels.containers import extend, take
+from emberkit.workspace.kernels.containers import copy_in_slices, extend, take
 from emberkit.workspace.layout import Vector
 
 
@@ -79,7 +79,8 @@ def output_wasm_table(space: ModuleWorkspace, table: Vector, item_size: int) -> 
     """Appends the items of one of the output header's tables, and makes it count from the start of the output."""
     size = table.count * item_size
     items = take(space, size)
-    move_bytes(items, table.items, size)
+    copy_in_slices(space, items, table.items, size)
+    fill_bytes(shifted(items, size), 0, -size & (WORD - 1))
     start = byte_span(space.output, items)
     table.items = shifted(cast(Bytes, space), start)
     space.output_size = start + size

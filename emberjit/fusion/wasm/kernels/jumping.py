@@ -9,7 +9,7 @@ At a label that is jumped to, every value is in its own slot. Native code that i
 from typing import Final, cast
 
 from emberc.wasm import operations
-from emberc.wasm.kernels.tables import label_at
+from emberc.wasm.kernels.tables import add_record, label_at
 from emberc.wasm.layout import StackOp
 from emberjit.fusion.wasm.kernels.computing import refund
 from emberjit.fusion.wasm.kernels.rules import CONST_FORM, COUNT_FORM, I32_NE, JUMP_FORM, StepRule, step_rule
@@ -199,7 +199,7 @@ def resolve_wasm_jumps(space: StepWorkspace) -> None:
     for number in range(space.code.labels.count):
         spend(space, 1)
         if label_at(space, number).is_loop and label_at(space, number).is_target:
-            loop = cast(LoopSteps, extend(space, space.made.loops, LoopSteps.SIZE, 1))
+            loop = cast(LoopSteps, add_record(space, space.made.loops, LoopSteps.SIZE))
             loop.label = number
             loop.start = (space.places + number).start
             loop.end = (space.places + number).end
