@@ -157,6 +157,14 @@ def test_bad_text_names_its_line(line, message):
     assert str(caught.value).endswith(line)
 
 
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [("a\rb\r", b"a\rb\r"), ("\\\\\r", b"\\\r"), ("\\1\r2", b"\1\r2"), ("a\\z \r b", b"ab"), ("\\\\z\r", b"\\z\r")],
+)
+def test_a_carriage_return_in_a_string_stands_for_itself(written, value):
+    assert emberc.assemble(f'LOAD_CONST "{written}"\r\nRETURN 1 0').pool == [value]
+
+
 def test_the_listing_puts_code_under_its_source():
     assert listing(emberc.compile(b"local x = 1\nreturn x + y", "sum.ember")).split("\n") == [
         "main chunk <sum.ember>: parameters 0 ..., upvalues 1, slots 3",

@@ -1,5 +1,7 @@
 """Assembly that passes the verifier, but that no compiler would write."""
 
+import itertools
+
 import pytest
 
 import emberjit as ej
@@ -166,3 +168,13 @@ def test_every_jump_has_an_endless_loop():
 def test_a_cell_does_not_reach_the_host():
     with pytest.raises(ej.ConversionError):
         ej.run(assemble(f"{CELL} | RETURN 1 0"))
+
+
+@pytest.mark.parametrize(
+    "listed", [*itertools.permutations(['"outer" 0 first end', '"wanted" 0 second end', '"later" 1 end end'])]
+)
+def test_locals_are_named_in_whatever_order_they_are_listed(listed):
+    directives = " | ".join(f".local {each}" for each in listed)
+    code = "LOAD_NIL 1 | first: LOAD_NIL 1 | second: GET_LOCAL 0 | LEN | RETURN 1 2 | end:"
+    with pytest.raises(ej.ScriptError, match=r"length of a nil value \(local 'wanted'\)"):
+        ej.run(assemble(f"{directives} | {code}"))

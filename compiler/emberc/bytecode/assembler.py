@@ -24,6 +24,7 @@ from emberc.errors import VerifyError
 from emberc.syntax.literals import LiteralError, string_literal
 
 _WORD = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*+"?|;.*|[\[\]]|[^\s"\[\];]+', re.ASCII)
+_ESCAPE_OR_RETURN = re.compile(r"(\\z\s*|\\.)|\r", re.ASCII)
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
 _FLOAT = re.compile(r"-?(?:inf|[0-9]++(?=[.eE])(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?)")
 _OPCODE_NUMBERS = {row.name: number for number, row in enumerate(OPCODES)}
@@ -64,6 +65,8 @@ class _Words:
         word = self.take("a string")
         if not word.startswith('"'):
             raise VerifyError(f"expected a string in double quotes, not '{word}'")
+        # Only a line feed ends a line here, but Lua's lexer would end one at a carriage return too.
+        word = _ESCAPE_OR_RETURN.sub(lambda match: match[1] or r"\r", word) if "\r" in word else word
         try:
             return string_literal(word.encode("latin-1"))
         except LiteralError as error:

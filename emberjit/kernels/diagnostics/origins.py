@@ -113,18 +113,18 @@ def _names_environment(inquiry: Inquiry) -> bool:
 def describe_local(inquiry: Inquiry, offset: int, slot: int) -> bool:
     """Answers with the name that a slot has at an offset. Returns false for a temporary.
 
-    The compiler lists a function's variables in the order in which they start.
+    Hand-written code may list its variables in any order, and they may overlap. The one that starts last wins.
     """
     function = _function(inquiry)
-    variable = locals_of(inquiry.program) + function.first_local
-    end = variable + function.local_count
-    while variable < end and variable.start <= offset:
-        inquiry.steps += 1
-        if variable.slot == slot and offset < variable.end and variable.name_size != 0:
+    first = locals_of(inquiry.program) + function.first_local
+    latest_start = NO_OFFSET
+    for number in range(function.local_count):
+        variable = first + number
+        if variable.slot == slot and latest_start <= variable.start <= offset < variable.end and variable.name_size:
+            latest_start = variable.start
             _answer_with_text(inquiry, "local", variable.name_start, variable.name_size)
-            return True
-        variable += 1
-    return False
+    inquiry.steps += function.local_count
+    return latest_start != NO_OFFSET
 
 
 @inline
