@@ -199,11 +199,11 @@ class Code:
 
     def function_at(self, address: int) -> Prototype:
         """Returns the function whose header or instruction is at this address."""
-        return self.program.functions[self.index_at(address)]
+        return self.program.function(self.index_at(address))
 
     def title(self, index: int) -> str:
         """Returns what reports call a function: its name, or else where it is defined."""
-        function = self.program.functions[index]
+        function = self.program.function(index)
         return function.name or (f"<{self.name}:{function.line}>" if index else "main chunk")
 
     def instruction_at(self, address: int) -> layout.Instruction:

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 import emberc
+import emberjit
 from emberc import limits
 from emberkit.workspace.jobs import OutOfRoom, finish
 
@@ -128,7 +129,19 @@ def test_upvalues_count_against_the_memory_of_a_compile():
 def test_a_name_is_stored_once_however_often_it_is_captured():
     name = b"n" * 100_000
     source = b"local " + name + b" function f() " * 150 + b"return " + name + b" end" * 150
-    assert len(emberc.compile(source, "test").packed) < 2 * len(name)
+    program = emberc.compile(source, "test")
+    assert len(program.packed) < 2 * len(name)
+    assert len({id(function.captures[-1].name) for function in program.functions[1:]}) == 1
+
+
+def test_an_error_unpacks_only_the_functions_on_the_stack():
+    program = emberc.compile(b"local t = {} " + b"function f() return t end " * 100 + b"return t.x.y", "test")
+    with pytest.raises(emberjit.ScriptError, match="field 'x'"):
+        emberjit.run(program)
+    assert "functions" not in vars(program)
+    assert tuple(map(program.function, range(101))) == program.functions
+    with pytest.raises(IndexError):
+        program.function(101)
 
 
 @pytest.mark.parametrize("kind", CHAINS)

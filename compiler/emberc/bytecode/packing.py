@@ -132,6 +132,7 @@ class Unpacker:
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
         self._header = PackedProgram(memoryview(packed), 0)
+        self._names: dict[tuple[int, int], str] = {}
 
     def code(self) -> np.ndarray:
         return np.frombuffer(self._packed, np.int64, self._header.instruction_count, self._header.code_at)
@@ -156,6 +157,10 @@ class Unpacker:
         records = self._records(_FUNCTION, self._header.functions_at, self._header.function_count)
         return tuple(self._function(*fields) for fields in records)
 
+    def function(self, index: int) -> Prototype:
+        first = range(self._header.function_count)[index]
+        return self._function(*next(self._records(_FUNCTION, self._header.functions_at, 1, first)))
+
     def _records(self, codec: struct.Struct, start: int, count: int, first: int = 0) -> Iterator[tuple[Any, ...]]:
         start += first * codec.size
         return codec.iter_unpack(self._packed[start : start + count * codec.size])
@@ -163,6 +168,12 @@ class Unpacker:
     def _text(self, start: int, size: int) -> bytes:
         start += self._header.text_at
         return self._packed[start : start + size]
+
+    def _name(self, start: int, size: int) -> str:
+        """Decodes a name once, since every function that captures a variable shares its name."""
+        if (start, size) not in self._names:
+            self._names[start, size] = decode_name(self._text(start, size))
+        return self._names[start, size]
 
     def _constant(self, kind: int, size: int, payload: int) -> PoolEntry:
         if kind == ConstantKind.INTEGER:
@@ -182,14 +193,14 @@ class Unpacker:
         name_start, name_size, start, end, parameters, is_vararg = fields[:6]
         first_capture, capture_count, first_local, local_count, line, last_line, _ = fields[6:]
         captures = tuple(
-            Capture(decode_name(self._text(at, size)), bool(is_local), index)
+            Capture(self._name(at, size), bool(is_local), index)
             for at, size, is_local, index in self._records(
                 _CAPTURE, self._header.captures_at, capture_count, first_capture
             )
         )
         variables = tuple(
-            Local(decode_name(self._text(at, size)), *rest)
+            Local(self._name(at, size), *rest)
             for at, size, *rest in self._records(_LOCAL, self._header.locals_at, local_count, first_local)
         )
-        name = decode_name(self._text(name_start, name_size))
+        name = self._name(name_start, name_size)
         return Prototype(name, start, end, parameters, bool(is_vararg), captures, variables, line, last_line)

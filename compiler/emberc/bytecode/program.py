@@ -88,6 +88,16 @@ class Program:
         """The first is the main chunk."""
         return Unpacker(self.packed).functions()
 
+    def function(self, index: int) -> Prototype:
+        """Returns one of `functions`, without unpacking the others."""
+        if index not in self._some_functions:
+            self._some_functions[index] = Unpacker(self.packed).function(index)
+        return self._some_functions[index]
+
+    @cached_property
+    def _some_functions(self) -> dict[int, Prototype]:
+        return {}
+
     @cached_property
     def depths(self) -> list[int]:
         """The depth of the stack before each instruction."""
