@@ -51,6 +51,7 @@ def _limits() -> str:
         "nested blocks and expressions": limits.MAX_NESTING,
         "locals in scope in one function": limits.MAX_LOCALS,
         "upvalues of one function": MAX_UPVALUES,
+        "upvalues of all functions together": limits.MAX_CAPTURES,
         "expressions in one argument, value or `return` list": limits.MAX_LIST_LENGTH,
         "stack slots of one function": MAX_SLOTS,
         "constants of one program": limits.MAX_CONSTANTS,
