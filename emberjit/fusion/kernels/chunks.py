@@ -10,7 +10,7 @@ from emberjit.fusion.kernels.state import Fuser
 from emberkit.fibers import DONE
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import kernel
-from emberkit.toolkit.intrinsics import byte_span
+from emberkit.toolkit.intrinsics import byte_span, literal_bytes
 from emberkit.workspace.kernels.containers import take
 from emberkit.workspace.kernels.running import start_job
 from emberkit.workspace.layout import SLICE_WORK, Workspace
@@ -32,6 +32,6 @@ def chunk_job(space: Fuser) -> None:
 @kernel
 def compile_without_pause(space: Workspace, job: int, source: Bytes, size: int, limit: int) -> int:
     """Runs `chunk_job`, whose address is `job`. Returns where its output lies, or zero if it has failed or paused."""
-    if start_job(space, job, source, size, source + size, 0, 0, limit) != DONE:
+    if start_job(space, job, source, size, literal_bytes(""), 0, 0, limit) != DONE:
         return 0
     return byte_span(space, space.output)
