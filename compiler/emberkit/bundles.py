@@ -5,6 +5,7 @@ import marshal
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -55,12 +56,19 @@ def is_checked() -> bool:
     return os.environ.get("EMBERJIT_CHECKED") == "1"
 
 
+def _python_files(folder: str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _python_files(entry.path)
+
+
 @functools.cache
 def _key(recipe: Recipe) -> str:
     sources: list[str] = []
     for root in recipe.sources:
-        paths = [os.path.join(folder, each) for folder, _, files in os.walk(root) for each in files] or [root]
-        sources += sorted(path for path in paths if path.endswith(".py"))
+        sources += [root] if root.endswith(".py") else sorted(_python_files(root))
     llvmlite_series = llvmlite.__version__.split(".")[:2]  # A wheel's bundle must outlast a patch release.
     facts = llvmlite_series, sys.platform, platform.machine(), recipe.packages, [*map(_key, recipe.bases)]
     return cache.key_of(facts, sources)

@@ -1,8 +1,8 @@
 """The cache of machine code on disk. A file's name holds a hash of all that went into it, so none is ever stale."""
 
 import contextlib
-import hashlib
 import os
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Final
@@ -12,17 +12,24 @@ from emberkit.folders import cache_folders, is_private, make_usable, mark_used
 PREBUILT: Final = Path(__file__).with_name("prebuilt")
 """Only a wheel has this folder. It is as trusted as the Python source around it."""
 
-_DIGEST_BYTES: Final = hashlib.sha256().digest_size
+# Only accidents need be told apart, since no other user can write to the cache. `hashlib` would take a tenth of the
+# time to a process's first result.
+_CHECKSUM_BYTES: Final = 4
+_KEY_PRIME: Final = 0xB7E1_5162_8AED_2A6A_BF71_5955
 _ONLY_OWNER_WRITES: Final = 0o644
 
 
 def key_of(facts: object, sources: Iterable[str | Path]) -> str:
-    """Hashes the text of `facts` and the contents of some files, for a file's name."""
-    digest = hashlib.sha256(str(facts).encode())
+    """Returns a Karp-Rabin fingerprint of the text of `facts` and the contents of some files, for a file's name."""
+    summary = [str(facts).encode()]
     for path in sources:
         with open(path, "rb", buffering=0) as source:
-            digest.update(source.read())
-    return digest.hexdigest()[:24]
+            summary.append(_checksum(source.read()))
+    return f"{int.from_bytes(b''.join(summary)) % _KEY_PRIME:024x}"
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
 
 
 def find(file: str) -> bytes | None:
@@ -50,7 +57,7 @@ def find_or_make(file: str, make: Callable[[], bytes]) -> bytes:
 def write_checked(path: Path, data: bytes) -> None:
     """Writes a file so that a reader sees the whole of it or none, and can tell if it was damaged later."""
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_bytes(hashlib.sha256(data).digest() + data)
+    partial.write_bytes(_checksum(data) + data)
     partial.chmod(_ONLY_OWNER_WRITES)
     partial.replace(path)
 
@@ -61,6 +68,5 @@ def read_checked(path: Path) -> bytes | None:
         contents = path.read_bytes()
     except OSError:
         return None
-    digest = contents[:_DIGEST_BYTES]
-    data = contents[_DIGEST_BYTES:]
-    return data if hashlib.sha256(data).digest() == digest else None
+    data = contents[_CHECKSUM_BYTES:]
+    return data if data and _checksum(data) == contents[:_CHECKSUM_BYTES] else None
