@@ -85,12 +85,16 @@ class VM:
         tail_calls: bool = True,
     ) -> None:
         backend = backend_for(engine)
-        _check_type("history", history, Integral, "a number of events")
+        if history is not None:
+            _check_type("history", history, Integral, "a number of events")
         if is_recorded := bool(history) or not tail_calls:
             backend = Backend()
-        _check_type("inputs", inputs, Mapping, "a mapping of global names to values")
-        _check_type("modules", modules, Mapping, "a mapping of names to code")
-        _check_type("limits", limits, Limits, "a Limits")
+        if inputs is not None and type(inputs) is not dict:
+            _check_type("inputs", inputs, Mapping, "a mapping of global names to values")
+        if modules is not None:
+            _check_type("modules", modules, Mapping, "a mapping of names to code")
+        if limits is not None:
+            _check_type("limits", limits, Limits, "a Limits")
         if stdout is not None and not (hasattr(stdout, "write") or hasattr(stdout, "buffer")):
             raise TypeError(f"stdout must be a stream, not {type(stdout).__name__}")
         if (seed := operator.index(seed)) not in INTEGERS:
@@ -99,8 +103,9 @@ class VM:
         if limits and limits.memory is not None and limits.memory < memory.raw.live:
             message = f"memory limit of {limits.memory:,} bytes exceeded: a new VM holds {memory.raw.live:,}"
             raise LimitExceeded(message, "memory", [])
-        memory.raw.seed = seed
-        memory.kernels.seed_random(memory.address, seed, 0)
+        if seed:  # The template has the seed zero.
+            memory.raw.seed = seed
+            memory.kernels.seed_random(memory.address, seed, 0)
         self._driver = Driver(memory, self._call_value, limits or _DEFAULT_LIMITS, Output(stdout))
         self._driver.modules = {} if modules is None else modules
         self._guard = Guard(self._driver)
@@ -109,7 +114,7 @@ class VM:
 
             self._driver.set_observer(Recorder(memory, history or 0, tail_calls))
         if inputs:
-            self.globals.update(inputs)
+            self._guard.hold(self._driver.exchange.set_globals, dict(inputs))
 
     # Running to the end
 

@@ -219,7 +219,8 @@ class Sampler(Observer):
 class TieredBackend(Backend):
     """The fused interpreter, with a sampler that has hot code compiled."""
 
-    policy: TierPolicy
+    policy: TierPolicy = dataclasses.field(hash=False)
+    """It is left out of the hash, which every run takes, since a process has few policies."""
 
     @property
     def runs_plain_images(self) -> bool:

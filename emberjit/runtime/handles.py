@@ -1,5 +1,6 @@
 """The host objects that a VM refers to, by number: code, functions and arrays."""
 
+import ctypes
 import time
 from typing import Any, Final
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from emberjit.runtime.values.arrays import HostArray
 
+_FIRST_MARKS: Final = 64
 _BYTES_PER_HANDLE: Final = 2048
 """A guess at what a function keeps alive."""
 _MOST_NEW_BYTES: Final = 1 << 20
@@ -23,11 +25,11 @@ class Handles:
     def __init__(self) -> None:
         self.objects: list[Any] = [None]
         self._unused: list[int] = []
-        self._set_marks(np.zeros(64, np.uint8))
+        self._set_marks(bytearray(_FIRST_MARKS))
 
-    def _set_marks(self, marks: np.ndarray) -> None:
+    def _set_marks(self, marks: bytearray) -> None:
         # Stored together, so that no interrupt can leave the address of an array that has been freed.
-        self._marks, self.marks_address = marks, marks.ctypes.data
+        self._marks, self.marks_address = marks, ctypes.addressof(ctypes.c_char.from_buffer(marks))
 
     def copy(self) -> "Handles":
         """Returns a table of the same objects, for a fork."""
@@ -46,7 +48,7 @@ class Handles:
         """Returns a new handle for an object. This may move the marks."""
         if not self._unused:
             if len(self.objects) == len(self._marks):
-                self._set_marks(np.concatenate((self._marks, np.zeros_like(self._marks))))
+                self._set_marks(self._marks + bytes(len(self._marks)))
             self._unused.append(len(self.objects))
             self.objects.append(None)
         handle = self._unused.pop()
@@ -73,8 +75,9 @@ class Handles:
 
     def sweep(self) -> None:
         """Lets go of the unmarked objects. There must have been a collection since the last sweep."""
-        self._marks[: self._pinned] = 1
-        for handle in np.flatnonzero(self._marks[: len(self.objects)] == 0).tolist():
+        marks = np.frombuffer(self._marks, np.uint8, len(self.objects))
+        marks[: self._pinned] = 1
+        for handle in np.flatnonzero(marks == 0).tolist():
             if self.objects[handle] is not None:
                 self.objects[handle] = None
                 self._unused.append(handle)
@@ -82,5 +85,5 @@ class Handles:
 
     def clear_marks(self) -> None:
         """Unmarks every object, ahead of a collection."""
-        self._marks[:] = 0
+        ctypes.memset(self.marks_address, 0, len(self._marks))
         self._new_bytes = 0

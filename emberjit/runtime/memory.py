@@ -45,6 +45,7 @@ _HEADROOM: Final = 64 << 10
 _ROOM_FOR_A_NAME: Final = 512
 _MOST_OVERDRAWN: Final = 1 << 20
 
+_STACK_WORD: Final = Thread.FIELDS["stack"].offset // WORD
 _PlainState: Final = plain_fields(State)
 _PlainTable: Final = plain_fields(Table)
 
@@ -207,6 +208,12 @@ class Memory:
         if self._swept_at != (collections := self.raw.collections):
             self._swept_at = collections
             self.handles.sweep()
+
+    @property
+    def stack_start(self) -> int:
+        """The offset of the running thread's stack."""
+        start: int = self.integers[self.raw.thread // WORD + _STACK_WORD]
+        return start
 
     @property
     def fuel_spent(self) -> int:

@@ -1,11 +1,18 @@
 """The meter of a VM, whose counts are in the VM's array, and whose runs can pause."""
 
+import functools
 from typing import Any
 
 from emberjit.abi.layout import HEAP_START
 from emberjit.limits import UNLIMITED, Limits, Meter
 from emberjit.runtime.memory import LARGEST_HEAP, Memory
 from emberkit.structs import WORD
+
+
+@functools.lru_cache
+def _as_integers(limits: Limits) -> tuple[int, int, int]:
+    """Returns the limits on memory, depth and output as the kernels hold them."""
+    return min(limits.whole("memory"), LARGEST_HEAP), limits.whole("depth"), limits.whole("output")
 
 
 class VMMeter(Meter):
@@ -48,9 +55,7 @@ class VMMeter(Meter):
         raw = self._memory.raw
         written = raw.output_limit - raw.output_allowed
         raw.fuel_limit = self.fuel_limit
-        raw.memory_limit = min(limits.whole("memory"), LARGEST_HEAP)
-        raw.depth_limit = limits.whole("depth")
-        raw.output_limit = limits.whole("output")
+        raw.memory_limit, raw.depth_limit, raw.output_limit = _as_integers(limits)
         raw.output_allowed = max(raw.output_limit - written, 0)
         # Room that was left under a higher limit would put off the collection that notices this one.
         raw.heap_limit = min(raw.heap_limit, max(raw.free, (HEAP_START + raw.memory_limit - raw.weight) & -WORD))

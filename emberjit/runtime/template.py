@@ -90,6 +90,7 @@ class _Maker:
         kernels.anchor(memory.address, PRIVATE_TABLE, (first + len(WORDS) + 1).offset)
         for name in LIBRARY_FILES:
             self.run(library_code(memory, name))
+        kernels.seed_random(memory.address, 0, 0)
         memory.collect()
         return memory
 

@@ -4,14 +4,14 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from emberjit.abi.codes import NIL
+from emberjit.abi.codes import FLOAT, NIL
 from emberjit.abi.layout import Value
 from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.anchors import Anchors, NeedsRoom
 from emberjit.runtime.values.inward import Tape
 from emberjit.runtime.values.kinds import GlobalName
-from emberjit.runtime.values.outward import ValueReader
+from emberjit.runtime.values.outward import ValueReader, read_scalar
 
 Namer = Callable[[int], str]
 """Gives the name, for an error, of the value at an index."""
@@ -45,7 +45,10 @@ class Exchange:
 
     def slot_of(self, value: Value) -> int:
         """Returns the slot of a value on the running thread's stack."""
-        return (value.offset - self.memory.state.thread.stack.offset) // Value.SIZE
+        return self._slot_at(value.offset)
+
+    def _slot_at(self, offset: int) -> int:
+        return (offset - self.memory.stack_start) // Value.SIZE
 
     def push(self, values: Sequence[Any], name_of: Namer = result_name) -> None:
         """Converts values, and pushes them. It may collect."""
@@ -61,7 +64,7 @@ class Exchange:
         while True:
             reader = ValueReader(memory, self.anchors, pay)
             try:
-                return reader.read(memory.state.thread.stack.offset + slot * Value.SIZE, count, name_of)
+                return reader.read(memory.stack_start + slot * Value.SIZE, count, name_of)
             except NeedsRoom:
                 # The functions so far are kept, so that each attempt gets further. Only the last is paid for.
                 anchored.append([value for value in reader.seen.values() if callable(value)])
@@ -74,11 +77,15 @@ class Exchange:
         count = (raw.top - raw.callee) // Value.SIZE - skip
         if not count:
             return []
-        return self.read(self.slot_of(self.memory.state.callee) + skip, count, name_of, pay or self.pay)
+        pay = pay or self.pay
+        first = raw.callee + skip * Value.SIZE
+        if count == 1 and self.memory.view[first] <= FLOAT:
+            return [read_scalar(self.memory, first, pay)]
+        return self.read(self._slot_at(first), count, name_of, pay)
 
     def _look_at_global(self, name: str, look: Callable[[int], Any]) -> Any:
         """Pushes a global, hands its slot to `look`, and pops it again, at no cost in fuel."""
-        slot = self.slot_of(self.memory.state.top)
+        slot = self._slot_at(self.memory.raw.top)
         fuel = self.memory.raw.fuel
         self.memory.admit_name()
         try:
@@ -97,22 +104,26 @@ class Exchange:
 
     def set_globals(self, values: Mapping[str, Any]) -> None:
         """Sets globals, at no cost in fuel. Containers that the values share stay shared."""
-        slot = self.slot_of(self.memory.state.top)
+        slot = self._slot_at(self.memory.raw.top)
         fuel = self.memory.raw.fuel
-        names = list(values)
-        for name in names:
+        pairs: list[Any] = []
+        only_clears = True
+        for name, value in values.items():
             if not isinstance(name, str):
                 raise ConversionError(f"the name of a global must be a str, not {reprlib.repr(name)}")
-        if all(value is None for value in values.values()):
+            pairs += name, value
+            only_clears &= value is None
+        if only_clears:
             self.memory.admit_name()
         try:
-            self.push([item for name in names for item in (name, values[name])], lambda index: names[index // 2])
+            names = pairs[::2]
+            self.push(pairs, lambda index: names[index // 2])
             self.memory.attempt(self.memory.kernels.set_globals, len(names))
         finally:
             self._drop_to(slot, fuel)
 
     def _drop_to(self, slot: int, fuel: int) -> None:
         """Puts the stack's top and the fuel back."""
-        state = self.memory.state
-        state.top = state.thread.stack + slot
-        state.fuel = fuel
+        raw = self.memory.raw
+        raw.top = self.memory.stack_start + slot * Value.SIZE
+        raw.fuel = fuel

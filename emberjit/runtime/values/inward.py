@@ -57,13 +57,15 @@ class Tape:
         tape = array.array("q", [self._object_count, len(values), *self._records])
         memory = self._memory
         tape += self._contents
-        tape.extend(roots)
+        tape.fromlist(roots)
         memory.attempt(memory.kernels.read_tape, tape.buffer_info()[0], b"".join(self._text))
         memory.raw.fuel -= self._fuel
 
     def _encode_at(self, value: Any, parent: Trail | None, key: Any) -> Item:
         """Encodes the value under `key` in its container, making a trail only if one is needed."""
         kind = type(value)
+        if kind is str and value.isascii():
+            return self._string(value.encode())
         if kind is float:
             return FLOAT, bits_of(value)
         if kind is int and value in INTEGERS:
@@ -71,8 +73,8 @@ class Tape:
         if kind is bool or value is None:
             return _CONSTANTS[value]
         try:
-            if kind is str:
-                return self._string(_utf8(value))
+            if kind is Code:
+                return self._chunk(value)
             if kind is dict or kind is list:
                 return self._object(value, Trail(parent, key))
             return self._encode(value, Trail(parent, key))
@@ -83,6 +85,10 @@ class Tape:
         """Encodes a value that is not of one of the commonest types."""
         if isinstance(value, str):
             return self._string(_utf8(value))
+        if isinstance(value, GlobalName):
+            return codes.TAPE_GLOBAL, self._string(_utf8(value.name))[1]
+        if type(value) is Function:
+            return self._object(value, trail)
         if isinstance(value, np.bool_):
             return _CONSTANTS[bool(value)]
         if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
@@ -97,8 +103,6 @@ class Tape:
             return self._string(bytes(value))
         if isinstance(value, Builtin):
             return codes.BUILTIN, value.number
-        if isinstance(value, GlobalName):
-            return codes.TAPE_GLOBAL, self._string(_utf8(value.name))[1]
         if value is _pandas_na():
             return NIL, 0
         # Python has only one empty tuple, which does not make its uses one table.
@@ -118,11 +122,14 @@ class Tape:
         return TAPE_OBJECT, self._object_count - 1
 
     def _string(self, text: bytes) -> Item:
-        if text not in self._strings:
-            self._strings[text] = self._record(STRING, len(text))
+        """Adds a string once, however often it is met."""
+        item = self._strings.get(text)
+        if item is None:
+            item = self._strings[text] = self._record(STRING, len(text))
             self._text.append(text)
-            self._fuel += prices.STRING if self._containers else 0
-        return self._strings[text]
+            if self._containers:
+                self._fuel += prices.STRING
+        return item
 
     def _new_object(self, value: Any, trail: Trail) -> Item:
         if isinstance(value, Anchored) or (isinstance(value, Function) and value.owner is self._memory):
@@ -130,8 +137,6 @@ class Tape:
         if isinstance(value, HostFunction | Service):
             self._fuel += prices.HANDLE
             return self._record(codes.TAPE_HOST_FUNCTION, self._memory.add_handle(value))
-        if isinstance(value, Code):
-            return self._chunk(value)
         if isinstance(value, list | tuple | Mapping):
             return self._container(value, trail)
         if isinstance(value, np.ndarray):
@@ -145,7 +150,7 @@ class Tape:
     def _container(self, value: Any, trail: Trail) -> Item:
         """Adds an empty table, and queues its contents."""
         self._fuel += prices.TABLE
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             items = tuple(value)
             kinds = set(map(type, items))
             self._containers.append((items, kinds, trail))
@@ -192,7 +197,7 @@ class Tape:
             if keys.setdefault(encoded, key) is not key:
                 both = f"{reprlib.repr(keys[encoded])} and {reprlib.repr(key)}"
                 raise ConversionError(f"the keys {both} are the same in Ember", str(trail))
-            self._contents.extend(encoded + self._encode_at(item, trail, key))
+            self._contents.fromlist([*encoded, *self._encode_at(item, trail, key)])
 
 
 def _pandas_na() -> object:

@@ -8,7 +8,7 @@ from typing import Any, Final
 from emberjit.abi import codes, prices
 from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, FALSE, FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE
 from emberjit.abi.items import ENTRY, VALUE, float_from_bits
-from emberjit.abi.layout import Bound, String, View
+from emberjit.abi.layout import Bound, String, Value, View
 from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.anchors import Anchors
@@ -19,7 +19,17 @@ _CONSTANTS: Final = {NIL: None, FALSE: False, TRUE: True}
 _RUN: Final = 4096
 """How many values are paid for and converted at a time."""
 _FUEL_BETWEEN_PAYMENTS: Final = 4096
+_PAYLOAD_WORD: Final = Value.FIELDS["integer"].offset // WORD
 _LENGTH_WORD: Final = String.FIELDS["length"].offset // WORD
+
+
+def read_scalar(memory: Memory, offset: int, pay: Callable[[int], None]) -> int | float | None:
+    """Converts one nil, boolean or number, for the price that a `ValueReader` would ask."""
+    tag = memory.view[offset]
+    word = offset // WORD + _PAYLOAD_WORD
+    value = memory.integers[word] if tag == INTEGER else memory.floats[word] if tag == FLOAT else _CONSTANTS[tag]
+    pay(1)
+    return value
 
 
 class ValueReader:
