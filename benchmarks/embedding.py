@@ -1,5 +1,6 @@
 """What embedding costs, beside lupa where it has the same operation. Run as a module, it prints every figure."""
 
+import itertools
 import multiprocessing
 import operator
 import resource
@@ -19,6 +20,25 @@ function call_host(count) local host = host for i = 1, count do host(i, 2) end e
 function size(list) return #list end
 function apply(f) return function() return f(1) end end
 """
+SCALAR_RULE = """local total = price * count
+if member then total = total * 0.9 end
+if total > %d then
+  return total - 5
+end
+local fee = count > 3 and 0 or 4.5
+return total + fee"""
+ORDER_RULE = """local total = 0
+for _, item in ipairs(order.items) do
+  total = total + item.price * item.count
+end
+if order.member then total = total * 0.9 end
+if total > %d then return total - 5 end
+return total + order.shipping"""
+SCALARS = {"price": 2.5, "count": 4, "member": True}
+ITEMS = [{"price": 2.5, "count": 4}, {"price": 10.0, "count": 1}]
+ORDER = {"id": 7, "member": True, "country": "NZ", "shipping": 4.5, "items": ITEMS}
+THRESHOLDS = itertools.count()
+"""Each rule gets the next, so that no cache has its source."""
 HOST_CALLS = 1000
 IDLE_VMS = 10_000
 RUNS = 100_000
@@ -35,11 +55,21 @@ def ember_operations() -> Operations:
         "call": lambda: vm.call("add", 1, 2),
         "host_calls": lambda: vm.call("call_host", HOST_CALLS),
         "new_vm": ej.VM,
+        "new_rule": lambda: ej.run(SCALAR_RULE % next(THRESHOLDS), SCALARS),
+        "new_rule_on_order": lambda: ej.run(ORDER_RULE % next(THRESHOLDS), {"order": ORDER}),
         "long_list": lambda: other.call("size", numbers),
         "fork": vm.fork,
         "snapshot": vm.snapshot,
         "restore": lambda: ej.restore(snapshot, {"host": operator.add}),
     }
+
+
+def run_in_lupa(source: str, inputs: dict[str, Any]) -> object:
+    runtime = lua54.LuaRuntime()
+    names = runtime.globals()
+    for name, value in inputs.items():
+        names[name] = runtime.table_from(value, recursive=True) if isinstance(value, dict) else value
+    return runtime.execute(source)
 
 
 def lupa_operations() -> Operations:
@@ -51,6 +81,8 @@ def lupa_operations() -> Operations:
         "call": lambda: add(1, 2),
         "host_calls": lambda: call_host(HOST_CALLS),
         "new_vm": lua54.LuaRuntime,
+        "new_rule": lambda: run_in_lupa(SCALAR_RULE % next(THRESHOLDS), SCALARS),
+        "new_rule_on_order": lambda: run_in_lupa(ORDER_RULE % next(THRESHOLDS), {"order": ORDER}),
         "long_list": lambda: size(runtime.table_from(numbers)),
     }
 
@@ -66,7 +98,7 @@ def resident_megabytes() -> float:
 
 
 class Boundary:
-    params = (["call", "host_calls", "new_vm", "long_list"],)
+    params = (["call", "host_calls", "new_vm", "new_rule", "new_rule_on_order", "long_list"],)
     param_names = ("operation",)
 
     def setup(self, operation: str) -> None:

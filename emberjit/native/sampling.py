@@ -51,12 +51,12 @@ class Sample(NamedTuple):
     address: int
 
 
-@dataclasses.dataclass
 class CompileBudget:
     """How many more IR operations one run may have compiled, however many chunks it loads."""
 
-    run: int
-    operations: int
+    def __init__(self, run: int, operations: int) -> None:
+        self.run = run
+        self.operations = operations
 
 
 class Review(NamedTuple):

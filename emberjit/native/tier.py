@@ -1,6 +1,5 @@
 """What the native tier knows about one program, and how it puts native code in the interpreter's way."""
 
-import dataclasses
 from collections import Counter
 from typing import TYPE_CHECKING, Final
 
@@ -22,12 +21,12 @@ Entry = tuple[int, int]
 """A function, and the offset where native code takes it over."""
 
 
-@dataclasses.dataclass
 class ProfilingWindow:
     """What is left of a stretch on the instrumented loop, which may take several runs."""
 
-    fuel: int
-    runs: int
+    def __init__(self, fuel: int, runs: int) -> None:
+        self.fuel = fuel
+        self.runs = runs
 
 
 class Tier:

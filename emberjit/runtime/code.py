@@ -5,7 +5,6 @@ import ctypes
 import functools
 import mmap
 import operator
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
@@ -40,11 +39,15 @@ _LEAST_MAPPED: Final = 8 << 10
 _Room = mmap.mmap | bytearray | memoryview
 
 
+def _room_for(image_size: int, code_size: int) -> _Room:
+    """Returns zeros enough for an image and its planes."""
+    whole_size = image_size + (PLANE_COUNT - 1) * code_size
+    return reserve(whole_size) if code_size >= _LEAST_MAPPED else bytearray(whole_size)
+
+
 def _placing_steps(image: Image) -> Steps[_Room]:
-    """Copies an image to memory that has room for its planes."""
-    code_size = image.header.code_size
-    whole_size = len(image.packed) + (PLANE_COUNT - 1) * code_size
-    memory = reserve(whole_size) if code_size >= _LEAST_MAPPED else bytearray(whole_size)
+    """Copies an image of any size to memory that has room for its planes."""
+    memory = _room_for(len(image.packed), image.header.code_size)
     yield from write_steps(memory, image.packed)
     return memory
 
@@ -67,7 +70,10 @@ class Prepared:
         """`memory` is a copy of the image with room for the planes, if one has been made."""
         self.size = image.header.code_size
         image_size = len(image.packed)
-        self._memory = memory or finish(_placing_steps(image))
+        if memory is None:
+            memory = _room_for(image_size, self.size)
+            memory[:image_size] = image.packed
+        self._memory = memory
         self.whole_size = len(self._memory)
         self._packed_program = image.packed_program
         self.held_bytes = image_size if self.size >= _LEAST_MAPPED else self.whole_size
@@ -102,19 +108,20 @@ class Prepared:
         return {self._image.strings[string]: index * SITE_BYTES for index, string in enumerate(self._image.sites)}
 
 
-_PREPARED: weakref.WeakKeyDictionary[Program, dict["Backend", Prepared]] = weakref.WeakKeyDictionary()
+def share(program: Program, backend: "Backend", prepared: Prepared, fits_in: int) -> Prepared:
+    """Makes this the program's code for all VMs of a back end, unless it has some. Returns the one that stands."""
+    shared: Prepared = program.derived.setdefault(backend, prepared)
+    shared.fits_in = min(shared.fits_in, fits_in)
+    return shared
 
 
 def sharing_steps(program: Program, backend: "Backend", image: Image, fits_in: int) -> Steps[Prepared]:
-    """Makes an image the program's code for all VMs of a back end, unless it has some. Returns the one that stands."""
-    by_backend = _PREPARED.setdefault(program, {})
-    prepared = by_backend.get(backend)
+    """Prepares an image of any size, and does what `share` does."""
+    prepared = program.derived.get(backend)
     if prepared is None:
         prepared = Prepared(image, backend.translate, (yield from _placing_steps(image)))
         backend.adopt(prepared)
-        prepared = by_backend.setdefault(backend, prepared)
-    prepared.fits_in = min(prepared.fits_in, fits_in)
-    return prepared
+    return share(program, backend, prepared, fits_in)
 
 
 class Code:
@@ -137,11 +144,16 @@ class Code:
     @classmethod
     def steps(cls, program: Program, backend: "Backend", most_bytes: int = ANY_SIZE) -> Steps["Code"]:
         """Does what `of` does, a few milliseconds at a time. It raises `OutOfRoom` if it needs over `most_bytes`."""
-        prepared = _PREPARED.setdefault(program, {}).get(backend)
-        if prepared is None or most_bytes < prepared.fits_in:
-            image = yield from backend.translate_steps(program, most_bytes)
-            prepared = yield from sharing_steps(program, backend, image, most_bytes)
-        return cls.weighed(prepared, program, is_library=False)
+        if code := cls.find(program, backend, most_bytes):
+            return code
+        image = yield from backend.translate_steps(program, most_bytes)
+        return cls.weighed((yield from sharing_steps(program, backend, image, most_bytes)), program, is_library=False)
+
+    @classmethod
+    def find(cls, program: Program, backend: "Backend", most_bytes: int) -> "Code | None":
+        """Returns a script's code, if it has been prepared and is known to need no more than `most_bytes`."""
+        prepared = program.derived.get(backend)
+        return cls.weighed(prepared, program, False) if prepared and prepared.fits_in <= most_bytes else None
 
     @classmethod
     def unfused_steps(cls, program: Program, most_bytes: int) -> Steps["Code"]:

@@ -17,6 +17,7 @@ from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_h
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
+from emberjit.runtime.short_sources import code_at_once
 from emberjit.runtime.slabs import SlabLender
 from emberjit.runtime.sources import Chunk, Source, program_steps, while_compiling
 from emberjit.runtime.values.anchors import Anchors
@@ -93,6 +94,9 @@ class Driver:
 
     def compile(self, chunk: Chunk) -> Code:
         """Makes a chunk runnable, within the memory and the time of the run that has begun. It costs no fuel."""
+        if isinstance(chunk, str) and self.runs_plain_images and (code := code_at_once(chunk, self.memory)):
+            self.observer.adopt(code)
+            return code
         try:
             if self.meter.deadline is None:
                 return finish(self.compile_steps(chunk))

@@ -94,7 +94,7 @@ class SlabLender:
         self._workspace = self._workspace or borrow_workspace()
         self._last_size = size
         new = Slab(size)
-        job = memory.kernels.address_of("chunk_job")
+        job = memory.kernels.chunk_job
         memory.attempt(
             memory.kernels.lend_slab, memory.add_handle(new), new.address, size, self._workspace.address, job
         )

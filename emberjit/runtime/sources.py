@@ -1,7 +1,6 @@
 """Turning what users give as code into a `Program`."""
 
 import collections
-import dataclasses
 import io
 import os
 import threading
@@ -21,7 +20,7 @@ Source = str | bytes | os.PathLike[str]
 _Key = tuple[bytes, str, bool]
 """A source, its name, and whether it is a file's."""
 
-_DEFAULT_NAME: Final = "script"
+DEFAULT_NAME: Final = "script"
 _CACHED_PROGRAMS: Final = 512
 _CACHED_SOURCE_BYTES: Final = 2 << 20
 
@@ -49,7 +48,7 @@ def compile(source: Source | Program, name: str | None = None) -> Program:
     if isinstance(source, Program):
         return source
     if not isinstance(source, os.PathLike):
-        name = name or _DEFAULT_NAME
+        name = name or DEFAULT_NAME
         return emberc.compile(_source_bytes(source, name, ANY_SIZE), name)
     name = name or os.fspath(source)
     with open(source, "rb") as file:
@@ -79,11 +78,13 @@ def _read_source(file: IO[bytes], start: bytes, name: str, most_bytes: int) -> S
     return source
 
 
-@dataclasses.dataclass(slots=True)
 class _Cached:
-    program: Program
-    fits_in: int
-    """The least room in which it has been compiled. With less it is compiled again, so the cache excuses no run."""
+    """An entry of the cache."""
+
+    def __init__(self, program: Program, fits_in: int) -> None:
+        self.program = program
+        self.fits_in = fits_in
+        """The least room that it is known to need. With less it is compiled again, so the cache excuses no run."""
 
 
 class _Cache:
@@ -142,7 +143,7 @@ def program_steps(code: Source | SourceFile, most_bytes: int = ANY_SIZE) -> Step
             return _file_steps(code, most_bytes)
         if isinstance(code, os.PathLike):
             return _file_steps(SourceFile(os.fsdecode(code)), most_bytes)
-    return _CACHE.steps(_source_bytes(code, _DEFAULT_NAME, most_bytes), _DEFAULT_NAME, most_bytes)
+    return _CACHE.steps(_source_bytes(code, DEFAULT_NAME, most_bytes), DEFAULT_NAME, most_bytes)
 
 
 def _file_steps(code: SourceFile, most_bytes: int) -> Steps[Program]:

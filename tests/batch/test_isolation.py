@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import emberjit as ej
-from emberjit.runtime.code import _PREPARED
 from emberjit.vm import backend_for
 
 SET_UP = """
@@ -142,7 +141,7 @@ def test_the_other_machines_note_their_changes(engine):
     changes = ", ".join(f"(function() {CHANGES[each]} end)()" for each in ("global", "upvalue", "element", "append"))
     program = ej.compile(f"{SET_UP} function row(x) return {changes} end")
     assert in_batch(program, ROWS, engine) == in_forks(program, ROWS)
-    assert backend_for(engine) in _PREPARED[program]
+    assert backend_for(engine) in program.derived
 
 
 @pytest.mark.parametrize(
@@ -155,7 +154,7 @@ def test_native_code_notes_its_changes(change, at_first_call):
         threshold=20_000, sample_fuel=5000, profile_fuel=5000, background=False, at_first_call=at_first_call
     )
     assert in_batch(program, rows, engine) == in_forks(program, ROWS) * 1000
-    units = [unit for each in _PREPARED[program].values() if each.tier for unit in each.tier.units]
+    units = [unit for each in program.derived.values() if each.tier for unit in each.tier.units]
     assert "row" in {program.functions[unit.function].name for unit in units}
 
 

@@ -98,6 +98,23 @@ def test_the_cache_changes_no_outcome(as_program):
     assert cold[0] == 2000 and cold[-1].endswith("while compiling")
 
 
+@pytest.mark.parametrize("start", ["", "#!/usr/bin/lua\n", "\ufeff", "--é\r\n"])
+def test_a_short_text_runs_as_its_bytes_do(start):
+    def outcome(code, memory):
+        try:
+            vm = ej.VM({"a": 2}, limits=ej.Limits(memory=memory))
+            return vm.run(code), vm.usage.fuel
+        except ej.LimitExceeded as error:
+            return error.message
+
+    def new_text():
+        return start + "local x = 0 " + "x = x + a " * 300 + f"return x --{next(_numbers):08}"
+
+    outcomes = {memory: outcome(new_text(), memory) for memory in range(40_000, 300_000, 10_000)}
+    assert outcomes == {memory: outcome(new_text().encode(), memory) for memory in outcomes}
+    assert outcomes[40_000].endswith("while compiling") and outcomes[290_000][0] == 600
+
+
 def test_a_compile_costs_no_fuel():
     source, fuel = long_source(), []
     for code in (source, source, ej.compile(source)):

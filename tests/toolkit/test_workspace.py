@@ -1,5 +1,6 @@
 """Jobs: kernels that recurse, pause, fail and allocate in a workspace of their own."""
 
+import os
 import sys
 import threading
 
@@ -7,6 +8,7 @@ import pytest
 
 from emberc.recipes import COMPILER
 from emberkit.bundles import Recipe
+from emberkit.workspace import jobs
 from emberkit.workspace.jobs import Job, JobFailed, OutOfRoom, finish
 
 SOURCE = """
@@ -56,7 +58,7 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jobs")
     (folder / "trial_jobs.py").write_text(SOURCE)
     sys.path.append(str(folder))
-    yield lambda kernel: Job(Recipe(("trial_jobs",), (str(folder),), (COMPILER,)), kernel)
+    yield lambda kernel, **hints: Job(Recipe(("trial_jobs",), (str(folder),), (COMPILER,)), kernel, **hints)
     sys.path.remove(str(folder))
 
 
@@ -100,3 +102,43 @@ def test_a_job_recurses_deeper_than_its_thread_could(job):
         threading.stack_size(usual)
     thread.join()
     assert messages == ["bottom"]
+
+
+@pytest.fixture
+def reserved(monkeypatch):
+    """Lists the sizes of new workspaces, on a system that refuses any over 200 MB."""
+    sizes, reserve = [], jobs.reserve
+    monkeypatch.setattr(
+        jobs, "reserve", lambda size: reserve(1 << 60 if size > 200 << 20 else sizes.append(size) or size)
+    )
+    jobs._IDLE.clear()
+    return sizes
+
+
+@pytest.mark.parametrize("expansion", [24 << 20, 1 << 30])
+def test_a_size_hint_spares_a_second_start_even_if_it_is_refused(job, reserved, expansion):
+    assert finish(job("number_words", expansion=expansion).steps(b"a b a", option=100 << 20)) == b"\0\1\0"
+    assert len(reserved) == 1
+
+
+def test_refused_address_space_is_named(job, reserved):
+    with pytest.raises(MemoryError, match="bytes of address space"):
+        finish(job("number_words").steps(b"a", option=300 << 20))
+
+
+def test_a_large_output_is_copied_whole(job):
+    assert finish(job("number_words").steps(b"a b " * 1_500_000 + b"c")) == b"\0\1" * 1_500_000 + b"\2"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_paused_job_goes_on_in_both_processes_after_a_fork(job):
+    steps = job("number_words").steps(b"a b " * 50_000 + b"c")
+    next(steps)
+    expected = b"\0\1" * 50_000 + b"\2"
+    if not (child := os.fork()):
+        try:
+            os._exit(finish(steps) != expected)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert finish(steps) == expected

@@ -70,7 +70,7 @@ def test_fusing_pauses_and_keeps_to_its_room():
 def test_a_run_unpacks_nothing_of_its_program():
     program = compiled("local t = { x = 'a' } return (function() return t.x .. 1.5 end)()")
     assert ej.run(program) == "a1.5"
-    assert set(vars(program)) == {"name", "source", "packed"}
+    assert set(vars(program)) == {"name", "source", "packed", "derived"}
 
 
 @pytest.mark.parametrize("lines", [1, 40])

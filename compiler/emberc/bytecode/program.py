@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class Program:
     """The text that it was compiled from. It may be empty."""
     packed: bytes
     """All the rest, as the kernels read it. Each other attribute is unpacked from it when it is first needed."""
+    derived: dict[Any, Any]
+    """What later stages have made of it, each under a key of its own, to last as long as the program does."""
 
     def __init__(
         self,
@@ -36,13 +38,13 @@ class Program:
         functions: Iterable[Prototype],
     ) -> None:
         packed = verify_parts(_integers(code), _integers(lines), list(pool), tuple(functions))
-        vars(self).update(name=name, source=bytes(source), packed=packed)
+        vars(self).update(name=name, source=bytes(source), packed=packed, derived={})
 
     @classmethod
     def from_packed(cls, name: str, source: bytes, packed: bytes) -> "Program":
         """Wraps a packed program that the verifier has passed."""
         program = cls.__new__(cls)
-        vars(program).update(name=name, source=source, packed=packed)
+        vars(program).update(name=name, source=source, packed=packed, derived={})
         return program
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

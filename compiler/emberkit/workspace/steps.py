@@ -36,7 +36,7 @@ def copy_steps(data: memoryview) -> Steps[bytes]:
     return copy.getvalue()
 
 
-def write_steps(target: mmap.mmap | bytearray, data: bytes | memoryview) -> Steps[None]:
+def write_steps(target: mmap.mmap | bytearray | memoryview, data: bytes | memoryview) -> Steps[None]:
     """Overwrites the start of `target` with some bytes."""
     for at in range(0, len(data), BYTES_PER_STEP):
         if at:
