@@ -20,6 +20,9 @@ local function wrap(kind, data)
   if kind == "default" then return setmetatable(data, { __index = function(_, key) return "d" .. key end }) end
   if kind == "plain" then return data end
   local length = #data
+  if kind == "relay" then
+    return setmetatable({}, { __index = data, __newindex = data, __len = function() return length end })
+  end
   return setmetatable({}, {
     __len = function() note("#") return kind == "long" and length + 2.0 or length end,
     __index = function(_, key) note("r" .. key) return data[key] end,
@@ -53,7 +56,7 @@ def random_call(rng, name):
         "move": [integer(False), integer(False), integer(), "{ 1, 2 }"][: rng.randint(3, 4)],
     }[name]
     data = ", ".join(rng.choices(ELEMENTS[: rng.choice([8, 10])], k=rng.randrange(8)))
-    kind = rng.choice(["plain", "plain", "object", "default", "proxy", "long"])
+    kind = rng.choice(["plain", "plain", "object", "default", "proxy", "long", "relay"])
     return ", ".join([f"'{name}'", f"'{kind}'", f"{{ {data} }}", *arguments])
 
 

@@ -35,6 +35,7 @@ from emberjit.kernels.heap.strings import add_byte, add_literal, add_string, beg
 from emberjit.kernels.heap.tagged import identity_of, is_number, is_string, pay, pay_for_bytes, type_name
 from emberjit.kernels.numbers.numerals import add_number, parse_number
 from emberjit.kernels.tables.lookup import event_in, metamethod, metatable_of
+from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, literal_bytes, move_bytes
 
@@ -135,11 +136,8 @@ def tonumber(vm: State, args: Value, count: int) -> int:
 
 
 @kernel
-def write_text(vm: State) -> int:
-    """Sends the text that is being built to the output. Gives `GO`, or a status for the built-in to return."""
-    length = vm.text_length
-    if not has_room(vm, string_size(length)):
-        return COLLECT
+def write_bytes(vm: State, text: Bytes, length: int) -> int:
+    """Sends bytes that a zero follows to the output. Gives `GO`, or a status for the built-in to return."""
     is_long = length > _LONG_TEXT and vm.memory_limit >= _ROOMY_LIMIT
     size = max(length, _LARGE_BUFFER if is_long else _SMALL_BUFFER)
     if not vm.output or vm.output.size < max(size, vm.output_length + length):
@@ -147,14 +145,23 @@ def write_text(vm: State) -> int:
             vm.output = new_userdata(vm, size)
         return FLUSH if vm.output else COLLECT
     allowed = min(length, vm.output_allowed)
-    text = built_text(vm)
     move_bytes(vm.output.data + vm.output_length, text, allowed)
-    text[allowed] = 0
     pay(vm, ESCAPE_FUEL * count_invalid_bytes(vm, text, allowed))
     vm.output_length += allowed
     vm.output_allowed -= allowed
     pay_for_bytes(vm, length)
     return GO if allowed == length else OUT_OF_OUTPUT
+
+
+@kernel
+def write_text(vm: State) -> int:
+    """Sends the text that is being built to the output, as `write_bytes` does."""
+    length = vm.text_length
+    if not has_room(vm, string_size(length)):
+        return COLLECT
+    text = built_text(vm)
+    text[min(length, vm.output_allowed)] = 0
+    return write_bytes(vm, text, length)
 
 
 @builtin("print")

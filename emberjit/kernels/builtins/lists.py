@@ -150,6 +150,16 @@ def remove_element(vm: State, args: Value, count: int) -> int:
     return 1
 
 
+@inline
+def _behind_proxy(vm: State, subject: Value) -> Value:
+    """Returns the table that an empty one passes all reads and writes on to, or else the subject itself."""
+    if subject.tag != TABLE or subject.table.length != 0 or subject.table.used != 0:
+        return subject
+    read = event_in(vm, subject.table.metatable, ON_INDEX)
+    written = event_in(vm, subject.table.metatable, ON_NEWINDEX)
+    return read if read.tag == TABLE and written.tag == TABLE and read.table == written.table else subject
+
+
 @builtin("table.move", unchecked, want_integer, want_integer, want_integer)
 def move_elements(vm: State, args: Value, count: int) -> int:
     target_index = 0 if (args + 4).tag == NIL else 4
@@ -166,10 +176,12 @@ def move_elements(vm: State, args: Value, count: int) -> int:
     moved = last - first + 1
     if start > MAX_INTEGER - moved + 1:
         return bad_argument(vm, 3, "destination wrap around")
-    if not (is_table_without(vm, args, ON_INDEX) and is_table_without(vm, target, ON_NEWINDEX)):
+    read = _behind_proxy(vm, args) if target_index == 0 else args
+    written = read if target_index == 0 else target
+    if not (is_table_without(vm, read, ON_INDEX) and is_table_without(vm, written, ON_NEWINDEX)):
         return DELEGATE
-    source = args.table
-    table = target.table
+    source = read.table
+    table = written.table
     if moved > _MOST_MOVED or not is_in_array(source, first, last) or not below(start - 1, table.length + 1):
         return DELEGATE
     if start - 1 + moved > table.length:

@@ -6,11 +6,11 @@ from emberjit.abi.codes import BOUND, DELEGATE, FLOAT, FLUSH, GO, TABLE, USERDAT
 from emberjit.abi.layout import State, Value
 from emberjit.abi.prices import FLOAT_FUEL, REQUEST_FUEL
 from emberjit.kernels.builtins.arguments import builtin, give_boolean, give_object, give_value, want_table
-from emberjit.kernels.builtins.conversions import write_text
+from emberjit.kernels.builtins.conversions import write_bytes, write_text
 from emberjit.kernels.faults import wrong_type
 from emberjit.kernels.heap.allocation import new_userdata
 from emberjit.kernels.heap.strings import add_bytes, begin_text, finish_text
-from emberjit.kernels.heap.tagged import pay, raw_equal
+from emberjit.kernels.heap.tagged import is_string, pay, raw_equal
 from emberjit.kernels.numbers.numerals import format_float
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberjit.kernels.tables.lookup import get_integer
@@ -36,6 +36,10 @@ def _add_written(vm: State, value: Value) -> None:
 @kernel
 def write_arguments(vm: State, args: Value, first: int, count: int) -> int:
     """Writes the arguments from `first` on, up to any bad one. Returns `GO`, or the built-in's status."""
+    only = args + first
+    if count == first + 1 and is_string(only) and only.string.length <= vm.output_allowed:
+        pay(vm, count)
+        return write_bytes(vm, only.string.text, only.string.length)
     begin_text(vm)
     index = first
     while index < count and is_text(args + index):

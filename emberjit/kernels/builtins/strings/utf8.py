@@ -142,9 +142,11 @@ def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
     at = 0
     count = 0
     while at + MASK_BYTES <= length:
-        not_ascii = mask_from(text + at, _CONTINUATION) & _JUDGED
-        if not_ascii != 0:
-            count += count_ones(not_ascii) - _count_encoded(text + at)
+        not_ascii = mask_from(text + at, _CONTINUATION)
+        if not_ascii == 0:
+            at += MASK_BYTES
+            continue
+        count += count_ones(not_ascii & _JUDGED) - _count_encoded(text + at)
         at += _JUDGED_BYTES
     code = local(Value, 1)
     for index in range(at, length):
