@@ -42,7 +42,7 @@ MARKERS: Final = (
 WITHHELD: Final = frozenset((
     *("_upvalue_cell", "_get_upvalue", "_share_upvalue", "_get_any_metatable", "_set_any_metatable"),
     *("_doom_all", "_new_userdata", "_file_write", "_as_written", "_bound_count", "_host_call", "_upvalue_id"),
-    "_replace_upvalue",
+    *("_replace_upvalue", "_flush"),
 ))  # fmt: skip
 """Built-ins that only `emberjit run` uses, or that trust their values. They are saved as false, and refused."""
 
