@@ -106,10 +106,10 @@ def test_a_job_recurses_deeper_than_its_thread_could(job):
 
 @pytest.fixture
 def reserved(monkeypatch):
-    """Lists the sizes of new workspaces, on a system that refuses any over 200 MB."""
+    """Lists the sizes of new mappings, on a system that refuses any over 700 MB."""
     sizes, reserve = [], jobs.reserve
     monkeypatch.setattr(
-        jobs, "reserve", lambda size: reserve(1 << 60 if size > 200 << 20 else sizes.append(size) or size)
+        jobs, "reserve", lambda size: reserve(1 << 60 if size > 700 << 20 else sizes.append(size) or size)
     )
     jobs._IDLE.clear()
     return sizes
@@ -118,12 +118,12 @@ def reserved(monkeypatch):
 @pytest.mark.parametrize("expansion", [24 << 20, 1 << 30])
 def test_a_size_hint_spares_a_second_start_even_if_it_is_refused(job, reserved, expansion):
     assert finish(job("number_words", expansion=expansion).steps(b"a b a", option=100 << 20)) == b"\0\1\0"
-    assert len(reserved) == 1
+    assert len(reserved) == 2  # The trial of the room to spare, and one workspace.
 
 
 def test_refused_address_space_is_named(job, reserved):
     with pytest.raises(MemoryError, match="bytes of address space"):
-        finish(job("number_words").steps(b"a", option=300 << 20))
+        finish(job("number_words").steps(b"a", option=800 << 20))
 
 
 def test_a_large_output_is_copied_whole(job):

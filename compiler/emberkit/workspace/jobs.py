@@ -30,6 +30,8 @@ _USUAL_BYTES: Final = 32 << 20
 _GROWTH: Final = 8
 """A job that outgrows its workspace after all is run again, in one that is this many times as large."""
 _LARGEST_KEPT: Final = 256 << 20
+_ROOM_TO_SPARE: Final = 4
+"""Room that may not be needed is taken only if this many times as much is free, so that it starves nothing else."""
 _FREED_PER_STEP: Final = 16 << 20
 _KEPT_BYTES: Final = 16 << 20
 """An idle workspace keeps this many of its pages, so that the next job need not fault them in again."""
@@ -117,7 +119,7 @@ _IDLE: Final = collections.deque[HostWorkspace](maxlen=_MOST_IDLE)
 def borrow_workspace(size: int = _USUAL_BYTES, least: int = _USUAL_BYTES) -> HostWorkspace:
     """Returns a workspace of `size` bytes or more, which no other job has until its `release`.
 
-    If the system refuses that much address space, one of `least` bytes will do. Otherwise it raises `MemoryError`.
+    If address space is short, one of `least` bytes will do. Otherwise it raises `MemoryError`.
     """
     try:
         if (space := _IDLE.pop()).size >= size:
@@ -127,6 +129,7 @@ def borrow_workspace(size: int = _USUAL_BYTES, least: int = _USUAL_BYTES) -> Hos
         pass
     while size > least:
         with contextlib.suppress(MemoryError):
+            reserve(_ROOM_TO_SPARE * size).close()
             return HostWorkspace(size)
         size = size // 2 & -WORD
     return HostWorkspace(least)
