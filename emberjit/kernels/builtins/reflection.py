@@ -5,6 +5,7 @@ from typing import cast
 from emberc.bytecode.kernels.reading import captures_of, text_of
 from emberjit.abi.codes import BOUND, CLOSURE, COLLECT, DELEGATE, INTEGER, NIL, TABLE, TAG_COUNT, USERDATA
 from emberjit.abi.layout import Finalizer, State, String, Upvalue, Value
+from emberjit.kernels.bounds import HOST_VALUES
 from emberjit.kernels.builtins.arguments import builtin, give_integer, give_nil, give_object, give_value
 from emberjit.kernels.diagnostics.positions import program_of, prototype_of
 from emberjit.kernels.faults import wrong_type
@@ -15,6 +16,9 @@ from emberjit.kernels.tables.lookup import metatable_of
 from emberjit.kernels.tables.updates import set_metatable, watch
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below
+
+GUARD_REACH = HOST_VALUES
+"""The names of upvalues lie in packed programs, outside the VM, which a checked build must allow."""
 
 
 @inline
