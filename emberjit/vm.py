@@ -29,6 +29,7 @@ from emberjit.runtime.template import new_memory
 from emberjit.runtime.values.globals import Globals
 from emberjit.runtime.values.kinds import Function, GlobalName
 from emberjit.runtime.values.signatures import RESULT_WORD, SIGNATURES
+from emberjit.trials import try_source
 
 if TYPE_CHECKING:
     from emberjit.native.report import TierReport
@@ -293,6 +294,12 @@ class VM:
 
 def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Any:
     """Runs a chunk in a new VM, with `inputs` as globals. The options are those of `VM`."""
+    limits = options.get("limits")
+    has_usual_options = not options or (len(options) == 1 and type(limits) is Limits)
+    if type(code) is str and has_usual_options and (inputs is None or type(inputs) is dict):
+        results = try_source(code, inputs, limits, _named_backend("auto"))
+        if results is not None:
+            return as_one_value(results)
     vm = VM(inputs, **options)
     try:
         return as_one_value(vm._guard.hold(vm._driver.run_once, code))

@@ -23,6 +23,9 @@ from emberjit.runtime.sources import Chunk, Source, program_steps, while_compili
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
 from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
+from emberjit.runtime.values.outward import scalar_at
+from emberjit.runtime.values.plain import push_chunk
+from emberjit.runtime.values.signatures import RESULT_OFFSET
 from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
 from emberkit.workspace.steps import Steps, finish
 
@@ -68,7 +71,7 @@ class Driver:
         self.observer = observer
         self.failures.recall = observer.history
         self.has_short_cut = self._loop is self.memory.kernels.interpret and not observer.unfuses
-        """Whether `call_with_numbers` may be used, which knows only the fused interpreter."""
+        """Whether `call_with_numbers` and `call_pushed_chunk` may be used, which know only the fused interpreter."""
 
     @property
     def runs_plain_images(self) -> bool:
@@ -159,9 +162,19 @@ class Driver:
         return StateError(f"{message}: use VM.start, and then resume and reply")
 
     def run_once(self, chunk: Chunk) -> list[Any]:
-        """Runs a chunk to its end, in a VM that is about to be dropped."""
-        self.enter_chunk(chunk)
-        return self.finish()
+        """Runs a chunk to its end in a new VM, which is about to be dropped and so need not be left tidy."""
+        if type(chunk) is not str or not self.has_short_cut or self.meter.limits.seconds is not None:
+            self.enter_chunk(chunk)
+            return self.finish()
+        memory = self.memory
+        memory.kernels.begin_run(memory.address)
+        code = self.compile(chunk)
+        try:
+            push_chunk(memory, code)
+        except LimitReached as limit:
+            raise self._stop(self.limit_error(limit.kind)) from None
+        status = memory.kernels.call_pushed_chunk(memory.address)
+        return [scalar_at(memory, RESULT_OFFSET)] if status >= NIL else self.finish(status)
 
     def run(self, chunk: Chunk) -> list[Any]:
         """Runs a chunk to its end, and then frees spare room, since the VM may now rest for a long time."""

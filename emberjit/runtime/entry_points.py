@@ -65,6 +65,7 @@ class Kernels(Bundled):
         self.find_pusher = self.entry("find_pusher", _NUMBER, _NUMBER)
         """These three take the address of an `Inquiry`, and no VM."""
         self.call_with_numbers = self.entry("call_with_numbers", ctypes.c_char_p, ctypes.c_char_p)
+        self.call_pushed_chunk = self.entry("call_pushed_chunk")
         self.lay_out_table = self.entry("lay_out_table", _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.watch_metatable = self.entry("watch_metatable", _NUMBER)
         self.set_fallback_at = self.entry("set_fallback_at", _NUMBER, _NUMBER)

@@ -16,7 +16,7 @@ from emberkit.structs import WORD, codec_of
 from emberkit.workspace.jobs import borrow_workspace
 from emberkit.workspace.layout import HEADER_BYTES
 
-_LONGEST_SOURCE: Final = 8 << 10
+LONGEST_SOURCE: Final = 8 << 10
 """In characters. Few sources of this length need a pause."""
 
 _CHUNK: Final = codec_of(CompiledChunk)
@@ -24,20 +24,33 @@ _CHUNK: Final = codec_of(CompiledChunk)
 
 def code_at_once(text: str, memory: Memory) -> Code | None:
     """Returns the code of a short source for a VM that runs plain images, or None if that needs the general way."""
-    if len(text) > _LONGEST_SOURCE:
+    if len(text) > LONGEST_SOURCE:
         return None
     source = as_bytes(text)
+    key = source, DEFAULT_NAME, True
     most_bytes = memory.raw.memory_limit
-    program = find_cached((source, DEFAULT_NAME, True), most_bytes) or _compile(source, memory, most_bytes)
+    program = find_cached(key, most_bytes)
+    if program is None and (compiled := _compile(source, memory)):
+        program, prepared, needed = compiled
+        program = keep_cached(key, program, needed)
+        share(program, memory.backend, prepared, needed)
     return Code.find(program, memory.backend, most_bytes) if program else None
 
 
-def _compile(source: bytes, memory: Memory, most_bytes: int) -> Program | None:
-    """Compiles and fuses a source into the caches. What fits here would also fit each stage apart."""
+def uncached_code(text: str, memory: Memory) -> Code | None:
+    """Does what `code_at_once` does for a source that is known to be short, but shares nothing with other VMs."""
+    if compiled := _compile(as_bytes(text), memory):
+        program, prepared, _ = compiled
+        return Code.weighed(prepared, program, is_library=False)
+    return None
+
+
+def _compile(source: bytes, memory: Memory) -> tuple[Program, Prepared, int] | None:
+    """Compiles and fuses a source, and tells how many bytes that took. What fits would also fit each stage apart."""
     kernels = memory.kernels
     space = borrow_workspace()
     try:
-        limit = min(HEADER_BYTES + most_bytes, space.size) & -WORD
+        limit = min(HEADER_BYTES + memory.raw.memory_limit, space.size) & -WORD
         # A byte-order mark or a `#` line fails this, as it does `load`.
         output = kernels.compile_without_pause(space.address, kernels.chunk_job, source, len(source), limit)
         if not output:
@@ -48,6 +61,4 @@ def _compile(source: bytes, memory: Memory, most_bytes: int) -> Program | None:
         needed = space.header.free - HEADER_BYTES
     finally:
         space.release()
-    program = keep_cached((source, DEFAULT_NAME, True), Program.from_packed(DEFAULT_NAME, source, packed), needed)
-    share(program, memory.backend, prepared, needed)
-    return program
+    return Program.from_packed(DEFAULT_NAME, source, packed), prepared, needed

@@ -21,7 +21,7 @@ _Key = tuple[bytes, str, bool]
 """A source, its name, and whether it is a file's."""
 
 DEFAULT_NAME: Final = "script"
-_CACHED_PROGRAMS: Final = 512
+CACHED_PROGRAMS: Final = 512
 _CACHED_SOURCE_BYTES: Final = 2 << 20
 
 
@@ -125,7 +125,7 @@ class _Cache:
                 self._source_bytes += size
             elif most_bytes < cached.fits_in:
                 cached.fits_in = most_bytes
-            while len(programs) > _CACHED_PROGRAMS or self._source_bytes > _CACHED_SOURCE_BYTES:
+            while len(programs) > CACHED_PROGRAMS or self._source_bytes > _CACHED_SOURCE_BYTES:
                 (old_source, old_name, _), _ = programs.popitem(last=False)
                 self._source_bytes -= len(old_source) + len(old_name)
         return cached.program

@@ -1,8 +1,8 @@
-"""The two ends of a call from the host, and a short cut for calls that pass and return only numbers."""
+"""The two ends of a call from the host, and short cuts for calls that end at once with a plain value."""
 
 from typing import cast
 
-from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING
+from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING, OUT_OF_FUEL
 from emberjit.abi.layout import State, Thread
 from emberjit.kernels.calls.stacks import has_slots, push_marker, set_limits
 from emberjit.kernels.heap.strings import new_string
@@ -66,6 +66,36 @@ def _push_numbers(vm: State, tags: Words, payloads: Words, count: int) -> None:
     vm.top += count
 
 
+@inline
+def _interpret_to_plain_result(vm: State) -> int:
+    """Runs a slice. If that ends the call with one plain value or none, it gives its tag, and otherwise the status."""
+    status = interpret(vm)
+    result_count = span(vm.callee, vm.top)
+    result = vm.callee if result_count > 0 else vm.nil
+    if status != FINISHED or result_count > 1 or result.tag > FLOAT or vm.output_length > 0 or vm.fuel < 1:
+        return status
+    pay(vm, result_count)
+    copy(vm.immediates, result)
+    end_call(vm)
+    return vm.immediates.tag
+
+
+@kernel
+def call_pushed_chunk(vm: State) -> int:
+    """Calls the chunk that an idle VM has just been given, in a run that has begun and has no deadline.
+
+    It grants the slice that the meter would, and gives a tag or a status as `call_with_numbers` does.
+    """
+    begin_call(vm, 0)
+    spent = vm.fuel_granted - vm.fuel
+    left = vm.fuel_limit - (spent - vm.run_start)
+    if left < 0 or spent >= vm.sample_at or vm.is_profiling != 0:
+        return OUT_OF_FUEL
+    vm.fuel = min(left, min(SLICE_FUEL, vm.sample_at - spent))
+    vm.fuel_granted = spent + vm.fuel
+    return _interpret_to_plain_result(vm)
+
+
 @kernel
 def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
     """Calls a global function of an idle VM, at the price of doing so by tape.
@@ -93,12 +123,4 @@ def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
     _push_numbers(vm, signature + 2, payloads, count)
     pay(vm, count + 2)
     begin_call(vm, count)
-    status = interpret(vm)
-    result_count = span(vm.callee, vm.top)
-    result = vm.callee if result_count > 0 else vm.nil
-    if status != FINISHED or result_count > 1 or result.tag > FLOAT or vm.output_length > 0 or vm.fuel < 1:
-        return status
-    pay(vm, result_count)
-    copy(vm.immediates, result)
-    end_call(vm)
-    return vm.immediates.tag
+    return _interpret_to_plain_result(vm)

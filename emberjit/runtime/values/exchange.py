@@ -12,6 +12,7 @@ from emberjit.runtime.values.anchors import Anchors, NeedsRoom
 from emberjit.runtime.values.inward import Tape
 from emberjit.runtime.values.kinds import GlobalName
 from emberjit.runtime.values.outward import ValueReader, read_scalar
+from emberjit.runtime.values.plain import globals_tape
 
 Namer = Callable[[int], str]
 """Gives the name, for an error, of the value at an index."""
@@ -104,8 +105,21 @@ class Exchange:
 
     def set_globals(self, values: Mapping[str, Any]) -> None:
         """Sets globals, at no cost in fuel. Containers that the values share stay shared."""
-        slot = self._slot_at(self.memory.raw.top)
-        fuel = self.memory.raw.fuel
+        memory = self.memory
+        slot = self._slot_at(memory.raw.top)
+        fuel = memory.raw.fuel
+        try:
+            if tape := globals_tape(values):
+                words, text, _ = tape
+                memory.let_go_of_handles()
+                memory.attempt(memory.kernels.read_tape, words, text)
+            else:
+                self._push_names_and_values(values)
+            memory.attempt(memory.kernels.set_globals, len(values))
+        finally:
+            self._drop_to(slot, fuel)
+
+    def _push_names_and_values(self, values: Mapping[str, Any]) -> None:
         pairs: list[Any] = []
         only_clears = True
         for name, value in values.items():
@@ -115,12 +129,7 @@ class Exchange:
             only_clears &= value is None
         if only_clears:
             self.memory.admit_name()
-        try:
-            names = pairs[::2]
-            self.push(pairs, lambda index: names[index // 2])
-            self.memory.attempt(self.memory.kernels.set_globals, len(names))
-        finally:
-            self._drop_to(slot, fuel)
+        self.push(pairs, lambda index: pairs[index // 2 * 2])
 
     def _drop_to(self, slot: int, fuel: int) -> None:
         """Puts the stack's top and the fuel back."""

@@ -23,11 +23,16 @@ _PAYLOAD_WORD: Final = Value.FIELDS["integer"].offset // WORD
 _LENGTH_WORD: Final = String.FIELDS["length"].offset // WORD
 
 
-def read_scalar(memory: Memory, offset: int, pay: Callable[[int], None]) -> int | float | None:
-    """Converts one nil, boolean or number, for the price that a `ValueReader` would ask."""
+def scalar_at(memory: Memory, offset: int) -> int | float | None:
+    """Converts one nil, boolean or number."""
     tag = memory.view[offset]
     word = offset // WORD + _PAYLOAD_WORD
-    value = memory.integers[word] if tag == INTEGER else memory.floats[word] if tag == FLOAT else _CONSTANTS[tag]
+    return memory.integers[word] if tag == INTEGER else memory.floats[word] if tag == FLOAT else _CONSTANTS[tag]
+
+
+def read_scalar(memory: Memory, offset: int, pay: Callable[[int], None]) -> int | float | None:
+    """Converts one nil, boolean or number, for the price that a `ValueReader` would ask."""
+    value = scalar_at(memory, offset)
     pay(1)
     return value
 
@@ -38,7 +43,8 @@ class ValueReader:
     Tables wait in a queue rather than on the Python stack, so any depth is fine.
     """
 
-    def __init__(self, memory: Memory, anchors: Anchors, pay: Callable[[int], None]) -> None:
+    def __init__(self, memory: Memory, anchors: Anchors | None, pay: Callable[[int], None]) -> None:
+        """Without anchors, an Ember function cannot cross."""
         self._memory = memory
         self._anchors = anchors
         self._view = memory.view
@@ -102,7 +108,7 @@ class ValueReader:
             return host.function
         if tag == codes.USERDATA and (view := View(self._view, payload)).flags == codes.IS_VIEW:
             return self._memory.handles.objects[view.handle].row(view.rank, view.position)
-        if tag in (BUILTIN, CLOSURE, BOUND):
+        if tag in (BUILTIN, CLOSURE, BOUND) and self._anchors:
             return self._anchors.function(tag, payload)
         raise ConversionError(f"Python has no type for an Ember {codes.TYPE_NAMES[tag]}", str(trail))
 

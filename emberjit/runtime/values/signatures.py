@@ -9,7 +9,8 @@ from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.layout import State, Value
 from emberkit.structs import WORD
 
-RESULT_WORD: Final = (State.FIELDS["immediates"].offset + Value.FIELDS["integer"].offset) // WORD
+RESULT_OFFSET: Final = State.FIELDS["immediates"].offset
+RESULT_WORD: Final = (RESULT_OFFSET + Value.FIELDS["integer"].offset) // WORD
 
 _MOST_SIGNATURES: Final = 1024
 _TAGS: Final = {int: INTEGER, float: FLOAT}
