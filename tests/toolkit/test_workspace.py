@@ -10,6 +10,7 @@ from emberc.recipes import COMPILER
 from emberkit.bundles import Recipe
 from emberkit.workspace import jobs
 from emberkit.workspace.jobs import Job, JobFailed, OutOfRoom, finish
+from emberkit.workspace.layout import STACK_BYTES, Workspace
 
 SOURCE = """
 from typing import cast
@@ -79,6 +80,21 @@ def test_a_failure_has_its_message_and_details(job):
     with pytest.raises(JobFailed) as caught:
         finish(job("number_words").steps(b"a b!"))
     assert (caught.value.message, caught.value.details[0]) == ("loud", 3)
+
+
+def test_a_failure_has_no_detail_of_an_earlier_job(job):
+    space = jobs.borrow_workspace()
+    Workspace(space._view, STACK_BYTES).details[3] = 7
+    space.release()
+    with pytest.raises(JobFailed) as caught:
+        finish(job("number_words").steps(b"a b!"))
+    assert caught.value.details == [3, 0, 0, 0]
+
+
+def test_no_workspace_is_made_without_its_guard_page(monkeypatch):
+    monkeypatch.setattr(jobs._C, "mprotect", lambda *_: -1)
+    with pytest.raises(MemoryError, match="guard page"):
+        jobs.HostWorkspace(1 << 20)
 
 
 def test_a_job_gets_the_room_that_it_needs_and_no_more_than_it_may(job):

@@ -37,6 +37,10 @@ _KEPT_BYTES: Final = 16 << 20
 """An idle workspace keeps this many of its pages, so that the next job need not fault them in again."""
 _MOST_IDLE: Final = 4
 
+_C: Final = ctypes.CDLL(None, use_errno=True)
+_C.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_NO_ACCESS: Final = 0
+
 _NUMBER, _BYTES = ctypes.c_int64, ctypes.c_char_p
 _START: Final = ctypes.CFUNCTYPE(_NUMBER, _NUMBER, _NUMBER, _BYTES, _NUMBER, _BYTES, _NUMBER, _NUMBER, _NUMBER)
 _RESUME: Final = ctypes.CFUNCTYPE(_NUMBER, _NUMBER)
@@ -75,7 +79,8 @@ class HostWorkspace:
         self.header: Any = _PlainWorkspace.from_buffer(self._mapping, STACK_BYTES)
         self.address = ctypes.addressof(self.header)
         # A job that overran its stack would otherwise write to whatever is mapped below.
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(self.address - STACK_BYTES), ctypes.c_size_t(mmap.PAGESIZE), 0)
+        if _C.mprotect(self.address - STACK_BYTES, mmap.PAGESIZE, _NO_ACCESS):
+            raise MemoryError(f"cannot make a guard page for a workspace: {os.strerror(ctypes.get_errno())}")
         self.header.hash_key = int.from_bytes(os.urandom(WORD), signed=True)
         fiber = Fiber(self._view, STACK_BYTES)
         fiber.set_jump, fiber.long_jump = jump_addresses()
@@ -139,7 +144,10 @@ class Job:
     """A kernel that is run in a workspace. Its bundle is loaded when it is first needed."""
 
     def __init__(self, recipe: Recipe, kernel: str, expansion: int = 0) -> None:
-        """`expansion` is the most arena that a byte of input is expected to need. Room that is not used is free."""
+        """Names a kernel of a recipe as a job.
+
+        `expansion` is the most arena that a byte of input is expected to need. Room that is not used is free.
+        """
         self._recipe = recipe
         self._kernel = kernel
         self._expansion = expansion

@@ -6,7 +6,7 @@ from emberkit.structs import Bytes
 from emberkit.toolkit.fibers import enter_fiber, leave_fiber, never_returns, pause_fiber
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes, shifted, unlikely
-from emberkit.workspace.layout import FAILED, HEADER_BYTES, PAUSED, SLICE_WORK, Workspace
+from emberkit.workspace.layout import DETAIL_COUNT, FAILED, HEADER_BYTES, PAUSED, SLICE_WORK, Workspace
 
 
 @kernel
@@ -18,6 +18,7 @@ def start_job(
     space.context, space.context_size = context, context_size
     space.option = option
     space.output, space.output_size = cast(Bytes, space), 0
+    space.details[DETAIL_COUNT - 1] = 0  # `fail_job` sets only the others.
     space.free = HEADER_BYTES
     space.limit = limit
     space.work_left = SLICE_WORK
