@@ -54,7 +54,10 @@ class Driver:
     def __init__(
         self, memory: Memory, call: Callable[..., Any], limits: Limits, output: Output, observer: Observer | None = None
     ) -> None:
-        """`call` is the method that runs an Ember function for Python. The default observer is the back end's."""
+        """Sets up the host's side of a VM, with the back end's observer unless it is given another.
+
+        `call` is the method that runs an Ember function for Python.
+        """
         self.memory = memory
         self.output = output
         self.meter = VMMeter(memory, limits)

@@ -60,7 +60,7 @@ class Output:
     """Writes a script's bytes to a binary or a text stream."""
 
     def __init__(self, stream: IO[Any] | None) -> None:
-        """Without a stream, it is whatever `sys.stdout` is at the time of writing."""
+        """Directs output to a stream or, without one, to whatever `sys.stdout` is at the time of writing."""
         self.stream = stream
         self.always_flushes = False
         """Whether no write is left in the stream's own buffer, which is what lets a script flush its output."""

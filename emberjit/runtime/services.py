@@ -23,7 +23,7 @@ class BadArgument(Exception):
     """Raised by a service, it becomes Lua's "bad argument" error, which a kernel puts into words."""
 
     def __init__(self, index: int, detail: str, is_about_type: bool = False) -> None:
-        """If the argument's type is at fault, `detail` is the type that was expected."""
+        """Blames the argument at `index`. If its type is at fault, `detail` is the type that was expected."""
         super().__init__(detail)
         self.index = index
         self.detail = detail

@@ -32,7 +32,10 @@ class Anchors:
     """The values that the host keeps alive. Each is an entry, under an integer key, in a table of the VM's."""
 
     def __init__(self, memory: Memory, call: Any) -> None:
-        """`call` is a bound method. Its VM is held weakly, and not by a `WeakMethod`, which can swallow a Ctrl-C."""
+        """Starts with no anchors. The functions that it lends to Python will run through the bound method `call`.
+
+        That method's VM is held weakly, and not by a `WeakMethod`, which can swallow a Ctrl-C.
+        """
         self._memory = memory
         self._vm = weakref.ref(call.__self__)
         self._call = call.__func__
