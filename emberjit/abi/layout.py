@@ -247,15 +247,6 @@ class View(Userdata):
     axes: Axis = inline(0)
 
 
-class SlabOwner(Userdata):
-    """Keeps a slab alive for all the chunks in it. These addresses hold only while it is the `State`'s slab."""
-
-    free: int
-    end: int
-    workspace: int
-    job: int
-
-
 class Finalizer(Object):
     """A link in a list of the tables that have a `__gc` metamethod."""
 
@@ -395,6 +386,8 @@ class State(ArenaHeader):
     """How much fuel the VM had spent when the current run or call began."""
     host_calls: int
     host_handle: int
+    slab: int
+    """The address of the `SlabHeader` that `load` puts small chunks after, or zero if the run has been lent none."""
 
     # The native tier.
     sample_at: int
@@ -460,8 +453,6 @@ class State(ArenaHeader):
     """The latest "stack overflow" message, by which the host knows that error from others."""
     nil_message: String
     """The message of the latest runtime error, if a nil operand caused it. The host may then suggest another name."""
-    slab: SlabOwner
-    """Where `load` puts small chunks, if the host has lent the run a slab."""
     metatables: Root = inline(TAG_COUNT)
     words: Root = inline(len(WORDS))
     finalizers: Finalizer

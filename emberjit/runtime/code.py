@@ -6,7 +6,7 @@ import functools
 import mmap
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from emberc.bytecode.parts import Prototype
 from emberc.bytecode.verifier import stack_effect
 from emberc.watching import checkpoint
 from emberjit.abi import layout
+from emberjit.abi.chunks import HOST_BYTES_PER_PROGRAM, LEAST_MAPPED_CODE
 from emberjit.abi.feedback import FEEDBACK_PLANE, PLANE_COUNT
 from emberjit.fusion.forms import INSTRUCTION, SITE_BYTES
 from emberjit.fusion.image import Image, fuse, fuse_steps
@@ -30,19 +31,13 @@ from emberkit.workspace.steps import Steps, finish, write_steps
 if TYPE_CHECKING:
     from emberjit.runtime.backend import Backend
 
-_HOST_BYTES_PER_PROGRAM: Final = 1536
-"""What Python's own objects take for one program."""
-_LEAST_MAPPED: Final = 8 << 10
-"""Code of this size gets a mapping of its own, in which the planes cost nothing until they are written."""
-
-
 _Room = mmap.mmap | bytearray | memoryview
 
 
 def _room_for(image_size: int, code_size: int) -> _Room:
     """Returns zeros enough for an image and its planes."""
     whole_size = image_size + (PLANE_COUNT - 1) * code_size
-    return reserve(whole_size) if code_size >= _LEAST_MAPPED else bytearray(whole_size)
+    return reserve(whole_size) if code_size >= LEAST_MAPPED_CODE else bytearray(whole_size)
 
 
 def _placing_steps(image: Image) -> Steps[_Room]:
@@ -67,7 +62,7 @@ class Prepared:
     """The least room in which it has been translated. With less it is translated again, to see whether it fits."""
 
     def __init__(self, image: Image, translate: Callable[..., Image] = fuse, memory: _Room | None = None) -> None:
-        """`memory` is a copy of the image with room for the planes, if one has been made."""
+        """Places an image at a fixed address: in `memory`, if that holds a copy with room for the planes already."""
         self.size = image.header.code_size
         image_size = len(image.packed)
         if memory is None:
@@ -76,7 +71,7 @@ class Prepared:
         self._memory = memory
         self.whole_size = len(self._memory)
         self._packed_program = image.packed_program
-        self.held_bytes = image_size if self.size >= _LEAST_MAPPED else self.whole_size
+        self.held_bytes = image_size if self.size >= LEAST_MAPPED_CODE else self.whole_size
         self.image_address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.address = self.image_address + image_size - self.size
         """Where the code starts."""
@@ -169,8 +164,11 @@ class Code:
 
     @classmethod
     def weighed(cls, prepared: Prepared, program: Program, is_library: bool) -> "Code":
-        """Wraps prepared code, with the host memory that it holds, which counts against the VM's limit."""
-        weight = _HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.packed) + prepared.held_bytes
+        """Wraps prepared code, with the host memory that it holds, which counts against the VM's limit.
+
+        The kernel weighs a chunk that it puts in a slab in the same way.
+        """
+        weight = HOST_BYTES_PER_PROGRAM + len(program.source) + len(program.packed) + prepared.held_bytes
         return cls(prepared, program.name, program, weight, is_library)
 
     @property

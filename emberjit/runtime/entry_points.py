@@ -47,7 +47,6 @@ class Kernels(Bundled):
         self.make_room = self.entry("make_room")
         self.collect_now = self.entry("collect_now")
         self.read_tape = self.entry("read_tape", _ADDRESS, _ADDRESS)
-        self.lend_slab = self.entry("lend_slab", _NUMBER, _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.chunk_job = self.address_of("chunk_job")
         self.compile_without_pause = self.entry("compile_without_pause", _NUMBER, ctypes.c_char_p, _NUMBER, _NUMBER)
         """It takes the address of a workspace, and no VM."""

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from emberjit.runtime.code import Code
 from emberjit.runtime.values.arrays import HostArray
 
 _FIRST_MARKS: Final = 64
@@ -21,10 +22,13 @@ class Handles:
 
     _new_bytes = _pinned = 0
     _quiet_until = 0.0
+    slab_bytes = 0
+    """The size of all the slabs among the objects."""
 
     def __init__(self) -> None:
         self.objects: list[Any] = [None]
         self._unused: list[int] = []
+        self._slab_sizes: dict[int, int] = {}
         self._set_marks(bytearray(_FIRST_MARKS))
 
     def _set_marks(self, marks: bytearray) -> None:
@@ -36,6 +40,8 @@ class Handles:
         clone = Handles.__new__(Handles)
         clone.objects = self.objects.copy()
         clone._unused = self._unused.copy()
+        clone._slab_sizes = self._slab_sizes.copy()
+        clone.slab_bytes = self.slab_bytes
         clone._set_marks(self._marks.copy())
         return clone
 
@@ -44,8 +50,8 @@ class Handles:
         self._pinned = len(self.objects)
         self._unused = []
 
-    def add(self, item: Any) -> int:
-        """Returns a new handle for an object. This may move the marks."""
+    def add(self, item: Any, slab_size: int = 0) -> int:
+        """Returns a new handle for an object, which is a slab if that size is given. This may move the marks."""
         if not self._unused:
             if len(self.objects) == len(self._marks):
                 self._set_marks(self._marks + bytes(len(self._marks)))
@@ -54,7 +60,12 @@ class Handles:
         handle = self._unused.pop()
         self.objects[handle] = item
         self._marks[handle] = 1
-        self._new_bytes += _BYTES_PER_HANDLE + (item.array.nbytes if type(item) is HostArray else 0)
+        if slab_size:
+            self._slab_sizes[handle] = slab_size
+            self.slab_bytes += slab_size
+        # Code has a weight in the heap, which brings on collections by itself unless a batch's rows undo it.
+        if self._pinned or not (slab_size or type(item) is Code):
+            self._new_bytes += _BYTES_PER_HANDLE + (item.array.nbytes if type(item) is HostArray else 0)
         return handle
 
     @property
@@ -80,6 +91,7 @@ class Handles:
         for handle in np.flatnonzero(marks == 0).tolist():
             if self.objects[handle] is not None:
                 self.objects[handle] = None
+                self.slab_bytes -= self._slab_sizes.pop(handle, 0)
                 self._unused.append(handle)
         self.clear_marks()
 

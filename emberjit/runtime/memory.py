@@ -186,9 +186,9 @@ class Memory:
                 self.grow()
         return status
 
-    def add_handle(self, item: Any) -> int:
+    def add_handle(self, item: Any, slab_size: int = 0) -> int:
         """Returns the number by which the VM will refer to a host object."""
-        handle = self.handles.add(item)
+        handle = self.handles.add(item, slab_size)
         self.raw.marks = self.handles.marks_address
         return handle
 

@@ -1,7 +1,8 @@
 """Slabs: blocks of memory into which `load` compiles small chunks without coming back to Python.
 
-One handle keeps a slab alive for all of its chunks, and the whole of it counts against `memory`. Only the run that it
-was lent to appends to it, so forks can share what is there. A chunk gets a `Code` only when something asks for one.
+One handle keeps a slab alive for all of its chunks. Each chunk counts against `memory` as it would outside a slab, and
+the slab itself does not, so a script cannot tell which way its chunks went. Only the run that a slab was lent to
+appends to it, so forks can share what is there. A chunk gets a `Code` only when something asks for one.
 """
 
 from typing import Final
@@ -10,7 +11,7 @@ import numpy as np
 
 from emberc import Program
 from emberc.source import as_text
-from emberjit.abi.chunks import MOST_SLAB_SOURCE, SlabChunk
+from emberjit.abi.chunks import MOST_SLAB_SOURCE, SlabChunk, SlabHeader
 from emberjit.abi.feedback import PLANE_COUNT
 from emberjit.abi.layout import Block
 from emberjit.fusion.image import Image
@@ -23,7 +24,7 @@ _LARGEST_SLAB: Final = 256 << 10
 _LEAST_CHUNKS: Final = 4
 """A slab has room for this many chunks like the one that it is lent after."""
 _MEMORY_SHARE: Final = 4
-"""One live chunk keeps a whole slab, so slabs get at most one part in this many of the memory that the heap leaves."""
+"""One live chunk keeps a whole slab, so all of a VM's slabs are held to one part in this many of its memory limit."""
 
 
 class Slab:
@@ -33,6 +34,9 @@ class Slab:
         data = np.empty(size, np.uint8)
         self._view = data.data
         self.address: int = data.ctypes.data
+        self.header = SlabHeader(self._view, 0)
+        self.header.free = self.address + SlabHeader.SIZE
+        self.header.end = self.address + size
         self.codes: dict[int, Code] = {}
         """By the address of the packed program."""
 
@@ -78,26 +82,27 @@ class SlabLender:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._workspace: HostWorkspace | None = None
+        self._slab: SlabHeader | None = None
         self._last_size = 0
 
     def offer(self, code: Code) -> None:
-        """Lends a new slab, if the present one has no room for a chunk like this. It may collect."""
+        """Lends a new slab, if the present one has no room for a chunk like this."""
         memory = self._memory
-        slab = memory.state.slab
+        slab = self._slab
         needed = SlabChunk.SIZE + len(code.program.packed) + code.prepared.whole_size + len(code.program.source) + WORD
         if len(code.program.source) > MOST_SLAB_SOURCE or (slab and slab.end - slab.free >= needed):
             return
         size = max(_LEAST_CHUNKS * needed, min(2 * self._last_size, _LARGEST_SLAB)) & -WORD
-        raw = memory.raw
-        if size > _LARGEST_SLAB or (raw.weight + size) * _MEMORY_SHARE > raw.memory_limit - raw.free:
+        if size > _LARGEST_SLAB or (memory.handles.slab_bytes + size) * _MEMORY_SHARE > memory.raw.memory_limit:
             return
         self._workspace = self._workspace or borrow_workspace()
         self._last_size = size
         new = Slab(size)
-        job = memory.kernels.chunk_job
-        memory.attempt(
-            memory.kernels.lend_slab, memory.add_handle(new), new.address, size, self._workspace.address, job
-        )
+        new.header.workspace = self._workspace.address
+        new.header.job = memory.kernels.chunk_job
+        new.header.handle = memory.add_handle(new, size)
+        self._slab = new.header
+        memory.raw.slab = new.address
 
     def withdraw(self) -> None:
         """Takes back the workspace. The slab lasts as long as its chunks."""

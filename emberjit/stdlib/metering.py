@@ -17,7 +17,7 @@ from emberjit.abi.layout import HEAP_START
 from emberjit.abi.prices import CHUNK_FUEL, COMPILER_WORK_FUEL, PROGRAM_BYTES_SHIFT, REFUSAL_FUEL
 from emberjit.abi.recipes import CORE
 from emberjit.fusion.image import Image
-from emberjit.limits import LimitReached
+from emberjit.limits import LimitReached, Meter
 from emberjit.runtime.code import Code, sharing_steps
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.memory import Memory
@@ -61,15 +61,23 @@ def _within_memory(memory: Memory, attempt: Callable[[int], Steps[Program]]) -> 
     raise LimitReached("memory")
 
 
+def _affordable_work(meter: Meter) -> int:
+    return (meter.fuel_limit - meter.spent) // COMPILER_WORK_FUEL
+
+
+def _out_of_fuel(meter: Meter) -> LimitReached:
+    """Charges for as much of a compile as the run can afford, however far that got, and returns what ends the run."""
+    meter.pay(_affordable_work(meter) * COMPILER_WORK_FUEL)
+    return LimitReached("fuel")
+
+
 def _compile_anew(driver: Driver, source: bytes, name: str, from_file: bool, room: int) -> Steps[Program]:
     """Compiles, verifies and fuses a source, and notes the cost. Only a refusal is paid for here."""
     meter = driver.meter
-    most_work = (meter.fuel_limit - meter.spent) // COMPILER_WORK_FUEL
     try:
-        space = yield from _CHUNK.steps_in_place(source, b"", from_file, room, most_work)
+        space = yield from _CHUNK.steps_in_place(source, b"", from_file, room, _affordable_work(meter))
     except OutOfWork:
-        meter.pay(most_work * COMPILER_WORK_FUEL)
-        raise LimitReached("fuel") from None
+        raise _out_of_fuel(meter) from None
     except JobFailed as failure:
         meter.pay(REFUSAL_FUEL + failure.work * COMPILER_WORK_FUEL)
         raise refusal(failure, source, name, from_file) from None
@@ -100,7 +108,10 @@ def compile_metered(driver: Driver, source: bytes, name: str, from_file: bool) -
         return (yield from _compile_anew(driver, source, name, from_file, room))
 
     program = yield from _within_memory(driver.memory, attempt)
-    driver.meter.pay(_COSTS[program].work * COMPILER_WORK_FUEL)
+    work = _COSTS[program].work
+    if work > _affordable_work(driver.meter):
+        raise _out_of_fuel(driver.meter)
+    driver.meter.pay(work * COMPILER_WORK_FUEL)
     return (yield from _runnable(driver, program))
 
 

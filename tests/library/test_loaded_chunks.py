@@ -79,6 +79,63 @@ def test_the_outcome_and_the_price_are_the_same_by_every_way(call, monkeypatch):
     assert outcome(source) == expected
 
 
+def sliced_outcome(source, fuel, **options):
+    vm = ej.VM(**options)
+    vm.start(source)
+    while not vm.resume(fuel):
+        pass
+    return vm.result, vm.usage.fuel
+
+
+@pytest.mark.parametrize("name", ["nil", "'=a'", "'@file'", "'@' .. ('n'):rep(70)", "('n'):rep(50)", "''"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "all = {} for i = 1, 700 do all[i] = LOAD end collectgarbage() return collectgarbage('count')",
+        "for i = 1, 700 do LOAD end return collectgarbage('count')",
+        "local weak, i = setmetatable({ {} }, { __mode = 'v' }), 0 while weak[1] do i = i + 1 LOAD end return i",
+    ],
+    ids=["live", "garbage", "weak"],
+)
+def test_the_collector_does_not_show_which_way_chunks_went(script, name, monkeypatch):
+    source = script.replace("LOAD", f"load('return \"text\", ' .. i, {name})")
+    expected = outcome(source)
+    assert sliced_outcome(source, 50_000) == expected
+    monkeypatch.setattr(SlabLender, "offer", lambda *_: None)
+    assert outcome(source) == expected
+
+
+def test_memory_runs_out_at_the_same_chunk_with_and_without_pauses():
+    def count_loaded(fuel):
+        vm = ej.VM(limits=ej.Limits(memory=2 * MEBIBYTE))
+        vm.start("all = {} for i = 1, 5000 do all[i] = load('return 1') count = i end")
+        with pytest.raises(ej.LimitExceeded, match="memory"):
+            while not vm.resume(fuel):
+                pass
+        return vm.globals["count"]
+
+    assert count_loaded(None) == count_loaded(1000) == count_loaded(50_000)
+
+
+def test_a_lent_slab_outlives_all_of_its_chunks():
+    source = "local sum = 0 for i = 1, 300 do sum = sum + load('return ' .. i)() collectgarbage() tidy({}) end "
+    assert ej.run(source + "return sum", {"tidy": lambda table: [table]}) == 300 * 301 // 2
+
+
+def test_a_compile_that_fuel_stops_costs_the_same_when_it_is_cached():
+    inputs = {"source": "cached = cached + 1 " * 50_000}
+
+    def fuel_at_the_limit():
+        vm = ej.VM(inputs, limits=ej.Limits(fuel=600_000))
+        with pytest.raises(ej.LimitExceeded, match="fuel"):
+            vm.run("load(source)")
+        return vm.usage.fuel
+
+    uncached = fuel_at_the_limit()
+    ej.run("load(source)", inputs)
+    assert fuel_at_the_limit() == uncached
+
+
 def test_an_uncaught_error_shows_a_loaded_chunks_frames():
     with pytest.raises(ej.ScriptError, match=r"late:2: attempt to index a nil value \(global 'absent'\)") as caught:
         ej.run(WARM + "load('local a = 1\\nreturn absent.field', '=late')()")
@@ -150,7 +207,9 @@ def test_scattered_live_chunks_do_not_fill_the_memory_with_slabs():
     source = (
         "all = {} for i = 1, 40000 do local f = load('return ' .. i) if i % 100 == 0 then all[#all + 1] = f end end "
     )
-    assert ej.run(source + SUM, limits=ej.Limits(memory=4 * MEBIBYTE)) == sum(range(100, 40_001, 100))
+    vm = ej.VM(limits=ej.Limits(memory=4 * MEBIBYTE))
+    assert vm.run(source + SUM) == sum(range(100, 40_001, 100))
+    assert 0 < sum(slab.header.end - slab.address for slab in slabs_of(vm)) <= MEBIBYTE
 
 
 @pytest.mark.parametrize("call", ["load(source)", "require('module')"])

@@ -3,24 +3,27 @@
 from typing import Final, cast
 
 from emberjit.abi.chunks import (
+    HOST_BYTES_PER_PROGRAM,
+    LEAST_MAPPED_CODE,
     LONGEST_NAME,
     LONGEST_QUOTE,
     MOST_SLAB_SOURCE,
     WORKSPACE_SHARE_SHIFT,
     CompiledChunk,
     SlabChunk,
+    SlabHeader,
 )
-from emberjit.abi.codes import BOUND, COLLECT, DECLINED, GO, INVOKE, NIL
+from emberjit.abi.codes import BOUND, COLLECT, DECLINED, INVOKE, NIL
 from emberjit.abi.feedback import PLANE_COUNT
-from emberjit.abi.layout import SlabOwner, State, String, Userdata, Value
+from emberjit.abi.layout import Closure, State, String, Value
 from emberjit.abi.prices import CHUNK_FUEL, COMPILER_WORK_FUEL, REQUEST_FUEL, SLOW_SCAN_SHIFT
 from emberjit.fusion.kernels.chunks import compile_without_pause
 from emberjit.fusion.packed import PackedImage
 from emberjit.kernels.bridge.tape import load_chunk, new_host_object
 from emberjit.kernels.builtins.arguments import builtin, give_object
 from emberjit.kernels.faults import fault
-from emberjit.kernels.heap.allocation import has_room, whole_words
-from emberjit.kernels.heap.strings import add_bytes, add_literal, begin_text, finish_text
+from emberjit.kernels.heap.allocation import allocate, whole_words
+from emberjit.kernels.heap.strings import add_bytes, add_literal, begin_text, finish_text, new_string
 from emberjit.kernels.heap.tagged import copy, is_string
 from emberkit.structs import WORD, Bytes
 from emberkit.toolkit.functions import inline, kernel
@@ -33,21 +36,6 @@ _FILE_MARK: Final = ord("@")
 _TEXT_MODE: Final = ord("t")
 _LINE_FEED: Final = ord("\n")
 _DOTS: Final = len("...")
-
-
-@kernel
-def lend_slab(vm: State, handle: int, address: int, size: int, workspace: int, job: int) -> int:
-    """Makes a slab the one that `load` fills, at no cost in fuel. Gives `GO` or `COLLECT`."""
-    if not has_room(vm, size + SlabOwner.SIZE):
-        return COLLECT
-    fuel = vm.fuel
-    slab = cast(SlabOwner, new_host_object(vm, handle, size, SlabOwner.SIZE - Userdata.SIZE))
-    slab.free, slab.end = address, address + size
-    slab.workspace = workspace
-    slab.job = job
-    vm.slab = slab
-    vm.fuel = fuel
-    return GO
 
 
 @kernel
@@ -99,19 +87,41 @@ def _reading_fuel(vm: State, argument: Value) -> int:
 
 
 @inline
+def _make_function(vm: State, handle: int, weight: int, image: PackedImage, program: int, name: String) -> Closure:
+    """Makes a chunk's main function, or none if the heap is full.
+
+    It allocates just what the service's reply does. Otherwise the price of a collection, and the point at which memory
+    runs out, would depend on the engine and on pauses.
+    """
+    is_named_twice = name.text[0] != _FILE_MARK or name.length - 1 > LONGEST_NAME
+    tape_objects = 3 if is_named_twice else 2  # Reading a tape starts with a list of them: the names and the function.
+    if not allocate(vm, tape_objects * Value.SIZE):
+        return cast(Closure, vm)
+    short_name = short_chunk_name(vm, name)
+    if not short_name:
+        return cast(Closure, vm)
+    chunk_name = cast(String, vm)
+    if is_named_twice:
+        chunk_name = new_string(vm, name.text, name.length)
+        if not chunk_name:
+            return cast(Closure, vm)
+    owner = new_host_object(vm, handle, weight, 0)
+    if not owner:
+        return cast(Closure, vm)
+    return load_chunk(vm, owner, image, program, short_name, chunk_name)
+
+
+@inline
 def _append(vm: State, compiled: CompiledChunk, source: String, name: String, args: Value) -> int:
     """Copies a chunk from the workspace to the slab, and gives its main function. It may decline or collect."""
-    slab = vm.slab
+    slab = pointer_to(SlabHeader, vm.slab)
     planes_size = (PLANE_COUNT - 1) * compiled.code_size
     program = slab.free + SlabChunk.SIZE
     image = program + compiled.program_size
     planes = image + compiled.image_size
     end = whole_words(planes + planes_size + source.length)
-    if end > slab.end:
+    if end > slab.end or compiled.code_size >= LEAST_MAPPED_CODE:
         return DECLINED
-    short_name = short_chunk_name(vm, name)
-    if not short_name:
-        return COLLECT
     chunk = pointer_to(SlabChunk, slab.free)
     chunk.program_size = compiled.program_size
     chunk.image_size = compiled.image_size
@@ -120,9 +130,14 @@ def _append(vm: State, compiled: CompiledChunk, source: String, name: String, ar
     move_bytes(pointer_to(Bytes, image), pointer_to(Bytes, slab.workspace + compiled.image_at), chunk.image_size)
     fill_bytes(pointer_to(Bytes, planes), 0, planes_size)
     move_bytes(pointer_to(Bytes, planes + planes_size), source.text, source.length)
-    closure = load_chunk(vm, slab, pointer_to(PackedImage, image), program, short_name, name)
-    if closure:
-        slab.free = end
+    weight = HOST_BYTES_PER_PROGRAM + (planes + planes_size - program) + source.length + name.length
+    weight_before = vm.weight
+    closure = _make_function(vm, slab.handle, weight, pointer_to(PackedImage, image), program, name)
+    if not closure:
+        vm.need += vm.weight - weight_before
+        vm.weight = weight_before
+        return COLLECT
+    slab.free = end
     return give_object(vm, args, closure)
 
 
@@ -130,9 +145,9 @@ def _append(vm: State, compiled: CompiledChunk, source: String, name: String, ar
 def _try_slab(vm: State, args: Value, count: int) -> int:
     """Does the work of the service `_compile` for the same fuel, or returns `DECLINED` with nothing done."""
     name = args if (args + 1).tag == NIL else args + 1
-    if not (bool(vm.slab) and _is_short_text(vm, args) and _is_short_text(vm, name) and _allows_text(vm, args + 2)):
+    if not (vm.slab != 0 and _is_short_text(vm, args) and _is_short_text(vm, name) and _allows_text(vm, args + 2)):
         return DECLINED
-    slab = vm.slab
+    slab = pointer_to(SlabHeader, vm.slab)
     source = args.string
     room = min(_MOST_ARENA_BYTES, min(vm.memory_limit >> WORKSPACE_SHARE_SHIFT, max(vm.memory_limit - vm.live, 0)))
     space = pointer_to(Workspace, slab.workspace)

@@ -13,6 +13,7 @@ from __future__ import annotations
 from typing import Final, cast
 
 from emberc.bytecode.opcodes import MAX_SLOTS
+from emberjit.abi.chunks import SlabHeader
 from emberjit.abi.codes import (
     AWAITED,
     BLOCK,
@@ -502,6 +503,8 @@ def collect(vm: State) -> None:
     for index in range(_ROOT_COUNT):
         root = shifted(cast(Root, vm), _FIRST_ROOT) + index
         root.target = _forward_optional(vm, copier, root.target)
+    if vm.slab != 0:
+        pointer_to(Bytes, vm.marks)[pointer_to(SlabHeader, vm.slab).handle] = 1
     _keep(vm, copier, vm.error)
     if vm.action == FAULT:
         _keep(vm, copier, vm.fault_values)
