@@ -24,7 +24,7 @@ from emberjit.runtime.values.outward import ValueReader, scalar_at
 from emberjit.runtime.values.plain import GlobalsTape, globals_tape, push_chunk
 from emberjit.runtime.values.signatures import RESULT_OFFSET
 
-_TRIAL_FUEL: Final = 20_000
+_TRIAL_FUEL: Final = 8_000
 """It takes about as long to spend as a trial takes to set up, which bounds what a dropped one wastes."""
 
 
