@@ -82,3 +82,5 @@ class PackedLocal(Struct):
     slot: U32
     start: U32
     end: U32
+    earliest_start: U32
+    """The least `start` of this local and of its function's later ones, which the verifier fills in."""

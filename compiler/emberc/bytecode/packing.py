@@ -84,7 +84,9 @@ class Packer:
                 _CAPTURE.pack(*self._name(name), bool(is_local), self._fitted(index))
                 for name, is_local, index in function.captures
             ]
-            variables += [_LOCAL.pack(*self._name(name), *map(self._fitted, rest)) for name, *rest in function.locals]
+            variables += [
+                _LOCAL.pack(*self._name(name), *map(self._fitted, rest), 0) for name, *rest in function.locals
+            ]
         constants = self._constants
         arrays = (
             np.array([int(word) & _WORD_BITS for word in self._code], np.uint64).tobytes(),
@@ -200,7 +202,7 @@ class Unpacker:
         )
         variables = tuple(
             Local(self._name(at, size), *rest)
-            for at, size, *rest in self._records(_LOCAL, self._header.locals_at, local_count, first_local)
+            for at, size, *rest, _ in self._records(_LOCAL, self._header.locals_at, local_count, first_local)
         )
         name = self._name(name_start, name_size)
         return Prototype(name, start, end, parameters, bool(is_vararg), captures, variables, line, last_line)

@@ -1,6 +1,7 @@
 """Machine operations that Python has no spelling for, and the parts of the C library that kernels use."""
 # mypy: disable-error-code="empty-body"
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -173,6 +174,15 @@ def single_bits_of(x: float) -> int:
 @intrinsic(lambda builder, x: builder.fpext(builder.bitcast(builder.trunc(x, _I32), ir.FloatType()), ir.DoubleType()))
 def float_from_single(bits: int) -> float:
     """Reads the low half of `bits` as a 32-bit float."""
+
+
+def float_function(name: str) -> Callable[[float], float]:
+    """Declares a function of one float from the C library."""
+
+    @external(name)
+    def function(x: float) -> float: ...
+
+    return function
 
 
 @external("llvm.floor.f64")

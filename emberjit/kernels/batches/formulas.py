@@ -4,7 +4,6 @@ A search makes thousands of them at a time, and running one takes less time than
 """
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable
 from typing import Final
 
 from emberc.bytecode import opcodes
@@ -28,8 +27,8 @@ from emberjit.abi.columns import (
     Translated,
     Translation,
 )
-from emberkit.toolkit.functions import external, inline, kernel
-from emberkit.toolkit.intrinsics import bits_of, float_from_bits
+from emberkit.toolkit.functions import inline, kernel
+from emberkit.toolkit.intrinsics import bits_of, float_from_bits, float_function
 
 _LOAD: Final = Operation.LOAD.value
 _STORE: Final = Operation.STORE.value
@@ -38,14 +37,7 @@ _TO_FLOAT: Final = Operation.TO_FLOAT.value
 _SIN, _COS, _EXP, _LOG = (Operation[name].value for name in ("SIN", "COS", "EXP", "LOG"))
 
 
-def _from_c(name: str) -> Callable[[float], float]:
-    @external(name)
-    def function(x: float) -> float: ...
-
-    return function
-
-
-_sin, _cos, _exp, _log = map(_from_c, ("sin", "cos", "exp", "log"))
+_sin, _cos, _exp, _log = map(float_function, ("sin", "cos", "exp", "log"))
 
 
 @inline

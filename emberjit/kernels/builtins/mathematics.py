@@ -26,21 +26,12 @@ from emberjit.kernels.heap.tagged import as_float, is_number, is_string, pay, se
 from emberjit.kernels.numbers.arithmetic import numbers_less
 from emberjit.kernels.numbers.numerals import parse_number
 from emberkit.toolkit.functions import external, inline
-from emberkit.toolkit.intrinsics import below, ceil, fabs, floor, fmod, likely, remainder, sqrt
+from emberkit.toolkit.intrinsics import below, ceil, fabs, float_function, floor, fmod, likely, remainder, sqrt
 
 FloatFunction = Callable[[float], float]
 
 
-def _from_c(name: str) -> FloatFunction:
-    """Declares a function of one float from the C library."""
-
-    @external(name)
-    def function(x: float) -> float: ...
-
-    return function
-
-
-_log, _log2, _log10 = map(_from_c, ("log", "log2", "log10"))
+_log, _log2, _log10 = map(float_function, ("log", "log2", "log10"))
 
 
 @external("atan2")
@@ -103,7 +94,7 @@ def _define_extreme(name: str, wants_least: bool) -> None:
 
 
 for _name in ("sin", "cos", "tan", "asin", "acos", "exp"):
-    _define_float_function(_name, _from_c(_name), LIBRARY_FUEL)
+    _define_float_function(_name, float_function(_name), LIBRARY_FUEL)
 _define_float_function("sqrt", sqrt, 0)
 _define_float_function("deg", _degrees, 0)
 _define_float_function("rad", _radians, 0)

@@ -120,10 +120,12 @@ def describe_local(inquiry: Inquiry, offset: int, slot: int) -> bool:
     latest_start = NO_OFFSET
     for number in range(function.local_count):
         variable = first + number
+        if variable.earliest_start > offset:
+            break
+        inquiry.steps += 1
         if variable.slot == slot and latest_start <= variable.start <= offset < variable.end and variable.name_size:
             latest_start = variable.start
             _answer_with_text(inquiry, "local", variable.name_start, variable.name_size)
-    inquiry.steps += function.local_count
     return latest_start != NO_OFFSET
 
 

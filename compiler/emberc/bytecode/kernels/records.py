@@ -126,6 +126,11 @@ def _check_debug_information(space: Workspace, program: PackedProgram, function:
         if variable.slot >= MAX_SLOTS or not function.start <= variable.start <= variable.end <= function.end:
             space.output, space.output_size = text_of(program) + variable.name_start, variable.name_size
             refuse(space, Rule.DEBUG, "local '{name}' of function {0} is out of range", index, 0)
+    earliest_start = function.end
+    for number in range(function.local_count - 1, -1, -1):
+        variable = locals_of(program) + function.first_local + number
+        earliest_start = min(earliest_start, variable.start)
+        variable.earliest_start = earliest_start
 
 
 @kernel

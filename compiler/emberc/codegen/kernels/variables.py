@@ -10,7 +10,6 @@ from emberc.codegen.state import CodeGenerator
 from emberc.syntax.kernels.symbols import spelling_of
 from emberc.syntax.tree import SyntaxNode, Variable
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import fill_bytes
 from emberkit.workspace.kernels.containers import extend
 from emberkit.workspace.kernels.running import spend
 
@@ -24,7 +23,6 @@ def declare_locals(space: CodeGenerator, first: SyntaxNode, count: int) -> Synta
         name = cast(Variable, rest).name
         space.local_in_slot[rest.index] = space.locals.count
         record = cast(PackedLocal, extend(space, space.locals, PackedLocal.SIZE, 1))
-        fill_bytes(record, 0, PackedLocal.SIZE)  # Its padding would otherwise keep an earlier job's bytes.
         record.name_start, record.name_size = place_text(space, name), spelling_of(space, name).size
         record.slot = rest.index
         record.start = space.code.count
