@@ -8,7 +8,7 @@ from typing import Final
 import emberc
 from emberc.bytecode.verifier import verify
 from emberjit.fusion.image import fuse
-from emberjit.runtime.code import Prepared
+from emberjit.runtime.loading.code import Prepared
 
 from .cases import large_source
 from .compare import PUC, best_times, milliseconds, print_heading, print_row

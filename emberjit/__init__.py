@@ -10,7 +10,7 @@ from emberjit.limits import Limits, Usage
 from emberjit.policy import Machine, TierPolicy
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.diagnostics.counting import InstructionCounts
-from emberjit.runtime.sources import compile
+from emberjit.runtime.loading.sources import compile
 from emberjit.runtime.values.arrays import writable
 from emberjit.runtime.values.kinds import deferred
 from emberjit.vm import BACKENDS, VM, count_instructions, restore, run

@@ -14,10 +14,10 @@ from emberjit.abi.layout import Value
 from emberjit.errors import ConversionError
 from emberjit.limits import LimitReached, Limits
 from emberjit.runtime.backend import Backend
+from emberjit.runtime.loading.short_sources import LONGEST_SOURCE, uncached_code
+from emberjit.runtime.loading.sources import CACHED_PROGRAMS
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
-from emberjit.runtime.short_sources import LONGEST_SOURCE, uncached_code
-from emberjit.runtime.sources import CACHED_PROGRAMS
 from emberjit.runtime.template import new_memory
 from emberjit.runtime.values.exchange import result_name
 from emberjit.runtime.values.outward import ValueReader, scalar_at

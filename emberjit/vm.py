@@ -22,9 +22,9 @@ from emberjit.runtime.diagnostics.counting import InstructionCounter, Instructio
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
 from emberjit.runtime.host_calls import Pending
+from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
-from emberjit.runtime.sources import Source
 from emberjit.runtime.template import new_memory
 from emberjit.runtime.values.globals import Globals
 from emberjit.runtime.values.kinds import Function, GlobalName

@@ -113,7 +113,7 @@ class Term(Struct):
     payload: int
 
 
-class Rule(Struct):
+class FormulaRule(Struct):
     """How to do an operator, or a `math` function with some number of arguments."""
 
     OUTSIDE = True
@@ -128,7 +128,7 @@ class Rule(Struct):
     """The most that it may cost beyond `fuel`, on floats."""
 
 
-class Translated(Struct):
+class TranslatedFormula(Struct):
     """The outcome for one formula."""
 
     OUTSIDE = True
@@ -160,11 +160,11 @@ class Translation(Struct):
     """What each name is as a global."""
     fields: Term
     """What each name is as a field of `math`."""
-    rules: Rule
+    rules: FormulaRule
     """The operators, by opcode, and then the functions."""
     stack: Term
     output: Words
-    outcomes: Translated
+    outcomes: TranslatedFormula
     shared: Words
     """The operation and the column of each shared call."""
     shared_count: int

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 from emberc import Program
 from emberjit.limits import Limits
 from emberjit.policy import Machine, TierPolicy
-from emberjit.runtime.sources import Source
+from emberjit.runtime.loading.sources import Source
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

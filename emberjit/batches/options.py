@@ -11,8 +11,8 @@ from emberjit.batches.processors import usable_processors
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.policy import Machine, TierPolicy, policy_for
+from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.sources import Source
 from emberjit.vm import memory_with
 from emberkit.properties import cached_property
 

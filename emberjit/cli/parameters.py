@@ -16,7 +16,7 @@ from emberc.limits import MAX_SOURCE_BYTES
 from emberjit import Limits, Program
 from emberjit.limits import Meter
 from emberjit.policy import ENGINES
-from emberjit.runtime.sources import SourceFile, program_within
+from emberjit.runtime.loading.sources import SourceFile, program_within
 
 STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)

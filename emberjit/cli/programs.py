@@ -19,7 +19,7 @@ from emberjit.cli.parameters import (
 from emberjit.cli.run import random_seed, run_all
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.fusion.printer import listing as fused_listing
-from emberjit.runtime.sources import as_program
+from emberjit.runtime.loading.sources import as_program
 
 _MACHINE_STAGES: Final = ("register", "accumulator")
 _NATIVE_STAGES: Final = ("ir", "llvm", "asm")

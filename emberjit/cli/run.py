@@ -22,7 +22,7 @@ from emberjit.cli.parameters import (
 )
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.runtime.diagnostics.counting import InstructionCounter
-from emberjit.runtime.sources import SourceFile
+from emberjit.runtime.loading.sources import SourceFile
 from emberjit.vm import start_counting
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from emberc import Program
 from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.errors import ScriptError
-from emberjit.runtime.sources import SourceFile
+from emberjit.runtime.loading.sources import SourceFile
 from emberjit.runtime.template import library_code
 from emberjit.runtime.values.kinds import Anchored
 from emberjit.stdlib.system import system_services

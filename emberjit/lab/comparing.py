@@ -13,9 +13,9 @@ from emberc import Program
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.lab.machines.census import FUSED, Census
 from emberjit.policy import DESIGNS, Machine
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.counting import InstructionCounter
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.sources import Source, as_program
 from emberjit.vm import VM, backend_for, start_counting
 
 _PAIRS_SHOWN: Final = 5

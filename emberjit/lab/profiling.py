@@ -18,10 +18,10 @@ from emberjit.abi.layout import Closure
 from emberjit.abi.recording import FUEL_PLANE, NO_BUILTIN, OVERFLOW, ROOT
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.fusion.forms import INSTRUCTION
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.counting import InstructionCounts
 from emberjit.runtime.diagnostics.recorder import Names, Recorder
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.sources import Source, as_program
 from emberjit.vm import VM, start_counting
 from emberkit.structs import WORD
 

@@ -8,7 +8,7 @@ import numpy as np
 from emberjit.abi.feedback import CALLEE_SLOTS, FEEDBACK_PLANE, FOREIGN_CALLEE, MANY_CALLEES, MIXED_TAGS, TAGS_PLANE
 from emberjit.fusion.forms import FUNCTION, INSTRUCTION
 from emberjit.native.types import ANY
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 
 _RECORD: Final = struct.Struct(f"<q4H{CALLEE_SLOTS}i")
 _BOUND_BIT: Final = 2
@@ -41,7 +41,7 @@ class Seen(NamedTuple):
         return bool(self.builtins) and not self.functions and not self.facts & MANY_CALLEES
 
 
-class Profile:
+class ProgramFeedback:
     """A program's feedback.
 
     The VM may go on writing while this reads. Feedback is only ever a guess, so that does no harm.

@@ -9,7 +9,7 @@ from emberc.ir import lowering
 from emberc.ir.checker import Shape
 from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import ALL, Origin, Scope
-from emberjit.native.feedback import Profile, Seen
+from emberjit.native.feedback import ProgramFeedback, Seen
 from emberjit.native.types import Types
 
 DIALECT: Final = lowering.DIALECT | {
@@ -31,7 +31,7 @@ class UnitJob:
 
     def __init__(
         self,
-        profile: Profile,
+        profile: ProgramFeedback,
         function: int,
         start: int,
         builtins: Sequence[str],

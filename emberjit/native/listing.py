@@ -8,12 +8,12 @@ from emberc import Program
 from emberc.bytecode.display import heading
 from emberjit.limits import SLICE_FUEL
 from emberjit.native.emission.function import emit
-from emberjit.native.feedback import Profile
+from emberjit.native.feedback import ProgramFeedback
 from emberjit.native.job import UnitJob
 from emberjit.native.sampling import TieredBackend, open_window
 from emberjit.native.units import Plan
 from emberjit.policy import Candidate, TierPolicy
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.template import shared_kernels
 from emberkit.errors import Unsupported
 
@@ -45,7 +45,7 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
     policy = policy or TierPolicy()
-    profile = Profile(Code.of(program, TieredBackend(_PROFILING)))
+    profile = ProgramFeedback(Code.of(program, TieredBackend(_PROFILING)))
     builtins = shared_kernels().builtin_names
     for index, function in enumerate(program.functions):
         job = UnitJob(profile, index, function.start, builtins, policy.passes, Counter(), profile.work_of(index) > 0)

@@ -11,14 +11,14 @@ import numpy as np
 from emberc.bytecode.opcodes import OPCODES, Operand, decode
 from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.fusion.forms import INSTRUCTION
-from emberjit.native.feedback import Profile
+from emberjit.native.feedback import ProgramFeedback
 from emberjit.native.job import UnitJob
 from emberjit.native.sampling import CompileBudget, Review
 from emberjit.native.tier import Entry, tier_of
 from emberjit.native.units import Plan, Unit
 from emberjit.policy import Candidate, TierPolicy
-from emberjit.runtime.code import Code
 from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.loading.code import Code
 from emberkit.errors import BuildError, Unsupported
 from emberkit.worker import COMPILER, NO_MEMORY
 
@@ -51,7 +51,7 @@ class _Planner:
         self.policy = policy
         self.tier = tier_of(code.prepared)
         self.tier.is_reviewed = True
-        self.profile = Profile(code)
+        self.profile = ProgramFeedback(code)
         self.functions = code.program.functions
         self.heat = self.profile.counts - self.tier.reviewed_counts
         self.plans: dict[Entry, Plan] = {}

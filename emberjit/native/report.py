@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emberjit.native.sampling import Sampler
 from emberjit.runtime.backend import Observer
-from emberjit.runtime.slabs import known_codes
+from emberjit.runtime.loading.slabs import known_codes
 from emberkit.worker import COMPILER
 
 

@@ -17,10 +17,10 @@ from emberjit.limits import SLICE_FUEL, Meter
 from emberjit.native.tier import ProfilingWindow, Tier, refuse, tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.backend import Backend, Observer
-from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.diagnostics import stack
+from emberjit.runtime.loading.code import Code, Prepared
+from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.slabs import known_codes
 from emberkit.worker import COMPILER
 
 _FUEL_PER_EXIT: Final = 80

@@ -8,7 +8,7 @@ import numpy as np
 from emberjit.abi.feedback import ENTRY_PLANE, NativeEntry
 from emberjit.abi.layout import FunctionHeader, Instruction
 from emberjit.fusion.forms import FORM, FUNCTION
-from emberjit.runtime.code import Code, Prepared
+from emberjit.runtime.loading.code import Code, Prepared
 from emberkit.structs import WORD, Struct
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, Final
 from emberc.watching import watched_by
 from emberjit.limits import SLICE_FUEL, LimitReached
 from emberjit.runtime.driver import Driver
-from emberjit.runtime.sources import Chunk
+from emberjit.runtime.loading.sources import Chunk
 from emberkit.workspace.jobs import OutOfRoom
 
 _LONGEST_TURN: Final = 0.002

@@ -8,8 +8,8 @@ from emberc import Program
 from emberjit.fusion.image import Image, fuse, fuse_steps
 from emberjit.fusion.trace import Trace
 from emberjit.limits import UNLIMITED, Meter
-from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
 from emberkit.workspace.steps import Steps
 

@@ -11,15 +11,15 @@ from emberjit.abi.codes import FAILED, FINISHED, HOST_CALL, NIL, OUT_OF_FUEL, UN
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
 from emberjit.limits import UNLIMITED, LimitReached, Limits
 from emberjit.runtime.backend import Observer
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.failures import Failures
 from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.short_sources import code_at_once
+from emberjit.runtime.loading.slabs import SlabLender
+from emberjit.runtime.loading.sources import Chunk, Source, program_steps, while_compiling
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
-from emberjit.runtime.short_sources import code_at_once
-from emberjit.runtime.slabs import SlabLender
-from emberjit.runtime.sources import Chunk, Source, program_steps, while_compiling
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
 from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName

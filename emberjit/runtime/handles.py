@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.values.arrays import HostArray
 
 _FIRST_MARKS: Final = 64

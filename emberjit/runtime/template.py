@@ -12,10 +12,10 @@ from emberjit.abi.codes import PRIVATE_TABLE, WORDS
 from emberjit.abi.layout import HEAP_START
 from emberjit.limits import Limits
 from emberjit.runtime.backend import Backend, Observer
-from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.handles import Handles
+from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import SERVICES

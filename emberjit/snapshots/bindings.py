@@ -11,8 +11,8 @@ import numpy as np
 
 import emberc
 from emberjit.errors import ConversionError
-from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.template import LIBRARY_FILES, library_code
 from emberjit.runtime.values.arrays import HostArray, writable
 from emberjit.runtime.values.kinds import HostFunction, Trail, deferred, full_path, is_global_path

@@ -14,7 +14,7 @@ from emberc.bytecode.parts import Prototype
 from emberjit.abi import codes
 from emberjit.abi.codes import FALSE, INTEGER
 from emberjit.abi.items import Item
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.snapshots.records import MARKERS, require
 
 FRAME_NUMBERS: Final = 3

@@ -16,8 +16,8 @@ from emberjit.abi import layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Value
 from emberjit.limits import LimitReached
-from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.services import SERVICES
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from

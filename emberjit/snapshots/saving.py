@@ -11,10 +11,10 @@ from emberjit.abi.layout import Entry, Finalizer, Frame, Object, Value
 from emberjit.errors import ConversionError
 from emberjit.fusion.forms import FILLS, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
 from emberjit.fusion.trace import tag_and_payload
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver
-from emberjit.runtime.slabs import code_behind
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.runtime.values.kinds import HostFunction, Service, full_path, is_global_path

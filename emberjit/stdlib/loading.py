@@ -10,10 +10,10 @@ from emberc.source import as_text
 from emberjit.abi.chunks import LONGEST_NAME, LONGEST_QUOTE
 from emberjit.abi.prices import SLOW_SCAN_SHIFT
 from emberjit.limits import LimitReached
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.slabs import SlabLender
+from emberjit.runtime.loading.sources import Source, is_stored
 from emberjit.runtime.services import ServiceCall, ServiceError, service
-from emberjit.runtime.slabs import SlabLender
-from emberjit.runtime.sources import Source, is_stored
 from emberjit.stdlib.metering import compile_metered, load_metered
 from emberkit.workspace.steps import Steps, read_steps
 

@@ -18,10 +18,10 @@ from emberjit.abi.prices import CHUNK_FUEL, COMPILER_WORK_FUEL, PROGRAM_BYTES_SH
 from emberjit.abi.recipes import CORE
 from emberjit.fusion.image import Image
 from emberjit.limits import LimitReached, Meter
-from emberjit.runtime.code import Code, sharing_steps
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.loading.code import Code, sharing_steps
+from emberjit.runtime.loading.sources import find_cached, keep_cached
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.sources import find_cached, keep_cached
 from emberkit.workspace.jobs import Job, JobFailed, OutOfRoom, OutOfWork
 from emberkit.workspace.layout import HEADER_BYTES
 from emberkit.workspace.steps import Steps, copy_steps

@@ -8,7 +8,7 @@ import pytest
 
 import emberjit as ej
 from emberjit import vm as vm_module
-from emberjit.runtime.sources import DEFAULT_NAME, find_cached
+from emberjit.runtime.loading.sources import DEFAULT_NAME, find_cached
 from emberjit.runtime.values import exchange
 from emberjit.runtime.values.plain import globals_tape
 from emberkit.workspace.jobs import ANY_SIZE

@@ -11,8 +11,8 @@ from emberjit.abi.feedback import FEEDBACK_PLANE
 from emberjit.cli import commands
 from emberjit.fusion.forms import FUNCTION, INSTRUCTION
 from emberjit.lab.machines.designs import operations_of, translate
-from emberjit.runtime.code import Code, Prepared
 from emberjit.runtime.diagnostics.counting import InstructionCounter
+from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.vm import start_counting
 
 SUM = "local sum = 0 for i = 1, n do if i > 0 then sum = sum + i end end return sum"

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import emberjit as ej
 from emberjit.cli import commands
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 
 TAX = """\
 local function rate(kind)

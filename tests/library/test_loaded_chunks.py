@@ -10,7 +10,7 @@ import pytest
 from string_checks import stressed_vm
 
 import emberjit as ej
-from emberjit.runtime.slabs import Slab, SlabLender
+from emberjit.runtime.loading.slabs import Slab, SlabLender
 from emberjit.stdlib import metering
 
 MEBIBYTE = 1 << 20

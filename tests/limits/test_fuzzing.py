@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 FUZZER = Path(__file__).parents[2] / "tools" / "fuzz.py"
-EXAMPLES = 500
+EXAMPLES = 2000
 
 
 @pytest.mark.parametrize("target", ["source", "stored", "code"])

@@ -16,7 +16,7 @@ from emberjit.fusion.trace import Trace
 from emberjit.lab.machines.operations import functions_of
 from emberjit.lab.machines.stack import count_depths
 from emberjit.runtime.backend import Backend
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberkit.workspace.jobs import OutOfRoom, finish
 
 LONG = "n" * 41

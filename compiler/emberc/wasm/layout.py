@@ -66,7 +66,7 @@ class PackedExport(Struct):
     index: U32
 
 
-class PackedFunction(Struct):
+class DecodedFunction(Struct):
     """Describes a function. An imported one has no body."""
 
     type: U32
@@ -176,7 +176,7 @@ class StackOp(Struct):
     """The type that "any" stands for in its operator."""
 
 
-class PackedCode(Struct):
+class PackedStackCode(Struct):
     """Heads the stack code of one function."""
 
     ops: Vector = inline()
@@ -237,4 +237,4 @@ class ModuleWorkspace(Workspace):
     kind: int
     """What the immediates of the current instruction say, as in a `StackOp`."""
     position: int
-    code: PackedCode = inline()
+    code: PackedStackCode = inline()

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from emberc.wasm import operations
 from emberc.wasm.jobs import MAKE_STACK_CODE
-from emberc.wasm.layout import PackedCode, PackedLabel, StackOp
+from emberc.wasm.layout import PackedLabel, PackedStackCode, StackOp
 from emberc.wasm.operations import INSTRUCTIONS
 from emberc.wasm.records import as_array, record_at, records
 from emberc.wasm.structure import Structure
@@ -66,9 +66,9 @@ class StackCode(NamedTuple):
     """The fuel that a call pays on entry."""
 
 
-def packed_code(module: Structure, function: int) -> PackedCode:
+def packed_code(module: Structure, function: int) -> PackedStackCode:
     """Has the validator make a function's stack code, and leaves it packed."""
-    return PackedCode(memoryview(finish(MAKE_STACK_CODE.steps(module.data, module.packed, function))), 0)
+    return PackedStackCode(memoryview(finish(MAKE_STACK_CODE.steps(module.data, module.packed, function))), 0)
 
 
 def stack_code(module: Structure, function: int) -> StackCode:

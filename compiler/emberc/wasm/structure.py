@@ -6,7 +6,7 @@ import numpy as np
 
 from emberc.wasm import layout
 from emberc.wasm.jobs import READ_NAMES
-from emberc.wasm.layout import ABSENT, SOURCES, SPACES, PackedFunction, Span
+from emberc.wasm.layout import ABSENT, SOURCES, SPACES, DecodedFunction, Span
 from emberc.wasm.records import as_array, record_at, records
 from emberc.wasm.types import TYPE_NAMES, Bounds, GlobalType, Signature, Types
 from emberkit.properties import cached_property
@@ -92,7 +92,7 @@ class Structure:
     @cached_property
     def function_types(self) -> np.ndarray:
         """The index of each function's type."""
-        return as_array(self._header.functions, PackedFunction)["type"]
+        return as_array(self._header.functions, DecodedFunction)["type"]
 
     def signature_of(self, function: int) -> Signature:
         """Returns the signature of the function with this index."""
@@ -101,7 +101,7 @@ class Structure:
 
     def body_of(self, function: int) -> Span:
         """Returns where a function's code lies in the module."""
-        return record_at(self._header.functions, PackedFunction, function).body
+        return record_at(self._header.functions, DecodedFunction, function).body
 
     @cached_property
     def _section_names(self) -> memoryview:
@@ -115,7 +115,7 @@ class Structure:
         """Returns a function's name, or its number as in "#3" if it has none."""
         name = Span(self._section_names, function * Span.SIZE)
         if not (self._section_names and name.start):
-            name = record_at(self._header.functions, PackedFunction, function).name
+            name = record_at(self._header.functions, DecodedFunction, function).name
         return self._text(name) if name.start else f"#{function}"
 
     @cached_property

@@ -17,7 +17,7 @@ from emberjit.abi.columns import CONSTANT, IN_MEMORY, MATH_FUNCTION, MATH_TABLE,
 from emberjit.abi.items import bits_of
 from emberjit.batches.columns.kernel import Words
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored
-from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, MATH_CONSTANTS, OPERATORS, Rule
+from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, MATH_CONSTANTS, OPERATORS, OperatorRule
 from emberjit.batches.columns.tracing import MATH
 from emberjit.runtime.template import shared_kernels
 
@@ -82,7 +82,7 @@ def gather(programs: Sequence[Program]) -> Formulas:
     return Formulas(code, _bounds(codes), _bounds(pools)[:-1], pool, names, is_postfix=False)
 
 
-def _row(rule: Rule | None) -> Sequence[int]:
+def _row(rule: OperatorRule | None) -> Sequence[int]:
     """Returns a rule as the kernel takes it. A formula cannot fail, so one that divides integers is refused."""
     if rule is None:
         return (1, REFUSED, REFUSED, 0, 0, 0)
@@ -129,7 +129,7 @@ def translate(formulas: Formulas, meanings: Mapping[str, Meaning], layout: Layou
     fields = np.array([_field(name) for name in names], np.int64)
     stack = np.empty((columns.MOST_SLOTS, _TERM_WORDS), np.int64)
     output = np.empty((columns.MOST_INSTRUCTIONS_PER_TOKEN * len(formulas.code) + count, 2), np.int64)
-    outcomes = np.zeros((count, len(columns.Translated.FIELDS)), np.int64)
+    outcomes = np.zeros((count, len(columns.TranslatedFormula.FIELDS)), np.int64)
     shared = np.zeros((columns.MOST_SHARED_CALLS, 2), np.int64)
     sources = {place: each for each, place in layout.places.items()}
     arrays = (*formulas[:4], variables, fields, _rules(), stack, output, outcomes, shared)

@@ -8,7 +8,7 @@ from emberjit.abi.columns import AS_FLOATS, Operation
 from emberjit.abi.prices import LIBRARY_FUEL
 
 
-class Rule(NamedTuple):
+class OperatorRule(NamedTuple):
     """Says how to do an operator or a function. It has the fields of `abi.columns.Rule`."""
 
     arguments: int
@@ -23,7 +23,7 @@ DIVIDE_INTEGERS: Final = (Operation.INTEGER_MOD, Operation.INTEGER_IDIV, Operati
 """Lua fails where their divisor is zero."""
 
 OPERATORS: Final = {
-    name: Rule(
+    name: OperatorRule(
         each.arity,
         Operation[name.upper()],
         Operation[f"INTEGER_{name.upper()}"] if each.on_integers else AS_FLOATS,
@@ -35,15 +35,15 @@ OPERATORS: Final = {
 _IN_LIBRARY: Final = ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log")
 
 FUNCTIONS: Final = {
-    **{(name, 1): Rule(1, Operation[name.upper()], fuel=LIBRARY_FUEL) for name in _IN_LIBRARY},
-    ("atan", 2): Rule(2, Operation.ATAN2, fuel=LIBRARY_FUEL),
-    ("sqrt", 1): Rule(1, Operation.SQRT),
-    ("deg", 1): Rule(1, Operation.DEGREES),
-    ("rad", 1): Rule(1, Operation.RADIANS),
-    ("abs", 1): Rule(1, Operation.ABSOLUTE, Operation.INTEGER_ABSOLUTE),
-    ("min", 2): Rule(2, Operation.MINIMUM, Operation.INTEGER_MINIMUM, converts=False),
-    ("max", 2): Rule(2, Operation.MAXIMUM, Operation.INTEGER_MAXIMUM, converts=False),
-    ("fmod", 2): Rule(2, Operation.REMAINDER, Operation.INTEGER_REMAINDER, varying_fuel=MOST_REMAINDER_FUEL),
+    **{(name, 1): OperatorRule(1, Operation[name.upper()], fuel=LIBRARY_FUEL) for name in _IN_LIBRARY},
+    ("atan", 2): OperatorRule(2, Operation.ATAN2, fuel=LIBRARY_FUEL),
+    ("sqrt", 1): OperatorRule(1, Operation.SQRT),
+    ("deg", 1): OperatorRule(1, Operation.DEGREES),
+    ("rad", 1): OperatorRule(1, Operation.RADIANS),
+    ("abs", 1): OperatorRule(1, Operation.ABSOLUTE, Operation.INTEGER_ABSOLUTE),
+    ("min", 2): OperatorRule(2, Operation.MINIMUM, Operation.INTEGER_MINIMUM, converts=False),
+    ("max", 2): OperatorRule(2, Operation.MAXIMUM, Operation.INTEGER_MAXIMUM, converts=False),
+    ("fmod", 2): OperatorRule(2, Operation.REMAINDER, Operation.INTEGER_REMAINDER, varying_fuel=MOST_REMAINDER_FUEL),
 }
 """By name and number of arguments."""
 

@@ -17,7 +17,7 @@ from emberjit.abi.columns import AS_FLOATS, Operation
 from emberjit.abi.items import bits_of
 from emberjit.abi.prices import LIBRARY_FUEL
 from emberjit.batches.columns.nodes import ALL, NONE, NeedsRows, Nodes, Word
-from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, Rule
+from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, OperatorRule
 from emberjit.batches.columns.words import MOST_WORDS, NO_WORD
 
 BOOLEAN: Final = TRUE
@@ -188,13 +188,13 @@ class Calculator(Nodes):
 
     # Operators
 
-    def apply(self, rule: Rule, *values: Value) -> Value:
+    def apply(self, rule: OperatorRule, *values: Value) -> Value:
         """Applies a rule to numbers, and charges for it."""
         self.charge(rule.fuel)
         self.most_fuel += rule.varying_fuel
         return self.join([self._apply_to(rule, mask, cases) for mask, cases in self._numbers(*values)])
 
-    def _apply_to(self, rule: Rule, mask: Word, cases: Sequence[Case]) -> Case:
+    def _apply_to(self, rule: OperatorRule, mask: Word, cases: Sequence[Case]) -> Case:
         if rule.on_integers != AS_FLOATS and all(case.kind == INTEGER for case in cases):
             if rule.on_integers in DIVIDE_INTEGERS:
                 self.fail(self.both(mask, self._compare_integers("eq", cases[1].payload, 0)))

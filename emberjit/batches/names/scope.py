@@ -8,8 +8,8 @@ from typing import Any, Final, NamedTuple
 import emberc
 from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.runtime.backend import Backend
-from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
 
 _GUARD_FILE: Final = "scope.ember"

@@ -17,12 +17,12 @@ from emberjit.batches.options import Options
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError, StateError
 from emberjit.limits import LimitReached, Limits
-from emberjit.runtime.code import Code
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
-from emberjit.runtime.slabs import code_behind
 from emberjit.runtime.values.kinds import Function, GlobalName
 from emberjit.vm import as_one_value
 

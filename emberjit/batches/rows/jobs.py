@@ -13,7 +13,7 @@ from emberjit.batches.names.usage import usage_of
 from emberjit.batches.options import Options
 from emberjit.batches.rows.images import RowImage, set_up
 from emberjit.batches.watch import Watch
-from emberjit.runtime.sources import Source, program_within
+from emberjit.runtime.loading.sources import Source, program_within
 
 if TYPE_CHECKING:
     from emberjit.batches.columns import ColumnProgram

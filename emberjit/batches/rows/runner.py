@@ -19,7 +19,7 @@ from emberjit.batches.rows.outcomes import FIELD, ErrorStore, Outcomes
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.limits import LimitReached
-from emberjit.runtime.slabs import known_codes
+from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.values.kinds import Function
 from emberjit.vm import as_one_value
 from emberkit.structs import WORD, plain_fields

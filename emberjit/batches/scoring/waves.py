@@ -18,7 +18,7 @@ from emberjit.batches.options import Options
 from emberjit.batches.rows.jobs import BatchJob, prepare
 from emberjit.batches.scoring.population import Population
 from emberjit.batches.watch import Watch
-from emberjit.runtime.sources import Source, program_within
+from emberjit.runtime.loading.sources import Source, program_within
 
 _SPARE_FUEL: Final = 64
 """More than a row pays to start and to end, apart from the strings of its program."""

@@ -21,10 +21,10 @@ from emberjit.abi.columns import (
     MOST_SLOTS,
     REFUSED,
     REVERSED,
+    FormulaRule,
     Operation,
-    Rule,
     Term,
-    Translated,
+    TranslatedFormula,
     Translation,
 )
 from emberkit.toolkit.functions import inline, kernel
@@ -119,7 +119,9 @@ def _share_call(job: Translation, operation: int, term: Term) -> bool:
 
 
 @kernel
-def apply_formula_rule(job: Translation, outcome: Translated, rule: Rule, depth: int, result: int) -> bool:
+def apply_formula_rule(
+    job: Translation, outcome: TranslatedFormula, rule: FormulaRule, depth: int, result: int
+) -> bool:
     """Translates an operator or a call, or returns false if the formula must be refused.
 
     Its arguments are the top of the stack, and its value goes to the position `result`.
@@ -158,14 +160,16 @@ def apply_formula_rule(job: Translation, outcome: Translated, rule: Rule, depth:
 
 
 @inline
-def _apply_function(job: Translation, outcome: Translated, function: Term, count: int, depth: int, result: int) -> bool:
+def _apply_function(
+    job: Translation, outcome: TranslatedFormula, function: Term, count: int, depth: int, result: int
+) -> bool:
     if function.kind != MATH_FUNCTION or count < 1 or count > MOST_ARGUMENTS:
         return False
     return apply_formula_rule(job, outcome, job.rules + (function.payload + count - 1), depth, result)
 
 
 @inline
-def _finish_formula(job: Translation, outcome: Translated, depth: int) -> bool:
+def _finish_formula(job: Translation, outcome: TranslatedFormula, depth: int) -> bool:
     if depth != 1 or not _is_numeric(job.stack):
         return False
     if job.is_for_score:
@@ -177,7 +181,7 @@ def _finish_formula(job: Translation, outcome: Translated, depth: int) -> bool:
 
 
 @inline
-def _translate_formula(job: Translation, outcome: Translated, start: int, end: int, pool: Term) -> bool:
+def _translate_formula(job: Translation, outcome: TranslatedFormula, start: int, end: int, pool: Term) -> bool:
     """Translates one formula, or returns false if it is not one that this route takes."""
     depth = 0
     for at in range(start, end):

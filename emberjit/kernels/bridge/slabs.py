@@ -1,4 +1,4 @@
-"""Loading a small chunk without the host, into a slab that it has lent. `emberjit.runtime.slabs` is its side."""
+"""Loading a small chunk without the host, into a slab that it has lent. `emberjit.runtime.loading.slabs` is its side."""
 
 from typing import Final, cast
 

@@ -10,11 +10,11 @@ from emberc.ir.graph import Graph
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Pane, Row
 from emberjit.native.emission.function import emit
-from emberjit.native.feedback import Profile
+from emberjit.native.feedback import ProgramFeedback
 from emberjit.native.job import UnitJob
 from emberjit.native.units import Plan
 from emberjit.policy import TierPolicy
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberkit.errors import Unsupported
 
 _MOST_OPERATIONS: Final = 2500
@@ -46,7 +46,7 @@ def _stages(plan: Plan, policy: TierPolicy) -> _Stages:
 def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy) -> list[Pane]:
     """Compiles the hottest functions of code that has run on the instrumented loop, only to list them."""
     program = code.program
-    profile = Profile(code)
+    profile = ProgramFeedback(code)
     operations = 0
     listed: dict[int, _Stages] = {}
     for index in sorted(range(len(program.functions)), key=lambda each: -profile.work_of(each)):

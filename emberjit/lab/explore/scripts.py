@@ -12,7 +12,7 @@ from emberjit.lab.explore.panes import code_panes, source_pane
 from emberjit.lab.explore.timing import timeline
 from emberjit.lab.profiling import Profile, Profiler, run_to_end
 from emberjit.policy import Machine, TierPolicy, policy_for
-from emberjit.runtime.sources import Source, as_program
+from emberjit.runtime.loading.sources import Source, as_program
 from emberjit.vm import VM
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from emberc.bytecode.opcodes import OPCODES, decode
 from emberjit.runtime.backend import Observer
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.memory import Memory
 
 

@@ -7,8 +7,8 @@ from typing import Any, Final, NamedTuple
 from emberc.bytecode import opcodes as op
 from emberc.source import as_text
 from emberjit.abi.origins import NO_OFFSET, Inquiry
-from emberjit.runtime.code import Code
 from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.loading.code import Code
 from emberkit.structs import plain_fields
 
 _MOST_FIELDS: Final = 8

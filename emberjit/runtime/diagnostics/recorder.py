@@ -19,10 +19,10 @@ from emberjit.abi.recording import (
     Recording,
     RingEvent,
 )
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.runtime.diagnostics.history import History, Place
 from emberjit.runtime.diagnostics.origins import Origins
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.memory import Memory
 from emberkit.structs import Struct
 

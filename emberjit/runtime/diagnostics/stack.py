@@ -7,10 +7,10 @@ from emberc.bytecode.parts import Prototype
 from emberjit.abi.codes import FIRST_MARKER
 from emberjit.abi.layout import Frame, Thread
 from emberjit.fusion.forms import INSTRUCTION
-from emberjit.runtime.code import Code
 from emberjit.runtime.diagnostics.origins import Origins
+from emberjit.runtime.loading.code import Code
+from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.slabs import code_behind
 
 
 class Position(NamedTuple):

@@ -13,7 +13,7 @@ from emberjit.abi import codes, prices
 from emberjit.abi.codes import FALSE, FLOAT, FROM_DICT, INTEGER, NIL, STRING, TABLE, TAPE_OBJECT, TRUE
 from emberjit.abi.items import Item, bits_of
 from emberjit.errors import ConversionError
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.arrays import HostArray, writable
 from emberjit.runtime.values.kinds import Anchored, Builtin, Function, GlobalName, HostFunction, Service, Trail

@@ -25,7 +25,7 @@ from emberjit.abi.codes import (
     TRUE,
 )
 from emberjit.abi.items import bits_of
-from emberjit.runtime.code import Code
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.memory import Memory
 
 _MOST_ITEMS: Final = 256

@@ -3,6 +3,7 @@
 from typing import Final, cast
 
 from emberc.wasm import operations
+from emberc.wasm.kernels.accessors import add_record, copy_span, function_at, label_at, type_at
 from emberc.wasm.kernels.immediates import read_table_index
 from emberc.wasm.kernels.operands import emit, pop_wasm_operand, pop_wasm_operands, push_wasm_operands, use_effort
 from emberc.wasm.kernels.reading import (
@@ -14,7 +15,6 @@ from emberc.wasm.kernels.reading import (
     refuse,
     refuse_about,
 )
-from emberc.wasm.kernels.tables import add_record, copy_span, function_at, label_at, type_at
 from emberc.wasm.layout import DEEPEST_NESTING, ModuleWorkspace, OpenBlock, PackedLabel, PackedSignature, Span
 from emberc.wasm.types import FUNCREF_CODE, I32_CODE
 from emberkit.structs import HalfWords

@@ -4,6 +4,7 @@ from typing import Final, cast
 
 from emberc.wasm import layout
 from emberc.wasm.kernels import sections
+from emberc.wasm.kernels.accessors import begin_wasm_output, copy_span, open_decoded_module, output_wasm_table
 from emberc.wasm.kernels.reading import (
     enter_part,
     read_byte,
@@ -13,14 +14,13 @@ from emberc.wasm.kernels.reading import (
     refuse,
     skip_wasm_bytes,
 )
-from emberc.wasm.kernels.tables import begin_wasm_output, copy_span, open_decoded_module, output_wasm_table
 from emberc.wasm.layout import (
     ABSENT,
+    DecodedFunction,
     ModuleWorkspace,
     PackedBounds,
     PackedElement,
     PackedExport,
-    PackedFunction,
     PackedGlobal,
     PackedImport,
     PackedModule,
@@ -135,7 +135,7 @@ def _output_module(space: ModuleWorkspace) -> None:
     module = cast(PackedModule, begin_wasm_output(space, space.module, PackedModule.SIZE))
     output_wasm_table(space, module.types, PackedSignature.SIZE)
     output_wasm_table(space, module.imports, PackedImport.SIZE)
-    output_wasm_table(space, module.functions, PackedFunction.SIZE)
+    output_wasm_table(space, module.functions, DecodedFunction.SIZE)
     output_wasm_table(space, module.tables, PackedBounds.SIZE)
     output_wasm_table(space, module.memories, PackedBounds.SIZE)
     output_wasm_table(space, module.globals, PackedGlobal.SIZE)

@@ -1,6 +1,7 @@
 """Reads and checks what follows an opcode. It goes to the workspace's `first` and `second`, and its type to `kind`."""
 
 from emberc.wasm import operations
+from emberc.wasm.kernels.accessors import element_segment_at, function_at, global_at, table_at
 from emberc.wasm.kernels.reading import (
     read_number,
     read_reference_type,
@@ -11,7 +12,6 @@ from emberc.wasm.kernels.reading import (
     skip_wasm_bytes,
 )
 from emberc.wasm.kernels.rules import TypingRule
-from emberc.wasm.kernels.tables import element_segment_at, function_at, global_at, table_at
 from emberc.wasm.layout import ABSENT, ModuleWorkspace
 from emberc.wasm.types import ANY_CODE
 from emberkit.toolkit.functions import inline, kernel

@@ -2,8 +2,8 @@
 
 from typing import Final, cast
 
+from emberc.wasm.kernels.accessors import add_record
 from emberc.wasm.kernels.reading import refuse
-from emberc.wasm.kernels.tables import add_record
 from emberc.wasm.layout import DEEPEST_STACK, ModuleWorkspace, Span, StackOp
 from emberc.wasm.operations import LABEL
 from emberc.wasm.types import ANY_CODE

@@ -3,6 +3,7 @@
 from typing import Final, cast
 
 from emberc.wasm import layout, operations
+from emberc.wasm.kernels.accessors import add_record, copy_span, function_at, global_at, table_at, type_at
 from emberc.wasm.kernels.reading import (
     enter_part,
     read_byte,
@@ -18,17 +19,16 @@ from emberc.wasm.kernels.reading import (
     refuse_about,
 )
 from emberc.wasm.kernels.rules import typing_rule
-from emberc.wasm.kernels.tables import add_record, copy_span, function_at, global_at, table_at, type_at
 from emberc.wasm.kernels.validator import validate_wasm_function
 from emberc.wasm.layout import (
     ABSENT,
     MOST_ITEMS,
     MOST_TABLES,
+    DecodedFunction,
     ModuleWorkspace,
     PackedBounds,
     PackedElement,
     PackedExport,
-    PackedFunction,
     PackedGlobal,
     PackedImport,
     PackedInitializer,
@@ -76,8 +76,8 @@ def _read_types(space: ModuleWorkspace, types: Span, what: str) -> None:
 
 
 @inline
-def _add_function(space: ModuleWorkspace) -> PackedFunction:
-    function = cast(PackedFunction, add_record(space, space.module.functions, PackedFunction.SIZE))
+def _add_function(space: ModuleWorkspace) -> DecodedFunction:
+    function = cast(DecodedFunction, add_record(space, space.module.functions, DecodedFunction.SIZE))
     function.type = read_wasm_index(space, space.module.types.count, "type")
     return function
 

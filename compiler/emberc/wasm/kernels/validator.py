@@ -7,11 +7,7 @@ from typing import Final, cast
 
 from emberc.wasm import operations
 from emberc.wasm.kernels import control
-from emberc.wasm.kernels.immediates import read_immediate
-from emberc.wasm.kernels.operands import emit, pop, pop_wasm_operand, pop_wasm_operands, push, use_effort
-from emberc.wasm.kernels.reading import is_reference, read_byte, read_unsigned, read_value_type, read_wasm_count, refuse
-from emberc.wasm.kernels.rules import TYPE_BITS, TypingRule, typing_rule
-from emberc.wasm.kernels.tables import (
+from emberc.wasm.kernels.accessors import (
     begin_wasm_output,
     copy_span,
     function_at,
@@ -19,13 +15,17 @@ from emberc.wasm.kernels.tables import (
     output_wasm_table,
     type_at,
 )
+from emberc.wasm.kernels.immediates import read_immediate
+from emberc.wasm.kernels.operands import emit, pop, pop_wasm_operand, pop_wasm_operands, push, use_effort
+from emberc.wasm.kernels.reading import is_reference, read_byte, read_unsigned, read_value_type, read_wasm_count, refuse
+from emberc.wasm.kernels.rules import TYPE_BITS, TypingRule, typing_rule
 from emberc.wasm.layout import (
     DEEPEST_STACK,
     MOST_LOCALS,
     ModuleWorkspace,
-    PackedCode,
     PackedLabel,
     PackedSignature,
+    PackedStackCode,
     StackOp,
 )
 from emberc.wasm.types import ANY_CODE, I32_CODE
@@ -188,10 +188,10 @@ def fill_in_stack_code(space: ModuleWorkspace, index: int) -> None:
 
 @kernel
 def make_wasm_stack_code(space: ModuleWorkspace) -> None:
-    """Outputs the `PackedCode` of the function whose index is the job's option."""
+    """Outputs the `PackedStackCode` of the function whose index is the job's option."""
     clear_state(space, ModuleWorkspace.SIZE)
     fill_in_stack_code(space, space.option)
-    code = cast(PackedCode, begin_wasm_output(space, space.code, PackedCode.SIZE))
+    code = cast(PackedStackCode, begin_wasm_output(space, space.code, PackedStackCode.SIZE))
     output_wasm_table(space, code.ops, StackOp.SIZE)
     output_wasm_table(space, code.labels, PackedLabel.SIZE)
     output_wasm_table(space, code.choices, HalfWords.SIZE)

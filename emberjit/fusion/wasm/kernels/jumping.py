@@ -9,7 +9,7 @@ At a label that is jumped to, every value is in its own slot. Native code that i
 from typing import Final, cast
 
 from emberc.wasm import operations
-from emberc.wasm.kernels.tables import add_record, label_at
+from emberc.wasm.kernels.accessors import add_record, label_at
 from emberc.wasm.layout import StackOp
 from emberjit.fusion.wasm.kernels.computing import refund
 from emberjit.fusion.wasm.kernels.rules import CONST_FORM, COUNT_FORM, I32_NE, JUMP_FORM, StepRule, step_rule

@@ -3,7 +3,7 @@
 from typing import Final, cast
 
 from emberc.wasm import operations
-from emberc.wasm.kernels.tables import begin_wasm_output, output_wasm_table
+from emberc.wasm.kernels.accessors import begin_wasm_output, output_wasm_table
 from emberc.wasm.kernels.validator import fill_in_stack_code
 from emberc.wasm.layout import StackOp
 from emberjit.fusion.wasm.kernels import computing, jumping, rules

@@ -4,9 +4,9 @@ from typing import cast
 
 from emberc.wasm.layout import (
     MODULE_TABLES,
+    DecodedFunction,
     ModuleWorkspace,
     PackedBounds,
-    PackedFunction,
     PackedGlobal,
     PackedLabel,
     PackedModule,
@@ -27,8 +27,8 @@ def type_at(space: ModuleWorkspace, index: int) -> PackedSignature:
 
 
 @inline
-def function_at(space: ModuleWorkspace, index: int) -> PackedFunction:
-    return cast(PackedFunction, space.module.functions.items) + index
+def function_at(space: ModuleWorkspace, index: int) -> DecodedFunction:
+    return cast(DecodedFunction, space.module.functions.items) + index
 
 
 @inline

@@ -15,7 +15,7 @@ from emberjit.abi.chunks import MOST_SLAB_SOURCE, SlabChunk, SlabHeader
 from emberjit.abi.feedback import PLANE_COUNT
 from emberjit.abi.layout import Block
 from emberjit.fusion.image import Image
-from emberjit.runtime.code import Code, Prepared
+from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
 from emberkit.structs import WORD
 from emberkit.workspace.jobs import HostWorkspace, borrow_workspace

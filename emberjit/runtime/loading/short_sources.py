@@ -9,9 +9,9 @@ from emberc import Program
 from emberc.source import as_bytes
 from emberjit.abi.chunks import CompiledChunk
 from emberjit.fusion.image import Image
-from emberjit.runtime.code import Code, Prepared, share
+from emberjit.runtime.loading.code import Code, Prepared, share
+from emberjit.runtime.loading.sources import DEFAULT_NAME, find_cached, keep_cached
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.sources import DEFAULT_NAME, find_cached, keep_cached
 from emberkit.structs import WORD, codec_of
 from emberkit.workspace.jobs import borrow_workspace
 from emberkit.workspace.layout import HEADER_BYTES
