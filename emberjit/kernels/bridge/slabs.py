@@ -1,4 +1,4 @@
-"""Loading a small chunk without the host, into a slab that it has lent. `emberjit.runtime.loading.slabs` is its side."""
+"""Loads a small chunk without the host, into a slab that `emberjit.runtime.loading.slabs` has lent."""
 
 from typing import Final, cast
 
