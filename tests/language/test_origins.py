@@ -88,7 +88,7 @@ def test_names_among_ands_and_ors_are_puc_luas(agreed, seed):
     assert len(outcome.lines) == 40
 
 
-def fuel_of_error(before="", after="", arguments=""):
+def fuel_of_error(before="t.x = t.y", after="", arguments=""):
     vm = ej.VM()
     vm.run(f"function f(t, never) if never then {before} end t.missing(never and {{ {arguments} }}) {after} end")
     vm.run("pcall(f, {})")
