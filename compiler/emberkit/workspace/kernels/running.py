@@ -14,12 +14,12 @@ def start_job(
     space: Workspace, job: int, data: Bytes, size: int, context: Bytes, context_size: int, option: int, limit: int
 ) -> int:
     """Runs the kernel at the address `job` in an arena of `limit` bytes, and returns why it came back."""
+    space.free = HEADER_BYTES  # First, since the checked build tests the other accesses against it.
     space.input, space.input_size = data, size
     space.context, space.context_size = context, context_size
     space.option = option
     space.output, space.output_size = cast(Bytes, space), 0
     space.details[DETAIL_COUNT - 1] = 0  # `fail_job` sets only the others.
-    space.free = HEADER_BYTES
     space.limit = limit
     space.work_left = SLICE_WORK
     enter_fiber(space.fiber, job)
