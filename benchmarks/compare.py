@@ -16,7 +16,7 @@ import click
 
 import emberjit as ej
 
-from .cases import FIRST_RESULT, GROUPS, SCALING, SCRIPTS, SIZES, compile_fully, large_source, scaling_source, warm_up
+from .cases import FIRST_RESULT, GROUPS, SCALING, SCRIPTS, SIZES, scaling_source, warm_up
 
 PUC: Final = "lua54"
 LUAJIT: Final = "luajit21"
@@ -125,13 +125,6 @@ def compare_start_up(rounds: int) -> None:
     print_row(milliseconds(ours), milliseconds(numpy), f"{ours / numpy:.2f}")
 
 
-def measure_compiler(rounds: int) -> None:
-    source = large_source()
-    lines, seconds = source.count(b"\n"), best_times({OURS: partial(compile_fully, source)}, rounds)[OURS]
-    print_heading("lines compiled", "time", "lines a second")
-    print_row(f"{lines:,}", milliseconds(seconds), f"{lines / seconds:,.0f}")
-
-
 def compare_scaling(rounds: int) -> None:
     small, large = SIZES
     print_heading("job", f"at {small:,}", f"at {large:,}", "growth", f"{PUC}'s growth")
@@ -142,14 +135,14 @@ def compare_scaling(rounds: int) -> None:
         print_row(job, *(milliseconds(times[OURS, size]) for size in SIZES), *growth)
 
 
-_MEASURES: Final = {"start-up": compare_start_up, "compiler": measure_compiler, "scaling": compare_scaling}
+_MEASURES: Final = {"start-up": compare_start_up, "scaling": compare_scaling}
 
 
 @click.command()
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True, help="The best round counts.")
 @click.argument("topics", metavar="[TOPICS]...", nargs=-1, type=click.Choice(["all", *GROUPS, *_MEASURES, *SCRIPTS]))
 def main(rounds: int, topics: Iterable[str]) -> None:
-    """A topic is all, workloads, programs, start-up, compiler, scaling, or the name of a script.
+    """A topic is all, workloads, programs, start-up, scaling, or the name of a script.
 
     With none, every script is measured.
     """
