@@ -18,15 +18,10 @@ _OWN_FILE: Final = r"[\w.]+-[0-9a-f]{24}\.(bundle|o|lock|\d+\.partial)"
 
 def cache_folders() -> Iterator[Path]:
     """Yields the user's cache, and then a temporary folder for when that cannot be used."""
-    # Each import waits until it is needed, since this is on the way to a process's first result.
-    chosen = os.environ.get(CACHE_VARIABLE)
-    if not chosen:
-        import platformdirs
-
-        chosen = platformdirs.user_cache_dir("emberjit")
+    chosen = os.environ.get(CACHE_VARIABLE) or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "emberjit")
     yield Path(os.path.realpath(os.path.expanduser(chosen)))
 
-    import tempfile
+    import tempfile  # Only now, since this is on the way to a process's first result.
 
     with contextlib.suppress(FileNotFoundError):
         yield Path(tempfile.gettempdir(), f"emberjit-{os.geteuid()}" if os.name == "posix" else "emberjit")
