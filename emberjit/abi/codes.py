@@ -52,8 +52,12 @@ ORIGIN_FLAGS: Final = FROM_DICT | HOLDS_NONE | ENDS_IN_NONE
 ORIGIN_SHIFT: Final = 5
 """A snapshot stores those three flags, shifted down by this much."""
 
-# The flag of a userdata.
+# Kinds of userdata, which are kept in its flags.
 IS_VIEW: Final = 1
+IS_NULL: Final = 2
+IS_MOMENT: Final = 3
+IS_EXPOSED: Final = 4
+USERDATA_KINDS: Final = 5
 
 # States of a thread.
 FRESH: Final = 0

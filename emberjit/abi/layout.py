@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberjit.abi.codes import TAG_COUNT, WORDS
+from emberjit.abi.codes import TAG_COUNT, USERDATA_KINDS, WORDS
 from emberkit.structs import (
     I16,
     I32,
@@ -453,7 +453,11 @@ class State(ArenaHeader):
     """The latest "stack overflow" message, by which the host knows that error from others."""
     nil_message: String
     """The message of the latest runtime error, if a nil operand caused it. The host may then suggest another name."""
+    null: Userdata
+    """`json.null`."""
     metatables: Root = inline(TAG_COUNT)
+    userdata_metatables: Root = inline(USERDATA_KINDS)
+    """The metatable that a new userdata of each kind gets."""
     words: Root = inline(len(WORDS))
     finalizers: Finalizer
     due_finalizers: Finalizer
