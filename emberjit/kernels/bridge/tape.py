@@ -27,6 +27,7 @@ from emberjit.abi.codes import (
     COLLECT,
     GO,
     INVOKE,
+    IS_NULL,
     NO_OBJECT,
     RUNNING,
     STRING,
@@ -330,5 +331,7 @@ def boot(vm: State) -> int:
     vm.base = thread.top
     vm.fallbacks = new_table(vm, 0, 0)
     vm.anchors = new_table(vm, 0, 0)
+    vm.null = new_userdata(vm, 0)
+    vm.null.flags = IS_NULL
     set_limits(vm, thread)
     return GO

@@ -15,6 +15,7 @@ from emberjit.abi.codes import (
     ON_TOSTRING,
     OUT_OF_OUTPUT,
     TRUE,
+    USERDATA,
 )
 from emberjit.abi.layout import State, String, Value
 from emberjit.abi.prices import ESCAPE_FUEL, SLOW_SCAN_SHIFT
@@ -78,6 +79,8 @@ def add_value(vm: State, value: Value) -> None:
         add_literal(vm, "false")
     elif value.tag == TRUE:
         add_literal(vm, "true")
+    elif value.tag == USERDATA and value.userdata == vm.null:
+        add_literal(vm, "null")
     else:
         name = metamethod(vm, value, ON_NAME)
         add_string(vm, name.string if is_string(name) else type_name(vm, value.tag))
