@@ -312,6 +312,28 @@ class Root(Struct):
     table: Table = overlay("target")
 
 
+class OutsideRoot(Struct):
+    """A value that the host keeps outside the array. The collector follows it, and updates it."""
+
+    OUTSIDE = True
+
+    tag: int
+    payload: int
+
+
+class RootBlock(Struct):
+    """An array of records that each start with an `OutsideRoot`."""
+
+    OUTSIDE = True
+
+    first: int
+    """Their address."""
+    count: int
+    stride: int
+    next: int
+    """The address of another block, or zero."""
+
+
 class State(ArenaHeader):
     """The header of a VM's array."""
 
@@ -386,6 +408,13 @@ class State(ArenaHeader):
     """How much fuel the VM had spent when the current run or call began."""
     host_calls: int
     host_handle: int
+    host_request: int
+    """What a `HOST_CALL` wants of the object with that handle: see `emberjit.abi.bridge`."""
+    outside_roots: int
+    """The address of the first `RootBlock`, or zero."""
+    lent_start: int
+    lent_end: int
+    """The last collection put between these offsets the objects that only those roots lead to."""
     slab: int
     """The address of the `SlabHeader` that `load` puts small chunks after, or zero if the run has been lent none."""
 

@@ -56,6 +56,12 @@ VALUES_SHIFT: Final = 2
 ELEMENTS_SHIFT: Final = 1
 """Elements that the `table` library moves."""
 
+# Calls of the host.
+HOST_CALL_FUEL: Final = 20
+"""Calling a Python function, or reaching an exposed attribute. The function's own work is not the script's."""
+ADAPTED_RESULT_FUEL: Final = 200
+"""A host function's result of a type that only Python can convert."""
+
 # Work in Python, where a unit buys about 20 ns.
 REQUEST_FUEL: Final = 400
 """A trip to Python and back."""

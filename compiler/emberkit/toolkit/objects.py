@@ -14,7 +14,9 @@ _FROM_C: Final = frozenset(
     "memcpy memmove memset memcmp bcmp memchr strlen snprintf strtod floor ceil sqrt fmod pow exp exp2 log log2 log10 "
     "sin cos tan asin acos atan2 dprintf abort time clock_gettime localtime_r mktime".split()
 )
-"""All that a kernel may call outside the kernels. Any other symbol would crash only when it was reached."""
+"""All that a kernel may call in the C library. Any other symbol would crash only when it was reached."""
+_ALSO_PROVIDED: Final = ("llvm.", "Py")
+"""How the names of LLVM's intrinsics start, and those of CPython's functions, which `cpython.py` declares."""
 
 _NO_SIGNED_WRAP: Final = re.compile(r"(= (?:add|sub|mul)) nsw ")
 
@@ -62,7 +64,8 @@ def compile_object(exports: list[Kernel], checked: bool) -> bytes:
     EMITS_GUARDS.set(checked)
     module = optimised_module(exports)
     undefined = {function.name for function in module.functions if function.is_declaration}
-    unknown = [name for name in undefined - _FROM_C - KERNELS.keys() - {PLACEHOLDER} if not name.startswith("llvm.")]
+    undefined -= _FROM_C | KERNELS.keys() | {PLACEHOLDER}
+    unknown = [name for name in undefined if not name.startswith(_ALSO_PROVIDED)]
     if unknown:
         raise RuntimeError(f"the kernels of {exports[0].function.__module__} call unknown symbols: {unknown}")
     return bytes(baseline_machine().emit_object(_with_bounds_tests(module, exports) if checked else module))

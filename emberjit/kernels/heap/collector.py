@@ -46,7 +46,9 @@ from emberjit.abi.layout import (
     Finalizer,
     Frame,
     Object,
+    OutsideRoot,
     Root,
+    RootBlock,
     Site,
     State,
     String,
@@ -123,7 +125,7 @@ class Copier(Struct):
 
 
 @inline
-def _size_of(target: Object) -> int:
+def size_of(target: Object) -> int:
     """Returns the bytes that an object takes with all of its parts."""
     kind = target.kind
     if kind == TABLE:
@@ -186,7 +188,7 @@ def evacuate(vm: State, copier: Copier, old: Object) -> Object:
         wake_waiters(vm, copier, forwarder)
     if unlikely(old.kind == THREAD):
         _trim_thread(vm, cast(Thread, old))
-    size = _size_of(old)
+    size = size_of(old)
     if old.kind == TABLE:
         move_bytes(new, old, Table.SIZE)
     elif unlikely(old.kind == THREAD):
@@ -365,7 +367,7 @@ def trace(vm: State, copier: Copier) -> None:
     while True:
         while copier.scanned < copier.free:
             target = copier.scanned
-            copier.scanned = shifted(target, _size_of(target))
+            copier.scanned = shifted(target, size_of(target))
             if target.kind == TABLE:
                 _scan_table(vm, copier, cast(Table, target))
             elif target.kind > LONG_STRING:
@@ -380,6 +382,22 @@ def trace(vm: State, copier: Copier) -> None:
         entry.held_tag = NIL
         entry.key_tag, entry.key = shifted(key, copier.slide).kind, byte_span(vm, key)
         _keep(vm, copier, entry.value)
+
+
+@inline
+def _trace_outside_roots(vm: State, copier: Copier) -> None:
+    """Keeps what the host holds. Since that comes last, whatever nothing else leads to ends up in one stretch."""
+    vm.lent_start = byte_span(vm, copier.free) - copier.slide
+    address = vm.outside_roots
+    while address != 0:
+        block = pointer_to(RootBlock, address)
+        for index in range(block.count):
+            root = pointer_to(OutsideRoot, block.first + index * block.stride)
+            if root.tag >= STRING:
+                root.payload = byte_span(vm, _forward(vm, copier, shifted(cast(Object, vm), root.payload)))
+        address = block.next
+    trace(vm, copier)
+    vm.lent_end = byte_span(vm, copier.free) - copier.slide
 
 
 @inline
@@ -512,6 +530,7 @@ def collect(vm: State) -> None:
     if vm.action == EXECUTE:
         vm.block = cast(Block, _forward(vm, copier, vm.block))
     trace(vm, copier)
+    _trace_outside_roots(vm, copier)
     # As in Lua, a table that awaits its finalizer has left weak values, but is still a weak key.
     settle_weak_values(vm, copier, all_weak)
     settled = copier.weak_tables
