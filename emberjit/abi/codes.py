@@ -173,6 +173,7 @@ KNOWN_BUILTINS: Final = (
     *("next", "select", "error", "_ipairs_step", "_resumer", "_host_call", "_next_finalizer", "pcall"),
     *("_gmatch_step", "_resume_search", "_substitution_step", "_resume_substitution"),
     "xpcall",
+    *("json.decode", "json.encode", "json.array", "json.object", "_resume_decoding", "_resume_encoding"),
 )
 """Built-ins that other kernels refer to. They take the first numbers; the rest follow by name."""
 
@@ -180,3 +181,5 @@ KNOWN_BUILTINS: Final = (
 (BUILTIN_RESUMER, BUILTIN_HOST_CALL, BUILTIN_NEXT_FINALIZER, BUILTIN_PCALL) = range(4, 8)
 (BUILTIN_GMATCH_STEP, BUILTIN_RESUME_SEARCH, BUILTIN_SUBSTITUTION_STEP, BUILTIN_RESUME_SUBSTITUTION) = range(8, 12)
 BUILTIN_XPCALL: Final = 12
+(BUILTIN_JSON_DECODE, BUILTIN_JSON_ENCODE, BUILTIN_JSON_ARRAY, BUILTIN_JSON_OBJECT) = range(13, 17)
+(BUILTIN_RESUME_DECODING, BUILTIN_RESUME_ENCODING) = range(17, 19)

@@ -19,6 +19,8 @@ CONVERSION_FUEL: Final = 3
 """Each conversion of `string.format` or `os.date`."""
 REPLACEMENT_FUEL: Final = 2
 """Each replacement of `string.gsub`."""
+JSON_FUEL: Final = 2
+"""Reading or writing one value of a JSON document, or closing an array or an object. Text and floats cost more."""
 SORTED_STRING_FUEL: Final = 3
 SORTED_BYTES_PER_FUEL: Final = 64
 """These two are for each comparison of a string in a sort."""

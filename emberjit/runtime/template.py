@@ -49,6 +49,7 @@ def _functions(kernels: Kernels) -> tuple[dict[str, Any], dict[str, Any]]:
     public: dict[str, Any] = {}
     private: dict[str, Any] = {}
     builtins = {name: Builtin(number) for number, name in enumerate(kernels.builtin_names)}
+    builtins = {name: each for name, each in builtins.items() if not name.startswith("json.")}  # `require` gives those.
     for path, function in {**builtins, **SERVICES}.items():
         package, _, name = path.lstrip("_").rpartition(".")
         table = private if path.startswith("_") else public

@@ -121,6 +121,21 @@ def _read_row(vm: State, view: View, index: int, target: Value) -> int:
     return GO
 
 
+@inline
+def read_element(view: View, offset: int, target: Value) -> bool:
+    """Reads the element that lies this many bytes from the first. Returns false if no integer can hold it."""
+    bits = _load_bits(view, pointer_to(Bytes, view.address + offset))
+    if view.form == _REAL:
+        set_float(target, _read_real(view, bits))
+    elif view.form == _BOOLEAN:
+        set_boolean(target, bits != 0)
+    elif view.form == _UNSIGNED and bits < 0:
+        return False
+    else:
+        set_integer(target, _as_element(view, bits))
+    return True
+
+
 @kernel
 def read_view(vm: State, subject: Value, key: Value, target: Value) -> int:
     """Reads `view[key]`. As with a table, a key that is out of range gives nil. Returns `GO`, `COLLECT` or `FAULT`."""
@@ -131,15 +146,8 @@ def read_view(vm: State, subject: Value, key: Value, target: Value) -> int:
         return GO
     if view.rank > 1:
         return _read_row(vm, view, index, target)
-    bits = _load_bits(view, pointer_to(Bytes, view.address + index * view.axes.stride))
-    if view.form == _REAL:
-        set_float(target, _read_real(view, bits))
-    elif view.form == _BOOLEAN:
-        set_boolean(target, bits != 0)
-    elif view.form == _UNSIGNED and bits < 0:
+    if not read_element(view, index * view.axes.stride, target):
         return number_fault(vm, "{runtime}array element {number} is too large for an integer", index + 1)
-    else:
-        set_integer(target, _as_element(view, bits))
     return GO
 
 

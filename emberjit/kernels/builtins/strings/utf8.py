@@ -60,7 +60,7 @@ def _encoded_length(code: int) -> int:
 
 
 @inline
-def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
+def decode_character(text: Bytes, is_lax: bool, target: Value) -> int:
     """Reads the code that starts here, and gives its length or `_INVALID`. The zero after a string ends any code."""
     code = text[0]
     length = 1
@@ -82,6 +82,16 @@ def _decode(text: Bytes, is_lax: bool, target: Value) -> int:
 
 
 @inline
+def add_character(vm: State, code: int) -> None:
+    """Appends the sequence for a code to the text that is being built."""
+    following = _encoded_length(code) - 1
+    # The first byte of a sequence starts with a one for each of its bytes.
+    add_byte(vm, code if following == 0 else ~0x7F >> following | code >> _PAYLOAD_BITS * following)
+    for place in range(following - 1, -1, -1):
+        add_byte(vm, _CONTINUATION | code >> _PAYLOAD_BITS * place & _PAYLOAD)
+
+
+@inline
 def _position(position: int, length: int) -> int:
     """Converts a position that may count from the end to one that counts from 1."""
     return position if position >= 0 else max(length + position + 1, 0)
@@ -98,11 +108,7 @@ def char(vm: State, args: Value, count: int) -> int:
         code = number.integer
         if not below(code, _LAX_CODES):
             return bad_argument(vm, index, "value out of range")
-        following = _encoded_length(code) - 1
-        # The first byte of a sequence starts with a one for each of its bytes.
-        add_byte(vm, code if following == 0 else ~0x7F >> following | code >> _PAYLOAD_BITS * following)
-        for place in range(following - 1, -1, -1):
-            add_byte(vm, _CONTINUATION | code >> _PAYLOAD_BITS * place & _PAYLOAD)
+        add_character(vm, code)
     return give_object(vm, args, finish_text(vm))
 
 
@@ -151,7 +157,7 @@ def count_invalid_bytes(vm: State, text: Bytes, length: int) -> int:
     code = local(Value, 1)
     for index in range(at, length):
         if text[index] >= _CONTINUATION:
-            count += 1 - max(_decode(text + index, False, code), 0)
+            count += 1 - max(decode_character(text + index, False, code), 0)
     return count
 
 
@@ -168,7 +174,7 @@ def length_of(vm: State, args: Value, count: int) -> int:
     if end > string.length:
         return bad_argument(vm, 2, "final position out of bounds")
     while at < end:
-        width = _decode(string.text + at, is_lax, local(Value, 1))
+        width = decode_character(string.text + at, is_lax, local(Value, 1))
         if width == _INVALID:
             break
         at += width
@@ -199,7 +205,7 @@ def codepoint(vm: State, args: Value, count: int) -> int:
         return vm.failure
     pay(vm, max(end - at, 0) >> SLOW_SCAN_SHIFT)
     while at < end:
-        width = _decode(string.text + at, is_lax, first + results)
+        width = decode_character(string.text + at, is_lax, first + results)
         if width == _INVALID:
             return fault(vm, "invalid UTF-8 code")
         at += width
@@ -250,7 +256,7 @@ def _next_code(vm: State, args: Value, is_lax: bool) -> int:
     if not below(at, string.length):
         return 0
     code = local(Value, 1)
-    width = _decode(string.text + at, is_lax, code)
+    width = decode_character(string.text + at, is_lax, code)
     if width == _INVALID or _is_continuation(string.text[at + width]):
         return fault(vm, "invalid UTF-8 code")
     set_integer(args - 1, at + 1)
