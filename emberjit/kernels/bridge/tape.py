@@ -207,6 +207,7 @@ def _read_userdata(vm: State, reader: TapeReader) -> Object:
     userdata = new_host_object(vm, _next_word(reader), _next_word(reader), _next_word(reader))
     if userdata:
         userdata.flags = _next_word(reader)
+        userdata.metatable = (vm.userdata_metatables + userdata.flags).table
         move_bytes(userdata.data, _next_text(reader, userdata.size), userdata.size)
     return userdata
 

@@ -4,6 +4,7 @@ import array
 import reprlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date, timedelta
 from typing import Any, Final
 
 import numpy as np
@@ -17,6 +18,7 @@ from emberjit.runtime.loading.code import Code
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.arrays import HostArray, writable
 from emberjit.runtime.values.kinds import Anchored, Builtin, Function, GlobalName, HostFunction, Service, Trail
+from emberjit.runtime.values.moments import is_not_a_time, pack_moment, seconds_of
 
 _LEAST_BULK: Final = 8
 _CONSTANTS: Final = {None: (NIL, 0), False: (FALSE, 0), True: (TRUE, 0)}
@@ -103,10 +105,26 @@ class Tape:
             return self._string(bytes(value))
         if isinstance(value, Builtin):
             return codes.BUILTIN, value.number
-        if value is _pandas_na():
+        if value is _pandas_na() or is_not_a_time(value):
             return NIL, 0
+        if isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
+            return self._time(value)
         # Python has only one empty tuple, which does not make its uses one table.
         return self._container(value, trail) if type(value) is tuple and not value else self._object(value, trail)
+
+    def _time(self, value: Any) -> Item:
+        """Encodes a moment or a duration."""
+        try:
+            data, host = pack_moment(value) or (b"", None)
+            if not data:
+                return self._encode_at(seconds_of(value), None, None)
+        except ValueError as error:
+            raise _Unfit(str(error)) from None
+        if host and id(host) not in self._seen:
+            self._seen[id(host)] = (codes.USERDATA, self._memory.add_handle(host)), host
+        self._fuel += prices.STRING
+        self._text.append(data)
+        return self._record(codes.USERDATA, self._seen[id(host)][0][1] if host else 0, 0, len(data), codes.IS_MOMENT)
 
     def _object(self, value: Any, trail: Trail) -> Item:
         """Encodes a value with an identity once, however often it is met."""

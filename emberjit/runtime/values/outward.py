@@ -13,6 +13,7 @@ from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.anchors import Anchors
 from emberjit.runtime.values.kinds import HostFunction, Trail
+from emberjit.runtime.values.moments import unpack_moment
 from emberkit.structs import WORD
 
 _CONSTANTS: Final = {NIL: None, FALSE: False, TRUE: True}
@@ -108,6 +109,9 @@ class ValueReader:
             return host.function
         if tag == codes.USERDATA and (view := View(self._view, payload)).flags == codes.IS_VIEW:
             return self._memory.handles.objects[view.handle].row(view.rank, view.position)
+        if tag == codes.USERDATA and view.flags == codes.IS_MOMENT:
+            data = self._view[view.data.offset : view.data.offset + view.size]
+            return unpack_moment(bytes(data), self._memory.handles.objects[view.handle])
         if tag in (BUILTIN, CLOSURE, BOUND) and self._anchors:
             return self._anchors.function(tag, payload)
         raise ConversionError(f"Python has no type for an Ember {codes.TYPE_NAMES[tag]}", str(trail))
@@ -170,7 +174,8 @@ class ValueReader:
 
     def _new_key(self, container: dict[Any, Any], tag: int, payload: int, trail: Trail) -> Any:
         """Converts a key, and refuses one that Python cannot hash or tell from an earlier one."""
-        if tag > LONG_STRING and codes.TYPE_NAMES[tag] != "function":
+        is_moment = tag == codes.USERDATA and View(self._view, payload).flags == codes.IS_MOMENT
+        if tag > LONG_STRING and codes.TYPE_NAMES[tag] != "function" and not is_moment:
             raise ConversionError(f"a {codes.TYPE_NAMES[tag]} cannot be a key in Python", str(trail))
         key = self._convert(tag, payload, trail, None)
         if type(key).__hash__ is None:

@@ -6,9 +6,10 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.layout import State
+from emberjit.abi.moments import DAY_SECONDS
 from emberjit.abi.prices import DATE_FUEL, LOCAL_DATE_FUEL
 from emberjit.kernels.heap.tagged import pay
-from emberkit.structs import I32, Struct, Words, overlay
+from emberkit.structs import I32, Bytes, Struct, Words, overlay
 from emberkit.structs import inline as in_place
 from emberkit.toolkit.functions import external, inline, kernel
 from emberkit.toolkit.intrinsics import literal, local
@@ -21,7 +22,6 @@ C_LARGEST_INT: Final = (1 << 31) - 1
 _EPOCH_YEAR: Final = 1970
 _EPOCH_WEEKDAY: Final = 4
 """It was a Thursday."""
-_DAY_SECONDS: Final = 86_400
 _CYCLE_YEARS: Final = 400
 _CYCLE_DAYS: Final = 146_097
 
@@ -49,6 +49,8 @@ class Date(Struct):
     offset: int
     """Seconds east of UTC."""
     zone: str
+    abbreviation: Bytes = overlay("zone")
+    """The same, where it is not a constant."""
 
 
 class CDate(Struct):
@@ -105,7 +107,7 @@ def _days_before_month(month: int, year_length: int) -> int:
 @kernel
 def split_in_utc(date: Date) -> bool:
     """Works out a date from its `seconds`. Returns false if C could not hold its year."""
-    days = date.seconds // _DAY_SECONDS
+    days = date.seconds // DAY_SECONDS
     year = _EPOCH_YEAR + days * _CYCLE_YEARS // _CYCLE_DAYS + 1
     while days_before_year(year) > days:
         year -= 1
@@ -113,7 +115,7 @@ def split_in_utc(date: Date) -> bool:
     days_past = days - days_before_year(year)
     month = days_past // 31 + 1
     month += days_past >= _days_before_month(month + 1, year_length)
-    time_of_day = date.seconds % _DAY_SECONDS
+    time_of_day = date.seconds % DAY_SECONDS
     date.year = year
     date.month = month
     date.day = days_past - _days_before_month(month, year_length) + 1
@@ -160,7 +162,7 @@ def _join_in_utc(date: Date) -> None:
     year = date.year + (date.month - 1) // 12
     month = (date.month - 1) % 12 + 1
     days = days_before_year(year) + _days_before_month(month, days_in_year(year)) + date.day - 1
-    date.seconds = days * _DAY_SECONDS + date.hour * 3600 + date.minute * 60 + date.second
+    date.seconds = days * DAY_SECONDS + date.hour * 3600 + date.minute * 60 + date.second
 
 
 @inline

@@ -20,6 +20,7 @@ from emberjit.kernels.builtins.arguments import (
 from emberjit.kernels.builtins.strings.pieces import give_text, quoting_fault
 from emberjit.kernels.builtins.times.dates import Date, normalize_date, split_seconds
 from emberjit.kernels.builtins.times.formatting import add_date
+from emberjit.kernels.builtins.times.moments import as_moment, is_moment, split_moment
 from emberjit.kernels.builtins.times.tables import (
     FIELD_COUNT,
     GIVEN_FIELDS,
@@ -34,7 +35,7 @@ from emberjit.kernels.heap.strings import begin_text
 from emberjit.kernels.heap.tagged import pay, set_integer, set_table
 from emberjit.kernels.tables.lookup import metamethod
 from emberkit.structs import Struct
-from emberkit.toolkit.functions import external
+from emberkit.toolkit.functions import external, inline
 from emberkit.toolkit.intrinsics import compare_bytes, literal_bytes, local
 
 _IN_UTC: Final = ord("!")
@@ -71,18 +72,34 @@ def os_difftime(vm: State, args: Value, count: int) -> int:
     return give_float(args, float(args.integer) - float((args + 1).integer))
 
 
-@builtin("os.date", want_optional_string, want_optional_integer)
+@inline
+def _want_optional_time(vm: State, args: Value, index: int) -> bool:
+    return is_moment(vm, args + index) or want_optional_integer(vm, args, index)
+
+
+@inline
+def _split_time(vm: State, time: Value, date: Date, is_in_utc: bool) -> bool:
+    """Works out the date of a moment, of a count of seconds, or of now. Returns false if it is out of range."""
+    if not is_moment(vm, time):
+        date.seconds = _time(0) if time.tag == NIL else time.integer
+    elif is_in_utc:
+        date.seconds = as_moment(vm, time).seconds
+    else:
+        split_moment(vm, as_moment(vm, time), date)
+        return True
+    return split_seconds(vm, date, vm.has_local_time and not is_in_utc)
+
+
+@builtin("os.date", want_optional_string, _want_optional_time)
 def os_date(vm: State, args: Value, count: int) -> int:
     layout = literal_bytes("%c") if args.tag == NIL else args.string.text
     length = 2 if args.tag == NIL else args.string.length
-    is_local = vm.has_local_time
-    if layout[0] == _IN_UTC:
-        is_local = False
+    is_in_utc = layout[0] == _IN_UTC
+    if is_in_utc:
         layout += 1
         length -= 1
     date = local(Date, 1)
-    date.seconds = _time(0) if (args + 1).tag == NIL else (args + 1).integer
-    if not split_seconds(vm, date, is_local):
+    if not _split_time(vm, args + 1, date, is_in_utc):
         return fault(vm, "date result cannot be represented in this installation")
     if length == 2 and compare_bytes(layout, literal_bytes("*t"), 2) == 0:
         return give_object(vm, args, new_date_table(vm, date))
@@ -96,9 +113,11 @@ def os_date(vm: State, args: Value, count: int) -> int:
 
 @builtin("os.time")
 def os_time(vm: State, args: Value, count: int) -> int:
-    """Gives the time now, or that of a date. It delegates unless that is a plain table of valid integers."""
+    """Gives the time now, or that of a moment or a date. It delegates a date unless that is plain and valid."""
     if args.tag == NIL:
         return give_integer(args, _time(0))
+    if is_moment(vm, args):
+        return give_integer(args, as_moment(vm, args).seconds)
     if not want_table(vm, args, 0):
         return vm.failure
     if metamethod(vm, args, ON_INDEX).tag != NIL or metamethod(vm, args, ON_NEWINDEX).tag != NIL:
