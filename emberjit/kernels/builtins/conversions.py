@@ -30,6 +30,7 @@ from emberjit.kernels.builtins.arguments import (
 )
 from emberjit.kernels.builtins.strings.pieces import built_text
 from emberjit.kernels.builtins.strings.utf8 import count_invalid_bytes
+from emberjit.kernels.builtins.times.moments import add_moment, as_moment, is_moment
 from emberjit.kernels.faults import bad_argument, wrong_type
 from emberjit.kernels.heap.allocation import has_room, new_userdata
 from emberjit.kernels.heap.strings import add_byte, add_literal, add_string, begin_text, finish_text, string_size
@@ -81,6 +82,8 @@ def add_value(vm: State, value: Value) -> None:
         add_literal(vm, "true")
     elif value.tag == USERDATA and value.userdata == vm.null:
         add_literal(vm, "null")
+    elif is_moment(vm, value):
+        add_moment(vm, as_moment(vm, value))
     else:
         name = metamethod(vm, value, ON_NAME)
         add_string(vm, name.string if is_string(name) else type_name(vm, value.tag))

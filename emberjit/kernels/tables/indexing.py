@@ -16,6 +16,7 @@ from emberjit.abi.codes import (
     WATCHED,
 )
 from emberjit.abi.layout import METHOD_CACHE_LINES, CachedMethod, Entry, Site, State, String, Table, Value
+from emberjit.kernels.builtins.times.moments import as_moment, is_moment, read_moment_field
 from emberjit.kernels.calls.invoking import call_metamethod
 from emberjit.kernels.calls.stacks import live_top
 from emberjit.kernels.faults import NO_OPERAND, fault, value_fault
@@ -136,6 +137,9 @@ def get_index(vm: State, subject: Value, key: Value) -> int:
             if status == COLLECT:
                 vm.fuel += max(hops - _FREE_HOPS, 0)
             return _finish(vm, key, hops) if status == GO else status
+        if is_moment(vm, subject):
+            read_moment_field(vm, as_moment(vm, subject), key, destination(vm))
+            return _finish(vm, key, hops)
         found = raw_get(vm, subject.table, key) if subject.tag == TABLE else vm.nil
         handler = metamethod(vm, subject, ON_INDEX) if found.tag == NIL else vm.nil
         if handler.tag == NIL:
@@ -187,6 +191,9 @@ def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -
 @kernel
 def get_inherited(vm: State, subject: Value, site: Site) -> int:
     """Computes `subject.name` for a name that the subject itself does not hold. May do all that `get_index` does."""
+    if is_moment(vm, subject):
+        read_moment_field(vm, as_moment(vm, subject), _name_as_key(vm, site), destination(vm))
+        return NEXT
     found = find_inherited(vm, metatable_of(vm, subject), site.name, subject.tag == TABLE)
     if not found:
         return get_index(vm, subject, _name_as_key(vm, site))

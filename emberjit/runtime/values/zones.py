@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import compress, repeat
 from operator import ne
-from typing import Final
+from typing import Any, Final
 
 from emberjit.abi.moments import ABBREVIATION_BYTES, DAY_SECONDS, LAST_MODEL_YEAR
 
@@ -19,6 +19,8 @@ _PROBE_STEP: Final = 3 * DAY_SECONDS
 """No period in that database is this short."""
 _CACHED_ZONES: Final = 1024
 _SECOND: Final = timedelta(seconds=1)
+_SETTING: Final = (datetime.utcoffset, datetime.dst, datetime.tzname)
+"""What stays the same throughout a period."""
 
 
 class ZoneTable:
@@ -55,30 +57,26 @@ def whole_seconds(offset: timedelta) -> int:
     return offset // _SECOND
 
 
-def _period(start: int, offset: timedelta | None, is_summer: bool, name: str | None) -> bytes:
-    return _PERIOD.pack(start, whole_seconds(offset or timedelta()), is_summer, (name or "").encode())
+def _period(start: int, offset: timedelta | None, saving: timedelta | None, name: str | None) -> bytes:
+    return _PERIOD.pack(start, whole_seconds(offset or timedelta()), bool(saving), (name or "").encode())
 
 
 @functools.lru_cache(_CACHED_ZONES)
 def _fixed_table(offset: timedelta, name: str | None) -> ZoneTable:
-    return ZoneTable([_period(_FIRST_PROBE, offset, False, name)])
+    return ZoneTable([_period(_FIRST_PROBE, offset, None, name)])
 
 
 def _periods(zone: tzinfo) -> Iterator[bytes]:
     """Reads the zone's clock every few days, and finds by bisection the second of each change."""
 
-    def setting_at(seconds: int) -> tuple[timedelta | None, str | None]:
+    def setting_at(seconds: int) -> tuple[Any, ...]:
         time = datetime.fromtimestamp(seconds, zone)
-        return time.utcoffset(), time.tzname()
-
-    def period_from(start: int) -> bytes:
-        time = datetime.fromtimestamp(start, zone)
-        return _period(start, time.utcoffset(), bool(time.dst()), time.tzname())
+        return tuple(read(time) for read in _SETTING)
 
     probes = range(_FIRST_PROBE, _LAST_PROBE, _PROBE_STEP)
     times = list(map(datetime.fromtimestamp, probes, repeat(zone)))
-    settings = list(zip(map(datetime.utcoffset, times), map(datetime.tzname, times), strict=True))
-    yield period_from(_FIRST_PROBE)
+    settings = list(zip(*(map(read, times) for read in _SETTING), strict=True))
+    yield _period(_FIRST_PROBE, *settings[0])
     for start in compress(probes, map(ne, settings, settings[1:])):
         end = start + _PROBE_STEP
         while (setting := setting_at(start)) != setting_at(end):
@@ -87,4 +85,4 @@ def _periods(zone: tzinfo) -> Iterator[bytes]:
                 middle = (start + changed) // 2
                 start, changed = (middle, changed) if setting_at(middle) == setting else (start, middle)
             start = changed
-            yield period_from(start)
+            yield _period(start, *setting_at(start))

@@ -1,4 +1,7 @@
-"""The metamethods of moments. The private table `moment`, which holds them, is the metatable itself."""
+"""The metamethods of moments. The private table `moment`, which holds them, is the metatable itself.
+
+Indexing and `tostring` know moments, and so need no call.
+"""
 
 from typing import Final
 
@@ -25,7 +28,6 @@ from emberjit.kernels.builtins.times.moments import (
     is_in_calendar,
     is_moment,
     new_moment,
-    read_moment_field,
     set_seconds,
 )
 from emberjit.kernels.builtins.times.zones import set_clock
@@ -55,22 +57,9 @@ def _want_moment(vm: State, args: Value, index: int) -> bool:
     return is_moment(vm, args + index) or failing(vm, wrong_type(vm, index, "moment"))
 
 
-@builtin("_moment.__index", _want_moment)
-def moment_index(vm: State, args: Value, count: int) -> int:
-    read_moment_field(vm, as_moment(vm, args), args + 1, args - 1)
-    return 1
-
-
 @builtin("_moment.__newindex")
 def moment_newindex(vm: State, args: Value, count: int) -> int:
     return fault(vm, "attempt to change a moment")
-
-
-@builtin("_moment.__tostring", _want_moment)
-def moment_tostring(vm: State, args: Value, count: int) -> int:
-    begin_text(vm)
-    add_moment(vm, as_moment(vm, args))
-    return give_text(vm, args)
 
 
 @builtin("_moment.__concat")
