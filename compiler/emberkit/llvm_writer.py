@@ -125,6 +125,16 @@ class Writer:
         self.do(instruction)
         return ""
 
+    def symbol(self, name: str) -> str:
+        """Returns a pointer that the loader fills in, so that the code holds no address of this process."""
+        # LLVM assumes that two objects lie apart, unless they are empty.
+        self.declarations[name] = f"@{name} = external global [0 x i8]"
+        return f"@{name}"
+
+    def symbol_word(self, name: str) -> str:
+        """Returns what `symbol` does, as an integer."""
+        return f"ptrtoint (ptr {self.symbol(name)} to i64)"
+
     def kernel(self, name: str, returns: str, *arguments: str) -> str:
         """Calls a kernel, with `%vm`, the arena's header, as its first argument."""
         return self.call(f"ember_{name}", returns, "ptr %vm", *arguments)

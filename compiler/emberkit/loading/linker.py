@@ -19,6 +19,8 @@ _IN_MEMORY: Final = 2
 _UNDEFINED: Final = 0
 _GLOBAL_BINDING: Final = 1
 _ABSOLUTE, _RELATIVE, _CALL = 1, 2, 4
+_THROUGH_WORD: Final = (9, 41, 42)
+"""The kinds of GOTPCREL, which refer to a word that holds the symbol's address."""
 
 _JUMP_THROUGH_NEXT_WORD: Final = b"\xff\x25\x02\x00\x00\x00\xcc\xcc"
 _WORD: Final = 8
@@ -31,7 +33,7 @@ class Linked(NamedTuple):
     block: bytes
     exports: dict[str, int]
     imports: dict[str, int]
-    """Where the address of each outside function goes."""
+    """Where the address of each outside function or object goes."""
     pointers: list[int]
     """The words that hold an offset, which must become an address."""
 
@@ -119,6 +121,8 @@ class _Linker:
             self.pointers.append(place)
         elif kind in (_RELATIVE, _CALL):
             struct.pack_into("<i", self.block, place, target - place)
+        elif kind in _THROUGH_WORD and symbol in self.imports:
+            struct.pack_into("<i", self.block, place, target + _WORD - place)
         else:
             raise RuntimeError(f"the linker cannot apply relocation type {kind}, to {symbol!r}")
 

@@ -40,7 +40,7 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
     assembly: list[Row] = []
     for index in functions:
         try:
-            marked = emit_unit({index: lower(stack_code(module, index))}, range(len(module.types)), marks_lines=True)
+            marked = emit_unit({index: lower(stack_code(module, index))}, marks_lines=True)
             stages = llvm_and_assembly(marked, LLVM_LEVEL)
         except Unsupported as reason:
             stages = (refusal := [Row(f"; not compiled: {reason}")]), refusal

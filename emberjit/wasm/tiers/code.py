@@ -217,6 +217,7 @@ class ModuleCode:
         from emberjit.wasm.tiers.emitter import emit_unit
 
         level = max(policy.llvm_level, LLVM_LEVEL) if policy.llvm_level else 0
-        native = compile_and_load(emit_unit(functions, self.signatures.tolist(), loop), level, wasm_kernels().symbols)
+        signatures = {f"signature.{index}": id(token) for index, token in enumerate(self._tokens)}
+        native = compile_and_load(emit_unit(functions, loop), level, wasm_kernels().symbols | signatures)
         self._machine_code.append(native)
         return native.address

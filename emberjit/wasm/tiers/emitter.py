@@ -2,6 +2,7 @@
 
 Within it, calls pass typed values in registers, and LLVM may inline them. From outside, each function is entered
 as the interpreter is. The module serves every instance, so it reaches all state through the function's record.
+It may serve other processes too, so it holds no address: `signature.N` is a symbol that the loader fills in.
 
 Each function is given `%given` fuel and `%allowed` more nested calls, and returns the fuel that is left.
 """
@@ -60,13 +61,11 @@ def _typed(kinds: Types, values: Sequence[str]) -> str:
     return "".join(f", {LLVM_TYPES[kind]} {value}" for kind, value in zip(kinds, values, strict=True))
 
 
-def emit_unit(
-    functions: Mapping[int, Lowered], signatures: Sequence[int], loop: Block | None = None, marks_lines: bool = False
-) -> str:
+def emit_unit(functions: Mapping[int, Lowered], loop: Block | None = None, marks_lines: bool = False) -> str:
     """Writes the LLVM module. Its symbol `unit` enters the first function: at the start, or else at `loop`."""
     if any(map(is_too_complex, functions.values())):
         raise Unsupported("its jumps and loops carry too many values")
-    unit = _UnitWriter(functions, signatures, marks_lines)
+    unit = _UnitWriter(functions, marks_lines)
     for index in unit.direct:
         _FunctionEmitter(unit, index).emit_direct()
     _FunctionEmitter(unit, next(iter(functions))).emit_entry(loop)
@@ -76,10 +75,9 @@ def emit_unit(
 class _UnitWriter(Writer):
     """Collects the text of a module, and knows which of its functions call each other directly."""
 
-    def __init__(self, functions: Mapping[int, Lowered], signatures: Sequence[int], marks_lines: bool) -> None:
+    def __init__(self, functions: Mapping[int, Lowered], marks_lines: bool) -> None:
         super().__init__()
         self.functions = functions
-        self.signatures = signatures
         self.marks_lines = marks_lines
         self.direct = [index for index, function in functions.items() if _is_direct(function)]
 
@@ -462,7 +460,7 @@ class _FunctionEmitter:
         self._trap_if(unit.compare("eq", address, 0), layout.NULL_ELEMENT)
         callee = unit.put(f"inttoptr i64 {address} to ptr")
         found = unit.get(callee, WasmFunction, "signature", is_fixed=True)
-        self._trap_if(unit.compare("ne", found, unit.signatures[signature]), layout.WRONG_SIGNATURE)
+        self._trap_if(unit.compare("ne", found, unit.symbol_word(f"signature.{signature}")), layout.WRONG_SIGNATURE)
         return callee
 
     def _call(self, op: Op, operands: list[str]) -> Sequence[str]:

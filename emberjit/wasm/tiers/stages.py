@@ -119,7 +119,7 @@ def _native(module: Structure, index: int, function: Lowered, stage: str) -> str
     from emberkit import llvm
 
     try:
-        text = emit_unit({index: function}, range(len(module.types)))
+        text = emit_unit({index: function})
     except Unsupported as reason:
         return f"It stays in the interpreter: {reason}."
     return str(llvm.translate(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage))
