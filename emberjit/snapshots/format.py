@@ -17,7 +17,7 @@ from emberkit.structs import WORD
 
 MAGIC: Final = b"\x1bEmberVM"
 VERSION: Final = 2
-"""Version 1 is a subset: it marks no list as holding `None`, and gives no host function a qualified name."""
+"""Version 1 is a subset: it has no null, moment, list marked as holding `None`, or qualified name of a function."""
 
 _HEADER: Final = struct.Struct("<8sIQ32s")
 _DIRECTORY_WORDS: Final = 4

@@ -15,14 +15,17 @@ from emberc.source import as_text
 from emberjit.abi import layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Value
+from emberjit.abi.moments import Moment
 from emberjit.limits import LimitReached
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.services import SERVICES
 from emberjit.runtime.values.arrays import HostArray
+from emberjit.runtime.values.moments import MomentHost
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.frames import FrameFunction
+from emberjit.snapshots.moments import MomentNumbers, moment_from, zone_from
 from emberjit.snapshots.records import (
     ACTIONS,
     REFERENCE,
@@ -47,6 +50,7 @@ _MOST_SPENT: Final = 1 << 59
 _MOST_NAMESAKES: Final = 4
 """Identities serve as hashes. They repeat only after 2**32 objects."""
 _HOST_BYTES_PER_RECORD: Final = 64
+_HOST_BYTES_PER_ZONE: Final = 512
 
 _FIELDS: Final = {
     Kind.STATE: (_LEAST_STATE_NUMBERS, len(StateNumbers._fields), len(Roots._fields), _MANY),
@@ -62,10 +66,13 @@ _FIELDS: Final = {
     Kind.VIEW: (5, 0xFF, 1, 1),
     Kind.BUFFER: (1, 1, 0, 0),
     Kind.THREAD: (3, _MANY, 2, _MANY),
+    Kind.NULL: (1, 1, 0, 0),
+    Kind.ZONE: (2, 2, 0, 0),
+    Kind.MOMENT: (len(MomentNumbers._fields), len(MomentNumbers._fields), 0, 0),
 }
 """The fewest and the most numbers that a record has, and likewise values."""
 _SHAPES: Final = np.array([_FIELDS[kind] for kind in Kind]).T
-_WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN)
+_WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN, Kind.ZONE)
 
 
 class RestorePlan:
@@ -96,6 +103,9 @@ class RestorePlan:
         """The programs and functions of the host's, which the kernel makes from a tape."""
         self.threads: dict[int, PlannedThread] = {}
         self.arrays: dict[int, HostArray] = {}
+        self.zones: dict[int, MomentHost] = {}
+        self.moments: dict[int, tuple[bytes, int]] = {}
+        """The bytes of each, and the number of its zone's record."""
         self._plan_plain_data()
         self._bind_host_functions()
         for kind, plan_one in _PLANNERS.items():
@@ -151,6 +161,7 @@ class RestorePlan:
         records = self.records
         require(records.kinds.max() < len(Kind), "a record is of no known kind")
         require(records.of_kind(Kind.STATE).tolist() == [0], "the VM's state is not its first record alone")
+        require(len(records.of_kind(Kind.NULL)) <= 1, "it has more than one null")
         for counts, (fewest, most) in ((records.number_counts, _SHAPES[:2]), (records.value_counts, _SHAPES[2:])):
             fits = (fewest[records.kinds] <= counts) & (counts <= most[records.kinds])
             require(fits.all(), f"record {fits.argmin()} has the wrong number of fields")
@@ -236,6 +247,20 @@ class RestorePlan:
     def _buffer(self, number: int, record: Record) -> int:
         return layout.Userdata.SIZE + len(record.text) + -len(record.text) % WORD
 
+    def _null(self, number: int, record: Record) -> int:
+        return layout.Userdata.SIZE
+
+    def _zone(self, number: int, record: Record) -> int:
+        self._count(_HOST_BYTES_PER_ZONE)
+        self.zones[number] = zone_from(record)
+        return 0
+
+    def _moment(self, number: int, record: Record) -> int:
+        stored = MomentNumbers(*record.numbers)
+        host = self.zones[self.number_of((REFERENCE, stored.zone), Kind.ZONE)] if stored.zone else None
+        self.moments[number] = moment_from(stored, host), stored.zone
+        return Moment.SIZE
+
     def _thread(self, number: int, record: Record) -> int:
         is_main = (REFERENCE, number) == self.roots.main_thread
         thread = self.threads[number] = plan_thread(record, self.state, is_main, self.callee_of)
@@ -250,5 +275,8 @@ _PLANNERS: Final[dict[Kind, Callable[[RestorePlan, int, Record], int]]] = {
     Kind.VIEW: RestorePlan._view,
     Kind.BUFFER: RestorePlan._buffer,
     Kind.THREAD: RestorePlan._thread,
+    Kind.NULL: RestorePlan._null,
+    Kind.ZONE: RestorePlan._zone,
+    Kind.MOMENT: RestorePlan._moment,
 }
 """In an order in which each finds planned what it depends on."""

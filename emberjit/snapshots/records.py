@@ -29,6 +29,9 @@ class Kind(enum.IntEnum):
     VIEW = 10
     BUFFER = 11
     THREAD = 12
+    NULL = 13
+    ZONE = 14
+    MOMENT = 15
 
 
 # Stored numbers are indexes into these, so that the kernel's own may change.

@@ -18,8 +18,10 @@ from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.runtime.values.kinds import HostFunction, Service, full_path, is_global_path
+from emberjit.runtime.values.moments import MOMENT, MomentHost
 from emberjit.snapshots.bindings import qualified_name
 from emberjit.snapshots.format import encode
+from emberjit.snapshots.moments import MomentNumbers, zone_record
 from emberjit.snapshots.records import (
     ACTIONS,
     MARKERS,
@@ -49,6 +51,8 @@ class _Saver:
         self.named: dict[tuple[str, str], object] = {}
         self.host_functions: dict[int, HostFunction] = {}
         """By the number of each one's record."""
+        self.zones: dict[object, int] = {}
+        """The number of each zone's record, by its contents and by the `id` of its host object."""
         self.unpaid = 0
 
     def value(self, tag: int, payload: int) -> Item:
@@ -83,6 +87,8 @@ class _Saver:
     def save(self) -> list[Record]:
         """Returns all records, the VM's state first."""
         values, fallback_count, finalizer_count = self._roots()
+        if self.state.null.identity:
+            self.object(self.state.null)  # It outlives every reference to it, and so does what `%p` shows.
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
         self._name_host_functions()
@@ -203,7 +209,29 @@ class _Saver:
             )
         return as_bytes(path)
 
+    def _zone(self, host: MomentHost | None) -> int:
+        """Returns the number of a zone's record, or zero for none. Equal zones share one."""
+        if host is None or host.zone is None:
+            return 0
+        if id(host) not in self.zones:
+            record = zone_record(host.zone)
+            key = (*record.numbers, record.text)
+            if key not in self.zones:
+                self.zones[key] = len(self.records)
+                self.records.append(record)
+            self.zones[id(host)] = self.zones[key]
+        return self.zones[id(host)]
+
+    def _moment(self, moment: layout.Userdata) -> Record:
+        seconds, _, *rest = MOMENT.unpack_from(self.view, moment.data.offset)
+        zone = self._zone(self.memory.handles.objects[moment.handle])
+        return Record(Kind.MOMENT, MomentNumbers(moment.identity, seconds, zone, *rest), [])
+
     def _userdata(self, view: layout.View) -> Record:
+        if view.flags == codes.IS_NULL:
+            return Record(Kind.NULL, [view.identity], [])
+        if view.flags == codes.IS_MOMENT:
+            return self._moment(view)
         if view.flags != codes.IS_VIEW:
             return Record(Kind.BUFFER, [view.identity], [], self.view[view.data.offset :][: view.size].tobytes())
         host: HostArray = self.memory.handles.objects[view.handle]

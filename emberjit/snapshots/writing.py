@@ -26,6 +26,8 @@ _TAGS: Final = {
     Kind.VIEW: codes.USERDATA,
     Kind.BUFFER: codes.USERDATA,
     Kind.THREAD: codes.THREAD,
+    Kind.NULL: codes.USERDATA,
+    Kind.MOMENT: codes.USERDATA,
 }
 _IDENTITY_SHIFT: Final = 8 * layout.Object.FIELDS["identity"].offset
 _SERIAL_SHIFT: Final = 8 * layout.String.FIELDS["bit"].offset
@@ -51,6 +53,8 @@ class Heap:
         self._values = self.translate(self.records.values)
         self._write_cells()
         self._write_others()
+        self._write_null()
+        self._write_moments()
         self._write_tables()
 
     def take(self, size: int) -> int:
@@ -186,6 +190,22 @@ class Heap:
         for number, planned in plan.threads.items():
             plan.check_time()
             self._write_thread(layout.Thread(view, offset_of(number)), planned)
+
+    def _write_null(self) -> None:
+        """Puts the snapshot's null, if it has one, in the place of the new VM's."""
+        for number in self.records.of_kind(Kind.NULL):
+            null = self.memory.state.null = self._write_userdata(self.places.item(number, 1), b"")
+            null.flags = codes.IS_NULL
+
+    def _write_moments(self) -> None:
+        handles = {number: self.memory.add_handle(host) for number, host in self.plan.zones.items()}
+        metatable = (self.memory.state.userdata_metatables + codes.IS_MOMENT).table
+        for number, (data, zone) in self.plan.moments.items():
+            self.plan.check_time()
+            moment = self._write_userdata(self.places.item(number, 1), data)
+            moment.flags = codes.IS_MOMENT
+            moment.metatable = metatable
+            moment.handle = handles.get(zone, 0)
 
     def _block(self, program_record: int) -> layout.Block:
         return layout.Block(self._view, self.places.item(program_record, 1))

@@ -14,6 +14,7 @@ from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.slabs import SlabLender
 from emberjit.runtime.loading.sources import Source, is_stored
 from emberjit.runtime.services import ServiceCall, ServiceError, service
+from emberjit.runtime.values.kinds import Builtin
 from emberjit.stdlib.metering import compile_metered, load_metered
 from emberkit.workspace.steps import Steps, read_steps
 
@@ -93,9 +94,11 @@ def read_source(request: ServiceCall, file: IO[bytes]) -> Steps[bytes]:
 
 @service("_search_modules")
 def search_modules(request: ServiceCall) -> Steps[Sequence[Any]]:
-    """Finds and compiles one of the host's `modules`, as a searcher for `require`."""
+    """Finds and compiles one of the host's `modules`, as a searcher for `require`. It also offers `json`."""
     name = as_text(request.string(0))
     module = request.driver.modules.get(name)
+    if module is None and name == "json":
+        return Builtin(request.memory.kernels.builtin_names.index("_open_json")), ":built-in:"
     if module is None:
         return (f"no module '{name}' among the host's modules",) if request.driver.modules else ()
     if not isinstance(module, str | bytes | bytearray | memoryview | os.PathLike | Program):
