@@ -1,4 +1,4 @@
-"""Times `json.decode` and `json.encode` against Python's `json`, each on its own kind of values, and prints the ratios."""
+"""Times `json.decode` and `json.encode` against Python's `json`, and prints the ratios."""
 
 import json
 import random

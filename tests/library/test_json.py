@@ -82,6 +82,16 @@ def test_damaged_documents_are_judged_as_python_judges_them(vm):
             assert attempt(text) == expected
 
 
+def test_utf8_is_judged_as_python_judges_it(vm):
+    rng = random.Random(5)
+    accepted = vm.run("return function(s) return (pcall(json.encode, s)), (pcall(json.decode, '\"' .. s .. '\"')) end")
+    leads, tails = b"a\x80\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5", b"a\x80\x8f\x90\x9f\xa0\xbf\xc2"
+    for _ in range(4000):
+        sequence = bytes([rng.choice(leads), *rng.choices(tails, k=rng.randrange(4))])
+        text = b"a" * rng.randrange(35) + sequence + b"a" * rng.choice([0, 0, 1, 20])
+        assert accepted(text) == (text.decode(errors="ignore").encode() == text,) * 2, text
+
+
 def test_floats_are_exact_and_shortest(vm):
     rng = random.Random(3)
     powers = [2.0**exponent for exponent in range(-1074, 1024)] + [float(f"1e{power}") for power in range(-323, 309)]

@@ -1,53 +1,31 @@
 """Copying the text of JSON strings. A *plain* byte is one that needs no escape."""
-# mypy: disable-error-code="empty-body"
 
-from typing import Any, Final
-
-from llvmlite import ir
+from typing import Final
 
 from emberc.numbers.numerals import SPACE
 from emberjit.abi.layout import State, String, Value
-from emberjit.kernels.builtins.strings.masks import MASK_BYTES
+from emberjit.kernels.builtins.json.blocks import BLOCK_BYTES, misplaced_bytes, plain_count
 from emberjit.kernels.builtins.strings.pieces import built_text
-from emberjit.kernels.builtins.strings.utf8 import count_invalid_bytes, decode_character
+from emberjit.kernels.builtins.strings.utf8 import decode_character
 from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal
 from emberjit.kernels.heap.tagged import pay
 from emberkit.structs import Bytes
-from emberkit.toolkit.functions import inline, intrinsic, kernel
-from emberkit.toolkit.guards import guard
+from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import likely, literal_bytes, local, move_bytes
-from emberkit.toolkit.pointers import I64
 
 QUOTE, BACKSLASH, LOWER_U = b'"\\u'
 
 _FIRST_BEYOND_ASCII: Final = 0x80
-_BLOCK_BYTES: Final = 16
-_BLOCK: Final = ir.VectorType(ir.IntType(8), _BLOCK_BYTES)
 _CONTROL_ESCAPES: Final = "uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 """The letter that follows the backslash, for each control character."""
-
-
-def _emit_plain_count(builder: Any, text: Any) -> Any:
-    guard(builder, Bytes, text, text, I64(_BLOCK_BYTES))
-    block = builder.load(builder.bitcast(text, _BLOCK.as_pointer()), align=1)
-    special = builder.icmp_unsigned("<", block, _BLOCK([SPACE] * _BLOCK_BYTES))
-    for byte in (QUOTE, BACKSLASH):
-        special = builder.or_(special, builder.icmp_unsigned("==", block, _BLOCK([byte] * _BLOCK_BYTES)))
-    mask = builder.zext(builder.bitcast(special, ir.IntType(_BLOCK_BYTES)), I64)
-    return builder.cttz(builder.or_(mask, I64(1 << _BLOCK_BYTES)), ir.IntType(1)(1))
-
-
-@intrinsic(_emit_plain_count)
-def _plain_count(text: Bytes) -> int:
-    """Counts the plain bytes at the start of a block."""
 
 
 @kernel
 def add_plain_without_room(vm: State, string: String, start: int) -> int:
     """Does what `add_plain` does, where the heap is too full to read or write past the run."""
     at = start
-    while at + _BLOCK_BYTES <= string.length and _plain_count(string.text + at) == _BLOCK_BYTES:
-        at += _BLOCK_BYTES
+    while at + BLOCK_BYTES <= string.length and plain_count(string.text + at) == BLOCK_BYTES:
+        at += BLOCK_BYTES
     while string.text[at] >= SPACE and string.text[at] != QUOTE and string.text[at] != BACKSLASH:
         at += 1
     add_bytes(vm, string.text + start, at - start)
@@ -59,26 +37,33 @@ def add_plain(vm: State, string: String, start: int) -> int:
     """Appends the run of plain bytes at `start`, and returns where it ends. The zero after a string ends any run."""
     text = built_text(vm)
     length = vm.text_length
-    last_start = vm.heap_limit - vm.free - String.SIZE - _BLOCK_BYTES
+    last_start = vm.heap_limit - vm.free - String.SIZE - BLOCK_BYTES
     at = start
     # A block may reach past the string's end, but not past the room that is known to be free.
     while likely(length <= last_start):
-        count = _plain_count(string.text + at)
-        move_bytes(text + length, string.text + at, _BLOCK_BYTES)
-        if count < _BLOCK_BYTES:
+        count = plain_count(string.text + at)
+        move_bytes(text + length, string.text + at, BLOCK_BYTES)
+        if count < BLOCK_BYTES:
             vm.text_length = length + count
             return at + count
-        length += _BLOCK_BYTES
-        at += _BLOCK_BYTES
+        length += BLOCK_BYTES
+        at += BLOCK_BYTES
     vm.text_length = length
     return add_plain_without_room(vm, string, at)
 
 
 @inline
 def valid_length(vm: State, text: Bytes, length: int) -> int:
-    """Counts the bytes before the first that is not part of valid UTF-8. An ASCII byte must follow the text."""
-    if length >= MASK_BYTES and count_invalid_bytes(vm, text, length) == 0:
-        return length
+    """Counts the bytes before the first that is not part of valid UTF-8.
+
+    The text lies in a string, and an ASCII byte must follow it.
+    """
+    if length >= BLOCK_BYTES:
+        misplaced = misplaced_bytes(text + (length + 1 - BLOCK_BYTES))
+        for block in range(length // BLOCK_BYTES):
+            misplaced |= misplaced_bytes(text + block * BLOCK_BYTES)
+        if misplaced == 0:
+            return length
     at = 0
     while at < length:
         width = 1 if text[at] < _FIRST_BEYOND_ASCII else decode_character(text + at, False, local(Value, 1))
