@@ -75,7 +75,7 @@ def zone_from(record: Record) -> MomentHost:
             return host_of(timezone(timedelta(seconds=east), name))
         module, maker = _MAKERS[ZoneForm(form)]
         return host_of(getattr(importlib.import_module(module), maker)(name))
-    except (ImportError, KeyError, OSError, ValueError) as error:
+    except (ImportError, KeyError, OSError, TypeError, ValueError) as error:
         raise VerifyError(f"the snapshot needs the time zone {name!r}, which cannot be made here: {error}") from None
 
 

@@ -134,7 +134,7 @@ def test_a_malformed_moment_is_refused(field, number):
     [
         {"numbers": [4, 0]},
         {"numbers": [0, 86_400]},
-        *({"text": each} for each in (b"Mars", b"Europe", b"", b"../UTC", b"\xff")),
+        *({"text": each} for each in (b"Mars", b"Europe", b"", b"../UTC", b"__init__/x", b"\xff")),
     ],
 )
 def test_a_malformed_zone_is_refused(change):

@@ -30,8 +30,8 @@ class Power(Struct):
 
 def _leading_bits(exponent: int) -> tuple[int, int]:
     shift = _BITS - 1 - (exponent * _LOG2_OF_TEN >> _LOG_SHIFT)
-    numerator = 10 ** max(exponent, 0) << max(shift, 0)
-    denominator = 10 ** max(-exponent, 0) << max(-shift, 0)
+    numerator: int = 10 ** max(exponent, 0) << max(shift, 0)
+    denominator: int = 10 ** max(-exponent, 0) << max(-shift, 0)
     return divmod(-(-numerator // denominator), 1 << _BITS // 2)
 
 
