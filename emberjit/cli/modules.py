@@ -10,24 +10,35 @@ import click
 from emberc.source import printable
 from emberjit import Limits, ScriptError
 from emberjit.cli.failures import report, status_of
-from emberjit.wasm import Module
+from emberjit.cli.wasi_options import WasiOptions
+from emberjit.wasm import Module, Wasi
+from emberjit.wasm.commands import run_command
 from emberjit.wasm.counting import counted_code, instruction_counts
+from emberjit.wasm.tiers.code import ModuleCode
 from emberjit.wasm.tiers.stages import listing
-from emberjit.wasm.wasi import Wasi
+from emberjit.wasm.wasi.process import Process
 
 
-def _wasi(script: str, arguments: Sequence[str], seed: int | None) -> Wasi:
-    return Wasi([script, *arguments], sys.stdin.buffer, seed=seed)
+def _run(code: ModuleCode, arguments: Sequence[str], limits: Limits, seed: int | None, options: WasiOptions) -> int:
+    """Runs a command, and returns its status. What it wrote is saved however it ends."""
+    wasi = Wasi([code.name, *arguments], env=options.env, stdin=sys.stdin.buffer, files=options.shown, seed=seed)
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)  # Better to fail now than after a long run.
+    try:
+        return run_command(code, Process(wasi, code.name), limits)
+    finally:
+        if options.save:
+            wasi.files.save(options.save)
 
 
 def run_module(
-    script: str, arguments: Sequence[str], limits: Limits, engine: str, seed: int | None, stats: bool
+    script: str, arguments: Sequence[str], limits: Limits, engine: str, seed: int | None, stats: bool, wasi: WasiOptions
 ) -> NoReturn:
     """Runs a WASI program, and exits with its status."""
     module = Module(Path(script), script)
     code = counted_code(module) if stats else module.code_for(engine)
     try:
-        raise SystemExit(_wasi(script, arguments, seed).run(code, limits))
+        raise SystemExit(_run(code, arguments, limits, seed, wasi))
     finally:
         if stats:
             click.echo(instruction_counts(code), err=True)
@@ -39,7 +50,9 @@ def list_module(script: str, stage: str) -> None:
         click.echo(printable(str(line).expandtabs()))
 
 
-def explore_module(script: str, arguments: Sequence[str], limits: Limits, seed: int | None, output: str) -> NoReturn:
+def explore_module(
+    script: str, arguments: Sequence[str], limits: Limits, seed: int | None, output: str, wasi: WasiOptions
+) -> NoReturn:
     """Writes a module's page, and exits. A command-line program is run first, to count what it executes."""
     from emberjit.lab.explore.modules import module_page
 
@@ -48,7 +61,7 @@ def explore_module(script: str, arguments: Sequence[str], limits: Limits, seed: 
     problem = ""
     try:
         if "_start" in code.module.exports:
-            status = _wasi(script, arguments, seed).run(code, limits)
+            status = _run(code, arguments, limits, seed, wasi)
     except ScriptError as error:
         report(problem := str(error))
         status = status_of(error)

@@ -21,6 +21,7 @@ from emberjit.cli.parameters import (
     seed_option,
 )
 from emberjit.cli.standalone import StandaloneVM
+from emberjit.cli.wasi_options import WasiOptions, wasi_options
 from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.runtime.loading.sources import SourceFile
 from emberjit.vm import start_counting
@@ -45,6 +46,7 @@ def random_seed() -> int:
 )
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
 @click.option("--tiering", is_flag=True, help="Report what was compiled to machine code, on standard error.")
+@wasi_options
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
 @script_arguments
 def run(
@@ -55,6 +57,7 @@ def run(
     history: int | None,
     no_tail_calls: bool,
     tiering: bool,
+    wasi: WasiOptions,
     script: str | None,
     arguments: tuple[str, ...],
     **limits: Any,
@@ -66,6 +69,8 @@ def run(
     """
     if script is None and not chunks:
         raise click.UsageError("Give a FILE, - for standard input, or -e CODE.")
+    if script is None or not is_module(script):
+        wasi.refuse_for_scripts()
     if script is not None and script.endswith(".fth"):
         from emberjit.lab.forth.command import run_forth
 
@@ -75,7 +80,7 @@ def run(
 
         if chunks or history is not None or no_tail_calls or tiering:
             raise click.UsageError("-e, --history, --no-tail-calls and --tiering do not apply to WebAssembly.")
-        run_module(script, arguments, Limits(**limits), engine, seed, stats)
+        run_module(script, arguments, Limits(**limits), engine, seed, stats, wasi)
     if stats and tiering:
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
     jobs: list[tuple[SourceFile, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]

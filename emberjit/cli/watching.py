@@ -25,6 +25,7 @@ from emberjit.cli.parameters import (
     seed_option,
 )
 from emberjit.cli.standalone import StandaloneVM
+from emberjit.cli.wasi_options import WasiOptions, wasi_options
 
 _OUTPUT: Final = click.Path(dir_okay=False, writable=True)
 
@@ -135,9 +136,10 @@ def _reading(stream: io.BufferedReader | io.BytesIO) -> Iterator[None]:
 @engine_option
 @limit_options("output", fuel=_EXPLORED_FUEL)
 @seed_option(_USUAL_SEED)
+@wasi_options
 @click.argument("path", metavar="FILE", type=SCRIPT)
 @script_arguments
-def explore(output: str | None, engine: str, **options: Any) -> None:
+def explore(output: str | None, engine: str, wasi: WasiOptions, **options: Any) -> None:
     """Run a script, and write a page that shows it at every stage.
 
     It runs twice: once to count, and once, without output, to time its tiers. ARGS are the script's. Put --
@@ -152,7 +154,8 @@ def explore(output: str | None, engine: str, **options: Any) -> None:
     if is_module(script.path):
         from emberjit.cli.modules import explore_module
 
-        explore_module(script.path, script.arguments, script.limits, script.seed, output)
+        explore_module(script.path, script.arguments, script.limits, script.seed, output, wasi)
+    wasi.refuse_for_scripts()
     program = read_program(script.path, script.limits)
     vm = script.new_vm(engine="interpreter")
     given = _CopiedInput()

@@ -7,12 +7,21 @@ from typing import Any
 
 from emberc.wasm.decoder import ModuleError, decode
 from emberc.wasm.layout import LARGEST_MODULE
-from emberc.wasm.structure import Import
+from emberc.wasm.structure import Import, Structure
 from emberjit.limits import Limits
 from emberjit.policy import TierPolicy, policy_for
-from emberjit.wasm.instance import Instance
-from emberjit.wasm.store import Imports, Store
+from emberjit.wasm.instance import Instance, instantiate
+from emberjit.wasm.store import Imports, LinkError
 from emberjit.wasm.tiers.code import ModuleCode
+from emberjit.wasm.wasi.calls import NAMESPACES
+from emberjit.wasm.wasi.environment import Wasi, checked_wasi
+from emberjit.wasm.wasi.process import Process
+
+
+def exports_procedure(module: Structure, name: str) -> bool:
+    """Tests whether a module exports a function of this name that takes and gives nothing."""
+    space, index = module.exports.get(name, ("", 0))
+    return space == "function" and not any(module.signature_of(index))
 
 
 class Module:
@@ -47,10 +56,27 @@ class Module:
         return self._code.get(policy) or self._code.setdefault(policy, ModuleCode(self.structure, self.name, policy))
 
     def instantiate(
-        self, imports: Imports | None = None, limits: Limits | None = None, engine: str | TierPolicy = "auto"
+        self,
+        imports: Imports | None = None,
+        limits: Limits | None = None,
+        engine: str | TierPolicy = "auto",
+        *,
+        wasi: Wasi | None = None,
     ) -> Instance:
-        """Makes an instance, and runs its start function. `imports` is as in `{"env": {"log": print}}`."""
-        return Instance(Store(self.code_for(engine), imports or {}, limits or Limits()))
+        """Makes an instance, and runs its start function. `imports` is as in `{"env": {"log": print}}`.
+
+        With `wasi`, the module is given WASI's functions too, and its `_initialize` is called if it has one.
+        """
+        process = None if wasi is None else Process(checked_wasi(wasi), self.name)
+        try:
+            instance = instantiate(self.code_for(engine), imports or {}, limits or Limits(), process)
+        except LinkError as error:
+            if wasi is None and not imports and any(each.module in NAMESPACES for each in self.structure.imports):
+                raise LinkError(f"{error}. To give the module WASI, pass wasi=emberjit.wasm.Wasi()") from None
+            raise
+        if wasi is not None and exports_procedure(self.structure, "_initialize"):
+            instance.exports["_initialize"]()
+        return instance
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Module, (self.structure.data, self.name)

@@ -181,7 +181,7 @@ def test_one_read_fills_several_buffers():
         ("(call $fd_write 1 0 -1 8)", 28),
         ("(call $clock_time_get 9 (i64.const 0) 8)", 28),
         ("(call $clock_time_get 1 (i64.const 0) 8)", 0),
-        ("(i32.store 124 1000) (call $poll_oneoff 100 200 1 8)", 52),
+        ("(i32.store 124 1000) (call $poll_oneoff 100 200 1 8)", 0),
         ("(call $poll_oneoff 100 200 -1 8)", 28),
         ("(call $poll_oneoff 100 65535 1 8)", 21),
         ("(call $fd_prestat_get 0 8)", 8),
