@@ -8,7 +8,7 @@ from typing import Final
 import click
 
 from emberjit.lab import forth
-from emberkit.loading.loader import compile_and_load
+from emberkit.worker.calls import compile_and_load
 
 from .compare import best_times, print_heading, print_row
 

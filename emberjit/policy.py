@@ -1,6 +1,7 @@
 """When and how code is compiled to machine code."""
 
 import dataclasses
+import os
 from typing import Final, NamedTuple
 
 from emberjit.limits import SLICE_FUEL
@@ -8,6 +9,7 @@ from emberjit.limits import SLICE_FUEL
 PASSES: Final = ("prune", "inline", "builtins", "calls", "tables", "allocation", "numbers")
 DESIGNS: Final = ("stack", "register", "accumulator")
 DISPATCH_STYLES: Final = ("goto", "switch")
+CODE_CACHE_VARIABLE: Final = "EMBERJIT_CODE_CACHE"
 
 
 class Candidate(NamedTuple):
@@ -52,11 +54,19 @@ class TierPolicy:
     """For tests: the chance that a guard fails although it holds."""
     check_ir: bool = False
     """Whether to check the IR after each pass."""
+    cache: str | os.PathLike[str] | None = dataclasses.field(
+        default_factory=lambda: os.environ.get(CODE_CACHE_VARIABLE) or None
+    )
+    """The folder where native code is kept for later processes, or None."""
 
     def __post_init__(self) -> None:
         if isinstance(self.passes, str):
             raise TypeError(f"passes must be a list of names, not the one string {self.passes!r}")
         object.__setattr__(self, "passes", tuple(self.passes))
+        if self.cache is not None:
+            if not isinstance(self.cache, str | os.PathLike) or self.cache == "":
+                raise TypeError(f"cache must be the path of a folder, or None, not {self.cache!r}")
+            object.__setattr__(self, "cache", os.path.abspath(os.path.expanduser(self.cache)))
         if unknown := set(self.passes).difference(PASSES):
             raise ValueError(f"no such pass: {', '.join(sorted(unknown))}. There are {', '.join(PASSES)}")
         for name in ("threshold", "most_recompiles", "largest_function", "budget"):
@@ -69,8 +79,18 @@ class TierPolicy:
         if not (0 < self.profile_fuel <= SLICE_FUEL and 0 < self.sample_fuel <= SLICE_FUEL):
             raise ValueError(f"profile_fuel and sample_fuel must be from 1 to {SLICE_FUEL:,}")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it brings no Python code of the host's, so that a worker process can follow it."""
+        return type(self) is TierPolicy
+
+    def cache_key(self) -> str:
+        """Returns text that tells its code in a cache from that of any unequal policy."""
+        names = (field.name for field in dataclasses.fields(self) if field.compare and field.name != "cache")
+        return repr((type(self).__module__, type(self).__qualname__, [getattr(self, name) for name in names]))
+
     def should_compile(self, candidate: Candidate) -> bool:
-        """Decides whether a candidate is compiled. A subclass may override it; it runs on the compiler's thread."""
+        """Decides whether a candidate is compiled. A subclass may override it; it may run on any thread."""
         return True
 
 

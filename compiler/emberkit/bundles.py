@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-import llvmlite
-
 from emberkit import cache
 from emberkit.errors import BuildError
 from emberkit.forks import Once
@@ -65,18 +63,29 @@ def _python_files(folder: str) -> Iterator[str]:
 
 
 @functools.cache
-def _key(recipe: Recipe) -> str:
+def source_key(facts: str, roots: tuple[str, ...]) -> str:
+    """Returns a fingerprint of some text, and of the Python source in some folders and files."""
     sources: list[str] = []
-    for root in recipe.sources:
+    for root in roots:
         sources += [root] if root.endswith(".py") else sorted(_python_files(root))
-    llvmlite_series = llvmlite.__version__.split(".")[:2]  # A wheel's bundle must outlast a patch release.
-    facts = llvmlite_series, sys.platform, platform.machine(), recipe.packages, [*map(_key, recipe.bases)]
     return cache.key_of(facts, sources)
+
+
+@functools.cache
+def _key(recipe: Recipe) -> str:
+    facts = sys.platform, platform.machine(), recipe.packages, [*map(_key, recipe.bases)]
+    return source_key(str(facts), recipe.sources)
 
 
 def file_name(recipe: Recipe) -> str:
     """Names a bundle's file by a hash of all the source that goes into it, so a stale one is never found."""
     return f"{'checked' if is_checked() else 'kernels'}-{_key(recipe)}.bundle"
+
+
+def require_build(recipe: Recipe, file: str) -> None:
+    """Raises `BuildError` in a worker whose source does not make its parent's bundle. Its code would not fit."""
+    if _key(recipe) not in file:
+        raise BuildError("emberjit's files have changed since this process imported them")
 
 
 def find_bundle(recipe: Recipe) -> Bundle:

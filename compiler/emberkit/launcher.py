@@ -2,7 +2,6 @@
 
 import collections
 import fcntl
-import os
 import re
 import subprocess
 import sys
@@ -11,18 +10,13 @@ from pathlib import Path
 from typing import Final
 
 from emberkit.cache import read_checked
+from emberkit.environment import tool_environment
 from emberkit.errors import BuildError
 from emberkit.folders import CACHE_VARIABLE, cache_folders, make_usable, prune
 from emberkit.forks import SetUpLock, allowing_forks, delaying_forks
 
 _PROGRESS: Final = re.compile(r"(\d+) (\d+)\n")
 _LOG_LINES_SHOWN: Final = 40
-
-_TOOL_SETTINGS: Final = ("NUMBA_", "LLVM", "PYTHON")
-"""The builder gets no variable that starts like this, but for those that say where Python's files are or may go."""
-_PYTHON_PLACES: Final = frozenset(
-    f"PYTHON{name}" for name in ("HOME", "PLATLIBDIR", "USERBASE", "NOUSERSITE", "PYCACHEPREFIX", "DONTWRITEBYTECODE")
-)
 
 _building: Final = SetUpLock()
 """A file's lock belongs to the whole process, so its threads take turns here."""
@@ -75,16 +69,6 @@ def _build(path: Path, builder: str, name: str) -> bytes:
     return bundle
 
 
-def _environment(folder: Path) -> dict[str, str]:
-    """Gives the builder's variables. A bundle is shared, so it must not depend on the settings of whoever built it."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _PYTHON_PLACES or not name.startswith(_TOOL_SETTINGS)
-    }
-    return kept | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), CACHE_VARIABLE: str(folder)}
-
-
 def _run_builder(path: Path, builder: str, name: str) -> tuple[int, str]:
     """Runs the builder, and returns its exit status and the end of what it printed."""
     log = collections.deque[str](maxlen=_LOG_LINES_SHOWN)
@@ -93,7 +77,7 @@ def _run_builder(path: Path, builder: str, name: str) -> tuple[int, str]:
         subprocess.Popen(
             # The path is given whole, and -S keeps a `sitecustomize`, such as that of a pip build, from editing it.
             [sys.executable, "-P", "-S", "-m", builder, path, name],
-            env=_environment(path.parent),
+            env=tool_environment() | {CACHE_VARIABLE: str(path.parent)},
             cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -15,7 +15,6 @@ from emberjit.cli.programs import compile_command, dis
 from emberjit.cli.repl import interact
 from emberjit.cli.run import run
 from emberjit.cli.watching import explore, profile
-from emberkit.worker import COMPILER
 
 
 @click.group(
@@ -40,12 +39,4 @@ def main() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # The command was started with this one closed.
             setattr(sys, name, open(os.devnull, mode))
-    try:
-        commands(prog_name="emberjit")
-    except SystemExit as ending:
-        if not COMPILER.is_busy or not isinstance(ending.code, int):
-            raise
-        # An orderly exit would wait for native code that nothing will run.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(ending.code)
+    commands(prog_name="emberjit")

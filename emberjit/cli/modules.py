@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from emberc.source import printable
-from emberjit import Limits, ScriptError
+from emberjit import Limits, ScriptError, TierPolicy
 from emberjit.cli.failures import report, status_of
 from emberjit.cli.wasi_options import WasiOptions
 from emberjit.wasm import Module, Wasi
@@ -32,7 +32,13 @@ def _run(code: ModuleCode, arguments: Sequence[str], limits: Limits, seed: int |
 
 
 def run_module(
-    script: str, arguments: Sequence[str], limits: Limits, engine: str, seed: int | None, stats: bool, wasi: WasiOptions
+    script: str,
+    arguments: Sequence[str],
+    limits: Limits,
+    engine: str | TierPolicy,
+    seed: int | None,
+    stats: bool,
+    wasi: WasiOptions,
 ) -> NoReturn:
     """Runs a WASI program, and exits with its status."""
     module = Module(Path(script), script)

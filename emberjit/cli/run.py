@@ -1,5 +1,6 @@
 """`emberjit run`: the user's own script, as `lua` would run it."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,14 +23,25 @@ from emberjit.cli.parameters import (
 )
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.cli.wasi_options import WasiOptions, wasi_options
+from emberjit.policy import TierPolicy, policy_for
 from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.runtime.loading.sources import SourceFile
 from emberjit.vm import start_counting
+from emberkit.folders import cache_folders, make_usable
 
 
 def random_seed() -> int:
     """Draws a seed from the system's entropy."""
     return int.from_bytes(os.urandom(8), signed=True)
+
+
+def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
+    """Returns the engine with its code cache: none, the one that the environment names, or else the user's."""
+    policy = policy_for(engine)
+    if policy is None:
+        return engine
+    usual = (folder / "code" for folder in cache_folders() if not make_usable(folder))
+    return dataclasses.replace(policy, cache=(policy.cache or next(usual, None)) if keeps_code else None)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -46,6 +58,9 @@ def random_seed() -> int:
 )
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
 @click.option("--tiering", is_flag=True, help="Report what was compiled to machine code, on standard error.")
+@click.option(
+    "--no-code-cache", is_flag=True, help="Neither keep machine code for later runs, nor use any that was kept."
+)
 @wasi_options
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
 @script_arguments
@@ -57,6 +72,7 @@ def run(
     history: int | None,
     no_tail_calls: bool,
     tiering: bool,
+    no_code_cache: bool,
     wasi: WasiOptions,
     script: str | None,
     arguments: tuple[str, ...],
@@ -80,7 +96,7 @@ def run(
 
         if chunks or history is not None or no_tail_calls or tiering:
             raise click.UsageError("-e, --history, --no-tail-calls and --tiering do not apply to WebAssembly.")
-        run_module(script, arguments, Limits(**limits), engine, seed, stats, wasi)
+        run_module(script, arguments, Limits(**limits), _with_cache(engine, not no_code_cache), seed, stats, wasi)
     if stats and tiering:
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
     jobs: list[tuple[SourceFile, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]
@@ -92,7 +108,7 @@ def run(
         arguments,
         Path(script or "").parent,
         limits=Limits(**limits),
-        engine="interpreter" if stats else engine,
+        engine="interpreter" if stats else _with_cache(engine, not no_code_cache),
         seed=seed,
         history=history,
         tail_calls=not no_tail_calls,

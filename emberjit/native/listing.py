@@ -16,6 +16,7 @@ from emberjit.policy import Candidate, TierPolicy
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.template import shared_kernels
 from emberkit.errors import Unsupported
+from emberkit.worker.calls import list_module
 
 _LLVM_FORMS: Final = {"llvm": "llvm", "asm": "assembly"}
 STAGES: Final = ("ir", *_LLVM_FORMS)
@@ -58,10 +59,8 @@ def function_listings(program: Program, stage: str, policy: TierPolicy | None = 
 def _text(plan: Plan, stage: str, policy: TierPolicy) -> str:
     if stage == "ir":
         return str(plan.graph)
-    from emberkit import llvm
-
     module = emit(plan.graph, plan.job, policy).text
-    return str(llvm.translate(module, policy.llvm_level, _LLVM_FORMS[stage])).strip("\n")
+    return list_module(module, policy.llvm_level, _LLVM_FORMS[stage]).strip("\n")
 
 
 def listing(program: Program, stage: str, policy: TierPolicy | None = None) -> str:

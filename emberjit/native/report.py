@@ -26,6 +26,8 @@ class Compilation(NamedTuple):
     inlined: tuple[str, ...]
     is_active: bool
     """False once it has been replaced or given up."""
+    is_cached: bool = False
+    """Whether an earlier process compiled it. `started` is then when it was loaded."""
 
 
 class NativeExit(NamedTuple):
@@ -63,6 +65,7 @@ class TierReport(NamedTuple):
             f"{each.file}:{each.line}: compiled {'a loop of ' * each.is_loop}{each.function}"
             f" in {each.seconds * 1e3:.0f} ms"
             + (f", inlining {', '.join(each.inlined)}" if each.inlined else "")
+            + (" (from the cache)" if each.is_cached else "")
             + ("" if each.is_active else " (retired)")
             for each in self.compilations
         ]
@@ -76,10 +79,11 @@ def _times(count: int) -> str:
 
 
 def report(observer: Observer) -> TierReport:
-    """Reports on the programs of the VM that this observer watches, once no compilation is under way."""
-    COMPILER.wait()
+    """Reports on the programs of the VM that this observer watches, once their compilations have ended."""
     recent = observer.recent.values() if isinstance(observer, Sampler) else ()
     codes = [*known_codes(observer.memory), *recent]
+    if demands := [demand for code in codes if code.prepared.tier for demand in code.prepared.tier.demands]:
+        COMPILER.wait(*demands)
     compilations = []
     exits = Counter[tuple[str, int, str]]()
     refusals = []
@@ -87,11 +91,12 @@ def report(observer: Observer) -> TierReport:
         for (function, start), reason in tier.refusals.copy().items():
             refusals.append(Refusal(code.name, code.title(function), code.program.line_at(start), reason))
         for unit in tier.units:
-            place = code.name, code.title(unit.function), code.program.line_at(unit.start), unit.is_loop_entry
-            cost = unit.started, unit.seconds, unit.size, unit.code.size
-            inlined = tuple(code.title(function) for function in sorted(unit.inlined))
-            compilations.append(Compilation(*place, *cost, inlined, unit in tier.active.values()))
-            for side_exit, times in zip(unit.side_exits, unit.exit_counts.tolist(), strict=True):
+            outline = unit.outline
+            place = code.name, code.title(outline.entry[0]), outline.candidate.line, outline.candidate.is_loop
+            cost = unit.started, unit.seconds, outline.size, unit.code.size
+            inlined = tuple(code.title(function) for function in sorted(outline.inlined))
+            compilations.append(Compilation(*place, *cost, inlined, unit in tier.active.values(), unit.is_cached))
+            for side_exit, times in zip(outline.side_exits, unit.exit_counts.tolist(), strict=True):
                 exits[code.name, code.program.line_at(side_exit.offset), side_exit.reason] += times
     taken = [NativeExit(*where, times) for where, times in exits.most_common() if times]
     return TierReport(sorted(compilations, key=lambda each: each.started), taken, refusals)

@@ -6,22 +6,26 @@ planner for a review.
 """
 
 import dataclasses
-import functools
 import itertools
 import os
+import time
 from collections.abc import Callable
-from typing import Final, NamedTuple
+from types import ModuleType
+from typing import Final
 
 from emberc import Program
 from emberjit.limits import SLICE_FUEL, Meter
-from emberjit.native.tier import ProfilingWindow, Tier, refuse, tier_of
+from emberjit.native.reviews import Commission, CompileBudget, Findings, Review, Sample
+from emberjit.native.tier import ProfilingWindow, Tier, tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.backend import Backend, Observer
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.memory import Memory
-from emberkit.worker import COMPILER
+from emberkit.forks import SetUpLock, delaying_forks
+from emberkit.worker import COMPILER, Task
+from emberkit.worker.queue import CORES, LONG_TASK_SECONDS
 
 _FUEL_PER_EXIT: Final = 80
 """What it costs to leave native code and come back, in the time of base instructions."""
@@ -32,7 +36,7 @@ _NEGLIGIBLE: Final = 0.03
 _GOLDEN_STEP: Final = 0.6180339887
 """The multiples of the golden ratio spread evenly between 0 and 1, however many there are."""
 
-_RELUCTANCE: Final = 8 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 else 1
+_RELUCTANCE: Final = 8 if CORES == 1 else 1
 """On a single core, the compiler takes its time from the script."""
 
 _SMALL_PROGRAM_BYTES: Final = 32 << 10
@@ -41,31 +45,16 @@ which takes longer to compile and gains less."""
 _MOST_THRESHOLDS: Final = 32
 """Even the largest program waits no longer than this, in case one loop is all that it runs."""
 
+_RESTORING: Final = SetUpLock()
 _phases = itertools.count(1)
 
 
-class Sample(NamedTuple):
-    """A frame that was active when the sampler looked."""
+def _compiling() -> ModuleType:
+    """Imports the rest of the tier, which a short script never needs."""
+    with delaying_forks():
+        from emberjit.native import compiling
 
-    code: Code
-    address: int
-
-
-class CompileBudget:
-    """How many more IR operations one run may have compiled, however many chunks it loads."""
-
-    def __init__(self, run: int, operations: int) -> None:
-        self.run = run
-        self.operations = operations
-
-
-class Review(NamedTuple):
-    """A request to compile whatever the feedback now shows to be worth it."""
-
-    codes: list[Code]
-    samples: list[Sample]
-    """Where the interpreter was, innermost first."""
-    exits_dominate: bool
+    return compiling
 
 
 class Sampler(Observer):
@@ -78,7 +67,7 @@ class Sampler(Observer):
     def __init__(self, memory: Memory, policy: TierPolicy, meter: Meter) -> None:
         super().__init__(memory)
         self.policy = policy
-        self._check_limits = meter.check
+        self._meter = meter
         self._budget = CompileBudget(-1, 0)
         self.recent: dict[Prepared, Code] = {}
         """The programs last found hot, for the report: the VM itself may have let go of them."""
@@ -111,26 +100,47 @@ class Sampler(Observer):
 
     def sample(self) -> None:
         """Adds to the running program's heat, and opens or closes a profiling window when one is due."""
-        policy = self.policy
         raw = self.memory.raw
         if self.window:
-            self._close_window(self._check_limits)
-        elif not COMPILER.is_busy:
+            self._close_window(may_stop=True)
+        else:
             elapsed = max(self.memory.fuel_spent - self._started, 1)
-            native = 0 if policy.at_first_call else raw.native_fuel
+            native = 0 if self.policy.at_first_call else raw.native_fuel
             lost = raw.native_exits * _FUEL_PER_EXIT
             if (cold := min((elapsed - native + lost) / elapsed, 1.0)) > _NEGLIGIBLE and (samples := self._where()):
-                tier = tier_of(samples[0].code.prepared)
-                tier.heat += int(cold * policy.sample_fuel)
-                if self._is_due(tier):
-                    tier.heat = 0
-                    self._samples = samples
-                    self._exits_dominate = lost > raw.native_fuel
-                    self._remember(samples[0].code)
-                    # A second look is longer, since the first has evidently missed something.
-                    fuel = min(policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
-                    self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
-        self._schedule(self.window.fuel if self.window else policy.sample_fuel)
+                self._add_heat(samples, cold, exits_dominate=lost > raw.native_fuel)
+        self._schedule(self.window.fuel if self.window else self.policy.sample_fuel)
+
+    def _add_heat(self, samples: list[Sample], cold: float, exits_dominate: bool) -> None:
+        """Counts a sample of which the interpreter ran the `cold` part, and opens a window if that is due."""
+        policy = self.policy
+        tier = tier_of(samples[0].code.prepared)
+        if policy.cache:
+            self._catch_up(samples)
+        if COMPILER.is_busy and self._awaits_compiler(tier):
+            return
+        tier.heat += int(cold * policy.sample_fuel)
+        if self._is_due(tier):
+            tier.heat = 0
+            self._samples = samples
+            self._exits_dominate = exits_dominate
+            self._remember(samples[0].code)
+            # A second look is longer, since the first has evidently missed something.
+            fuel = min(policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
+            self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
+
+    def _awaits_compiler(self, tier: Tier) -> bool:
+        """Tells whether a program's code is on its way. If that takes long, it is looked at again now and then."""
+        for demand in tier.demands:
+            COMPILER.note_running(demand)
+        if not (tasks := COMPILER.tasks_of(*tier.demands)):
+            return False
+        now = time.monotonic()
+        if not tier.coming or now < max(tasks[0].since + LONG_TASK_SECONDS, tier.next_look):
+            return True
+        if tier.heat + self.policy.sample_fuel >= self._threshold(tier):
+            tier.next_look = now + (now - tasks[0].since)
+        return False
 
     def _loaded(self) -> list[Code]:
         """Returns the programs that the VM holds, each once."""
@@ -138,12 +148,14 @@ class Sampler(Observer):
 
     def _is_due(self, tier: Tier) -> bool:
         """Tells whether a program has been interpreted for long enough, given how much code the VM holds."""
-        threshold = self.policy.threshold * tier.patience * _RELUCTANCE
-        if tier.heat < threshold * self._size_factor:
+        if tier.heat < self._threshold(tier):
             return False
         size = sum(code.prepared.size for code in self._loaded() if not code.is_library)
         self._size_factor = min(max(size / _SMALL_PROGRAM_BYTES, 1), _MOST_THRESHOLDS)
-        return tier.heat >= threshold * self._size_factor
+        return tier.heat >= self._threshold(tier)
+
+    def _threshold(self, tier: Tier) -> float:
+        return self.policy.threshold * tier.patience * _RELUCTANCE * self._size_factor
 
     def _remember(self, code: Code) -> None:
         """Keeps a program among the few that the report still covers."""
@@ -153,6 +165,8 @@ class Sampler(Observer):
 
     def adopt(self, code: Code) -> None:
         """Remembers a program that has been hot before, and goes on with a window that another run left open."""
+        if self.policy.cache:
+            self._look_up(code)
         tier = code.prepared.tier
         if tier and (tier.window or tier.is_reviewed):
             self._remember(code)
@@ -167,52 +181,86 @@ class Sampler(Observer):
         self.window.fuel = self.memory.raw.sample_at - self.memory.fuel_spent
         self.window.runs -= 1
         if self.window.runs <= 0 or self.window.fuel <= 0:
-            self._close_window(lambda: None)
+            self._close_window(may_stop=False)
 
-    def _close_window(self, check_limits: Callable[[], object]) -> None:
+    def _close_window(self, may_stop: bool) -> None:
         """Goes back to the plain loop, and has the planner review what the window saw."""
         assert self.window
         self.window.runs = 0
         self.window = None
         review = Review(self._loaded(), self._samples, self._exits_dominate)
         self._samples = []
-        kernels = self.memory.kernels
-        policy = self.policy
-        budget = self._budget_of_run()
-        self._schedule(policy.sample_fuel)
+        self._schedule(self.policy.sample_fuel)
+        for each in review.codes:
+            self._restore(each)
+        hottest = review.samples[0] if review.samples else None
+        code = hottest.code if hottest else next(reversed(self.recent.values()))
+        commission = self._commission(code, code.index_at(hottest.address) if hottest else 0)
+        self._submit(commission, lambda: _compiling().review_window(review, commission))
+        self._wait_if_due(commission, may_stop)
 
-        def run_review() -> None:
-            from emberjit.native.planner import run_review
+    def _commission(self, code: Code, function: int) -> Commission:
+        return Commission(code, function, self.memory.kernels, self.policy, self._budget_of_run())
 
-            run_review(review, kernels, policy, budget)
+    def _submit(self, commission: Commission, run: Callable[[], object]) -> None:
+        COMPILER.note_running(commission.demand)
+        COMPILER.submit(Task(commission.demand, run, commission.refuse))
 
-        def refuse_hottest(reason: str) -> None:
-            for code, address in review.samples[:1]:
-                refuse(code, code.index_at(address), reason)
-
-        if policy.background:
-            COMPILER.submit(run_review, refuse_hottest)
-        else:
-            COMPILER.run(run_review, refuse_hottest, check_limits)
+    def _wait_if_due(self, commission: Commission, may_stop: bool = True) -> None:
+        """Waits for the compiler if the policy says so, or if the cache shows that the code would never be ready."""
+        check = self._meter.check if may_stop else lambda: None
+        if not self.policy.background:
+            COMPILER.wait(commission.demand, check=check)
+        elif self._meter.deadline is None:
+            COMPILER.wait_on_credit(commission.demand, check)
 
     def enter_function(self) -> None:
         """Compiles the function before its first call goes on."""
-        policy = self.policy
-        kernels = self.memory.kernels
         (code, address) = self._where()[0]
         function = code.index_at(address)
-        budget = self._budget_of_run()
-
-        def compile_blind() -> None:
-            from emberjit.native.planner import compile_blind
-
-            compile_blind(code, function, kernels, policy, budget)
-
+        commission = self._commission(code, function)
+        tier = tier_of(code.prepared)
+        self._look_up(code)
         # Only installing it turns this back on, so a function that is not compiled never asks again.
-        tier_of(code.prepared).pass_first_call(function)
-        if budget.operations > 0:
+        tier.pass_first_call(function)
+        is_affordable = commission.budget.operations > 0 and tier.history.spent < self.policy.budget
+        if is_affordable and (function, code.program.function(function).start) not in tier.active:
             self._remember(code)
-            COMPILER.run(compile_blind, functools.partial(refuse, code, function), self._check_limits)
+            self._submit(commission, lambda: _compiling().compile_blind(commission))
+            COMPILER.wait(commission.demand, check=self._meter.check)
+
+    # The code cache
+
+    def _look_up(self, code: Code) -> None:
+        """Installs a program's code from the cache, once. If it has any, the VM's other programs may have too."""
+        if self._restore(code):
+            for other in self._loaded():
+                self._restore(other)
+
+    def _restore(self, code: Code) -> bool:
+        if self.policy.cache is None or (tier := tier_of(code.prepared)).keeper:
+            return False
+        with _RESTORING.held():
+            from emberjit.native.keeping import Keeper
+
+            if tier.keeper:
+                return False
+            keeper = tier.keeper = Keeper(code, self.policy, os.fspath(self.policy.cache))
+            return keeper.restore(tier, code, self.policy, self.memory.kernels)
+
+    def _catch_up(self, samples: list[Sample]) -> None:
+        """Looks up the running programs, and resumes any review of theirs that an earlier process left unfinished."""
+        for code, address in samples:
+            self._look_up(code)
+            keeper = tier_of(code.prepared).keeper
+            if keeper and keeper.is_inherited and keeper.unfinished:
+                keeper.is_inherited = False
+                self._resume(keeper.unfinished, self._commission(code, code.index_at(address)))
+
+    def _resume(self, findings: Findings, commission: Commission) -> None:
+        self._remember(commission.code)
+        self._submit(commission, lambda: _compiling().resume_review(findings, commission))
+        self._wait_if_due(commission)
 
 
 @dataclasses.dataclass(frozen=True)

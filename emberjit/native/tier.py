@@ -1,6 +1,6 @@
 """What the native tier knows about one program, and how it puts native code in the interpreter's way."""
 
-from collections import Counter
+import os
 from typing import TYPE_CHECKING, Final
 
 import numpy as np
@@ -8,17 +8,17 @@ import numpy as np
 from emberjit.abi.feedback import ENTRY_PLANE, NativeEntry
 from emberjit.abi.layout import FunctionHeader, Instruction
 from emberjit.fusion.forms import FORM, FUNCTION
-from emberjit.runtime.loading.code import Code, Prepared
+from emberjit.native.records import Entry, History, Outline
+from emberjit.runtime.loading.code import Prepared
 from emberkit.structs import WORD, Struct
+from emberkit.worker import COMPILER, Demand
 
 if TYPE_CHECKING:
-    from emberjit.native.units import Unit
+    from emberjit.native.keeping import Keeper
+    from emberjit.native.loaded import Unit
 
 _OPCODE: Final = Instruction.FIELDS["opcode"].offset
 _PLAIN_OPCODE: Final = Instruction.FIELDS["plain_opcode"].offset
-
-Entry = tuple[int, int]
-"""A function, and the offset where native code takes it over."""
 
 
 class ProfilingWindow:
@@ -38,23 +38,39 @@ class Tier:
     """How many times the policy's threshold the heat must reach."""
     window: ProfilingWindow | None = None
     is_reviewed = False
-    spent = 0
-    """How many IR operations of the policy's budget it has had."""
-    reviewed_counts: np.ndarray | int = 0
-    """How often each instruction had run at the last review."""
+    reviewed_counts = b""
+    """How often each instruction had run at the last review, as int64."""
+    _process = 0
+    next_look = 0.0
+    """While its code is being compiled, the earliest time for another profiling window."""
+    keeper: "Keeper | None" = None
+    """There is one once the program has been looked up in a code cache."""
 
     def __init__(self, prepared: Prepared) -> None:
         self._image = prepared.data
         self._entries = prepared.entries
         self._entry_plane = prepared.plane(ENTRY_PLANE)
+        self.demand = Demand()
+        self._served_by: set[Demand] = set()
         self.units: list[Unit] = []
         self.active: dict[Entry, Unit] = {}
-        self.compilations = Counter[Entry]()
-        self.failures = Counter[int]()
-        self.leaky_calls = Counter[int]()
-        self.given_up: set[Entry] = set()
+        self.coming: dict[Entry, Outline] = {}
+        """The units that have been planned, and are not yet installed."""
+        self.history = History()
         self.refusals: dict[Entry, str] = {}
         """Why code was left to the interpreter."""
+
+    def serve(self, demand: Demand) -> None:
+        """Notes that its code is about to be planned for the sake of a running program, which may be another."""
+        self._served_by = {demand, *filter(COMPILER.tasks_of, self._served_by)}
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self.coming.clear()  # In a child of `fork`, what the parent was waiting for never comes.
+
+    @property
+    def demands(self) -> list[Demand]:
+        """Those whose tasks may bring it code."""
+        return [self.demand, *self._served_by]
 
     def stop_at_first_calls(self) -> None:
         """Makes the kernel return `WANTS_NATIVE` when any function is first called."""
@@ -80,20 +96,21 @@ class Tier:
 
     def install(self, unit: "Unit") -> None:
         """Makes the interpreter enter a unit. Other threads may be running the image, so the opcode changes last."""
+        outline = unit.outline
         self.units.append(unit)
-        self.active[unit.function, unit.start] = unit
-        self._set_word(self._entry_plane, unit.place, NativeEntry, "progress", unit.progress)
-        self._set_word(self._entry_plane, unit.place, NativeEntry, "address", unit.code.address)
-        if not unit.is_loop_entry:
-            self._set_word(self._image, self._entries[unit.function], FunctionHeader, "native", unit.code.address)
-        self._divert(unit.place)
+        self.active[outline.entry] = unit
+        self._set_word(self._entry_plane, outline.place, NativeEntry, "progress", outline.progress)
+        self._set_word(self._entry_plane, outline.place, NativeEntry, "address", unit.code.address)
+        if not outline.candidate.is_loop:
+            self._set_word(self._image, self._entries[outline.entry[0]], FunctionHeader, "native", unit.code.address)
+        self._divert(outline.place)
 
     def give_up(self, entry: Entry, place: int) -> None:
         """Leaves an entry to the interpreter for good."""
-        self.given_up.add(entry)
+        self.history.given_up.add(entry)
         unit = self.active.pop(entry, None)
-        if unit and not unit.is_loop_entry:
-            self._set_word(self._image, self._entries[unit.function], FunctionHeader, "native", 0)
+        if unit and not unit.outline.candidate.is_loop:
+            self._set_word(self._image, self._entries[entry[0]], FunctionHeader, "native", 0)
         self._restore(place)
 
 
@@ -102,8 +119,3 @@ def tier_of(prepared: Prepared) -> Tier:
     tier: Tier = prepared.tier or Tier(prepared)
     prepared.tier = tier
     return tier
-
-
-def refuse(code: Code, function: int, reason: str) -> None:
-    """Notes for the report why a function was not compiled."""
-    tier_of(code.prepared).refusals[function, code.program.functions[function].start] = reason

@@ -3,26 +3,21 @@
 import time
 from typing import Final
 
-import numpy as np
-
 from emberc.ir.checker import check
 from emberc.ir.graph import Graph
-from emberjit.abi.feedback import Exit
 from emberjit.native.emission.function import emit
 from emberjit.native.job import DIALECT, UnitJob
 from emberjit.native.passes import specialise
-from emberjit.policy import TierPolicy
-from emberjit.runtime.entry_points import Kernels
+from emberjit.native.records import Outline
+from emberjit.policy import Candidate, TierPolicy
 from emberkit.errors import Unsupported
-from emberkit.loading.loader import compile_and_load
-from emberkit.structs import WORD
 
 _SLOTS_PER_INSTRUCTION: Final = 64
 """Each instruction may have to deal with every slot, so a function with more than this counts as longer."""
 
 
 class Plan:
-    """A unit that has been specialised, and is waiting for LLVM."""
+    """A unit that has been specialised, and is waiting to be emitted."""
 
     def __init__(self, job: UnitJob, policy: TierPolicy) -> None:
         function = job.program.functions[job.root.function]
@@ -30,35 +25,28 @@ class Plan:
         if (function.end - function.start) * max(width / _SLOTS_PER_INSTRUCTION, 1) > policy.largest_function:
             raise Unsupported("it is too large")
         self.job = job
-        self.started = time.time()
         began = time.thread_time()
         self.graph: Graph = specialise(job, lambda graph: check(graph, DIALECT) if policy.check_ir else None)
         self.size = sum(len(block.ops) for block in self.graph.blocks())
         self.seconds = time.thread_time() - began
 
-
-class Unit:
-    """A compiled function or loop, with the counts of its side exits.
-
-    It lives as long as its program, since some thread may be running it even after it has been replaced.
-    """
-
-    def __init__(self, plan: Plan, kernels: Kernels, policy: TierPolicy) -> None:
-        job = plan.job
+    def write(self, candidate: Candidate, policy: TierPolicy) -> tuple[Outline, str]:
+        """Returns the unit's outline, and its LLVM IR."""
+        job = self.job
+        function = job.root.function
         began = time.thread_time()
-        emitted = emit(plan.graph, job, policy)
-        self.code = compile_and_load(emitted.text, policy.llvm_level, kernels.symbols)
-        self._chance = emitted.chance  # The code holds its address.
-        self.function = job.root.function
-        self.start = job.start
-        self.is_loop_entry = job.is_loop_entry
-        self.place = job.profile.place_before(self.function, self.start)
-        self.progress = self.start - job.program.functions[self.function].start
-        self.speculates = job.speculates
-        self.inlined = frozenset(job.inlined)
-        self.size = plan.size
-        self.side_exits = emitted.side_exits
-        self.exit_counts = emitted.exits[: len(self.side_exits) * Exit.SIZE // WORD : Exit.SIZE // WORD]
-        self.reviewed_counts = np.zeros_like(self.exit_counts)
-        self.started = plan.started
-        self.seconds = plan.seconds + time.thread_time() - began
+        emitted = emit(self.graph, job, policy)
+        outline = Outline(
+            entry=(function, job.start),
+            candidate=candidate,
+            place=job.profile.place_before(function, job.start),
+            progress=job.start - job.program.functions[function].start,
+            speculates=job.speculates,
+            inlined=frozenset(job.inlined),
+            named_functions=frozenset(emitted.named_functions),
+            size=self.size,
+            side_exits=emitted.side_exits,
+            exits=emitted.exits,
+            seconds=self.seconds + time.thread_time() - began,
+        )
+        return outline, emitted.text

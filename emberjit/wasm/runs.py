@@ -179,7 +179,7 @@ class Run(Meter):
         elif status == layout.OUT_OF_FUEL:
             self.check()
             if record.detail != layout.IN_NATIVE_CODE:
-                code.sample(function.index, record.detail, self.check)
+                code.sample(function.index, record.detail, self)
             self.grant(code.slice_fuel)
         elif status in (layout.UNPREPARED, layout.UNPAID):
             self._prepare(function, is_entered=status == layout.UNPREPARED)

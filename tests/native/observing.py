@@ -16,6 +16,15 @@ def eager(**changes):
     return dataclasses.replace(EAGER, **changes)
 
 
+class _PlannedHere(ej.TierPolicy):
+    pass
+
+
+def planned_here(policy):
+    """A subclass plans in the caller's process, where a test can patch the passes."""
+    return _PlannedHere(**dataclasses.asdict(policy))
+
+
 class Seen(NamedTuple):
     output: list[bytes]
     error: str | None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hot_programs
 import pytest
-from observing import BLIND, EAGER, assert_same, eager, observe
+from observing import BLIND, EAGER, assert_same, eager, observe, planned_here
 
 import emberjit as ej
 from emberjit.native.emission.function import EMITTERS  # Importing this module fills it.
@@ -75,7 +75,7 @@ def test_every_intrinsic_is_compared(monkeypatch):
     intrinsics, used = {key: emit for key, emit in EMITTERS.items() if key[0] == "intrinsic"}, set()
     for key, emit in intrinsics.items():
         monkeypatch.setitem(EMITTERS, key, lambda e, op, emit=emit: used.add((op.name, op.variant)) or emit(e, op))
-    assert_same(EVERYTHING, EAGER)
+    assert_same(EVERYTHING, planned_here(EAGER))
     assert used == intrinsics.keys()
 
 
@@ -183,7 +183,7 @@ def test_a_loop_from_source_does_not_test_its_limit_and_step(policy, calls, pass
         EMITTERS, ("for_step", ""), lambda e, op: are_prepared.append(op.origin in e.prepared_steps) or emit(e, op)
     )
     walk = "local function walk(from, to, by) for j = from, to, by do sum = sum + j end end"
-    assert_same(hot(f"walk(1, {passes}, 2) walk(0.5, {passes}, 1)", walk, passes=calls), policy)
+    assert_same(hot(f"walk(1, {passes}, 2) walk(0.5, {passes}, 1)", walk, passes=calls), planned_here(policy))
     assert set(are_prepared) == {True}
 
 

@@ -11,14 +11,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from observing import BLIND, EAGER, assert_same, eager
+from observing import BLIND, EAGER, assert_same, eager, planned_here
 
 import emberjit as ej
 from emberjit.native import passes
 from emberjit.runtime import template
-from emberkit import llvm
 from emberkit.loading import loader
-from emberkit.worker import COMPILER
+from emberkit.worker import COMPILER, processes
 
 SUM = "local sum = 0\nfor i = 1, count do\n  sum = sum + i % 7\nend\nreturn sum"
 
@@ -49,9 +48,9 @@ def unused_library():
 
 @pytest.fixture
 def stalled(monkeypatch):
-    """Each compilation waits in LLVM for the test to end. The event says that one has got there."""
-    arrived, may_go, translate = threading.Event(), threading.Event(), llvm.translate
-    monkeypatch.setattr(llvm, "translate", lambda *given: (arrived.set(), may_go.wait(60), translate(*given))[-1])
+    """Each compilation waits for the test to end. The event says that one has got there."""
+    arrived, may_go, call = threading.Event(), threading.Event(), processes.call
+    monkeypatch.setattr(processes, "call", lambda *given: (arrived.set(), may_go.wait(60), call(*given))[-1])
     yield arrived
     assert COMPILER.is_busy, "something waited for the compiler"
     may_go.set()
@@ -332,10 +331,10 @@ def test_ctrl_c_does_not_wait_for_the_compiler(stalled, policy):
 
 COMPILING = f"""if 1:
     import os, threading, emberjit as ej
-    from emberkit import llvm
+    from emberkit.worker import processes
     policy = ej.TierPolicy(threshold=0, sample_fuel=30_000, profile_fuel=4000, llvm_level=2)
-    arrived, translate = threading.Event(), llvm.translate
-    llvm.translate = lambda *given: (arrived.set(), translate(*given))[1]
+    arrived, call = threading.Event(), processes.call
+    processes.call = lambda name, *given: ("object_code" in name and arrived.set(), call(name, *given))[1]
     ej.run("local t = {{1}} for i = 1, 2000 do" + " t[1] = t[1] % 9 + i" * 40 + " end", engine=policy)
     assert arrived.wait(60)
     def work(name):
@@ -387,6 +386,7 @@ def test_a_subclass_chooses_what_is_compiled():
 @pytest.mark.parametrize("policy", [BLIND, EAGER, eager(background=True)], ids=["blind", "eager", "background"])
 def test_a_failing_pass_leaves_the_code_to_the_interpreter(monkeypatch, capfd, policy):
     monkeypatch.setitem(passes.PASSES, "numbers", lambda graph, job: 1 / 0)
+    policy = planned_here(policy)
     result, report = run(ej.compile(SUM), policy, count=50_000)
     assert (result, report.compilations, capfd.readouterr().err) == (sum_to(50_000), [], "")
     assert "ZeroDivisionError" in report.refusals[0].reason

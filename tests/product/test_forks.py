@@ -81,15 +81,15 @@ def test_a_fork_during_a_build_does_not_wait_for_it_and_the_child_gets_its_resul
     ["ej.batch('return x * 2', {'x': numpy.arange(50_000)}).values[21]", "forth.run('40 2 +')[0]"],
     ids=["column kernel", "forth"],
 )
-def test_a_fork_while_llvm_works_outside_the_compilers_thread(work):
+def test_a_fork_while_a_worker_compiles_for_another_thread(work):
     setup = f"""
         import numpy
         from emberjit.batches.columns import kernel
-        from emberkit import llvm
         from emberjit.lab import forth
+        from emberkit.worker import processes
         kernel.find_or_make = lambda file, make: make()
-        optimise = llvm.optimise
-        llvm.optimise = lambda *given: (arrived.set(), optimise(*given))
+        receive = processes.receive
+        processes.receive = lambda channel: (arrived.set(), receive(channel))[1]
         def work():
             os.write(1, b"%d " % {work})"""
     assert fork_during(setup).stdout == "42 42 "

@@ -108,7 +108,7 @@ def _in_arena(linked: Linked, imports: dict[str, int]) -> tuple[MachineCode, Cal
 def _in_engine(
     objects: list[bytes], exports: Iterable[str], imports: dict[str, int]
 ) -> tuple[MachineCode, Callable[[], object]]:
-    require_llvm()
+    _require_llvm()
     from emberkit import llvm
 
     engine = llvm.link_in_memory(objects, imports)
@@ -141,7 +141,7 @@ def load(
     return code
 
 
-def require_llvm() -> None:
+def _require_llvm() -> None:
     """Imports LLVM, and raises `BuildError` unless it has memory to work in. It would abort the process for lack."""
     is_imported = "llvmlite.binding" in sys.modules
     require_spare_memory(_LLVM_WORKING_BYTES + (0 if is_imported else _LLVM_LIBRARY_BYTES))
@@ -152,11 +152,6 @@ def require_llvm() -> None:
         raise BuildError(f"cannot load LLVM: {error.__context__ or error}") from None
 
 
-def compile_and_load(text: str, level: int, imports: dict[str, int], *, is_permanent: bool = False) -> MachineCode:
-    """Compiles the text of an LLVM module that defines `ENTRY`, and loads it."""
-    if not is_permanent:
-        _LEDGER.require(whole_pages(1))  # At the cap, compiling would be wasted.
-    require_llvm()
-    from emberkit import llvm
-
-    return load([llvm.translate(text, level)], imports, is_permanent=is_permanent)
+def require_room() -> None:
+    """Raises `BuildError` if the process is at its cap, where compiling would be wasted."""
+    _LEDGER.require(whole_pages(1))

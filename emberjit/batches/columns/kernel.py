@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
 
-import llvmlite
 import numpy as np
 from numpy.typing import NDArray
 
+import emberkit
 from emberc import operators
 from emberjit.abi import columns
 from emberjit.abi.columns import MOST_SLOTS
@@ -16,6 +16,8 @@ from emberjit.batches.columns.units import VectorUnit, host_unit
 from emberkit.cache import find_or_make, key_of
 from emberkit.forks import Once
 from emberkit.loading.loader import ENTRY, load
+from emberkit.loading.processor import processor_identity
+from emberkit.worker.calls import in_worker
 
 Words = NDArray[np.int64]
 
@@ -84,19 +86,20 @@ class ColumnKernel:
         return totals
 
 
+def make_object_code(unit: VectorUnit) -> bytes:
+    """Writes and compiles the kernel. This runs in a worker, since it needs LLVM."""
+    from emberjit.batches.columns.generator.dispatch import write_kernel
+    from emberkit import llvm
+
+    return bytes(llvm.translate(write_kernel(unit, ENTRY), _OPTIMISATION_LEVEL))
+
+
 def _object_code(unit: VectorUnit) -> bytes:
-    from emberkit import expressions, llvm
-
-    def make() -> bytes:
-        from emberjit.batches.columns.generator.dispatch import write_kernel
-
-        return bytes(llvm.translate(write_kernel(unit, ENTRY), _OPTIMISATION_LEVEL))
-
-    sources = [module.__file__ or "" for module in (columns, operators, expressions, llvm)]
-    sources += __file__, str(Path(llvm.__file__).with_name("lanes.py"))
+    sources = [columns.__file__, operators.__file__, __file__]
+    sources += (str(Path(emberkit.__file__).with_name(name)) for name in ("expressions.py", "llvm.py", "lanes.py"))
     sources += sorted(map(str, Path(__file__).with_name("generator").glob("*.py")))
-    facts = llvmlite.__version__, llvm.host_processor(), unit
-    return find_or_make(f"columns-{key_of(facts, sources)}.o", make)
+    file = f"columns-{key_of((processor_identity(), unit), sources)}.o"
+    return find_or_make(file, lambda: in_worker(f"{__name__}.make_object_code", unit))
 
 
 _kernel_for = Once(ColumnKernel)

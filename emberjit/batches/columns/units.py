@@ -6,7 +6,7 @@ import os
 import platform
 from typing import Final, NamedTuple
 
-from emberkit.loading.loader import require_llvm
+from emberkit.worker.calls import processor_features
 
 _FIRST_KNOWN_GLIBC: Final = (2, 28)
 
@@ -38,11 +38,8 @@ def _knows_library() -> bool:
 @functools.cache
 def host_unit() -> VectorUnit:
     """Returns the widest unit that this processor has."""
-    require_llvm()
-    from emberkit.llvm import host_processor
-
     if platform.machine().lower() in ("aarch64", "arm64"):
         return VectorUnit(2, 16, True, _knows_library())
-    processor = host_processor()
-    width, vectors = (8, 16) if processor.has("avx512dq") else (4, 8) if processor.has("avx2") else (2, 8)
-    return VectorUnit(width, vectors, processor.has("fma"), _knows_library())
+    features = processor_features()
+    width, vectors = (8, 16) if "avx512dq" in features else (4, 8) if "avx2" in features else (2, 8)
+    return VectorUnit(width, vectors, "fma" in features, _knows_library())

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from emberjit.lab.explore.page import Row
-from emberkit import llvm
 from emberkit.llvm_writer import LINE_MARK
+from emberkit.worker.calls import list_module
 
 _UNIT, _FILE, _VERSION, _TYPE, _FIRST_FREE = range(1_000_000, 1_000_005)
 _DEBUG_INFORMATION: Final = f"""
@@ -73,5 +73,5 @@ def _assembly_rows(assembly: str) -> Iterator[Row]:
 def llvm_and_assembly(marked: str, level: int) -> tuple[list[Row], list[Row]]:
     """Compiles a module that has marks of lines, and returns the rows of its optimised IR and of its assembly."""
     module = _with_debug_locations(marked)
-    optimised, assembly = (llvm.translate(module, level, form) for form in ("llvm", "assembly"))
+    optimised, assembly = (list_module(module, level, form) for form in ("llvm", "assembly"))
     return [*_llvm_rows(optimised)], [*_assembly_rows(assembly)]

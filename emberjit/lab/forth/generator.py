@@ -13,7 +13,7 @@ from typing import Final
 from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, ForthState, StopReason
 from emberjit.lab.forth.primitives import PRIMITIVES, Primitive, require
 from emberkit.forks import Once
-from emberkit.loading.loader import compile_and_load
+from emberkit.worker.calls import compile_and_load
 
 _LIGHT_OPTIMISATION: Final = 1
 _CACHE_LINE: Final = 64

@@ -16,6 +16,7 @@ from emberjit.native.emission.emitter import USUALLY, DeoptState, Emitter, Join,
 from emberjit.native.emission.exits import OUTCOME, emit_return
 from emberjit.native.emission.ssa import NOTHING, STACK, SsaValue, ssa_value
 from emberjit.native.job import ONE
+from emberjit.native.records import function_symbol
 from emberjit.native.types import ANY, BOUND, BUILTIN, CLOSURE, INTEGER, LIST
 
 _VARARG_HEADER: Final = 2
@@ -36,9 +37,10 @@ def slots_on(emitter: Emitter, pointer: str, count: str) -> str:
     return emitter.at(pointer, emitter.integer("mul", count, Value.SIZE))
 
 
-def function_address(emitter: Emitter, function: int) -> int:
-    """Returns the address of the header of one of the program's functions."""
-    return emitter.job.code.prepared.address + emitter.job.code.prepared.entries[function]
+def function_address(emitter: Emitter, function: int) -> str:
+    """Returns the address of the header of one of the program's functions, as an integer."""
+    emitter.named_functions.add(function)
+    return emitter.symbol_word(function_symbol(function))
 
 
 def extra_count(emitter: Emitter) -> str:

@@ -7,9 +7,7 @@ interpreter, not native code, raises every error, collects and pauses.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Final, NamedTuple
-
-import numpy as np
+from typing import Final
 
 from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import Origin, Scope
@@ -17,6 +15,7 @@ from emberjit.abi.codes import LEFT_NATIVE, NATIVE_FUEL_MARGIN
 from emberjit.abi.layout import Frame, Site, State
 from emberjit.native.emission.ssa import SsaValue, ValueWriter, ssa_value
 from emberjit.native.job import UnitJob
+from emberjit.native.records import CHANCE, SideExit
 from emberjit.native.types import FLOAT, NO_PAYLOAD, STRING, Types, only_tag, type_of, within
 from emberjit.policy import TierPolicy
 from emberkit.llvm_writer import LINE_MARK, Phi
@@ -37,14 +36,6 @@ _CHANCE_STEP: Final = 6364136223846793005
 
 class Unreachable(Exception):
     """The rest of the block cannot run."""
-
-
-class SideExit(NamedTuple):
-    """Describes one way out of native code, for the report. A routine one does not mean that a guess was wrong."""
-
-    reason: str
-    offset: int
-    is_routine: bool
 
 
 class DeoptState:
@@ -89,8 +80,8 @@ class Emitter(ValueWriter):
         self.job = job
         self.failure_rate = policy.guard_failure_rate
         self.has_barrier = policy.write_barrier
-        self.chance = np.ones(1, np.int64)
-        """The state of the generator that makes guards fail. It is outside the code, which cannot be written to."""
+        self.named_functions: set[int] = set()
+        """The functions whose addresses the code needs."""
         self._marks_lines = marks_lines
         self.registers: dict[int, SsaValue] = {}
         self.fuel = "%fuel"
@@ -226,7 +217,7 @@ class Emitter(ValueWriter):
 
     def _by_chance(self) -> str:
         """Draws a random condition that fails at the policy's `guard_failure_rate`."""
-        state = f"inttoptr (i64 {self.chance.ctypes.data} to ptr)"
+        state = self.symbol(CHANCE)
         drawn = self.integer("add", self.integer("mul", self.load(state, "q", ("chance",)), _CHANCE_STEP), 1)
         self.store(state, "q", drawn, ("chance",))
         return self.compare("uge", self.integer("lshr", drawn, 32), int(self.failure_rate * 2**32))

@@ -10,6 +10,7 @@ from emberjit.abi.feedback import Exit
 from emberjit.abi.layout import Value
 from emberjit.native.emission.emitter import DeoptState, Emitter
 from emberjit.native.emission.ssa import STACK
+from emberjit.native.records import EXITS, ExitTable
 from emberjit.native.types import LIST, only_tag
 from emberkit.llvm_writer import Phi
 from emberkit.structs import WORD
@@ -25,14 +26,16 @@ def emit_return(emitter: Emitter, code: str | int, payload: str, fuel: str) -> N
     emitter.do(f"ret {OUTCOME} {outcome}")
 
 
+class _Place(int):
+    """A place in the program's image, which becomes an address when the code is loaded."""
+
+
 def _frames(emitter: Emitter, waiting: Origin | None) -> list[int]:
-    """Lists the instruction's address and the base of each inlined call that waits, from the outermost."""
+    """Lists the instruction's place and the base of each inlined call that waits, from the outermost."""
     if waiting is None:
         return []
-    address = emitter.job.code.prepared.address + emitter.job.profile.place_doing(
-        waiting.scope.function, waiting.offset
-    )
-    return [*_frames(emitter, waiting.scope.caller), address, waiting.scope.base]
+    place = _Place(emitter.job.profile.place_doing(waiting.scope.function, waiting.offset))
+    return [*_frames(emitter, waiting.scope.caller), place, waiting.scope.base]
 
 
 def _store_slots(emitter: Emitter, deopt: DeoptState) -> list[int]:
@@ -60,15 +63,13 @@ def _departure(emitter: Emitter, deopt: DeoptState) -> list[int]:
         last = deopt.slots[top - 1]
         size = emitter.integer("mul", last.payload if last.types == LIST else 1, Value.SIZE)
         emitter.set_state(top=emitter.offset(emitter.at(emitter.slot(top - 1), size)))
-    address = job.code.prepared.address + job.profile.place_before(scope.function, offset)
+    place = _Place(job.profile.place_before(scope.function, offset))
     progress = offset - job.program.functions[scope.function].start
-    return [address, progress, scope.base, len(frames) // 2, len(tags) // 2, *frames, *tags]
+    return [place, progress, scope.base, len(frames) // 2, len(tags) // 2, *frames, *tags]
 
 
-def emit_exits(emitter: Emitter) -> np.ndarray:
-    """Emits the side exits, and returns their table: an `Exit` for each, then each `Departure`. The code holds its
-    address.
-    """
+def emit_exits(emitter: Emitter) -> ExitTable:
+    """Emits the side exits, and returns their table."""
     shared = emitter.new_label()
     exit_words = Exit.SIZE // WORD
     number, fuel, status = (Phi(f"%left.{name}", "i64") for name in ("exit", "fuel", "status"))
@@ -86,15 +87,15 @@ def emit_exits(emitter: Emitter) -> np.ndarray:
         for phi, value in ((number, own_number.name), (fuel, left), (status, own_status.name)):
             phi.incoming.append((value, emitter.label))
         emitter.go(shared)
-    table = np.array(words, np.int64)
-    table[1 : len(emitter.side_exits) * exit_words : exit_words] = [
-        table.ctypes.data + places[deopt] * WORD for deopt in emitter.deopt_states
+    words[1 : len(emitter.side_exits) * exit_words : exit_words] = [
+        places[deopt] * WORD for deopt in emitter.deopt_states
     ]
     emitter.begin(shared)
     emitter.lines += number, fuel, status
-    taken = emitter.at(f"inttoptr (i64 {table.ctypes.data} to ptr)", emitter.integer("mul", number.name, Exit.SIZE))
+    taken = emitter.at(emitter.symbol(EXITS), emitter.integer("mul", number.name, Exit.SIZE))
     arguments = "ptr %base", "ptr %frame", f"i64 {fuel.name}", f"ptr {taken}", f"i64 {status.name}"
     emit_return(
         emitter, emitter.call("ember_leave_native", "i64", "ptr %vm", *arguments, attributes="cold"), "poison", "poison"
     )
-    return table
+    in_image = [index for index, word in enumerate(words) if isinstance(word, _Place)]
+    return ExitTable(np.array(words, np.int64).tobytes(), np.array(in_image, np.int64).tobytes())

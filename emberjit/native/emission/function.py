@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from emberc.bytecode.opcodes import decode
 from emberc.ir.graph import Block, Graph, Op, loops
 from emberjit.abi import layout
@@ -11,21 +9,12 @@ from emberjit.abi.codes import LEFT_NATIVE
 from emberjit.abi.layout import Frame
 from emberjit.fusion.forms import SCRATCH_SLOTS
 from emberjit.native.emission import allocation, builtins, calls, comparisons, numbers, tables, variables
-from emberjit.native.emission.emitter import (
-    EMITTERS,
-    MARGIN,
-    DeoptState,
-    Emitter,
-    Join,
-    SideExit,
-    Unreachable,
-    depth_of,
-    emits,
-)
+from emberjit.native.emission.emitter import EMITTERS, MARGIN, DeoptState, Emitter, Join, Unreachable, depth_of, emits
 from emberjit.native.emission.exits import OUTCOME, emit_exits
 from emberjit.native.emission.ssa import STACK, SsaValue
 from emberjit.native.inference import STATELESS, infer_types, live_registers, prepared_steps
 from emberjit.native.job import UnitJob
+from emberjit.native.records import ExitTable, SideExit
 from emberjit.native.types import ANY, CLOSURE
 from emberjit.policy import TierPolicy
 from emberkit.errors import Unsupported
@@ -38,12 +27,12 @@ _KEEP_OFF_THE_STACK = (*STATELESS, "checkpoint", "jump", "branch", "return")
 
 
 class Emitted(NamedTuple):
-    """A function's LLVM IR, with the arrays whose addresses it holds."""
+    """A function's LLVM IR, with what its symbols stand for."""
 
     text: str
-    exits: np.ndarray
+    exits: ExitTable
     side_exits: list[SideExit]
-    chance: np.ndarray
+    named_functions: set[int]
 
 
 @emits("charge")
@@ -252,4 +241,6 @@ def emit(graph: Graph, job: UnitJob, policy: TierPolicy, marks_lines: bool = Fal
     _FunctionEmitter(graph, emitter).emit()
     exits = emit_exits(emitter)
     emitter.end_function(f"define {OUTCOME} @unit(ptr %vm, ptr %base, ptr %frame, i64 %fuel) nounwind")
-    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.side_exits, emitter.chance)
+    return Emitted(
+        emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.side_exits, emitter.named_functions
+    )

@@ -1,6 +1,7 @@
 """Translates each function of a module at its first call, and compiles it when it is hot."""
 
 import collections
+import contextlib
 import ctypes
 import functools
 import weakref
@@ -9,24 +10,28 @@ from typing import Any, Final
 
 import numpy as np
 
-from emberc.ir.graph import Block
-from emberc.wasm.lowering import Lowered, lower
-from emberc.wasm.stack_code import packed_code, stack_code
+from emberc.wasm.layout import StackOp
+from emberc.wasm.operations import CALL
+from emberc.wasm.records import as_array
+from emberc.wasm.stack_code import packed_code
 from emberc.wasm.structure import Structure
 from emberc.wasm.types import Signature
 from emberjit.abi.recipes import WASM
 from emberjit.abi.wasm.forms import OPCODES, SLOT
 from emberjit.abi.wasm.layout import AT_ENTRY, WasmBody
 from emberjit.fusion.wasm.translation import FunctionSteps, translate
-from emberjit.limits import SLICE_FUEL, UNLIMITED
+from emberjit.limits import SLICE_FUEL, UNLIMITED, Meter
 from emberjit.policy import Candidate, TierPolicy
 from emberjit.runtime.entry_points import Bundled
-from emberjit.wasm.tiers.complexity import is_too_complex
+from emberkit.bundles import file_name
 from emberkit.errors import BuildError, Unsupported
-from emberkit.forks import SetUpLock
-from emberkit.loading.loader import MachineCode, compile_and_load
+from emberkit.forks import SetUpLock, delaying_forks
+from emberkit.loading.loader import MachineCode, require_room
+from emberkit.properties import cached_property
 from emberkit.structs import plain_fields
-from emberkit.worker import COMPILER, Refuse
+from emberkit.worker import COMPILER, Demand, Task
+from emberkit.worker.calls import ObjectCode, in_worker
+from emberkit.worker.queue import USUAL_WORKERS
 from emberkit.workspace.jobs import OutOfRoom
 
 Body: Final[Any] = plain_fields(WasmBody)
@@ -87,8 +92,17 @@ class ModuleCode:
         self._tried: set[tuple[int, int | None]] = set()
         self._heat = collections.Counter[int]()
         """The fuel of the samples that fell in each function."""
+        self._total_heat = 0
+        self._demand = Demand()
+        self._coming: dict[tuple[int, int | None], Task] = {}
         self._machine_code: list[MachineCode] = []
         self._budget = policy.budget * _WASM_PER_EMBER if policy else 0
+        self._keeper = None
+        if policy and policy.cache:
+            with delaying_forks():
+                from emberjit.wasm.tiers.keeping import Keeper
+
+            self._keeper = Keeper(module, policy, policy.cache, self._demand)
 
     def translated(self, index: int, room: int, check: Callable[[], object]) -> FunctionSteps:
         """Returns a function's steps, making them once. Of two threads that race, the first wins.
@@ -118,11 +132,14 @@ class ModuleCode:
             body.slot_count = header.slot_count
             body.countdown = self._countdown
             body.entry = body.entry or wasm_kernels().address_of("wasm_interpret")
+        if self._keeper and (index, None) not in self._tried and index in self._keeper.functions:
+            self._restore(index, self._keeper.functions[index])
         if self._policy and self._policy.at_first_call and (index, None) not in self._tried:
-            COMPILER.run(functools.partial(self._compile, index, None), self._refuser(index), check)
+            self._submit(index, None, self._policy)
+            COMPILER.wait(self._demand, check=check)
         return ctypes.addressof(body)
 
-    def sample(self, index: int, place: int, check: Callable[[], object]) -> None:
+    def sample(self, index: int, place: int, meter: Meter) -> None:
         """Counts a sample of the interpreter at the step `place`, and compiles the function if that is due.
 
         A sample comes at the end of a slice of fuel, or of a function's countdown of calls.
@@ -136,19 +153,32 @@ class ModuleCode:
         if policy is None or (place == AT_ENTRY and not is_much_called):
             return
         self._heat[index] += self.slice_fuel
+        self._total_heat += self.slice_fuel
+        COMPILER.note_running(self._demand)
         # A loop is entered from the interpreter only if its function stays there although it has native code.
         loop = self.prepared[index].loop_around(place) if index in self.compiled else None
-        if (index, loop) in self._tried or self._heat.total() < policy.threshold // _WASM_PER_EMBER:
+        if (index, loop) in self._tried or self._total_heat < policy.threshold // _WASM_PER_EMBER:
             return
-        task = functools.partial(self._compile, index, loop)
+        # What would only wait is left for a later sample, which knows better what is hot.
+        if not policy.background or len(COMPILER.tasks_of(self._demand)) <= USUAL_WORKERS:
+            self._submit(index, loop, policy)
         if not policy.background:
-            COMPILER.run(task, self._refuser(index), check)
-        elif not COMPILER.is_busy:
-            COMPILER.submit(task, self._refuser(index))
+            COMPILER.wait(self._demand, check=meter.check)
+        elif meter.deadline is None:
+            COMPILER.wait_on_credit(self._demand, meter.check)
 
-    def _refuser(self, index: int) -> Refuse:
-        """Makes the callback that notes why a function was not compiled."""
-        return functools.partial(self.refusals.__setitem__, index)
+    def _submit(self, index: int, loop: int | None, policy: TierPolicy) -> None:
+        """Queues a function, or an entry at the loop with this label, unless it is on its way."""
+        if self._coming.get((index, loop)) not in COMPILER.tasks_of(self._demand):
+            run = functools.partial(self._compile_once, index, loop, policy)
+            worth = (self._share(index) or 1) / (self.prepared[index].header.size or 1)
+            task = Task(self._demand, run, functools.partial(self.refusals.__setitem__, index), worth)
+            self._coming[index, loop] = task
+            COMPILER.note_running(self._demand)
+            COMPILER.submit(task)
+
+    def _share(self, index: int) -> float:
+        return self._heat[index] / (self._total_heat or 1)
 
     def _size_as_callee(self, index: int, policy: TierPolicy) -> int:
         """Returns what a callee would add to a unit. One that has never run is too large, unless nothing has run."""
@@ -158,17 +188,21 @@ class ModuleCode:
             return packed_code(self.module, index).size
         return UNLIMITED
 
-    def _gather(self, root: int, policy: TierPolicy) -> dict[int, Lowered]:
-        """Lowers a compilation unit, and takes its size from the budget.
+    def _callees(self, index: int) -> list[int]:
+        ops = as_array(packed_code(self.module, index).ops, StackOp)
+        callees: list[int] = ops["first"][ops["opcode"] == CALL].tolist()
+        return callees
+
+    def _gather(self, root: int, policy: TierPolicy) -> list[int]:
+        """Chooses a compilation unit, and takes its size from the budget.
 
         A unit is the function, and those of its callees that are worth having beside it.
         """
-        members = {root: lower(stack_code(self.module, root))}
+        members = [root]
         size = self.prepared[root].header.size
         considered = {root}
-        waiting = [members[root]]
-        for caller in waiting:
-            for callee in (op.detail for block in caller.blocks for op in block.ops if op.name == "call"):
+        for caller in members:
+            for callee in self._callees(caller):
                 if callee in considered:
                     continue
                 considered.add(callee)
@@ -177,47 +211,73 @@ class ModuleCode:
                 fits = size + extra <= _UNIT_SIZE and (extra <= _SMALL_CALLEE or is_new_and_hot)
                 if fits and self._wants(callee):
                     size += extra
-                    if not is_too_complex(lowered := lower(stack_code(self.module, callee))):
-                        members[callee] = lowered
-                        waiting.append(lowered)
+                    members.append(callee)
         self._budget -= size
         return members
 
     def _wants(self, index: int, is_loop: bool = False) -> bool:
         """Asks the policy whether to compile a function."""
-        share = self._heat[index] / (self._heat.total() or 1)
-        candidate = Candidate(self.name, self.module.name_of(index), self.module.body_of(index).start, is_loop, share)
+        start = self.module.body_of(index).start
+        candidate = Candidate(self.name, self.module.name_of(index), start, is_loop, self._share(index))
         return self._policy is not None and self._policy.should_compile(candidate)
 
-    def _compile(self, index: int, loop: int | None) -> None:
-        """Compiles a function, or an entry at the loop with this label, and sends the interpreter there. Tries once."""
-        policy = self._policy
-        root = self.prepared[index]
-        if policy is None or (index, loop) in self._tried:
-            return
-        self._tried.add((index, loop))
-        is_affordable = root.header.size <= min(policy.largest_function * _WASM_PER_EMBER, self._budget)
-        if not is_affordable or not self._wants(index, loop is not None):
-            return
-        functions = self._gather(index, policy)
+    def _compile_once(self, index: int, loop: int | None, policy: TierPolicy) -> None:
+        """Compiles a function, or an entry at the loop with this label, if the policy allows. It is not tried again."""
         try:
-            address = self._compile_unit(functions, None if loop is None else functions[index].labels[loop], policy)
-        except (Unsupported, BuildError) as reason:
+            size = self.prepared[index].header.size
+            is_affordable = size <= min(policy.largest_function * _WASM_PER_EMBER, self._budget)
+            if (index, loop) not in self._tried and is_affordable and self._wants(index, loop is not None):
+                self._compile(index, loop, policy)
+        finally:
+            self._tried.add((index, loop))
+            self._coming.pop((index, loop), None)
+
+    def _compile(self, index: int, loop: int | None, policy: TierPolicy) -> None:
+        """Has a worker build a unit, and installs it and keeps it."""
+        module = self.module
+        keeper = self._keeper
+        level = max(policy.llvm_level, LLVM_LEVEL) if policy.llvm_level else 0
+        order = file_name(WASM), module.data, module.packed, self._gather(index, policy), loop, level
+        if keeper:
+            keeper.begin()
+        outcome: ObjectCode | str
+        try:
+            require_room()
+            outcome = compiled = in_worker("emberjit.wasm.tiers.building.build_unit", *order)
+            self._install(index, loop, compiled)
+        except Unsupported as reason:
+            outcome = self.refusals[index] = str(reason)
+        except BuildError as reason:
             self.refusals[index] = str(reason)
             return
-        if loop is None:
-            self.compiled.add(index)
-            self._bodies[index].entry = address
+        if keeper and loop is None:
+            keeper.keep(index, outcome)
+
+    def _restore(self, index: int, kept: ObjectCode | str) -> None:
+        """Takes what the cache has for a function."""
+        if isinstance(kept, str):
+            self.refusals[index] = kept
         else:
-            self.loop_entries[place := root.head_of(loop)] = address
-            ctypes.c_uint16.from_address(place).value = OPCODES["compiled_loop", SLOT]
+            # If the system or a hook fails here, it fails again when the function gets hot, and is reported then.
+            with contextlib.suppress(Exception):
+                if self._wants(index):
+                    self._install(index, None, kept)
+        if index in self.compiled or index in self.refusals:
+            self._tried.add((index, None))
 
-    def _compile_unit(self, functions: dict[int, Lowered], loop: Block | None, policy: TierPolicy) -> int:
-        """Turns a unit into loaded machine code, and returns the address of its entry."""
-        from emberjit.wasm.tiers.emitter import emit_unit
+    def _install(self, index: int, loop: int | None, compiled: ObjectCode) -> None:
+        """Loads a unit, and sends the interpreter there."""
+        native = compiled.load(self._symbols)
+        with delaying_forks():
+            self._machine_code.append(native)
+            if loop is None:
+                self.compiled.add(index)
+                self._bodies[index].entry = native.address
+            else:
+                self.loop_entries[place := self.prepared[index].head_of(loop)] = native.address
+                ctypes.c_uint16.from_address(place).value = OPCODES["compiled_loop", SLOT]
 
-        level = max(policy.llvm_level, LLVM_LEVEL) if policy.llvm_level else 0
-        signatures = {f"signature.{index}": id(token) for index, token in enumerate(self._tokens)}
-        native = compile_and_load(emit_unit(functions, loop), level, wasm_kernels().symbols | signatures)
-        self._machine_code.append(native)
-        return native.address
+    @cached_property
+    def _symbols(self) -> dict[str, int]:
+        """The address of all that native code may name."""
+        return wasm_kernels().symbols | {f"signature.{index}": id(token) for index, token in enumerate(self._tokens)}

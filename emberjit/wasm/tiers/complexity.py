@@ -1,4 +1,4 @@
-"""Estimates which functions LLVM would take far too long over. It cannot be interrupted, even by an exit."""
+"""Estimates which functions LLVM would take far too long over, so that no worker spends its time limit on them."""
 
 from collections.abc import Iterator
 from typing import Final

@@ -15,6 +15,7 @@ from emberjit.fusion.wasm.translation import translate
 from emberjit.wasm.conversion import from_word
 from emberjit.wasm.tiers.code import LLVM_LEVEL
 from emberkit.errors import Unsupported
+from emberkit.worker.calls import list_module
 
 # How each step's operands are shown, in terms of its fields.
 _PLAIN_FIELDS: Final = {
@@ -116,10 +117,9 @@ def _fused(module: Structure, function: int) -> Iterator[Line]:
 def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
     """Compiles a function alone, and returns its optimised LLVM IR or its assembly."""
     from emberjit.wasm.tiers.emitter import emit_unit
-    from emberkit import llvm
 
     try:
         text = emit_unit({index: function})
     except Unsupported as reason:
         return f"It stays in the interpreter: {reason}."
-    return str(llvm.translate(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage))
+    return list_module(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage)
