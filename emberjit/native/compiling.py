@@ -79,7 +79,7 @@ class _Delivery:
         self._units[entry] = unit
         for ready, needs in self._waiting.copy().items():
             # Other threads settle drafts too, and only one of them pops this.
-            if needs <= self._units.keys() and self._waiting.pop(ready, None):
+            if needs <= self._units.keys() and self._waiting.pop(ready, None) is not None:
                 with delaying_forks():
                     if made := self._units[ready]:
                         self._tier.install(made)
@@ -198,5 +198,6 @@ def compile_blind(commission: Commission) -> None:
     code = commission.code
     tier = tier_of(code.prepared)
     tier.serve(commission.demand)
+    tier.is_reviewed = True
     case = Case(code, tier.history.merged(History()), {}, b"", [], False)
     _plan_and_deliver([case], commission, first_called=commission.function)

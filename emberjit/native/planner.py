@@ -231,7 +231,7 @@ class _Planner:
         return reached[::-1]
 
     def _worth(self, needs: list[Entry]) -> float:
-        """Returns the share of the heat that plans take out of the interpreter, for each operation that must be compiled."""
+        """Returns the share of the heat that plans take from the interpreter, for each operation to be compiled."""
         plans = [self.plans[each] for each in needs]
         functions = {function for plan in plans for function in (plan.job.root.function, *plan.job.inlined)}
         heat = sum(int(self.heat[self.profile.span_of(function)].sum()) for function in functions)

@@ -223,9 +223,11 @@ class Sampler(Observer):
         self._look_up(code)
         # Only installing it turns this back on, so a function that is not compiled never asks again.
         tier.pass_first_call(function)
-        is_affordable = commission.budget.operations > 0 and tier.history.spent < self.policy.budget
-        if is_affordable and (function, code.program.function(function).start) not in tier.active:
-            self._remember(code)
+        if commission.budget.operations <= 0:
+            return
+        self._remember(code)
+        is_compiled = (function, code.program.function(function).start) in tier.active
+        if not is_compiled and tier.history.spent < self.policy.budget:
             self._submit(commission, lambda: _compiling().compile_blind(commission))
             COMPILER.wait(commission.demand, check=self._meter.check)
 
