@@ -84,8 +84,8 @@ def test_a_long_function_of_any_shape_pauses_and_is_never_lowered_in_python(body
     module, pauses = wasm.Module(wasmtime.wat2wasm(text + '(export "long" (func 2))')), []
     translate(module.structure, 2, module.code_for("auto").signatures, check=lambda: pauses.append(1))
     assert len(pauses) >= 6
-    lowered, stack_code = [], code.in_worker
-    monkeypatch.setattr(code, "in_worker", lambda module, index: lowered.append(index) or stack_code(module, index))
+    lowered, in_worker = [], code.in_worker
+    monkeypatch.setattr(code, "in_worker", lambda *order: lowered.extend(order[4]) or in_worker(*order))
     exports = module.instantiate(engine=TierPolicy(at_first_call=True)).exports
     exports["f"]()
     with contextlib.suppress(ScriptError):
