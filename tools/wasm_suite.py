@@ -1,20 +1,16 @@
-"""Runs the WebAssembly specification's tests: the .wast files of WebAssembly/testsuite, read with `wast2json`."""
+"""Runs the WebAssembly specification's tests: the .wast files of WebAssembly/testsuite."""
 
 import collections
-import json
-import subprocess
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
 import click
+from wast import Form, assemble, bits_of, read_forms
 
 from emberjit import LimitExceeded, Limits, ScriptError, TierPolicy
 from emberjit.policy import ENGINES
-from emberjit.wasm import Global, Instance, LinkError, Memory, Module, ModuleError, Table
-
-Command = dict[str, Any]
+from emberjit.wasm import Global, Instance, LinkError, Memory, Module, ModuleError, Table, WasmException
 
 _LIMITS: Final = Limits(fuel=None, memory=None)
 _POLICIES: Final[dict[str, str | TierPolicy]] = {
@@ -23,6 +19,10 @@ _POLICIES: Final[dict[str, str | TierPolicy]] = {
 }
 _CANONICAL_NANS: Final = {"f32": 0x7FC0_0000, "f64": 0x7FF8 << 48}
 _PRINTERS: Final = ("", "_i32", "_i64", "_f32", "_f64", "_i32_f32", "_f64_f64")
+_SUPERSEDED: Final = (b"multiple memories", b"zero byte expected")
+"""Files that are older than multiple memories expect these refusals, of modules that have become valid."""
+_FIELDS: Final = ("func", "memory")
+"""A file that starts with one of these is a single module, without the parentheses around it."""
 
 
 def _host_module() -> dict[str, Any]:
@@ -35,75 +35,75 @@ def _host_module() -> dict[str, Any]:
     }
 
 
-def _argument(value: Command) -> Any:
-    if value["value"] == "null":
+def _argument(value: Form) -> Any:
+    head, *rest = value.words
+    if head == "ref.null":
         return None
-    return f"extern {value['value']}" if value["type"] == "externref" else int(value["value"])
+    return f"extern {rest[0]}" if head == "ref.extern" else bits_of(head[:3], rest[0])
 
 
-def _matches(found: Any, wanted: Command) -> bool:
-    kind, text = wanted["type"], wanted["value"]
-    if kind.endswith("ref"):
-        return bool(found == _argument(wanted))
+def _matches(found: Any, wanted: Form) -> bool:
+    head, *rest = wanted.words
+    if head.startswith("ref."):
+        return found is not None if head == "ref.func" else bool(found == _argument(wanted))
+    kind = head[:3]
     span = 1 << int(kind[1:])
-    if text == "nan:canonical":
+    if rest == ["nan:canonical"]:
         return bool(found % (span // 2) == _CANONICAL_NANS[kind])
-    if text == "nan:arithmetic":
+    if rest == ["nan:arithmetic"]:
         return bool(found & _CANONICAL_NANS[kind] == _CANONICAL_NANS[kind])
-    return bool(found % span == int(text))
+    return bool(found % span == _argument(wanted))
 
 
 class Script:
     """The state of one file on one engine."""
 
-    def __init__(self, folder: Path, engine: str | TierPolicy) -> None:
-        self._folder, self._engine = folder, engine
+    def __init__(self, engine: str | TierPolicy) -> None:
+        self._engine = engine
         self._imports: dict[str, Any] = {"spectest": _host_module()}
         self._instances: dict[str | None, Instance] = {}
         self.fuel = 0
         """Of the last call."""
 
-    def _module(self, command: Command) -> Module:
-        return Module(self._folder / command["filename"])
+    def _instantiate(self, module: Form) -> Instance:
+        return Module(assemble(module)).instantiate(self._imports, _LIMITS, self._engine)
 
-    def _instantiate(self, command: Command) -> Instance:
-        return self._module(command).instantiate(self._imports, _LIMITS, self._engine)
-
-    def _act(self, command: Command) -> tuple[Any, ...]:
-        action = command["action"]
-        instance = self._instances[action.get("module")]
-        export = instance.exports[action["field"]]
-        if action["type"] == "get":
+    def _act(self, action: Form) -> tuple[Any, ...]:
+        export = self._instances[action.name].exports[action.strings.decode()]
+        if action.words[0] == "get":
             return (export.cell.value,)
         try:
-            given = export.raw(*map(_argument, action["args"]))
+            given = export.raw(*map(_argument, action.forms))
         finally:
             self.fuel = export.owner.fuel_used
         return (given,) if len(export.type.results) == 1 else given or ()
 
-    def run(self, command: Command) -> str | None:
+    def run(self, command: Form) -> str | None:
         """Gives what went wrong."""
-        match command["type"]:
+        subject, *expected = command.forms or [command]
+        text = "" if command.words[0] == "module" else command.strings.decode()
+        match command.words[0]:
             case "module":
-                self._instances[None] = self._instances[command.get("name")] = self._instantiate(command)
+                self._instances[None] = self._instances[command.name] = self._instantiate(command)
             case "register":
-                self._imports[command["as"]] = self._instances[command.get("name")].exports
-            case "action":
+                self._imports[text] = self._instances[command.name].exports
+            case "invoke" | "get":
                 self._act(command)
             case "assert_return":
-                results, expected = self._act(command), command["expected"]
+                results = self._act(subject)
                 if len(results) != len(expected) or not all(map(_matches, results, expected)):
-                    return f"gave {results}, not {expected}"
+                    return f"gave {results}, not {[each.text for each in expected]}"
             case "assert_malformed" | "assert_invalid":
-                return _refusal(lambda: self._module(command), ModuleError)
+                return _refusal(lambda: Module(assemble(subject)), ModuleError)
             case "assert_unlinkable":
-                return _refusal(lambda: self._instantiate(command), LinkError)
-            case "assert_uninstantiable":
-                return _refusal(lambda: self._instantiate(command), ScriptError, command["text"])
+                return _refusal(lambda: self._instantiate(subject), LinkError)
             case "assert_trap":
-                return _refusal(lambda: self._act(command), ScriptError, command["text"].rstrip(" 0123456789"))
+                attempt = self._instantiate if subject.words[0] == "module" else self._act
+                return _refusal(lambda: attempt(subject), ScriptError, text.rstrip(" 0123456789"))
+            case "assert_exception":
+                return _refusal(lambda: self._act(subject), WasmException)
             case "assert_exhaustion":
-                problem, self.fuel = _refusal(lambda: self._act(command), LimitExceeded, command["text"]), 0
+                problem, self.fuel = _refusal(lambda: self._act(subject), LimitExceeded, text), 0
                 return problem
             case other:
                 return f"unknown command {other}"
@@ -118,26 +118,32 @@ def _refusal(attempt: Callable[[], object], expected: type[Exception], text: str
     return f"raised no {expected.__name__}"
 
 
+def _applies(command: Form) -> bool:
+    """Tests whether a command is about neither the text format nor a rule that has been lifted."""
+    if command.words[0] not in ("assert_malformed", "assert_invalid"):
+        return True
+    return "quote" not in command.forms[0].words and command.strings not in _SUPERSEDED
+
+
 def _run_file(path: Path, engines: tuple[str, ...], passed: collections.Counter[str]) -> int:
+    text = path.read_bytes().decode()
+    commands = [*read_forms(text)]
+    if commands and commands[0].words[0] in _FIELDS:
+        commands = [*read_forms(f"(module {text})")]
+    scripts = [Script(_POLICIES[engine]) for engine in engines]
     failures = 0
-    with tempfile.TemporaryDirectory() as folder:
-        listing = Path(folder, "commands.json")
-        subprocess.run(["wast2json", "--disable-simd", "--enable-tail-call", path, "-o", listing], check=True)
-        scripts = [Script(Path(folder), _POLICIES[engine]) for engine in engines]
-        for command in json.loads(listing.read_bytes())["commands"]:
-            if command.get("module_type") == "text":
-                continue
-            try:
-                problems = [script.run(command) for script in scripts]
-            except Exception as error:
-                problems = [f"raised {error!r}"]
-            if len({script.fuel for script in scripts}) > 1:
-                problems.append(f"the engines spent {[script.fuel for script in scripts]} fuel")
-            if any(problems):
-                failures += 1
-                click.echo(f"{path.name}:{command['line']}: {problems}")
-            else:
-                passed[command["type"]] += 1
+    for command in filter(_applies, commands):
+        try:
+            problems = [script.run(command) for script in scripts]
+        except Exception as error:
+            problems = [f"raised {error!r}"]
+        if len({script.fuel for script in scripts}) > 1:
+            problems.append(f"the engines spent {[script.fuel for script in scripts]} fuel")
+        if any(problems):
+            failures += 1
+            click.echo(f"{path}:{len(text[: command.start + 1].splitlines())}: {problems}")
+        else:
+            passed[command.words[0]] += 1
     return failures
 
 
@@ -149,8 +155,8 @@ def _run_file(path: Path, engines: tuple[str, ...], passed: collections.Counter[
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def main(engines: tuple[str, ...], at_least: int, paths: tuple[Path, ...]) -> None:
     """Run each command on binary modules in these folders or files. The engines must also agree on fuel."""
-    files = [file for path in paths for file in (sorted(path.glob("*.wast")) if path.is_dir() else [path])]
-    files = [file for file in files if not file.name.startswith("simd_")]
+    files = [file for path in paths for file in (sorted(path.rglob("*.wast")) if path.is_dir() else [path])]
+    files = [file for file in files if not file.name.startswith("simd_") and file.parent.name != "legacy"]
     passed = collections.Counter[str]()
     failures = sum(_run_file(file, engines, passed) for file in files)
     click.echo(f"{len(files)} files, {failures} failures. Passed: {dict(passed)}")

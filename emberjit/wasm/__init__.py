@@ -2,6 +2,7 @@
 
 from emberc.wasm.decoder import ModuleError
 from emberjit.wasm.commands import run
+from emberjit.wasm.exceptions import Tag, WasmException
 from emberjit.wasm.externs import Global, Memory, Table
 from emberjit.wasm.functions import Function
 from emberjit.wasm.instance import Instance, with_instance
@@ -20,7 +21,9 @@ __all__ = [
     "Module",
     "ModuleError",
     "Table",
+    "Tag",
     "Wasi",
+    "WasmException",
     "run",
     "with_instance",
 ]

@@ -9,7 +9,7 @@ from typing import Any, Final, Self
 
 from emberjit.errors import ConversionError
 
-KINDS: Final = ("i32", "i64", "f32", "f64", "funcref", "externref")
+KINDS: Final = ("i32", "i64", "f32", "f64", "funcref", "externref", "exnref")
 NUMBER_FORMATS: Final = {"i32": "i4x", "i64": "q", "f32": "f4x", "f64": "d"}
 """The `struct` format of each number, padded to a word."""
 
@@ -62,9 +62,15 @@ _EXTERNS: Final = weakref.WeakValueDictionary[int, _Extern]()
 
 
 def _reference(kind: str, value: Any, holder: Holder) -> int:
-    """Returns the word for a `funcref` or an `externref`, and makes `holder` keep its object alive."""
+    """Returns the word for a reference, and makes `holder` keep its object alive. For an `exnref` the caller must."""
     if value is None:
         return 0
+    if kind == "exnref":
+        from emberjit.wasm.exceptions import WasmException  # That module imports this one.
+
+        if not isinstance(value, WasmException):
+            raise ConversionError(f"an exnref is a WasmException or None, not {type(value).__name__}")
+        return value.thrown.handle
     if kind == "externref":
         holder.keep(_EXTERNS.setdefault(id(value), _Extern(value)))
         return id(value)
@@ -98,8 +104,11 @@ def from_word(kind: str, word: int) -> Any:
         return None
     if kind == "externref":
         return _EXTERNS[word].value
-    # Both modules import this one.
+    # These modules import this one.
+    from emberjit.wasm.exceptions import WasmException, thrown_at
     from emberjit.wasm.function_instances import function_at
     from emberjit.wasm.functions import Function
 
+    if kind == "exnref":
+        return (thrown := thrown_at(word)) and WasmException.of(thrown)
     return Function(function_at(word))

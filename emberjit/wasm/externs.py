@@ -12,6 +12,7 @@ from emberc.wasm.types import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
 from emberjit.abi.wasm.layout import Extent
 from emberjit.limits import UNLIMITED, Limits
 from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
+from emberjit.wasm.exceptions import Thrown, thrown_at
 from emberkit.fibers import reserve
 from emberkit.structs import WORD, plain_fields
 
@@ -19,12 +20,12 @@ PlainExtent: Final[Any] = plain_fields(Extent)
 
 
 class MemoryQuota:
-    """Counts the bytes of an instance's memory, tables and code against the one limit that they share."""
+    """Counts the bytes of an instance's memories, tables, code and exceptions against the one limit that they share."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The cycle collector may free an exception at any time.
 
     def take(self, size: int) -> bool:
         """Counts `size` more bytes as used, unless they would pass the limit."""
@@ -33,6 +34,11 @@ class MemoryQuota:
                 return False
             self.used += size
             return True
+
+    def give_back(self, size: int) -> None:
+        """Counts `size` bytes as free again."""
+        with self._lock:
+            self.used -= size
 
 
 class _Growable(Holder):
@@ -97,18 +103,29 @@ class Memory(_Growable):
 
 
 class Table(_Growable):
-    """Holds references of one kind, "funcref" or "externref"."""
+    """Holds references of one kind: "funcref", "externref" or "exnref"."""
 
     def __init__(self, kind: str, size: int, most: int | None = None, *, _quota: MemoryQuota | None = None) -> None:
         if kind not in REFERENCES:
-            raise ValueError(f"a table holds 'funcref' or 'externref', not {kind!r}")
-        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, WORD, 1, _quota)
+            raise ValueError(f"a table holds 'funcref', 'externref' or 'exnref', not {kind!r}")
+        unit = 2 * WORD if kind == "exnref" else WORD
+        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, unit, 1, _quota)
         self.kind = kind
+        self.exceptions: list[Thrown | None] = [None] * (self.size if kind == "exnref" else 0)
+        """The object behind each `exnref`, which this keeps alive."""
 
     @property
     def words(self) -> np.ndarray:
         """Returns the elements as the addresses that machine code sees, with no copy."""
         return self._bytes[: self.extent.size * WORD].view(np.uint64)
+
+    def write(self, start: int, count: int, contents: np.ndarray | int) -> None:
+        """Sets a range of elements to these words, or all of them to one."""
+        written = self.words[start : start + count]
+        written[:] = contents
+        if self.kind == "exnref":
+            self.exceptions.extend([None] * (self.size - len(self.exceptions)))
+            self.exceptions[start : start + count] = [*map(thrown_at, written.tolist())]
 
     def grow(self, count: int, value: Any = None) -> int:
         """Adds `count` elements that hold `value`. Returns the old size, or -1 if it cannot."""
@@ -117,7 +134,7 @@ class Table(_Growable):
     def grow_with(self, count: int, word: int) -> int:
         """Grows as `grow` does, with a reference that is already a word."""
         if (old := self._grow(count)) >= 0:
-            self.words[old:][:count] = word
+            self.write(old, operator.index(count), word)
         return old
 
     def __len__(self) -> int:
@@ -127,7 +144,7 @@ class Table(_Growable):
         return from_word(self.kind, int(self.words[operator.index(index)]))
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self.words[operator.index(index)] = to_word(self.kind, value, self)
+        self.write(range(self.size)[operator.index(index)], 1, to_word(self.kind, value, self))
 
 
 class Global(Holder):
@@ -138,8 +155,17 @@ class Global(Holder):
             raise ValueError(f"a global holds one of {', '.join(KINDS)}, not {kind!r}")
         super().__init__()
         self.type = GlobalType(kind, mutable)
-        self.cell = ctypes.c_uint64(to_word(kind, value, self))
+        self.cell = ctypes.c_uint64()
         self.address = ctypes.addressof(self.cell)
+        self.exceptions: list[Thrown | None] = [None]
+        """The object behind an `exnref`, which this keeps alive. It is in a list so that every handle shares it."""
+        self.write(to_word(kind, value, self))
+
+    def write(self, word: int) -> None:
+        """Sets the value from its bits."""
+        self.cell.value = word
+        if self.type.kind == "exnref":
+            self.exceptions[0] = thrown_at(word)
 
     @property
     def value(self) -> Any:
@@ -149,4 +175,4 @@ class Global(Holder):
     def value(self, value: Any) -> None:
         if not self.type.is_mutable:
             raise AttributeError("the global is constant")
-        self.cell.value = to_word(self.type.kind, value, self)
+        self.write(to_word(self.type.kind, value, self))

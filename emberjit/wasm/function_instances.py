@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -135,8 +135,8 @@ class FunctionInstance:
         assert store is not None, "whoever holds a function's address keeps its store"
         return store
 
-    def call_host(self, words: memoryview) -> None:
-        """Calls the Python import with the arguments in `words`, and writes its results over them."""
+    def call_host(self, words: memoryview) -> Sequence[Any]:
+        """Calls the Python import with the arguments in `words`. Writes its results over them, and returns them."""
         assert self.host is not None
         parameters, kinds = self.type
         given = self.host(*map(from_word, parameters, words))
@@ -148,3 +148,4 @@ class FunctionInstance:
                 words[index] = to_word(kind, value, self.store)
         except ConversionError as error:
             raise ConversionError(error.reason, f"the result of {self.name}") from None
+        return results

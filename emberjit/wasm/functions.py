@@ -67,13 +67,15 @@ class Function(Referent):
                 words = self._words_of(signature.parameters, arguments)
                 pack_words(view, _FUNCTION_AT, self.address, fuel, allowed.depth, address - allowed.stack, 0, *words)
             if outer is not None or allowed.seconds is not None:
-                Run(store, fiber, outer).finish()
+                run = Run(store, fiber, outer)  # It keeps any `exnref` among the results alive.
+                run.finish()
             elif (status := fiber.start(address)) == layout.FINISHED:
                 store.fuel_used = spent = fuel - fiber.record.fuel
                 if spent > LONG_RUN:
                     fiber.forget_deep_frames()
             else:  # Most calls need no host, so they make no `Run`.
-                Run(store, fiber, None).finish(status)
+                run = Run(store, fiber, None)
+                run.finish(status)
             results = unpack(view, _VALUES_AT)
         finally:
             IDLE_FIBERS.append(fiber)

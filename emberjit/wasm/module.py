@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from emberc.wasm.decoder import ModuleError, decode
+from emberc.wasm.decoder import ModuleError, check_size, decode
 from emberc.wasm.layout import LARGEST_MODULE
 from emberc.wasm.structure import Import, Structure
 from emberjit.limits import Limits
@@ -24,18 +24,26 @@ def exports_procedure(module: Structure, name: str) -> bool:
     return space == "function" and not any(module.signature_of(index))
 
 
+def _read(path: os.PathLike[str]) -> bytes:
+    """Reads a module's file, unless it is too large. A pipe does not tell its size, and is read up to the limit."""
+    with open(path, "rb") as file:
+        check_size(os.fstat(file.fileno()).st_size)
+        data = file.read(LARGEST_MODULE + 1)
+    if len(data) > LARGEST_MODULE:
+        raise ModuleError(f"the module has more bytes than the limit of {LARGEST_MODULE:,}", offset=0)
+    return data
+
+
 class Module:
     """Decodes and validates a module. Its instances share its code. It may be pickled, and used by many threads."""
 
     def __init__(self, data: bytes | bytearray | memoryview | os.PathLike[str], name: str | None = None) -> None:
-        if isinstance(data, os.PathLike):
-            with open(data, "rb") as file:
-                name = name or Path(data).name
-                data = file.read(LARGEST_MODULE + 1)
         if isinstance(data, str):
             raise TypeError("a module is bytes or a pathlib.Path, not a str")
-        self.name = name or "module"
+        self.name = name or (Path(data).name if isinstance(data, os.PathLike) else "module")
         try:
+            if isinstance(data, os.PathLike):
+                data = _read(data)
             self.structure = decode(data if isinstance(data, bytes) else memoryview(data))
         except ModuleError as error:
             raise ModuleError(f"{self.name}: at byte {error.offset}: {error.message}", offset=error.offset) from None
@@ -47,7 +55,7 @@ class Module:
 
     @property
     def exports(self) -> Mapping[str, str]:
-        """Maps each exported name to "function", "table", "memory" or "global"."""
+        """Maps each exported name to "function", "table", "memory", "global" or "tag"."""
         return {name: space for name, (space, _) in self.structure.exports.items()}
 
     def code_for(self, engine: str | TierPolicy) -> ModuleCode:

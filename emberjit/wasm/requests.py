@@ -8,9 +8,12 @@ import numpy as np
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import FIRST_TRAP, OUTSIDE_MEMORY, OUTSIDE_TABLE, TRAPS
 from emberjit.errors import ScriptError, StackFrame
-from emberjit.wasm.externs import Memory, Table
+from emberjit.wasm.exceptions import Thrown, thrown_at
+from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
 
 _I32_SPAN: Final = 1 << 32
+_EXNREF_PRICE: Final = 20
+"""The fuel of storing one `exnref` in a table, whose object must be looked up."""
 
 
 class Trap(Exception):
@@ -30,40 +33,67 @@ def _range(items: np.ndarray, start: int, count: int) -> np.ndarray:
 
 
 class Storage:
-    """Holds what requests work on: an instance's memory, its tables, and its data and element segments."""
+    """Holds what requests work on: an instance's memories, tables and globals, and its data and element segments."""
 
-    def __init__(self, memory: Memory, tables: Sequence[Table]) -> None:
-        self.memory = memory
+    def __init__(
+        self, memories: Sequence[Memory], tables: Sequence[Table], cells: Sequence[Global], quota: MemoryQuota
+    ) -> None:
+        self.memories = memories
         self._tables = tables
+        self._cells = cells
+        self._quota = quota
         self.segments: list[np.ndarray] = []
         self.elements: list[np.ndarray] = []
 
     def carry_out(
         self, name: str, first: int, second: int, words: Sequence[int] = (), pay: Callable[[int], None] = lambda _: None
-    ) -> int | None:
-        """Executes one request, and returns its result if it has one.
+    ) -> int | Thrown | None:
+        """Executes one request, and returns its result if it has one. An `exnref` is given as its object.
 
         `first` and `second` are the instruction's immediates, and `words` start with its operands.
         """
         match name:
             case "memory.grow":
-                return self.memory.grow(words[0]) % _I32_SPAN
-            case "table.grow":
-                old = self._tables[first].grow_with(words[1], words[0])
-                pay(words[1] if old >= 0 else 0)
-                return old % _I32_SPAN
+                return self.memories[first].grow(words[0]) % _I32_SPAN
+            case "memory.init":
+                target = _range(self.memories[first].array, words[0], words[2])
+                source = _range(self.segments[second], words[1], words[2])
+                pay(target.nbytes >> WASM_BULK_SHIFT)
+                target[:] = source
             case "data.drop" | "elem.drop":
                 segments = self.segments if name == "data.drop" else self.elements
                 segments[first] = segments[first][:0].copy()
-                return None
-        start, source, count = words[:3]
-        target = _range(self.memory.array if name == "memory.init" else self._tables[first].words, start, count)
-        if name == "table.fill":
-            contents: np.ndarray | int = source
-        elif name == "table.copy":
-            contents = _range(self._tables[second].words, source, count)
+            case "global.get_exnref":
+                return self._cells[first].exceptions[0] or 0
+            case "global.set_exnref":
+                self._cells[first].write(self._stored("exnref", words[0]))
+            case _:
+                return self._work_on_table(name, self._tables[first], second, words, pay)
+        return None
+
+    def _stored(self, kind: str, word: int) -> int:
+        """Returns a reference that is about to be stored. An exception counts as memory from then on."""
+        if kind == "exnref" and (thrown := thrown_at(word)):
+            thrown.count_against(self._quota)
+        return word
+
+    def _work_on_table(
+        self, name: str, table: Table, second: int, words: Sequence[int], pay: Callable[[int], None]
+    ) -> int | Thrown | None:
+        if name == "table.grow":
+            old = table.grow_with(words[1], self._stored(table.kind, words[0]))
+            pay(0 if old < 0 else words[1] * (_EXNREF_PRICE if table.kind == "exnref" else 1))
+            return old % _I32_SPAN
+        start = words[0]
+        count = 1 if name.endswith("_exnref") else words[2]
+        size = _range(table.words, start, count).nbytes
+        if name == "table.get_exnref":
+            return next(iter(table.exceptions[start : start + 1]), None) or 0
+        if name in ("table.copy", "table.init"):
+            source = self._tables[second].words if name == "table.copy" else self.elements[second]
+            contents: np.ndarray | int = _range(source, words[1], count)
         else:
-            contents = _range(self.segments[first] if name == "memory.init" else self.elements[second], source, count)
-        pay(target.nbytes >> WASM_BULK_SHIFT)
-        target[:] = contents
+            contents = self._stored(table.kind, words[1])
+        pay(count * _EXNREF_PRICE if table.kind == "exnref" else size >> WASM_BULK_SHIFT)
+        table.write(start, count, contents)
         return None

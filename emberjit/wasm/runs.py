@@ -1,19 +1,24 @@
 """Serves a call from Python while it runs: grants fuel, prepares code, calls imports and answers requests."""
 
+import array
 import collections
 import ctypes
 import mmap
 import threading
 from typing import TYPE_CHECKING, Any, Final
 
+import numpy as np
+
 from emberjit.abi import prices
 from emberjit.abi.wasm import layout
 from emberjit.abi.wasm.forms import read_request
-from emberjit.errors import LimitExceeded, StackFrame
+from emberjit.errors import LimitExceeded, ScriptError, StackFrame
 from emberjit.limits import LimitReached, Limits, Meter
+from emberjit.wasm.exceptions import HeldExceptions, Thrown, WasmException, tag_at, thrown_at
 from emberjit.wasm.function_instances import FunctionInstance, function_at
 from emberjit.wasm.requests import Trap
 from emberjit.wasm.tiers.code import wasm_kernels
+from emberjit.wasm.traces import stack_trace
 from emberkit.fibers import jump_addresses, reserve
 from emberkit.structs import WORD, plain_fields
 from emberkit.workspace.jobs import OutOfRoom
@@ -58,6 +63,14 @@ class HostFiber:
         """Returns the words of the stack, from the operands of the waiting import or request on."""
         return self._words[(self.record.arguments - self._bottom) // WORD :]
 
+    def field(self, name: str) -> memoryview:
+        """Returns the words of the record, from those of this field on."""
+        return self.view[layout.WasmFiber.FIELDS[name].offset :].cast("Q")
+
+    def words_in_use(self) -> np.ndarray:
+        """Returns the stack of the suspended fiber, and its record."""
+        return np.asarray(self._words[(self.record.stack_end - self._bottom) // WORD :])
+
 
 class _Running(threading.local):
     """Holds each thread's innermost run."""
@@ -92,6 +105,10 @@ class CallLimits:
 
 class Run(Meter):
     """Serves and meters a call from Python that needs the host. One that an import makes shares its caller's limits."""
+
+    _held: HeldExceptions | None = None
+    _raised: WasmException | None = None
+    """The last exception that an import has raised for the module to catch."""
 
     def __init__(self, store: "Store", fiber: HostFiber, outer: "Run | None") -> None:
         allowed = store.allowed
@@ -138,14 +155,21 @@ class Run(Meter):
             RUNNING.run = self
             status = fiber.start(fiber.address) if status is None else status
             while status != layout.FINISHED:
+                if status == layout.UNWOUND:
+                    raise self._failure()
                 self._serve(status, function_at(self.gauge.function))
                 status = fiber.resume(fiber.address)
         except LimitReached as limit:
-            raise self._limits_behind(limit.kind).exceeded(limit.kind, self._frames()) from None
+            raise self._limits_behind(limit.kind).exceeded(limit.kind, self._unwind()) from None
         except Trap as trap:
-            raise trap.error(self._frames()) from None
+            raise trap.error(self._unwind()) from None
         finally:
             RUNNING.run = outer = self._outer
+            if self._held is not None:
+                self.gauge.handle = 0
+                self._raised = None
+                if status != layout.FINISHED:
+                    self._held = None  # An error's traceback may keep this run for long.
             self._store.fuel_used = spent = self.spent
             if spent > LONG_RUN:
                 fiber.forget_deep_frames()
@@ -153,9 +177,63 @@ class Run(Meter):
                 outer.gauge.fuel -= spent
                 outer.output_left -= output_at_start - self.output_left
 
-    def _frames(self) -> list[StackFrame]:
-        function = function_at(self.gauge.function)
-        return [StackFrame(f"function '{function.name}'", None if function.host else function.store.code.name)]
+    # Failing
+
+    def _trace(self) -> list[StackFrame]:
+        return stack_trace(self._fiber.field("frames"), self.gauge.frame_count)
+
+    def _unwind(self) -> list[StackFrame]:
+        """Has the suspended fiber leave all its functions, past any handler, and returns the stack trace."""
+        record = self.gauge
+        record.tag = 0
+        record.frame_count = 0
+        record.must_unwind = 1
+        self._fiber.resume(self._fiber.address)
+        return self._trace()
+
+    def _failure(self) -> ScriptError:
+        """Returns the error for a fiber that has unwound by itself."""
+        record = self.gauge
+        if record.tag == 0 and record.trap == layout.TOO_DEEP:
+            return LimitExceeded("call stack exhausted", "depth", self._trace())
+        if record.tag == 0:
+            return Trap(record.trap).error(self._trace())
+        if self._raised is not None and self._raised.thrown.handle == record.handle:
+            return self._raised
+        return WasmException.of(self._in_flight(), self._trace())
+
+    def _out_of_memory(self, store: "Store") -> ScriptError:
+        return store.allowed.limits.exceeded("memory", self._unwind())
+
+    # Exceptions
+
+    def _hold(self, thrown: Thrown | None) -> int:
+        """Keeps an exception that is about to go on the stack, and returns its handle."""
+        if self._held is None:
+            self._held = HeldExceptions()
+        return self._held.hold(thrown)
+
+    def _in_flight(self) -> Thrown:
+        """Returns the object for the exception that the fiber has in flight or has just caught."""
+        if known := thrown_at(self.gauge.handle):
+            return known
+        tag = tag_at(self.gauge.tag)
+        return Thrown(tag, array.array("Q", self._fiber.field("payload")[: len(tag.type.parameters)]))
+
+    def _throw(self, thrown: Thrown | None) -> None:
+        """Puts an exception in flight, for when the fiber is resumed."""
+        if thrown is None:
+            raise Trap(layout.NULL_EXCEPTION)
+        record = self.gauge
+        record.tag = thrown.tag.address
+        record.handle = self._hold(thrown)
+        record.frame_count = 0
+        record.must_unwind = 1
+        self._fiber.field("payload")[: len(thrown.words)] = thrown.words
+        for each in thrown.nested:
+            self._hold(each)
+
+    # Serving
 
     def _prepare(self, function: FunctionInstance, is_entered: bool) -> None:
         """Has a function's own instance pay for its code. One that is called through its entry is given that code."""
@@ -163,35 +241,67 @@ class Run(Meter):
         try:
             store.functions.pay_for(function.index, self.check)
         except (OutOfRoom, MemoryError):
-            raise store.allowed.limits.exceeded("memory", self._frames()) from None
+            raise self._out_of_memory(store) from None
         if is_entered:
             store.functions.prepare(function.index, self.check)
         self.check()
 
+    def _call_import(self, function: FunctionInstance) -> None:
+        """Calls a Python function. Of the exceptions that it may raise, a module can catch only its own kind."""
+        try:
+            results = function.call_host(self._fiber.arguments())
+        except WasmException as exception:
+            self._raised = exception
+            self._throw(exception.thrown)
+        else:
+            if "exnref" in function.type.results:
+                for each in results:
+                    self._hold(each.thrown if isinstance(each, WasmException) else None)
+
+    def _answer(self, status: int, store: "Store") -> None:
+        """Carries out a request, or makes or throws an `exnref`. May raise `MemoryError`."""
+        record = self.gauge
+        if status == layout.REQUESTING:
+            words = self._fiber.arguments()
+            result = store.storage.carry_out(*read_request(record.detail), words, self.pay)
+            if result is not None:
+                words[0] = self._hold(result) if isinstance(result, Thrown) else result
+        elif status == layout.RETHROWING:
+            self._throw(thrown_at(record.detail))
+        else:
+            thrown = self._in_flight()
+            record.handle = self._hold(thrown)
+            for each in thrown.nested:
+                each.count_against(store.quota)
+
     def _serve(self, status: int, function: FunctionInstance) -> None:
         """Does what the fiber stopped for in `function`, or raises if that ends the call."""
         record = self.gauge
-        code = function.store.code
-        if status == layout.CALLING_HOST:
-            self.pay(prices.WASM_HOST_CALL)
-            function.call_host(self._fiber.arguments())
-            self.check()
-        elif status == layout.OUT_OF_FUEL:
+        store = function.store
+        if status == layout.OUT_OF_FUEL:
             self.check()
             if record.detail != layout.IN_NATIVE_CODE:
-                code.sample(function.index, record.detail, self)
-            self.grant(code.slice_fuel)
+                store.code.sample(function.index, record.detail, self)
+            self.grant(store.code.slice_fuel)
         elif status in (layout.UNPREPARED, layout.UNPAID):
             self._prepare(function, is_entered=status == layout.UNPREPARED)
-        elif status == layout.REQUESTING:
-            self.pay(prices.WASM_HOST_CALL)
-            words = self._fiber.arguments()
-            result = function.store.storage.carry_out(*read_request(record.detail), words, self.pay)
-            if result is not None:
-                words[0] = result
         elif status == layout.AT_COMPILED_LOOP:
-            record.detail = code.loop_entries[record.detail]
-        elif status == layout.TOO_DEEP:
-            raise LimitExceeded("call stack exhausted", "depth", self._frames())
+            record.detail = store.code.loop_entries[record.detail]
         else:
-            raise Trap(status)
+            self._work_for(status, function, store)
+
+    def _work_for(self, status: int, function: FunctionInstance, store: "Store") -> None:
+        """Does work that the module pays for: an import, a request, or making or throwing an `exnref`."""
+        self.pay(prices.WASM_HOST_CALL)
+        if status == layout.CALLING_HOST:
+            self._call_import(function)
+            self.check()
+        try:
+            if status != layout.CALLING_HOST:
+                self._answer(status, store)
+            if self._held is not None and self._held.is_search_due:
+                self._held.search(self._fiber.words_in_use(), store.quota)
+        except MemoryError:
+            raise self._out_of_memory(store) from None
+        if self.gauge.fuel < 0:
+            self.grant(0)  # Machine code would take negative fuel for `UNWINDING`.

@@ -1,19 +1,22 @@
-"""Builds the state of an instance: links its imports, and fills in its own memory, tables and globals."""
+"""Builds the state of an instance: links its imports, and fills in its own memories, tables, globals and tags."""
 
 import ctypes
 import numbers
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from emberc.wasm.layout import FROM_FUNCTION, FROM_GLOBAL
+from emberc.wasm.operations import INSTRUCTIONS
 from emberc.wasm.structure import Import, Initializer
 from emberc.wasm.types import REFERENCES, Bounds, GlobalType, Signature
 from emberjit.abi.wasm.layout import WasmInstance
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.wasm.conversion import Holder
+from emberjit.wasm.exceptions import Tag
 from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
 from emberjit.wasm.function_instances import FunctionInstance, FunctionRecords
 from emberjit.wasm.functions import Function
@@ -25,7 +28,7 @@ from emberkit.structs import plain_fields
 
 Imports = Mapping[str, Mapping[str, Any]]
 
-_CLASSES: Final = {"function": Function, "table": Table, "memory": Memory, "global": Global}
+_CLASSES: Final = {"function": Function, "table": Table, "memory": Memory, "global": Global, "tag": Tag}
 _PlainInstance: Final[Any] = plain_fields(WasmInstance)
 
 
@@ -47,7 +50,7 @@ def _carries_references(kind: Signature | Bounds | GlobalType) -> bool:
 
 
 class Store(Holder):
-    """Holds the functions, tables, memory and globals of one instance, and the record that machine code reads."""
+    """Holds an instance's functions, tables, memories, globals and tags, and the record that machine code reads."""
 
     def __init__(self, code: ModuleCode, imports: Imports, limits: Limits) -> None:
         super().__init__()
@@ -72,7 +75,7 @@ class Store(Holder):
             raise trap.error() from None
 
     def extern(self, space: str, index: int) -> Any:
-        """Returns a function, table, memory or global in the form that Python may hold."""
+        """Returns a function, table, memory, global or tag in the form that Python may hold."""
         items = self._spaces[space]
         item = items[index] if index < len(items) else self.functions.at(index)
         if isinstance(item, FunctionInstance):
@@ -110,22 +113,34 @@ class Store(Holder):
     def _allocate(self) -> None:
         """Makes what the module defines itself, after its imports. A module with no memory gets an empty one."""
         module = self.code.module
-        functions, tables, memories, cells = self._spaces.values()
+        functions, tables, memories, cells, tags = self._spaces.values()
         self.functions.addresses[: len(functions)] = [each.address for each in functions]
         for bounds in module.tables[len(tables) :]:
             tables.append(Table(str(bounds.element), bounds.least, bounds.most, _quota=self.quota))
-        if not memories:
-            least, most, _ = module.memories[0] if module.memories else Bounds(0, 0)
+        for least, most, _ in (module.memories or [Bounds(0, 0)])[len(memories) :]:
             memories.append(Memory(least, most, _quota=self.quota))
         for declared, initializer in zip(module.globals[len(cells) :], module.initializers, strict=True):
             cells.append(cell := Global(declared.kind, None if declared.kind in REFERENCES else 0, declared.is_mutable))
-            cell.cell.value = self._evaluate(initializer)
-        self.storage = Storage(memories[0], tables)
+            cell.write(self._evaluate(initializer))
+        self._make_tags(tags)
+        self.storage = Storage(memories, tables, cells, self.quota)
         record = self._record
         record.linear = memories[0].address
         record.functions = self.functions.addresses.ctypes.data
         record.tables = self._list_addresses(tables)
         record.globals = self._list_addresses(cells)
+        record.memories = self._list_addresses(memories)
+        record.tags = self._list_addresses(tags)
+
+    def _make_tags(self, tags: list[Tag]) -> None:
+        """Adds the module's own tags to the imported ones. Each is named as it is exported, or else by its index."""
+        module = self.code.module
+        if own := module.tags[len(tags) :]:
+            names = {index: name for name, (space, index) in reversed(module.exports.items()) if space == "tag"}
+            for signature in own:
+                tags.append(tag := Tag(*signature.parameters, name=names.get(len(tags), f"tag #{len(tags)}")))
+                if _carries_references(signature):
+                    self.exchange_with(tag)
 
     def _list_addresses(self, items: Sequence[Any]) -> int:
         """Makes a C array of the items' addresses, and returns its address."""
@@ -137,9 +152,22 @@ class Store(Holder):
         source, number = initializer
         if source == "bits":
             return number
+        if source == "terms":
+            return self._calculate(self.code.module.terms_of(initializer))
         return int(
             self.functions.addresses[number] if source == "function" else self._spaces[source][number].cell.value
         )
+
+    def _calculate(self, terms: Sequence[Initializer]) -> int:
+        """Computes a constant expression that has arithmetic."""
+        stack: list[int] = []
+        for term in terms:
+            if term.source == "operator":
+                kind, verb = INSTRUCTIONS[term.number].name.split(".")
+                stack[-2:] = [getattr(operator, verb)(*stack[-2:]) % (1 << int(kind[1:]))]
+            else:
+                stack.append(self._evaluate(term))
+        return stack[0]
 
     def _evaluate_elements(self) -> np.ndarray:
         """Computes the word of each element of every segment, all at once."""
@@ -166,5 +194,5 @@ class Store(Holder):
             for index, (contents, target, start) in enumerate(segments):
                 if start is not None:
                     operands = self._evaluate(start), 0, contents.stop - contents.start
-                    storage.carry_out(copy, target if copy == "table.init" else index, index, operands)
+                    storage.carry_out(copy, target, index, operands)
                     storage.carry_out(drop, index, 0)

@@ -72,7 +72,7 @@ WIDE_TYPES = b"\2\x60\0\0\x60" + (number(1000) + b"\x7f" * 1000) * 2
         (with_body(b"\0\x41" + b"\x80" * 5 + b"\0"), 23, "integer representation too long"),
         (HEADER + section(3, number(1_000_001)), 10, "too many functions: 1,000,001, where the limit is 1,000,000"),
         (HEADER + section(5, b"\1\0\0") + section(7, b"\2" + b"\2{}\2\0" * 2), 21, "duplicate export name '{}'"),
-        (HEADER + section(13, b""), 8, "section 13 is unknown"),
+        (HEADER + section(14, b""), 8, "section 14 is unknown"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

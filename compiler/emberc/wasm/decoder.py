@@ -5,7 +5,7 @@ from typing import Final
 from emberc.errors import VerifyError
 from emberc.wasm.jobs import DECODE
 from emberc.wasm.layout import LARGEST_MODULE
-from emberc.wasm.operations import PROPOSALS
+from emberc.wasm.proposals import PROPOSALS
 from emberc.wasm.structure import Structure
 from emberc.wasm.types import TYPE_NAMES
 from emberkit.workspace.jobs import JobFailed, finish
@@ -28,10 +28,15 @@ class _Detail(int):
         return names[self] if names else super().__format__(form)
 
 
+def check_size(size: int) -> None:
+    """Raises `ModuleError` if a module of this many bytes is too large."""
+    if size > LARGEST_MODULE:
+        raise ModuleError(f"the module has {size:,} bytes, where the limit is {LARGEST_MODULE:,}", offset=0)
+
+
 def decode(data: bytes | memoryview) -> Structure:
     """Decodes a module and validates all of its functions, or raises `ModuleError`."""
-    if (size := memoryview(data).nbytes) > LARGEST_MODULE:
-        raise ModuleError(f"the module has {size:,} bytes, where the limit is {LARGEST_MODULE:,}", offset=0)
+    check_size(memoryview(data).nbytes)
     data = bytes(data)
     try:
         return Structure(data, finish(DECODE.steps(data)))

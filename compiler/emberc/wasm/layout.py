@@ -15,11 +15,14 @@ LARGEST_MODULE: Final = 256 << 20
 LARGEST_BODY: Final = 8 << 20
 MOST_FUNCTIONS: Final = 1_000_000
 MOST_ITEMS: Final = 100_000
-"""Of each other kind: types, imports, globals, exports and segments."""
+"""Of each other kind: types, imports, globals, tags, exports and segments."""
 MOST_TABLES: Final = 100
+MOST_MEMORIES: Final = 100
 MOST_ELEMENTS: Final = 1_000_000
 """In one table or segment."""
 MOST_ELEMENTS_IN_ALL: Final = 10_000_000
+MOST_TERMS: Final = 1_000_000
+"""In all the constant expressions that have arithmetic."""
 MOST_LOCALS: Final = 50_000
 DEEPEST_STACK: Final = 10_000
 DEEPEST_NESTING: Final = 500_000
@@ -27,10 +30,14 @@ DEEPEST_NESTING: Final = 500_000
 ABSENT: Final = -1
 """Stands for a number that the module does not give."""
 
-SPACES: Final = ("function", "table", "memory", "global")
-FUNCTION_SPACE, TABLE_SPACE, MEMORY_SPACE, GLOBAL_SPACE = range(len(SPACES))
-SOURCES: Final = ("bits", "global", "function")
-FROM_BITS, FROM_GLOBAL, FROM_FUNCTION = range(len(SOURCES))
+SPACES: Final = ("function", "table", "memory", "global", "tag")
+FUNCTION_SPACE, TABLE_SPACE, MEMORY_SPACE, GLOBAL_SPACE, TAG_SPACE = range(len(SPACES))
+SOURCES: Final = ("bits", "global", "function", "operator", "terms")
+FROM_BITS, FROM_GLOBAL, FROM_FUNCTION, FROM_OPERATOR, FROM_TERMS = range(len(SOURCES))
+TERM_COUNT_BITS: Final = 32
+"""The number of an initializer `FROM_TERMS` has their count in these low bits, and the first one's index above."""
+NO_HANDLER: Final = 0
+"""Stands for no label, since label 0 is the function's own."""
 
 # A module
 
@@ -86,7 +93,7 @@ class PackedBounds(Struct):
 
 
 class PackedInitializer(Struct):
-    """Holds a constant expression: a value's bits, or the index of a global or a function."""
+    """Holds a constant expression, or a term of one: a value's bits, an index, an opcode or a range of terms."""
 
     source: int
     number: int
@@ -127,10 +134,14 @@ class PackedModule(Struct):
     tables: Vector = inline()
     memories: Vector = inline()
     globals: Vector = inline()
+    tags: Vector = inline()
+    """The index of each one's type, in four bytes."""
     exports: Vector = inline()
     element_segments: Vector = inline()
     elements: Vector = inline()
     data_segments: Vector = inline()
+    terms: Vector = inline()
+    """The instructions of the constant expressions that have arithmetic, as `PackedInitializer`s."""
     imported_functions: int
     imported_globals: int
     body_count: int
@@ -155,6 +166,8 @@ class PackedLabel(Struct):
     is_target: bool
     """Whether anything jumps to it."""
     position: U32
+    handler: U32
+    """The label that an exception goes to, from the code between this label and the next."""
 
 
 class StackOp(Struct):
@@ -203,6 +216,7 @@ class OpenBlock(Struct):
     """The number of its label. An `if` also has the next, for its second arm."""
     last_table: U32
     """Where the last `br_table` is that was checked against it."""
+    outer_handler: U32
     height: U16
     opcode: U8
     is_live: bool
@@ -228,6 +242,8 @@ class ModuleWorkspace(Workspace):
     """The height of the innermost block, below which nothing may be popped."""
     blocks: Vector = inline()
     block: OpenBlock
+    handler: int
+    """The label of the innermost `try_table`'s handler."""
     effort_left: int
     """One byte can move a thousand values. This limits that, so that time stays linear in the size."""
     is_live: bool

@@ -6,6 +6,9 @@ At a loop's head every value is in its own register, as it is in the interpreter
 
 Fuel costs nothing in straight code. A call pays for its whole function, a jump pays for the distance that it goes
 back or is refunded what it skips, and a return is refunded the rest. That is the `detail` of those operations.
+
+Within a `try_table` a call ends its block, and its targets are the handler and the code after it. A throw has only
+the first.
 """
 
 import collections
@@ -13,13 +16,14 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-from emberc.wasm.operations import REQUESTS, ZERO_TESTS
+from emberc.wasm.operations import REQUESTS, THROWS, ZERO_TESTS
 from emberc.wasm.stack_code import BranchTarget, StackCode
 from emberc.wasm.types import NO_VALUES, Signature, Types
 
-CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS))
+CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS, *THROWS))
 """Their operands and results are in consecutive registers."""
 
+_MAY_THROW: Final = frozenset(("call", "call_indirect", *THROWS))
 _MOST_DEFERRED: Final = 8
 """Only this many values at the top of the stack may be outside their own registers, which bounds each search."""
 
@@ -30,6 +34,8 @@ class TypedOrigin(NamedTuple):
     signature: Signature
     """The types of the operands and results."""
     offset: int
+    unwinding_price: int = 0
+    """The fuel of going from here to the handler, or else out of the function, with an exception."""
 
 
 class Lowered(NamedTuple):
@@ -72,6 +78,7 @@ class _Lowering:
             for label in (each.detail if each.name == "br_table" else (each.detail,))
         }
         self._is_reachable = True
+        self._handler: BranchTarget | None = None
 
     def run(self) -> Lowered:
         """Lowers each instruction in turn, and returns the function's three-address code."""
@@ -176,7 +183,9 @@ class _Lowering:
         elif name not in CALLS and signature.results:
             self._make_room()
         self._emit(Op(name, tuple(self._push(kind) for kind in signature.results), operands, detail), signature)
-        self._is_reachable = not name.startswith(("return_call", "unreachable"))
+        self._is_reachable = not name.startswith(("return_call", "unreachable", *THROWS))
+        if name in _MAY_THROW:
+            self._lead_to_handler(self._blocks[-1].ops[-1])
 
     # Control
 
@@ -184,9 +193,21 @@ class _Lowering:
         self._blocks.append(block)
         self._is_reachable = True
 
+    def _lead_to_handler(self, op: Op) -> None:
+        """Says where an operation goes with an exception, and what that costs."""
+        handler = self._handler
+        price = self._refund() if handler is None else self._current.position - handler.position
+        op.origin = op.origin._replace(unwinding_price=price)
+        if handler is not None:
+            op.targets = [self._labels[handler]]
+            if self._is_reachable:
+                op.targets = [*op.targets, onward := Block()]
+                self._begin(onward)
+
     def _label(self) -> None:
         """Starts a block at a label, unless code only falls through to it."""
         label = self._current.detail
+        self._handler = label.handler
         if self._is_reachable and label not in self._targets:
             return
         if self._is_reachable:

@@ -14,19 +14,28 @@ PREFIXED: Final = 0x100
 
 # The instructions that have rules of their own.
 UNREACHABLE, NOP, BLOCK, LOOP, IF, ELSE = range(0x00, 0x06)
+THROW: Final = 0x08
+THROW_REF: Final = 0x0A
 END, BR, BR_IF, BR_TABLE, RETURN, CALL, CALL_INDIRECT, RETURN_CALL, RETURN_CALL_INDIRECT = range(0x0B, 0x14)
 DROP, SELECT = range(0x1A, 0x1C)
 REF_NULL, REF_IS_NULL, REF_FUNC = range(0xD0, 0xD3)
-GLOBAL_GET: Final = 0x23
+TRY_TABLE: Final = 0x1F
+GLOBAL_GET, GLOBAL_SET, TABLE_GET, TABLE_SET = range(0x23, 0x27)
 
 # In stack code blocks have become labels and jumps, which take over two of their opcodes.
 LABEL: Final = END
 BR_UNLESS: Final = IF
 
+INTERNAL: Final = PREFIXED + 0x20
+"""From here on, opcodes are only in stack code."""
+CATCH_TEST, CATCH_VALUES, CATCH_REF, RETHROW = range(INTERNAL, INTERNAL + 4)
+"""The parts of a handler: test the exception's tag, push its values, push a reference to it, and pass it on."""
+FOR_EXNREF: Final = RETHROW + 1 - GLOBAL_GET
+"""Added to the opcode of `global.get` to `table.set`, this gives the request that does the same for an `exnref`."""
+
 # What follows an opcode.
 (
     ILLEGAL,
-    UNSUPPORTED,
     OWN_RULE,
     NO_IMMEDIATE,
     LOCAL,
@@ -45,14 +54,16 @@ BR_UNLESS: Final = IF
     TWO_TABLES,
     ELEMENTS,
     ELEMENTS_AND_TABLE,
-) = range(20)
+) = range(19)
 
-PROPOSALS: Final = {0xFB: "garbage collection", 0xFD: "SIMD", 0xFE: "threads", 0x06: "exceptions", 0x1F: "exceptions"}
-"""The opcodes that are refused by the name of their proposal."""
 REQUESTS: Final = (
-    "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop"
+    "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop",
+    "global.get_exnref", "global.set_exnref", "table.get_exnref", "table.set_exnref",
 )  # fmt: skip
 """The rare instructions, which the host carries out."""
+THROWS: Final = ("throw", "throw_ref", "rethrow")
+CONSTANT_ARITHMETIC: Final = ("i32.add", "i32.sub", "i32.mul", "i64.add", "i64.sub", "i64.mul")
+"""The numeric instructions that a constant expression may have."""
 ZERO_TESTS: Final = {"i32.eqz": "i32", "i64.eqz": "i64", "ref.is_null": "i64"}
 """The instructions that both tiers run as a comparison with zero, and the type of that comparison."""
 
@@ -157,6 +168,8 @@ INSTRUCTIONS: Final = {
     LOOP: Operator("loop", OWN_RULE),
     BR_UNLESS: Operator("br_unless", OWN_RULE),
     ELSE: Operator("else", OWN_RULE),
+    THROW: Operator("throw", OWN_RULE),
+    THROW_REF: Operator("throw_ref", OWN_RULE, ("exnref",)),
     LABEL: Operator("label", OWN_RULE),
     BR: Operator("br", OWN_RULE),
     BR_IF: Operator("br_if", OWN_RULE),
@@ -169,13 +182,14 @@ INSTRUCTIONS: Final = {
     DROP: Operator("drop", OWN_RULE, _ANY),
     SELECT: Operator("select", OWN_RULE, ("any", "any", "i32"), _ANY),
     0x1C: Operator("select", VALUE_TYPES, ("any", "any", "i32"), _ANY),
+    TRY_TABLE: Operator("try_table", OWN_RULE),
     0x20: Operator("local.get", LOCAL, (), _ANY),
     0x21: Operator("local.set", LOCAL, _ANY),
     0x22: Operator("local.tee", LOCAL, _ANY, _ANY),
     GLOBAL_GET: Operator("global.get", GLOBAL, (), _ANY),
-    0x24: Operator("global.set", MUTABLE_GLOBAL, _ANY),
-    0x25: Operator("table.get", TABLE, _I32, _ANY),
-    0x26: Operator("table.set", TABLE, ("i32", "any")),
+    GLOBAL_SET: Operator("global.set", MUTABLE_GLOBAL, _ANY),
+    TABLE_GET: Operator("table.get", TABLE, _I32, _ANY),
+    TABLE_SET: Operator("table.set", TABLE, ("i32", "any")),
     0x3F: Operator("memory.size", MEMORY, (), _I32),
     0x40: Operator("memory.grow", MEMORY, _I32, _I32),
     0x41: Operator("i32.const", NUMBER, (), _I32),
@@ -195,6 +209,14 @@ INSTRUCTIONS: Final = {
     PREFIXED + 15: Operator("table.grow", TABLE, ("any", "i32"), _I32),
     PREFIXED + 16: Operator("table.size", TABLE, (), _I32),
     PREFIXED + 17: Operator("table.fill", TABLE, ("i32", "any", "i32")),
+    CATCH_TEST: Operator("catch.test", OWN_RULE, (), _I32),
+    CATCH_VALUES: Operator("catch.values", OWN_RULE),
+    CATCH_REF: Operator("catch.ref", OWN_RULE, (), ("exnref",)),
+    RETHROW: Operator("rethrow", OWN_RULE),
+    GLOBAL_GET + FOR_EXNREF: Operator("global.get_exnref", GLOBAL, (), _ANY),
+    GLOBAL_SET + FOR_EXNREF: Operator("global.set_exnref", MUTABLE_GLOBAL, _ANY),
+    TABLE_GET + FOR_EXNREF: Operator("table.get_exnref", TABLE, _I32, _ANY),
+    TABLE_SET + FOR_EXNREF: Operator("table.set_exnref", TABLE, ("i32", "any")),
     **{opcode: _access_operator(each) for opcode, each in ACCESS_AT.items()},
     **{at: Operator(each.name, NO_IMMEDIATE, each.parameters, (each.result,)) for at, each in NUMERIC_AT.items()},
 }

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from emberc.wasm import operations
 from emberc.wasm.jobs import MAKE_STACK_CODE
-from emberc.wasm.layout import PackedLabel, PackedStackCode, StackOp
+from emberc.wasm.layout import NO_HANDLER, PackedLabel, PackedStackCode, StackOp
 from emberc.wasm.operations import INSTRUCTIONS
 from emberc.wasm.records import as_array, record_at, records
 from emberc.wasm.structure import Structure
@@ -17,14 +17,13 @@ from emberc.wasm.types import NO_VALUES, TYPE_NAMES, Signature, Types
 from emberkit.structs import HalfWords
 from emberkit.workspace.jobs import finish
 
-_WITH_NO_DETAIL: Final = (
-    operations.OWN_RULE,
-    operations.NO_IMMEDIATE,
-    operations.VALUE_TYPES,
-    operations.MEMORY,
+_WITH_NO_DETAIL: Final = (operations.OWN_RULE, operations.NO_IMMEDIATE, operations.VALUE_TYPES)
+_WITH_TWO_DETAILS: Final = (
+    operations.TWO_TABLES,
+    operations.ELEMENTS_AND_TABLE,
     operations.TWO_MEMORIES,
+    operations.DATA_AND_MEMORY,
 )
-_WITH_TWO_DETAILS: Final = (operations.TWO_TABLES, operations.ELEMENTS_AND_TABLE)
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,6 +35,8 @@ class BranchTarget:
     types: Types
     is_loop: bool
     position: int
+    handler: "BranchTarget | None" = None
+    """Where an exception goes, from the code between this label and the next."""
 
     def __str__(self) -> str:
         return f"@{self.position}"
@@ -87,6 +88,9 @@ class _Unpacker:
             BranchTarget(number, each.height, module.types_at(each.types), each.is_loop, each.position)
             for number, each in enumerate(records(self._code.labels, PackedLabel))
         ]
+        handlers = as_array(self._code.labels, PackedLabel)["handler"].tolist()
+        for label, handler in zip(self._labels, handlers, strict=True):
+            label.handler = None if handler == NO_HANDLER else self._labels[handler]
 
     def unpack(self) -> StackCode:
         """Turns the packed code into Python objects."""
@@ -115,8 +119,15 @@ class _Unpacker:
             case operations.CALL_INDIRECT | operations.RETURN_CALL_INDIRECT:
                 takes, gives = self._module.types[first]
                 return (first, second), Signature((*takes, "i32"), gives if opcode == operations.CALL_INDIRECT else ())
+            case operations.THROW:
+                return first, self._module.tags[first]
+            case operations.CATCH_TEST:
+                return first, _signature(opcode, kind)
+            case operations.CATCH_VALUES:
+                return first, Signature((), self._module.tags[first].parameters)
         immediate = INSTRUCTIONS[opcode].immediate
-        if immediate in _WITH_TWO_DETAILS:
+        # An access names its memory, after its offset, only if that is not the first.
+        if immediate in _WITH_TWO_DETAILS or (immediate == operations.ADDRESS and second):
             return (first, second), _signature(opcode, kind)
         return None if immediate in _WITH_NO_DETAIL else first % (1 << 64), _signature(opcode, kind)
 

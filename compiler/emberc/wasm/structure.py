@@ -20,15 +20,15 @@ class Import(NamedTuple):
     module: str
     name: str
     space: str
-    """One of "function", "table", "memory" and "global"."""
+    """One of "function", "table", "memory", "global" and "tag"."""
     wanted: Signature | Bounds | GlobalType
 
 
 class Initializer(NamedTuple):
-    """Holds a constant expression: a value's bits, or the index of a global or a function."""
+    """Holds a constant expression, or a term of one."""
 
     source: str
-    """One of "bits", "global" and "function"."""
+    """What the number is: "bits", the index of a "global" or a "function", an "operator", or a range of "terms"."""
     number: int
 
 
@@ -137,9 +137,23 @@ class Structure:
         packed = as_array(self._header.globals, layout.PackedGlobal)[self._header.imported_globals :]
         return [_initializer(*each) for each in packed["initializer"].tolist()]
 
+    def terms_of(self, expression: Initializer) -> list[Initializer]:
+        """Lists the instructions of a constant expression that has arithmetic."""
+        start, count = divmod(expression.number, 1 << layout.TERM_COUNT_BITS)
+        packed = as_array(self._header.terms, layout.PackedInitializer)[start : start + count]
+        return [_initializer(*each) for each in packed.tolist()]
+
+    @cached_property
+    def tags(self) -> list[Signature]:
+        table = self._header.tags
+        indices = np.frombuffer(self.packed, np.uint32, table.count, table.items.offset)
+        return [self.types[index] for index in indices.tolist()]
+
     def _type_of(self, space: str, index: int) -> Signature | Bounds | GlobalType:
         if space == "function":
             return self.signature_of(index)
+        if space == "tag":
+            return self.tags[index]
         if space == "global":
             return self.globals[index]
         return (self.tables if space == "table" else self.memories)[index]

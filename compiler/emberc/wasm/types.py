@@ -6,9 +6,9 @@ I32_CODE: Final = 0x7F
 I64_CODE: Final = 0x7E
 F32_CODE: Final = 0x7D
 F64_CODE: Final = 0x7C
-VECTOR_CODE: Final = 0x7B
 FUNCREF_CODE: Final = 0x70
 EXTERNREF_CODE: Final = 0x6F
+EXNREF_CODE: Final = 0x69
 ANY_CODE: Final = 0
 """Stands for a type that is left open, such as that of what is popped from an empty stack after a jump."""
 
@@ -19,9 +19,10 @@ TYPE_NAMES: Final = {
     F64_CODE: "f64",
     FUNCREF_CODE: "funcref",
     EXTERNREF_CODE: "externref",
+    EXNREF_CODE: "exnref",
     ANY_CODE: "any",
 }
-REFERENCES: Final = frozenset(("funcref", "externref"))
+REFERENCES: Final = frozenset(("funcref", "externref", "exnref"))
 PAGE: Final = 1 << 16
 MOST_PAGES: Final = 1 << 16
 MOST_VALUES: Final = 1000
@@ -31,7 +32,7 @@ Types = tuple[str, ...]
 
 
 class Signature(NamedTuple):
-    """Gives the types that a function, a block or an instruction takes and returns."""
+    """Gives the types that a function, a block or an instruction takes and returns. A tag only takes."""
 
     parameters: Types
     results: Types

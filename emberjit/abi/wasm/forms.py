@@ -13,7 +13,8 @@ JUMP_IF_CONSTANT = "jump if constant"
 PLAIN: Final = (
     "copy", "const", "select", "jump", "br_table", "return", "call", "call_indirect", "return_call",
     "return_call_indirect", "request", "unreachable", "global.get", "global.set", "table.get", "table.set",
-    "table.size", "memory.size", "memory.copy", "memory.fill", "ref.func", "compiled_loop", "count",
+    "table.size", "memory.size", "memory.copy", "memory.fill", "ref.func", "compiled_loop", "count", "use_memory",
+    "throw", "throw_ref", "rethrow", "catch.test", "catch.values", "catch.ref",
 )  # fmt: skip
 COMPARISONS: Final = tuple(f"{kind}.{relation}" for kind in ("i32", "i64") for relation in INTEGER_RELATIONS)
 

@@ -8,9 +8,22 @@ from emberc.wasm.types import MOST_VALUES
 from emberkit.fibers import DONE, Fiber
 from emberkit.structs import I32, U16, U32, Bytes, Numbers, Struct, Words, inline, overlay
 
-# Why a fiber has gone back to the host. A trap is FIRST_TRAP plus its place in TRAPS.
+# Why a fiber has gone back to the host.
 FINISHED: Final = DONE
-OUT_OF_FUEL, CALLING_HOST, UNPREPARED, UNPAID, REQUESTING, AT_COMPILED_LOOP, TOO_DEEP, FIRST_TRAP = range(1, 9)
+OUT_OF_FUEL, CALLING_HOST, UNPREPARED, UNPAID, REQUESTING, AT_COMPILED_LOOP, REFERRING, RETHROWING, UNWOUND = range(
+    1, 10
+)
+
+# What a function returns in place of its fuel, which is otherwise never negative. The fuel is then in the fiber.
+UNWINDING: Final = -1
+TAIL_CALLING: Final = -2
+
+KEPT_FRAMES: Final = 128
+"""A stack trace keeps this many of the innermost calls, and as many of the outermost."""
+
+# Why a fiber unwinds, if not for an exception or for the host. A trap is FIRST_TRAP plus its place in TRAPS.
+TOO_DEEP: Final = 1
+FIRST_TRAP: Final = 2
 TRAPS: Final = (
     "unreachable executed",
     "integer divide by zero",
@@ -21,6 +34,7 @@ TRAPS: Final = (
     "undefined element",
     "uninitialized element",
     "indirect call type mismatch",
+    "null exception reference",
 )
 (
     UNREACHABLE,
@@ -32,6 +46,7 @@ TRAPS: Final = (
     NO_SUCH_ELEMENT,
     NULL_ELEMENT,
     WRONG_SIGNATURE,
+    NULL_EXCEPTION,
 ) = range(FIRST_TRAP, FIRST_TRAP + len(TRAPS))
 
 IN_NATIVE_CODE = -1
@@ -88,7 +103,10 @@ class WasmStep(Struct):
     constant: int = overlay("low")
     displacement: U32 = overlay("high")
     small: I32 = overlay("b")
-    """The constant of a fused comparison, whose `low` and `high` hold the jump's distance and fuel."""
+    """The constant of a fused comparison, whose `low` and `high` hold the jump's distance and fuel.
+
+    A call or a throw has the distance to its handler here, or zero, and the fuel of going there or out in `high`.
+    """
 
 
 class WasmBody(Struct):
@@ -115,6 +133,16 @@ class WasmInstance(Struct):
     functions: Slots
     globals: Slots
     tables: Slots
+    memories: Slots
+    """The first is `linear`."""
+    tags: Slots
+
+
+class WasmTag(Struct):
+    """Stands for a kind of exception, by its address."""
+
+    OUTSIDE = True
+    value_count: int
 
 
 class WasmFunction(Struct):
@@ -137,9 +165,19 @@ class WasmFiber(Fiber):
     first_kernel: int
     """The address of `wasm_begin`."""
     detail: int
-    """What goes with the status: the address of a step, or an encoded request."""
+    """What goes with the status: the address of a step, an encoded request, or an `exnref`."""
     arguments: Slots
     """Where the host finds the operands of an import or a request, and leaves the results."""
+    stack_end: int
+    """The lowest address in use, while the fiber is suspended."""
+    must_unwind: int
+    """The host sets it to have a suspended fiber unwind."""
+    trap: int
+    tag: int
+    """The address of the `WasmTag` of the exception that is in flight. It is zero for what cannot be caught."""
+    handle: int
+    """The `exnref` of the last exception that was in flight, or zero if it has none yet."""
+    frame_count: int
     function: WasmFunction
     fuel: int
     depth: int
@@ -149,6 +187,10 @@ class WasmFiber(Fiber):
     """A function that ends in a tail call leaves it here, for its caller to make."""
     values: Slots = inline(MOST_VALUES)
     """The arguments and results of the call from Python, and of a tail call."""
+    payload: Slots = inline(MOST_VALUES)
+    """The values of the last exception that was in flight."""
+    frames: Slots = inline(2 * KEPT_FRAMES)
+    """The functions that have been left so far, innermost first. The second half is a ring."""
 
 
 class WasmRegisters(Struct):

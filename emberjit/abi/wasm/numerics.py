@@ -9,7 +9,15 @@ from emberjit.abi.wasm.layout import NOT_A_NUMBER, OVERFLOW, ZERO_DIVISOR
 Put = Callable[[str], str]
 """Adds an instruction, and gives the name of its result."""
 
-LLVM_TYPES: Final = {"i32": "i32", "i64": "i64", "f32": "float", "f64": "double", "funcref": "i64", "externref": "i64"}
+LLVM_TYPES: Final = {
+    "i32": "i32",
+    "i64": "i64",
+    "f32": "float",
+    "f64": "double",
+    "funcref": "i64",
+    "externref": "i64",
+    "exnref": "i64",
+}
 
 # A recipe is a list of instructions, with these blanks:
 #   {x}, {y}   the operands                  {0}, {1}, ...  the results of its earlier instructions

@@ -3,11 +3,12 @@
 from typing import Any, Final, NamedTuple
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from emberc.wasm.operations import ACCESSES, NUMERICS
 from emberjit.abi.wasm import numerics
 from emberjit.abi.wasm.forms import CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, PLAIN, SLOT
-from emberjit.kernels.wasm import steps
+from emberjit.kernels.wasm import control, steps
 from emberkit.toolkit.pointers import I64
 
 _LAST_OPERANDS: Final = {
@@ -52,14 +53,21 @@ class _Composed(NamedTuple):
         numeric = NUMERICS[self.name]
         sources = zip(numeric.parameters, (steps.slot_a, _LAST_OPERANDS[self.mode]), strict=False)
         operands = [numerics.from_word(put, kind, use(part).get_reference()) for kind, part in sources]
+        status = cgutils.alloca_once(builder, I64)
+        done = builder.append_basic_block()
         for condition, trap in numerics.trap_conditions(put, numeric, operands):
-            use(steps.trap_if, ir.FormattedConstant(ir.IntType(1), condition), I64(trap))
+            with builder.if_then(ir.FormattedConstant(ir.IntType(1), condition), likely=False):
+                builder.store(use(steps.trap, I64(trap)), status)
+                builder.branch(done)
         word = ir.FormattedConstant(
             I64, numerics.to_word(put, numeric.result, numerics.compute(put, numeric, operands))
         )
-        return use(steps.set_result if self.mode in (SLOT, CONSTANT) else steps.jump_if, word)
+        builder.store(use(steps.set_result if self.mode in (SLOT, CONSTANT) else steps.jump_if, word), status)
+        builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(status)
 
 
 def handler_of(name: str, mode: str) -> Any:
-    """Returns the handler of a form: one written in `steps.py`, or one composed here."""
-    return getattr(steps, f"do_{name.replace('.', '_')}") if name in PLAIN else _Composed(name, mode)
+    """Returns the handler of a form: one written in `steps.py` or `control.py`, or one composed here."""
+    return (vars(steps) | vars(control))[f"do_{name.replace('.', '_')}"] if name in PLAIN else _Composed(name, mode)

@@ -3,7 +3,10 @@
 
 from typing import Any
 
+from llvmlite import ir
+
 from emberjit.abi.wasm.layout import Slots
+from emberkit.structs import Struct
 from emberkit.toolkit.functions import intrinsic
 from emberkit.toolkit.intrinsics import emit_call
 from emberkit.toolkit.pointers import I64, POINTER
@@ -19,7 +22,12 @@ def stack_pointer() -> int: ...
 
 
 @intrinsic(lambda builder, pointer: builder.ptrtoint(pointer, I64))
-def address_of(pointer: Slots) -> int: ...
+def address_of(pointer: Struct) -> int: ...
+
+
+@intrinsic(lambda builder: emit_call(builder, "llvm.eh.unwind.init", ir.VoidType()))
+def save_all_registers() -> None:
+    """Has the function put on its stack every register in which a caller may keep a value."""
 
 
 def _emit_word_store(builder: Any, slots: Any, index: Any, word: Any) -> None:

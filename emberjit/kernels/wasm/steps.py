@@ -1,7 +1,7 @@
-"""The interpreter's handlers, and the parts that `composing.py` makes the numeric ones from.
+"""The interpreter's handlers for values and memory, and the parts that `composing.py` makes the numeric ones from.
 
 `do_table_get` handles "table.get", and so on. A handler returns GO for the next step, or FINISHED when its function
-has ended. None allocates. A trap never returns, and a call or a jump may suspend the fiber for the host.
+has ended. None allocates. A call or a jump may suspend the fiber for the host.
 """
 
 from typing import Final, cast
@@ -10,27 +10,20 @@ from emberc.wasm.types import PAGE
 from emberjit.abi.codes import GO
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import (
-    AT_COMPILED_LOOP,
     FINISHED,
-    NO_SUCH_ELEMENT,
-    NULL_ELEMENT,
     OUTSIDE_MEMORY,
     OUTSIDE_TABLE,
-    UNREACHABLE,
-    WRONG_SIGNATURE,
     Extent,
     LinearBytes,
     LinearPairs,
     LinearQuads,
     Slots,
-    WasmFunction,
     WasmRegisters,
 )
-from emberjit.kernels.wasm.fibers import copy_words, invoke, suspend, wasm_refuel, wasm_request, wasm_stop
+from emberjit.kernels.wasm.fibers import wasm_refuel, wasm_trap
 from emberjit.kernels.wasm.intrinsics import address_of
-from emberkit.toolkit.fibers import never_returns
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import below, call_address, fill_bytes, move_bytes, pointer_to, shifted, unlikely
+from emberkit.toolkit.intrinsics import below, fill_bytes, move_bytes, pointer_to, shifted, unlikely
 
 _LOW_HALF: Final = 0xFFFF_FFFF
 
@@ -38,18 +31,25 @@ _LOW_HALF: Final = 0xFFFF_FFFF
 
 
 @inline
-def trap_if(now: WasmRegisters, fails: bool, trap: int) -> None:
-    """Ends the call from Python with a trap, if the condition holds."""
-    if unlikely(fails):
-        wasm_stop(now.fiber, trap, now.function, now.fuel)
-        never_returns()
+def trap(now: WasmRegisters, cause: int) -> int:
+    """Ends the function with a trap."""
+    now.fuel = wasm_trap(now.fiber, cause, now.function, now.fuel)
+    return FINISHED
 
 
 @inline
-def _refuel_if(now: WasmRegisters, is_due: bool) -> None:
-    """Returns to the host for a new slice of fuel, which also lets it sample this step."""
+def go_on_with(now: WasmRegisters, fuel: int) -> int:
+    """Takes up the fuel that a kernel has returned, and ends the function if that is `UNWINDING`."""
+    now.fuel = fuel
+    return FINISHED if unlikely(fuel < 0) else GO
+
+
+@inline
+def refuel_if(now: WasmRegisters, is_due: bool) -> int:
+    """Returns to the host for a new slice of fuel, which also lets it sample this step. A limit ends the function."""
     if unlikely(is_due):
-        now.fuel = wasm_refuel(now.fiber, now.function, now.fuel, address_of(cast(Slots, now.step)))
+        return go_on_with(now, wasm_refuel(now.fiber, now.function, now.fuel, address_of(now.step)))
+    return GO
 
 
 @inline
@@ -79,7 +79,7 @@ def addend(now: WasmRegisters) -> int:
 
 
 @inline
-def _advance(now: WasmRegisters) -> int:
+def advance(now: WasmRegisters) -> int:
     now.step += 1
     return GO
 
@@ -88,7 +88,7 @@ def _advance(now: WasmRegisters) -> int:
 def set_result(now: WasmRegisters, word: int) -> int:
     """Writes the step's target slot, and moves to the next step."""
     now.slots[now.step.target] = word
-    return _advance(now)
+    return advance(now)
 
 
 @inline
@@ -96,27 +96,27 @@ def do_jump(now: WasmRegisters) -> int:
     """Pays for the jump, or takes its refund, and moves by the step's distance in bytes."""
     now.fuel -= now.step.high
     now.step = shifted(now.step, now.step.low)
-    _refuel_if(now, now.fuel < 0)
-    return GO
+    return refuel_if(now, now.fuel < 0)
 
 
 @inline
 def jump_if(now: WasmRegisters, holds: int) -> int:
-    return do_jump(now) if holds != 0 else _advance(now)
+    return do_jump(now) if holds != 0 else advance(now)
 
 
 @inline
-def _place(now: WasmRegisters, added: int, size: int) -> LinearBytes:
-    """Returns the address of an access, or traps. The fused sum wraps, and the displacement does not."""
-    start = ((slot_a(now) + added) & _LOW_HALF) + now.step.displacement
-    trap_if(now, start + size > now.memory_size, OUTSIDE_MEMORY)
-    return now.linear + start
+def _start(now: WasmRegisters, added: int) -> int:
+    """Returns where in the memory an access starts. The fused sum wraps, and the displacement does not."""
+    return ((slot_a(now) + added) & _LOW_HALF) + now.step.displacement
 
 
 @inline
 def load(now: WasmRegisters, added: int, size: int, signed_mask: int) -> int:
     """Loads `size` bytes into the target slot. `signed_mask` has the bits that the sign is extended to, if it is."""
-    place = _place(now, added, size)
+    start = _start(now, added)
+    if unlikely(start + size > now.memory_size):
+        return trap(now, OUTSIDE_MEMORY)
+    place = now.linear + start
     if size <= LinearPairs.SIZE:
         word = place[0] if size == 1 else cast(LinearPairs, place)[0]
     else:
@@ -129,7 +129,10 @@ def load(now: WasmRegisters, added: int, size: int, signed_mask: int) -> int:
 @inline
 def store(now: WasmRegisters, added: int, size: int) -> int:
     """Stores the low `size` bytes of the slot `target`."""
-    place = _place(now, added, size)
+    start = _start(now, added)
+    if unlikely(start + size > now.memory_size):
+        return trap(now, OUTSIDE_MEMORY)
+    place = now.linear + start
     word = now.slots[now.step.target]
     if size == 1:
         place[0] = word
@@ -139,7 +142,7 @@ def store(now: WasmRegisters, added: int, size: int) -> int:
         cast(LinearQuads, place)[0] = word
     else:
         cast(Slots, place)[0] = word
-    return _advance(now)
+    return advance(now)
 
 
 # Values
@@ -175,7 +178,7 @@ def do_global_get(now: WasmRegisters) -> int:
 @inline
 def do_global_set(now: WasmRegisters) -> int:
     _global(now)[0] = slot_a(now)
-    return _advance(now)
+    return advance(now)
 
 
 @inline
@@ -187,156 +190,77 @@ def do_ref_func(now: WasmRegisters) -> int:
 
 
 @inline
-def _table(now: WasmRegisters, index: int) -> Extent:
-    return pointer_to(Extent, now.function.instance.tables[index])
-
-
-@inline
-def _element(now: WasmRegisters, table: Extent, trap: int) -> Slots:
-    """Returns the address of the element that slot `a` chooses, or traps."""
-    trap_if(now, not below(slot_a(now), table.size), trap)
-    return table.base + slot_a(now)
+def named_table(now: WasmRegisters) -> Extent:
+    return pointer_to(Extent, now.function.instance.tables[now.step.low])
 
 
 @inline
 def do_table_get(now: WasmRegisters) -> int:
-    return set_result(now, _element(now, _table(now, now.step.low), OUTSIDE_TABLE)[0])
+    table = named_table(now)
+    if unlikely(not below(slot_a(now), table.size)):
+        return trap(now, OUTSIDE_TABLE)
+    return set_result(now, table.base[slot_a(now)])
 
 
 @inline
 def do_table_set(now: WasmRegisters) -> int:
-    _element(now, _table(now, now.step.low), OUTSIDE_TABLE)[0] = slot_b(now)
-    return _advance(now)
+    table = named_table(now)
+    if unlikely(not below(slot_a(now), table.size)):
+        return trap(now, OUTSIDE_TABLE)
+    table.base[slot_a(now)] = slot_b(now)
+    return advance(now)
 
 
 @inline
 def do_table_size(now: WasmRegisters) -> int:
-    return set_result(now, _table(now, now.step.low).size)
+    return set_result(now, named_table(now).size)
+
+
+@inline
+def _memory(now: WasmRegisters, index: int) -> Extent:
+    return pointer_to(Extent, now.function.instance.memories[index])
+
+
+@inline
+def do_use_memory(now: WasmRegisters) -> int:
+    """Makes loads and stores go to another memory."""
+    memory = _memory(now, now.step.low)
+    now.linear = cast(LinearBytes, memory.base)
+    now.memory_size = memory.size
+    return advance(now)
 
 
 @inline
 def do_memory_size(now: WasmRegisters) -> int:
-    return set_result(now, now.memory_size // PAGE)
+    return set_result(now, _memory(now, now.step.low).size // PAGE)
 
 
 @inline
-def _pay_for_range(now: WasmRegisters, start: int) -> int:
-    """Checks and pays for the bytes of a bulk operation from `start` on, and returns their count."""
-    count = now.slots[now.step.target]
-    trap_if(now, start + count > now.memory_size, OUTSIDE_MEMORY)
+def _pay_for_bytes(now: WasmRegisters, count: int) -> int:
     now.fuel -= count >> WASM_BULK_SHIFT
-    _refuel_if(now, now.fuel < 0)
-    return count
+    return refuel_if(now, now.fuel < 0)
 
 
 @inline
 def do_memory_copy(now: WasmRegisters) -> int:
-    target, source = slot_a(now), slot_b(now)
-    move_bytes(now.linear + target, now.linear + source, _pay_for_range(now, max(target, source)))
-    return _advance(now)
+    target = _memory(now, now.step.low)
+    source = _memory(now, now.step.high)
+    count = now.slots[now.step.target]
+    if unlikely(slot_a(now) + count > target.size or slot_b(now) + count > source.size):
+        return trap(now, OUTSIDE_MEMORY)
+    if _pay_for_bytes(now, count) != GO:
+        return FINISHED
+    move_bytes(shifted(target.base, slot_a(now)), shifted(source.base, slot_b(now)), count)
+    return advance(now)
 
 
 @inline
 def do_memory_fill(now: WasmRegisters) -> int:
-    fill_bytes(now.linear + slot_a(now), slot_b(now), _pay_for_range(now, slot_a(now)))
-    return _advance(now)
-
-
-# Control
-
-
-@inline
-def do_unreachable(now: WasmRegisters) -> int:
-    wasm_stop(now.fiber, UNREACHABLE, now.function, now.fuel)
-    return FINISHED
-
-
-@inline
-def do_br_table(now: WasmRegisters) -> int:
-    """Takes one of the jumps that follow: there is one for each choice, and a last for all others."""
-    now.step += 1 + min(slot_a(now), now.step.low)
-    return do_jump(now)
-
-
-@inline
-def do_return(now: WasmRegisters) -> int:
-    copy_words(now.values, now.slots + now.step.a, now.step.b)
-    now.fuel -= now.step.high
-    return FINISHED
-
-
-@inline
-def _after_call(now: WasmRegisters, fuel: int) -> int:
-    """Takes up the fuel and the memory's size that a call has left, and counts the call towards a sample."""
-    body = now.function.body
-    body.countdown -= 1
-    now.fuel = fuel
-    _refuel_if(now, body.countdown < 0)
-    now.memory_size = now.function.instance.linear.size
-    return _advance(now)
-
-
-@inline
-def _named_callee(now: WasmRegisters) -> WasmFunction:
-    return pointer_to(WasmFunction, now.function.instance.functions[now.step.low])
-
-
-@inline
-def _chosen_callee(now: WasmRegisters) -> WasmFunction:
-    """Returns the target of an indirect call, or traps. The next step holds the signature."""
-    address = _element(now, _table(now, now.step.low), NO_SUCH_ELEMENT)[0]
-    trap_if(now, address == 0, NULL_ELEMENT)
-    callee = pointer_to(WasmFunction, address)
-    trap_if(now, callee.signature != (now.step + 1).constant, WRONG_SIGNATURE)
-    return callee
-
-
-@inline
-def do_call(now: WasmRegisters) -> int:
-    return _after_call(now, invoke(now.fiber, _named_callee(now), now.slots + now.step.target, now.fuel, now.depth))
-
-
-@inline
-def do_call_indirect(now: WasmRegisters) -> int:
-    _after_call(now, invoke(now.fiber, _chosen_callee(now), now.slots + now.step.target, now.fuel, now.depth))
-    return _advance(now)  # Past the step that holds the signature.
-
-
-@inline
-def _tail_call(now: WasmRegisters, callee: WasmFunction) -> int:
-    """Ends this function, and leaves the callee and its arguments in the fiber for the caller to call."""
-    copy_words(now.fiber.values, now.slots + now.step.target, now.step.b)
-    now.fiber.tail_callee = address_of(cast(Slots, callee))
-    now.fuel -= now.step.high
-    return FINISHED
-
-
-@inline
-def do_return_call(now: WasmRegisters) -> int:
-    return _tail_call(now, _named_callee(now))
-
-
-@inline
-def do_return_call_indirect(now: WasmRegisters) -> int:
-    return _tail_call(now, _chosen_callee(now))
-
-
-@inline
-def do_request(now: WasmRegisters) -> int:
-    return _after_call(now, wasm_request(now.fiber, now.function, now.slots + now.step.target, now.fuel, constant(now)))
-
-
-@inline
-def do_compiled_loop(now: WasmRegisters) -> int:
-    """Runs the rest of the call in native code. The host writes this over the head of a compiled loop."""
-    fiber = now.fiber
-    fuel = suspend(fiber, AT_COMPILED_LOOP, now.function, now.fuel, address_of(cast(Slots, now.step)))
-    now.fuel = call_address(fiber.detail, fiber, now.function, now.values, fuel, now.depth + 1, now.slots)
-    return FINISHED
-
-
-@inline
-def do_count(now: WasmRegisters) -> int:
-    """Counts a pass through straight code, in the step's own `constant`. Its `small` is the first instruction."""
-    cast(Slots, now.step)[1] += 1
-    return _advance(now)
+    memory = _memory(now, now.step.low)
+    count = now.slots[now.step.target]
+    if unlikely(slot_a(now) + count > memory.size):
+        return trap(now, OUTSIDE_MEMORY)
+    if _pay_for_bytes(now, count) != GO:
+        return FINISHED
+    fill_bytes(shifted(memory.base, slot_a(now)), slot_b(now), count)
+    return advance(now)

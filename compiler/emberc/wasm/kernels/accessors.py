@@ -14,7 +14,7 @@ from emberc.wasm.layout import (
     PackedSignature,
     Span,
 )
-from emberkit.structs import WORD, Bytes, Struct
+from emberkit.structs import WORD, Bytes, HalfWords, Struct
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes, move_bytes, shifted
 from emberkit.workspace.kernels.containers import copy_in_slices, extend, take
@@ -39,6 +39,11 @@ def table_at(space: ModuleWorkspace, index: int) -> PackedBounds:
 @inline
 def global_at(space: ModuleWorkspace, index: int) -> PackedGlobal:
     return cast(PackedGlobal, space.module.globals.items) + index
+
+
+@inline
+def tag_signature(space: ModuleWorkspace, index: int) -> PackedSignature:
+    return type_at(space, cast(HalfWords, space.module.tags.items)[index])
 
 
 @inline

@@ -42,15 +42,18 @@ def add_wasm_label(space: ModuleWorkspace, height: int, types: Span, is_loop: bo
 
 
 @inline
-def _place(space: ModuleWorkspace, number: int) -> None:
+def place_label(space: ModuleWorkspace, number: int) -> None:
+    """Puts a label at this point of the stack code."""
     if space.is_live:
         label_at(space, number).position = space.position
+        label_at(space, number).handler = space.handler
         space.first = number
         emit(space, operations.LABEL, 0, 0, 0)
 
 
 @inline
-def _emit_jump(space: ModuleWorkspace, opcode: int, number: int, moved: int) -> None:
+def emit_jump(space: ModuleWorkspace, opcode: int, number: int, moved: int) -> None:
+    """Keeps a jump to a label, which moves this many values."""
     if space.is_live:
         label_at(space, number).is_target = True
         space.first = number
@@ -58,7 +61,7 @@ def _emit_jump(space: ModuleWorkspace, opcode: int, number: int, moved: int) -> 
 
 
 @inline
-def _label_types(block: OpenBlock) -> Span:
+def label_types(block: OpenBlock) -> Span:
     """Returns the types that a branch to a block carries."""
     return block.signature.parameters if block.opcode == operations.LOOP else block.signature.results
 
@@ -83,14 +86,16 @@ def open_wasm_block(space: ModuleWorkspace, opcode: int, signature: PackedSignat
     block.opcode = opcode
     block.height = space.depth
     block.is_live = space.is_live
-    block.label = add_wasm_label(space, space.depth, _label_types(block), opcode == operations.LOOP)
+    block.outer_handler = space.handler
+    block.label = add_wasm_label(space, space.depth, label_types(block), opcode == operations.LOOP)
     space.block = block
     space.floor = space.depth
     push_wasm_operands(space, signature.parameters)
 
 
 @inline
-def _read_block_type(space: ModuleWorkspace, signature: PackedSignature) -> None:
+def read_block_type(space: ModuleWorkspace, signature: PackedSignature) -> None:
+    """Reads what a block takes and gives."""
     fill_bytes(signature, 0, PackedSignature.SIZE)
     code = read_byte(space)
     if code == _EMPTY_BLOCK:
@@ -111,7 +116,7 @@ def _read_block_type(space: ModuleWorkspace, signature: PackedSignature) -> None
 def validate_wasm_block(space: ModuleWorkspace, opcode: int) -> None:
     """Validates `block`, `loop` or `if`."""
     signature = local(PackedSignature, 1)
-    _read_block_type(space, signature)
+    read_block_type(space, signature)
     if opcode == operations.IF:
         pop_wasm_operand(space, I32_CODE)
     pop_wasm_operands(space, signature.parameters)
@@ -119,10 +124,10 @@ def validate_wasm_block(space: ModuleWorkspace, opcode: int) -> None:
     if opcode == operations.LOOP:
         # Native code may be entered here, which moves the whole stack.
         use_effort(space, space.depth)
-        _place(space, space.block.label)
+        place_label(space, space.block.label)
     elif opcode == operations.IF:
         space.block.awaits_else = True
-        _emit_jump(space, operations.BR_UNLESS, add_wasm_label(space, space.floor, signature.parameters, False), 0)
+        emit_jump(space, operations.BR_UNLESS, add_wasm_label(space, space.floor, signature.parameters, False), 0)
 
 
 @inline
@@ -131,6 +136,8 @@ def _name_of(block: OpenBlock) -> str:
         return literal("function")
     if block.opcode == operations.BLOCK:
         return literal("block")
+    if block.opcode == operations.TRY_TABLE:
+        return literal("try_table")
     return literal("loop") if block.opcode == operations.LOOP else literal("if")
 
 
@@ -150,12 +157,12 @@ def validate_wasm_else(space: ModuleWorkspace) -> None:
     if not block.awaits_else:
         refuse(space, "else without if", 0, 0)
     _pop_results(space, block)
-    _emit_jump(space, operations.BR, block.label, 0)
+    emit_jump(space, operations.BR, block.label, 0)
     space.is_live = block.is_live
     block.has_jumped = False
     block.awaits_else = False
     push_wasm_operands(space, block.signature.parameters)
-    _place(space, block.label + 1)
+    place_label(space, block.label + 1)
 
 
 @kernel
@@ -164,6 +171,7 @@ def validate_wasm_end(space: ModuleWorkspace) -> None:
     block = space.block
     results = block.signature.results
     _pop_results(space, block)
+    space.handler = block.outer_handler
     space.blocks.count -= 1
     if space.blocks.count > 0:
         space.block = block - 1
@@ -173,9 +181,9 @@ def validate_wasm_end(space: ModuleWorkspace) -> None:
     if block.awaits_else:
         if not _are_same_types(space, block.signature.parameters, results):
             refuse(space, "type mismatch: an if without else must give what it takes", 0, 0)
-        _place(space, block.label + 1)
+        place_label(space, block.label + 1)
     is_loop = block.opcode == operations.LOOP
-    _place(space, add_wasm_label(space, block.height, results, False) if is_loop else block.label)
+    place_label(space, add_wasm_label(space, block.height, results, False) if is_loop else block.label)
 
 
 # Branches
@@ -190,22 +198,23 @@ def skip_rest_of_block(space: ModuleWorkspace) -> None:
 
 
 @inline
-def _read_target(space: ModuleWorkspace) -> OpenBlock:
+def read_target(space: ModuleWorkspace) -> OpenBlock:
+    """Reads a label, and returns its block."""
     return space.block - read_wasm_index(space, space.blocks.count, "label")
 
 
 @kernel
 def validate_wasm_branch(space: ModuleWorkspace, opcode: int) -> None:
     """Validates `br` or `br_if`."""
-    target = _read_target(space)
-    types = _label_types(target)
+    target = read_target(space)
+    types = label_types(target)
     if opcode == operations.BR_IF:
         use_effort(space, 1)
         pop_wasm_operand(space, I32_CODE)
     pop_wasm_operands(space, types)
     if opcode == operations.BR_IF:
         push_wasm_operands(space, types)
-    _emit_jump(space, opcode, target.label, types.size)
+    emit_jump(space, opcode, target.label, types.size)
     if opcode == operations.BR:
         skip_rest_of_block(space)
 
@@ -213,7 +222,7 @@ def validate_wasm_branch(space: ModuleWorkspace, opcode: int) -> None:
 @inline
 def _check_choice(space: ModuleWorkspace, target: OpenBlock, arity: int) -> None:
     """Checks the stack against one target of a `br_table`, and leaves it as it was."""
-    types = _label_types(target)
+    types = label_types(target)
     if types.size != arity:
         refuse(space, "type mismatch: the labels of a br_table take different numbers of values", 0, 0)
     depth = space.depth
@@ -230,15 +239,15 @@ def validate_wasm_br_table(space: ModuleWorkspace) -> None:
     default = space.block
     for _ in range(count):
         spend(space, 1)
-        default = _read_target(space)
+        default = read_target(space)
     pop_wasm_operand(space, I32_CODE)
-    types = _label_types(default)
+    types = label_types(default)
     space.at = start
     space.first = space.code.choices.count
     space.second = count
     for _ in range(count):
         spend(space, 1)
-        target = _read_target(space)
+        target = read_target(space)
         if target.last_table != start:
             target.last_table = start
             _check_choice(space, target, types.size)

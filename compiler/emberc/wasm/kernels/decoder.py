@@ -2,7 +2,7 @@
 
 from typing import Final, cast
 
-from emberc.wasm import layout
+from emberc.wasm import layout, proposals
 from emberc.wasm.kernels import sections
 from emberc.wasm.kernels.accessors import begin_wasm_output, copy_span, open_decoded_module, output_wasm_table
 from emberc.wasm.kernels.reading import (
@@ -23,6 +23,7 @@ from emberc.wasm.layout import (
     PackedExport,
     PackedGlobal,
     PackedImport,
+    PackedInitializer,
     PackedModule,
     PackedSegment,
     PackedSignature,
@@ -37,14 +38,17 @@ from emberkit.workspace.kernels.running import clear_state, spend
 
 _MAGIC: Final = int.from_bytes(b"\0asm", "little")
 _VERSION: Final = 1
+_COMPONENT_LAYER: Final = 1
+"""A component has this in the upper half of its version."""
 _NAME: Final = int.from_bytes(b"name", "little")
 _FUNCTION_NAMES: Final = 1
 """The number of a subsection of the name section."""
 
 _CUSTOM, _TYPE, _IMPORT, _FUNCTION, _TABLE, _MEMORY, _GLOBAL, _EXPORT, _START, _ELEMENT, _CODE, _DATA = range(12)
 _DATA_COUNT: Final = 12
+_TAG: Final = 13
 _ORDER: Final = (
-    _TYPE, _IMPORT, _FUNCTION, _TABLE, _MEMORY, _GLOBAL, _EXPORT, _START, _ELEMENT, _DATA_COUNT, _CODE, _DATA
+    _TYPE, _IMPORT, _FUNCTION, _TABLE, _MEMORY, _TAG, _GLOBAL, _EXPORT, _START, _ELEMENT, _DATA_COUNT, _CODE, _DATA
 )  # fmt: skip
 _LAST_SECTION: Final = max(_ORDER)
 _rank_of: Final = lookup_table((_CUSTOM, *_ORDER).index(number) for number in range(_LAST_SECTION + 1))
@@ -54,7 +58,10 @@ _rank_of: Final = lookup_table((_CUSTOM, *_ORDER).index(number) for number in ra
 def _read_preamble(space: ModuleWorkspace) -> None:
     if space.input_size < HalfWords.SIZE or cast(HalfWords, space.input)[0] != _MAGIC:
         refuse(space, "this is not a binary WebAssembly module", 0, 0)
-    if cast(HalfWords, skip_wasm_bytes(space, 2 * HalfWords.SIZE))[1] != _VERSION:
+    version = cast(HalfWords, skip_wasm_bytes(space, 2 * HalfWords.SIZE))[1]
+    if version >> 16 == _COMPONENT_LAYER:
+        refuse(space, "{0:proposal} is not supported, only core modules", proposals.COMPONENTS, 0)
+    if version != _VERSION:
         refuse(space, "unknown binary version: only core modules of version 1 are supported", 0, 0)
 
 
@@ -82,6 +89,8 @@ def _read_section(space: ModuleWorkspace, number: int) -> None:
         sections.read_table_section(space)
     elif number == _MEMORY:
         sections.read_memory_section(space)
+    elif number == _TAG:
+        sections.read_tag_section(space)
     elif number == _GLOBAL:
         sections.read_global_section(space)
     elif number == _EXPORT:
@@ -139,10 +148,12 @@ def _output_module(space: ModuleWorkspace) -> None:
     output_wasm_table(space, module.tables, PackedBounds.SIZE)
     output_wasm_table(space, module.memories, PackedBounds.SIZE)
     output_wasm_table(space, module.globals, PackedGlobal.SIZE)
+    output_wasm_table(space, module.tags, HalfWords.SIZE)
     output_wasm_table(space, module.exports, PackedExport.SIZE)
     output_wasm_table(space, module.element_segments, PackedSegment.SIZE)
     output_wasm_table(space, module.elements, PackedElement.SIZE)
     output_wasm_table(space, module.data_segments, PackedSegment.SIZE)
+    output_wasm_table(space, module.terms, PackedInitializer.SIZE)
 
 
 @kernel

@@ -1,15 +1,16 @@
 """Reads and checks what follows an opcode. It goes to the workspace's `first` and `second`, and its type to `kind`."""
 
+from typing import Final
+
 from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import element_segment_at, function_at, global_at, table_at
 from emberc.wasm.kernels.reading import (
+    read_heap_type,
     read_number,
-    read_reference_type,
     read_unsigned,
     read_value_type,
     read_wasm_index,
     refuse,
-    skip_wasm_bytes,
 )
 from emberc.wasm.kernels.rules import TypingRule
 from emberc.wasm.layout import ABSENT, ModuleWorkspace
@@ -17,21 +18,27 @@ from emberc.wasm.types import ANY_CODE
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import unlikely
 
+_NAMES_MEMORY: Final = 1 << 6
+"""This bit of an access's alignment says that the index of a memory follows."""
+
 
 @inline
-def _need_memory(space: ModuleWorkspace) -> None:
+def _read_memory_index(space: ModuleWorkspace) -> int:
+    return read_wasm_index(space, space.module.memories.count, "memory")
+
+
+@inline
+def _read_address(space: ModuleWorkspace, rule: TypingRule) -> None:
+    """Reads the alignment of a load or a store, its memory into `second`, and its offset into `first`."""
+    alignment = read_unsigned(space)
+    if unlikely(alignment & _NAMES_MEMORY != 0):
+        alignment -= _NAMES_MEMORY
+        space.second = _read_memory_index(space)
+    space.first = read_unsigned(space)
     if unlikely(space.module.memories.count == 0):
         refuse(space, "unknown memory 0", 0, 0)
-
-
-@kernel
-def read_memory_indices(space: ModuleWorkspace, count: int) -> None:
-    """Reads the indices of `count` memories, each of which must be a zero byte."""
-    indices = skip_wasm_bytes(space, count)
-    for at in range(count):
-        if indices[at] != 0:
-            refuse(space, "zero byte expected", 0, 0)
-    _need_memory(space)
+    if unlikely(alignment > rule.alignment):
+        refuse(space, "alignment must not be larger than natural", 0, 0)
 
 
 @kernel
@@ -69,20 +76,21 @@ def read_rare_immediate(space: ModuleWorkspace, immediate: int) -> None:
             refuse(space, "invalid result arity: a select gives one value", 0, 0)
         space.kind = read_value_type(space)
     elif immediate == operations.REFERENCE_TYPE:
-        space.kind = read_reference_type(space)
+        space.kind = read_heap_type(space)
     elif immediate == operations.FUNCTION:
         space.first = read_wasm_index(space, space.module.functions.count, "function")
         if not function_at(space, space.first).is_referable:
             refuse(space, "undeclared function reference {0}", space.first, 0)
     elif immediate == operations.MEMORY:
-        read_memory_indices(space, 1)
+        space.first = _read_memory_index(space)
     elif immediate == operations.TWO_MEMORIES:
-        read_memory_indices(space, 2)
+        space.first = _read_memory_index(space)
+        space.second = _read_memory_index(space)
     elif immediate == operations.DATA:
         space.first = _read_data_index(space)
     elif immediate == operations.DATA_AND_MEMORY:
-        space.first = _read_data_index(space)
-        read_memory_indices(space, 1)
+        space.second = _read_data_index(space)
+        space.first = _read_memory_index(space)
     elif immediate == operations.TABLE:
         space.first = read_table_index(space, ANY_CODE)
     elif immediate == operations.TWO_TABLES:
@@ -107,10 +115,6 @@ def read_immediate(space: ModuleWorkspace, rule: TypingRule) -> None:
     elif rule.immediate == operations.NUMBER:
         space.first = read_number(space, rule.result)
     elif rule.immediate == operations.ADDRESS:
-        alignment = read_unsigned(space)
-        space.first = read_unsigned(space)
-        _need_memory(space)
-        if unlikely(alignment > rule.alignment):
-            refuse(space, "alignment must not be larger than natural", 0, 0)
+        _read_address(space, rule)
     elif rule.immediate != operations.NO_IMMEDIATE:
         read_rare_immediate(space, rule.immediate)

@@ -3,10 +3,12 @@
 from typing import Final, cast
 
 from emberc.wasm.layout import ModuleWorkspace, Span
-from emberc.wasm.types import EXTERNREF_CODE, F32_CODE, F64_CODE, FUNCREF_CODE, I32_CODE, I64_CODE, VECTOR_CODE
+from emberc.wasm.proposals import BY_TYPE_CODE, NO_PROPOSAL, TYPED_REFERENCES
+from emberc.wasm.types import EXNREF_CODE, EXTERNREF_CODE, F32_CODE, F64_CODE, FUNCREF_CODE, I32_CODE, I64_CODE
 from emberkit.structs import Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import likely, literal_bytes, literal_length, unlikely
+from emberkit.toolkit.lookups import lookup_table
 from emberkit.workspace.kernels.running import fail, spend
 
 _MORE: Final = 0x80
@@ -22,6 +24,8 @@ _LAST_SURROGATE: Final = 0xDFFF
 _LAST_CODE_POINT: Final = 0x10FFFF
 _MOST_CONTINUATIONS: Final = 3
 
+proposal_of_type: Final = lookup_table(BY_TYPE_CODE.get(code, NO_PROPOSAL) for code in range(256))
+
 
 @inline
 def refuse(space: ModuleWorkspace, message: str, first: int, second: int) -> None:
@@ -35,6 +39,13 @@ def refuse_about(space: ModuleWorkspace, text: str, message: str, first: int, se
     space.output = literal_bytes(text)
     space.output_size = literal_length(text)
     refuse(space, message, first, second)
+
+
+@inline
+def refuse_proposal(space: ModuleWorkspace, proposal: int) -> None:
+    """Refuses the module by the name of a proposal that it uses, unless that is `NO_PROPOSAL`."""
+    if proposal != NO_PROPOSAL:
+        refuse(space, "{0:proposal} is not supported", proposal, 0)
 
 
 @inline
@@ -175,17 +186,16 @@ def read_wasm_name(space: ModuleWorkspace, name: Span) -> Bytes:
 
 @inline
 def is_reference(kind: int) -> bool:
-    """Tests whether a type is `funcref` or `externref`."""
-    return EXTERNREF_CODE <= kind and kind <= FUNCREF_CODE
+    """Tests whether a type is `funcref`, `externref` or `exnref`."""
+    return kind == FUNCREF_CODE or kind == EXTERNREF_CODE or kind == EXNREF_CODE
 
 
 @kernel
 def read_value_type(space: ModuleWorkspace) -> int:
     """Reads the code of a number's or a reference's type, and refuses any other."""
     kind = read_byte(space)
-    if kind == VECTOR_CODE:
-        refuse(space, "SIMD is not supported", 0, 0)
     if not (is_reference(kind) or (F64_CODE <= kind and kind <= I32_CODE)):
+        refuse_proposal(space, proposal_of_type(kind))
         refuse(space, "malformed value type {0:#x}", kind, 0)
     return kind
 
@@ -197,3 +207,13 @@ def read_reference_type(space: ModuleWorkspace) -> int:
     if not is_reference(kind):
         refuse(space, "malformed reference type {0:type}", kind, 0)
     return kind
+
+
+@inline
+def read_heap_type(space: ModuleWorkspace) -> int:
+    """Reads the type of a `ref.null`, and refuses one that is the index of a type."""
+    code = read_byte(space)
+    if code < _SIGN or code >= _MORE:
+        refuse_proposal(space, TYPED_REFERENCES)
+    space.at -= 1
+    return read_reference_type(space)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberc.wasm.operations import ACCESS_AT, INSTRUCTIONS, OPCODE_COUNT, PROPOSALS, UNSUPPORTED
+from emberc.wasm.operations import ACCESS_AT, CONSTANT_ARITHMETIC, INSTRUCTIONS, INTERNAL
+from emberc.wasm.proposals import BY_OPCODE, NO_PROPOSAL
 from emberc.wasm.types import TYPE_NAMES
 from emberkit.structs import U8, U32, Struct
 from emberkit.toolkit.lookups import lookup_records
@@ -25,12 +26,15 @@ class TypingRule(Struct):
     immediate: U8
     alignment: U8
     """The largest exponent of two that a load or a store may claim."""
+    is_constant_arithmetic: bool
+    proposal: U8
+    """The one that it belongs to, if it is not supported."""
 
 
 def _row(opcode: int) -> dict[str, int]:
     if opcode not in INSTRUCTIONS:
-        return {"immediate": UNSUPPORTED} if opcode in PROPOSALS else {}
-    _, immediate, parameters, results = INSTRUCTIONS[opcode]
+        return {"proposal": BY_OPCODE.get(opcode, NO_PROPOSAL)}
+    name, immediate, parameters, results = INSTRUCTIONS[opcode]
     return {
         "parameters": int.from_bytes(bytes(_CODES[each] for each in parameters), "big"),
         "pops": len(parameters),
@@ -38,7 +42,8 @@ def _row(opcode: int) -> dict[str, int]:
         "result": _CODES[results[0]] if results else 0,
         "immediate": immediate,
         "alignment": ACCESS_AT[opcode].size.bit_length() - 1 if opcode in ACCESS_AT else 0,
+        "is_constant_arithmetic": name in CONSTANT_ARITHMETIC,
     }
 
 
-typing_rule: Final = lookup_records(TypingRule, [_row(opcode) for opcode in range(OPCODE_COUNT)])
+typing_rule: Final = lookup_records(TypingRule, [_row(opcode) for opcode in range(INTERNAL)])

@@ -2,12 +2,13 @@
 
 from typing import Final, cast
 
-from emberc.wasm import layout, operations
-from emberc.wasm.kernels.accessors import add_record, copy_span, function_at, global_at, table_at, type_at
+from emberc.wasm import layout, proposals
+from emberc.wasm.kernels.accessors import add_record, copy_span, function_at, table_at, type_at
+from emberc.wasm.kernels.constants import read_function_reference, read_wasm_initializer
 from emberc.wasm.kernels.reading import (
     enter_part,
+    proposal_of_type,
     read_byte,
-    read_number,
     read_reference_type,
     read_span,
     read_unsigned,
@@ -17,12 +18,13 @@ from emberc.wasm.kernels.reading import (
     read_wasm_name,
     refuse,
     refuse_about,
+    refuse_proposal,
 )
-from emberc.wasm.kernels.rules import typing_rule
 from emberc.wasm.kernels.validator import validate_wasm_function
 from emberc.wasm.layout import (
     ABSENT,
     MOST_ITEMS,
+    MOST_MEMORIES,
     MOST_TABLES,
     DecodedFunction,
     ModuleWorkspace,
@@ -37,6 +39,7 @@ from emberc.wasm.layout import (
     Span,
 )
 from emberc.wasm.types import ANY_CODE, FUNCREF_CODE, I32_CODE, MOST_PAGES, MOST_VALUES
+from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import local
 from emberkit.workspace.kernels.containers import extend, intern_text, take_zeroed
@@ -44,6 +47,14 @@ from emberkit.workspace.kernels.running import spend
 from emberkit.workspace.layout import Interner, Vector
 
 _FUNCTION_TYPE: Final = 0x60
+_TABLE_WITH_INITIALIZER: Final = 0x40
+_COMPACT_IMPORT: Final = 0x7E
+"""This kind and the next stand for groups of imports."""
+
+# The flags of limits. A global's mutability has the first too.
+_IS_SHARED: Final = 2
+_IS_64_BIT: Final = 4
+_HAS_PAGE_SIZE: Final = 8
 
 # The flags of a segment.
 _NOT_ACTIVE: Final = 1
@@ -82,13 +93,23 @@ def _add_function(space: ModuleWorkspace) -> DecodedFunction:
     return function
 
 
+@inline
+def _proposal_of_flags(flags: int) -> int:
+    if flags >= 2 * _HAS_PAGE_SIZE:
+        return proposals.NO_PROPOSAL
+    if flags & _IS_SHARED:
+        return proposals.THREADS
+    return proposals.MEMORY64 if flags & _IS_64_BIT else proposals.CUSTOM_PAGE_SIZES
+
+
 @kernel
 def add_wasm_bounds(space: ModuleWorkspace, table: Vector, element: int) -> None:
     """Reads the limits of a table of `element`s, or of a memory if that is left open."""
     bounds = cast(PackedBounds, add_record(space, table, PackedBounds.SIZE))
     has_most = read_byte(space)
     if has_most > 1:
-        refuse(space, "malformed limits: shared and 64-bit memories are not supported", 0, 0)
+        refuse_proposal(space, _proposal_of_flags(has_most))
+        refuse(space, "malformed limits flags", 0, 0)
     bounds.element = element
     bounds.least = read_unsigned(space)
     bounds.most = read_unsigned(space) if has_most else ABSENT
@@ -103,46 +124,22 @@ def _add_global(space: ModuleWorkspace) -> PackedGlobal:
     declared = cast(PackedGlobal, add_record(space, space.module.globals, PackedGlobal.SIZE))
     declared.kind = read_value_type(space)
     mutability = read_byte(space)
+    if mutability & ~1 == _IS_SHARED:
+        refuse_proposal(space, proposals.THREADS)
     if mutability > 1:
         refuse(space, "malformed mutability", 0, 0)
     declared.is_mutable = mutability == 1
     return declared
 
 
-# Constant expressions
-
-
 @inline
-def _read_function_reference(space: ModuleWorkspace, made: PackedInitializer) -> None:
-    made.source = layout.FROM_FUNCTION
-    made.number = read_wasm_index(space, space.module.functions.count, "function")
-    function_at(space, made.number).is_referable = True
-
-
-@kernel
-def read_wasm_initializer(space: ModuleWorkspace, made: PackedInitializer, wanted: int) -> None:
-    """Reads a constant expression of the wanted type."""
-    opcode = read_byte(space)
-    kind = ANY_CODE
-    made.source = layout.FROM_BITS
-    made.number = 0
-    if typing_rule(opcode).immediate == operations.NUMBER:
-        kind = typing_rule(opcode).result
-        made.number = read_number(space, kind)
-    elif opcode == operations.REF_NULL:
-        kind = read_reference_type(space)
-    elif opcode == operations.REF_FUNC:
-        kind = FUNCREF_CODE
-        _read_function_reference(space, made)
-    elif opcode == operations.GLOBAL_GET:
-        made.source = layout.FROM_GLOBAL
-        made.number = read_wasm_index(space, space.module.imported_globals, "global")
-        source = global_at(space, made.number)
-        kind = ANY_CODE if source.is_mutable else source.kind
-    if kind == ANY_CODE or read_byte(space) != operations.END:
-        refuse(space, "constant expression required", 0, 0)
-    if kind != wanted:
-        refuse(space, "type mismatch: expected {0:type}, found {1:type}", wanted, kind)
+def _add_tag(space: ModuleWorkspace) -> None:
+    if read_byte(space) != 0:
+        refuse(space, "malformed tag attribute", 0, 0)
+    index = read_wasm_index(space, space.module.types.count, "type")
+    if type_at(space, index).results.size != 0:
+        refuse(space, "a tag with results needs {0:proposal}, which is not supported", proposals.STACK_SWITCHING, 0)
+    cast(HalfWords, extend(space, space.module.tags, HalfWords.SIZE, 1))[0] = index
 
 
 # Sections
@@ -153,8 +150,10 @@ def read_type_section(space: ModuleWorkspace) -> None:
     """Reads the signatures that functions and blocks refer to."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "types")):
         _begin_item(space)
-        if read_byte(space) != _FUNCTION_TYPE:
-            refuse(space, "only function types are supported", 0, 0)
+        form = read_byte(space)
+        if form != _FUNCTION_TYPE:
+            refuse_proposal(space, proposal_of_type(form))
+            refuse(space, "malformed function type", 0, 0)
         signature = cast(PackedSignature, add_record(space, space.module.types, PackedSignature.SIZE))
         _read_types(space, signature.parameters, "parameters")
         _read_types(space, signature.results, "results")
@@ -163,7 +162,9 @@ def read_type_section(space: ModuleWorkspace) -> None:
 @inline
 def _read_index_space(space: ModuleWorkspace) -> int:
     number = read_byte(space)
-    if number > layout.GLOBAL_SPACE:
+    if number & ~1 == _COMPACT_IMPORT:
+        refuse_proposal(space, proposals.COMPACT_IMPORTS)
+    if number > layout.TAG_SPACE:
         refuse(space, "malformed import or export kind {0}", number, 0)
     return number
 
@@ -184,11 +185,14 @@ def _read_import(space: ModuleWorkspace) -> None:
     elif wanted.space == layout.MEMORY_SPACE:
         wanted.index = module.memories.count
         add_wasm_bounds(space, module.memories, ANY_CODE)
-    else:
+    elif wanted.space == layout.GLOBAL_SPACE:
         wanted.index = module.globals.count
         _add_global(space)
-    if module.memories.count > 1 or module.tables.count > MOST_TABLES:
-        refuse(space, "a module may have one memory and {0} tables", MOST_TABLES, 0)
+    else:
+        wanted.index = module.tags.count
+        _add_tag(space)
+    if module.memories.count > MOST_MEMORIES or module.tables.count > MOST_TABLES:
+        refuse(space, "a module may have {0} memories and {1} tables", MOST_MEMORIES, MOST_TABLES)
 
 
 @kernel
@@ -214,15 +218,26 @@ def read_table_section(space: ModuleWorkspace) -> None:
     """Reads the type and the bounds of each table."""
     for _ in range(read_wasm_count(space, MOST_TABLES - space.module.tables.count, "tables")):
         _begin_item(space)
+        if read_byte(space) == _TABLE_WITH_INITIALIZER:
+            refuse_proposal(space, proposals.TYPED_REFERENCES)
+        space.at -= 1
         add_wasm_bounds(space, space.module.tables, read_reference_type(space))
 
 
 @kernel
 def read_memory_section(space: ModuleWorkspace) -> None:
-    """Reads the bounds of the memory, of which a module has at most one."""
-    for _ in range(read_wasm_count(space, 1 - space.module.memories.count, "memories")):
+    """Reads the bounds of each memory."""
+    for _ in range(read_wasm_count(space, MOST_MEMORIES - space.module.memories.count, "memories")):
         _begin_item(space)
         add_wasm_bounds(space, space.module.memories, ANY_CODE)
+
+
+@kernel
+def read_tag_section(space: ModuleWorkspace) -> None:
+    """Reads the type of each tag, which is a kind of exception."""
+    for _ in range(read_wasm_count(space, MOST_ITEMS, "tags")):
+        _begin_item(space)
+        _add_tag(space)
 
 
 @kernel
@@ -243,6 +258,8 @@ def _read_exported_index(space: ModuleWorkspace, export: PackedExport) -> int:
         return read_wasm_index(space, module.memories.count, "memory")
     if export.space == layout.GLOBAL_SPACE:
         return read_wasm_index(space, module.globals.count, "global")
+    if export.space == layout.TAG_SPACE:
+        return read_wasm_index(space, module.tags.count, "tag")
     index = read_wasm_index(space, module.functions.count, "function")
     function = function_at(space, index)
     if function.name.start == 0:
@@ -301,7 +318,7 @@ def _read_elements(space: ModuleWorkspace, segment: PackedSegment, has_expressio
         if has_expressions:
             read_wasm_initializer(space, made, segment.element)
         else:
-            _read_function_reference(space, made)
+            read_function_reference(space, made)
         element = cast(PackedElement, extend(space, elements, PackedElement.SIZE, 1))
         element.source = made.source
         element.number = made.number
@@ -362,7 +379,7 @@ def read_code_section(space: ModuleWorkspace) -> None:
 
 @kernel
 def read_data_section(space: ModuleWorkspace) -> None:
-    """Reads the segments that fill the memory."""
+    """Reads the segments that fill memories."""
     for _ in range(read_wasm_count(space, MOST_ITEMS, "data segments")):
         _begin_item(space)
         segment = cast(PackedSegment, add_record(space, space.module.data_segments, PackedSegment.SIZE))

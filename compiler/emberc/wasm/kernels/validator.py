@@ -6,7 +6,7 @@ Most instructions are checked by their row of the table in `rules.py`. Code that
 from typing import Final, cast
 
 from emberc.wasm import operations
-from emberc.wasm.kernels import control
+from emberc.wasm.kernels import control, exceptions
 from emberc.wasm.kernels.accessors import (
     begin_wasm_output,
     copy_span,
@@ -17,7 +17,15 @@ from emberc.wasm.kernels.accessors import (
 )
 from emberc.wasm.kernels.immediates import read_immediate
 from emberc.wasm.kernels.operands import emit, pop, pop_wasm_operand, pop_wasm_operands, push, use_effort
-from emberc.wasm.kernels.reading import is_reference, read_byte, read_unsigned, read_value_type, read_wasm_count, refuse
+from emberc.wasm.kernels.reading import (
+    is_reference,
+    read_byte,
+    read_unsigned,
+    read_value_type,
+    read_wasm_count,
+    refuse,
+    refuse_proposal,
+)
 from emberc.wasm.kernels.rules import TYPE_BITS, TypingRule, typing_rule
 from emberc.wasm.layout import (
     DEEPEST_STACK,
@@ -28,7 +36,7 @@ from emberc.wasm.layout import (
     PackedStackCode,
     StackOp,
 )
-from emberc.wasm.types import ANY_CODE, I32_CODE
+from emberc.wasm.types import ANY_CODE, EXNREF_CODE, I32_CODE
 from emberkit.structs import Bytes, HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes, local, move_bytes, unlikely
@@ -73,6 +81,8 @@ def _validate_by_table(space: ModuleWorkspace, opcode: int, rule: TypingRule) ->
         parameters >>= TYPE_BITS
     if rule.pushes != 0:
         push(space, space.kind if rule.result == ANY_CODE else rule.result)
+    if unlikely(space.kind == EXNREF_CODE) and operations.GLOBAL_GET <= opcode and opcode <= operations.TABLE_SET:
+        opcode += operations.FOR_EXNREF  # The host must see where exceptions go, to know which are alive.
     emit(space, opcode, rule.pops, rule.pushes, 0)
 
 
@@ -126,6 +136,10 @@ def _validate_by_own_rule(space: ModuleWorkspace, opcode: int) -> None:
         _validate_select(space)
     elif opcode == operations.REF_IS_NULL:
         _validate_is_null(space)
+    elif opcode == operations.TRY_TABLE:
+        exceptions.validate_wasm_try_table(space)
+    elif opcode == operations.THROW or opcode == operations.THROW_REF:
+        exceptions.validate_wasm_throw(space, opcode)
 
 
 @inline
@@ -136,14 +150,15 @@ def _validate_instruction(space: ModuleWorkspace) -> None:
     opcode = read_byte(space)
     if unlikely(opcode == operations.PREFIX):
         opcode = operations.PREFIXED + read_unsigned(space)
-    immediate = typing_rule(opcode).immediate if opcode < operations.OPCODE_COUNT else operations.ILLEGAL
+        if opcode >= operations.INTERNAL:
+            refuse(space, "illegal opcode {0:#x}", opcode, 0)
+    immediate = typing_rule(opcode).immediate
     if immediate > operations.OWN_RULE:
         _validate_by_table(space, opcode, typing_rule(opcode))
     elif immediate == operations.OWN_RULE:
         _validate_by_own_rule(space, opcode)
-    elif immediate == operations.UNSUPPORTED:
-        refuse(space, "{0:proposal} is not supported", opcode, 0)
     else:
+        refuse_proposal(space, typing_rule(opcode).proposal)
         refuse(space, "illegal opcode {0:#x}", opcode, 0)
 
 

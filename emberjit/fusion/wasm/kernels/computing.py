@@ -1,8 +1,6 @@
-"""Translates the instructions that do not jump. A sum is fused into the load or the store that uses it."""
+"""Translates the instructions that neither jump nor call. A sum is fused into the load or the store that uses it."""
 
-from emberc.wasm import operations
-from emberjit.abi.wasm.forms import REQUEST_INDEX_BITS
-from emberjit.fusion.wasm.kernels.rules import I32_ADD, UNREACHABLE_FORM, StepRule
+from emberjit.fusion.wasm.kernels.rules import I32_ADD, USE_MEMORY_FORM, StepRule
 from emberjit.fusion.wasm.kernels.writing import (
     copy_wasm_value,
     defer_wasm_value,
@@ -11,7 +9,6 @@ from emberjit.fusion.wasm.kernels.writing import (
     lowest_deferred,
     make_room,
     materialize,
-    materialize_wasm_stack,
     own_slot,
     pop_values,
     push_results,
@@ -83,7 +80,11 @@ def translate_zero_test(space: StepWorkspace, rule: StepRule) -> None:
 
 @kernel
 def translate_access(space: StepWorkspace, rule: StepRule, addition: StepRule) -> None:
-    """Translates a load or a store, whose address is the sum of a slot and of a second slot or a constant."""
+    """Translates a load or a store, whose address is the sum of a slot and of a second slot or a constant.
+
+    The interpreter keeps one memory at hand, so an access to another lies between two steps that swap it.
+    """
+    memory = space.op.second
     address = _begin(space)
     form = rule.constant_form
     b = 0
@@ -97,10 +98,14 @@ def translate_access(space: StepWorkspace, rule: StepRule, addition: StepRule) -
     else:
         a = slot_of(space, address, 0)
     stored = slot_of(space, address + 1, 1) if space.op.pushes == 0 else 0
+    if memory != 0:
+        put_wasm_step(space, USE_MEMORY_FORM, 0, 0, 0).low = memory
     step = put_wasm_step(space, form, a, b, stored)
     step.low = added
     step.high = space.op.first
     _end(space)
+    if memory != 0:
+        put_wasm_step(space, USE_MEMORY_FORM, 0, 0, 0)
 
 
 @kernel
@@ -116,52 +121,12 @@ def translate_select(space: StepWorkspace, rule: StepRule) -> None:
 
 @kernel
 def translate_plain_step(space: StepWorkspace, rule: StepRule) -> None:
-    """Translates an instruction to one step, with its operands in `a`, `b` and `target` and its immediate in `low`."""
+    """Translates an instruction to one step, with operands in `a`, `b` and `target`, and immediates in the rest."""
     operands = _begin(space)
     a = slot_of(space, operands, 0) if space.op.pops > 0 else 0
     b = slot_of(space, operands + 1, 1) if space.op.pops > 1 else 0
     third = slot_of(space, operands + 2, 2) if space.op.pops > 2 else 0
-    put_wasm_step(space, rule.form, a, b, third).low = space.op.first
+    step = put_wasm_step(space, rule.form, a, b, third)
+    step.low = space.op.first
+    step.high = space.op.second
     _end(space)
-
-
-@inline
-def _pass_operands(space: StepWorkspace) -> int:
-    """Pops a call's operands, and returns the first of the consecutive slots that they and its results are in."""
-    materialize_wasm_stack(space)
-    pop_values(space, space.op.pops)
-    return own_slot(space, space.height) if space.op.pops + space.op.pushes > 0 else 0
-
-
-@inline
-def refund(space: StepWorkspace) -> int:
-    """Returns the fuel of the rest of the function, as a negative price."""
-    return space.op.position - space.position
-
-
-@kernel
-def translate_call(space: StepWorkspace, rule: StepRule) -> None:
-    """Translates any of the four calls. An indirect one is followed by a step that holds its signature."""
-    op = space.op
-    is_tail = op.opcode == operations.RETURN_CALL or op.opcode == operations.RETURN_CALL_INDIRECT
-    fuel = refund(space) if is_tail else 0
-    first = _pass_operands(space)
-    if op.opcode == operations.CALL or op.opcode == operations.RETURN_CALL:
-        step = put_wasm_step(space, rule.form, 0, op.pops, first)
-        step.low = op.first
-        step.high = fuel
-    else:
-        step = put_wasm_step(space, rule.form, first + op.pops - 1, op.pops - 1, first)
-        step.low = op.second
-        step.high = fuel
-        put_wasm_step(space, UNREACHABLE_FORM, 0, 0, 0).constant = space.order.signatures[op.first]
-    push_results(space, op.pushes)
-    space.is_reachable = not is_tail
-
-
-@kernel
-def translate_request(space: StepWorkspace, rule: StepRule) -> None:
-    """Translates an instruction that the host carries out. Its constant is what `request_word` gives."""
-    word = (rule.request << REQUEST_INDEX_BITS | space.op.first) << REQUEST_INDEX_BITS | space.op.second
-    put_wasm_step(space, rule.form, 0, 0, _pass_operands(space)).constant = word
-    push_results(space, space.op.pushes)

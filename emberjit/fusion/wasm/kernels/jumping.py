@@ -11,7 +11,7 @@ from typing import Final, cast
 from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import add_record, label_at
 from emberc.wasm.layout import StackOp
-from emberjit.fusion.wasm.kernels.computing import refund
+from emberjit.fusion.wasm.kernels.calling import refund
 from emberjit.fusion.wasm.kernels.rules import CONST_FORM, COUNT_FORM, I32_NE, JUMP_FORM, StepRule, step_rule
 from emberjit.fusion.wasm.kernels.writing import (
     copy_wasm_value,
@@ -50,6 +50,7 @@ def begin_straight_code(space: StepWorkspace, first: StackOp) -> None:
 def translate_label(space: StepWorkspace) -> None:
     """Places a label, unless code only falls through to it."""
     label = label_at(space, space.op.first)
+    space.handler = label.handler
     if space.is_reachable:
         if not label.is_target:
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberc.wasm import operations
-from emberc.wasm.operations import ACCESSES, INSTRUCTIONS, NUMERICS, OPCODE_COUNT, REQUESTS, ZERO_TESTS
+from emberc.wasm.operations import ACCESSES, INSTRUCTIONS, NUMERICS, OPCODE_COUNT, REQUESTS, THROWS, ZERO_TESTS
 from emberjit.abi.wasm.forms import COMPARISONS, CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, OPCODES, SLOT, untyped
 from emberkit.structs import U8, U16, Struct
 from emberkit.toolkit.lookups import lookup_records
@@ -23,7 +23,9 @@ from emberkit.toolkit.lookups import lookup_records
     AS_REQUEST,
     AS_SELECT,
     AS_PLAIN_STEP,
-) = range(11)
+    AS_THROW,
+    AS_CATCH_VALUES,
+) = range(13)
 
 _OPCODE_OF: Final = {operator.name: opcode for opcode, operator in INSTRUCTIONS.items()}
 I32_ADD: Final = _OPCODE_OF["i32.add"]
@@ -34,11 +36,21 @@ COPY_FORM: Final = OPCODES["copy", SLOT]
 CONST_FORM: Final = OPCODES["const", SLOT]
 JUMP_FORM: Final = OPCODES["jump", SLOT]
 COUNT_FORM: Final = OPCODES["count", SLOT]
+USE_MEMORY_FORM: Final = OPCODES["use_memory", SLOT]
 UNREACHABLE_FORM: Final = OPCODES["unreachable", SLOT]
 
 _COMMUTATIVE: Final = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
 _OPPOSITES: Final = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
-_BY_NAME: Final = {"local.get": AS_LOCAL_GET, "local.set": AS_LOCAL_SET, "local.tee": AS_LOCAL_SET, "select": AS_SELECT}
+_BY_NAME: Final = {
+    "local.get": AS_LOCAL_GET,
+    "local.set": AS_LOCAL_SET,
+    "local.tee": AS_LOCAL_SET,
+    "select": AS_SELECT,
+    "catch.test": AS_PLAIN_STEP,
+    "catch.ref": AS_PLAIN_STEP,
+    "catch.values": AS_CATCH_VALUES,
+    **dict.fromkeys(THROWS, AS_THROW),
+}
 
 
 class StepRule(Struct):

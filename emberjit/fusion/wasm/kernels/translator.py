@@ -6,7 +6,7 @@ from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import begin_wasm_output, output_wasm_table
 from emberc.wasm.kernels.validator import fill_in_stack_code
 from emberc.wasm.layout import StackOp
-from emberjit.fusion.wasm.kernels import computing, jumping, rules
+from emberjit.fusion.wasm.kernels import calling, computing, jumping, rules
 from emberjit.fusion.wasm.kernels.rules import StepRule, step_rule
 from emberjit.fusion.wasm.kernels.writing import defer_wasm_value, pop_values, put_wasm_step
 from emberjit.fusion.wasm.layout import (
@@ -66,11 +66,15 @@ def _translate_instruction(space: StepWorkspace) -> None:
     elif rule.treatment == rules.AS_ACCESS:
         computing.translate_access(space, rule, step_rule(rules.I32_ADD))
     elif rule.treatment == rules.AS_CALL:
-        computing.translate_call(space, rule)
+        calling.translate_call(space, rule)
     elif rule.treatment == rules.AS_REQUEST:
-        computing.translate_request(space, rule)
+        calling.translate_request(space, rule)
     elif rule.treatment == rules.AS_SELECT:
         computing.translate_select(space, rule)
+    elif rule.treatment == rules.AS_THROW:
+        calling.translate_throw(space, rule)
+    elif rule.treatment == rules.AS_CATCH_VALUES:
+        calling.translate_catch_values(space, rule)
     elif rule.treatment == rules.AS_PLAIN_STEP:
         computing.translate_plain_step(space, rule)
     else:

@@ -1,0 +1,1 @@
+"""Writes the parts of a native function: its frame, its operations on storage, and its calls."""
