@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
-from emberjit.batches import batch, score
+from emberjit.batches import batch
+from emberjit.batches.scoring import fit, predict, score
 from emberjit.errors import ColumnError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame, StateError
 from emberjit.limits import Limits, Usage
 from emberjit.policy import Machine, TierPolicy
@@ -19,7 +20,8 @@ from emberkit.forks import delaying_forks
 
 if TYPE_CHECKING:
     from emberjit import wasm
-    from emberjit.batches.scoring.population import Population, Vocabulary
+    from emberjit.batches.scoring.population import Population
+    from emberjit.batches.scoring.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
 
@@ -49,7 +51,9 @@ __all__ = [
     "compile",
     "count_instructions",
     "deferred",
+    "fit",
     "load",
+    "predict",
     "restore",
     "run",
     "score",
@@ -75,6 +79,5 @@ def __getattr__(name: str) -> object:
             return importlib.import_module("emberjit.wasm")
     if name not in ("Population", "Vocabulary"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from emberjit.batches.scoring import population
-
-    return getattr(population, name)
+    found = globals()[name] = getattr(importlib.import_module(f"emberjit.batches.scoring.{name.lower()}"), name)
+    return found

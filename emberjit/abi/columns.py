@@ -1,4 +1,4 @@
-"""Column code, and the records through which the host and `kernels/batches/formulas.py` make it.
+"""Column code, which the column machine runs on a block of rows at a time.
 
 The column machine has one accumulator, which holds a 64-bit word for each row of a block. An instruction is two
 words: `operation * FORMS + form`, and an operand. That is a constant's bits, or else a place in memory: a column
@@ -10,7 +10,7 @@ from __future__ import annotations
 from enum import IntEnum, auto
 from typing import Final
 
-from emberkit.structs import Struct, Words
+from emberkit.structs import Struct
 
 IMMEDIATE: Final = 1
 """A bit of the form: the operand is a constant."""
@@ -19,6 +19,13 @@ REVERSED: Final = 2
 FORMS: Final = 4
 
 MOST_SLOTS: Final = 120
+
+TARGET, WEIGHT, RESULT = range(3)
+"""The first columns of a block when programs are scored. The weight is zero in the padding of the last block."""
+RESERVED_COLUMNS: Final = 3
+
+CHUNK_ROWS: Final = 8192
+"""A loss is totalled over chunks of this many rows. A few columns of this length fit in a core's own cache."""
 
 
 class Operation(IntEnum):
@@ -90,84 +97,15 @@ class Operation(IntEnum):
     LOG2 = auto()
     LOG10 = auto()
 
-
-# What a term is.
-(UNKNOWN, IN_ACCUMULATOR, IN_MEMORY, CONSTANT, NAME, MATH_TABLE, MATH_FUNCTION) = range(7)
-
-# In place of an operation in a rule.
-AS_FLOATS: Final = -1
-REFUSED: Final = -2
-
-MOST_ARGUMENTS: Final = 2
-MOST_SHARED_CALLS: Final = 32
-MOST_INSTRUCTIONS_PER_TOKEN: Final = 6
+    XOR_MINUS = auto()
+    XOR_PLUS = auto()
+    """These two are `XOR`, where it chooses between floats. Their derivatives are those of `SUB` and `ADD`."""
+    FINITE = auto()
+    """Turns an infinity or a NaN into zero."""
 
 
-class Term(Struct):
-    """A value on a formula's stack. The payload is an operand, a name's number or a function's first rule."""
+class ColumnInstruction(Struct):
+    """One instruction of column code. A program ends with `FINISH`, and the next one follows it."""
 
-    OUTSIDE = True
-
-    kind: int
-    is_integer: int
-    payload: int
-
-
-class FormulaRule(Struct):
-    """How to do an operator, or a `math` function with some number of arguments."""
-
-    OUTSIDE = True
-
-    arguments: int
-    on_floats: int
-    on_integers: int
-    converts: int
-    """Whether an integer beside a float becomes a float."""
-    fuel: int
-    varying_fuel: int
-    """The most that it may cost beyond `fuel`, on floats."""
-
-
-class TranslatedFormula(Struct):
-    """The outcome for one formula."""
-
-    OUTSIDE = True
-
-    start: int
-    """Its first instruction, or `REFUSED`."""
-    is_integer: int
-    fuel: int
-    varying_fuel: int
-
-
-class Translation(Struct):
-    """The work of one call of `translate_formulas`."""
-
-    OUTSIDE = True
-
-    count: int
-    is_postfix: int
-    """Whether these are members of a population, which name a function in its `CALL` and have no `RETURN`."""
-    is_for_score: int
-    """Whether each is to give a float, and may share calls with the others."""
-    first_shared: int
-    """The column that holds the first shared call."""
-    code: Words
-    bounds: Words
-    pool_starts: Words
-    pool: Term
-    variables: Term
-    """What each name is as a global."""
-    fields: Term
-    """What each name is as a field of `math`."""
-    rules: FormulaRule
-    """The operators, by opcode, and then the functions."""
-    stack: Term
-    output: Words
-    outcomes: TranslatedFormula
-    shared: Words
-    """The operation and the column of each shared call."""
-    shared_count: int
-    written: int
-    holder: int
-    """The position on the stack of the term in the accumulator, or -1."""
+    opcode: int
+    operand: int

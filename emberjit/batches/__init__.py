@@ -44,38 +44,3 @@ def batch(
 
     options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path)
     return run_batch(programs, InputTable(data), options, Watch(options.limits, progress), executor, stdout)
-
-
-def score(
-    programs: Source | Program | Iterable[Source | Program],
-    data: Any,
-    target: Any,
-    *,
-    loss: Literal["mse", "mae", "log_loss", "accuracy"] = "mse",
-    weights: Any = None,
-    exact: bool = True,
-    function: str | None = None,
-    on_error: Literal["raise", "collect"] = "collect",
-    threads: int | None = None,
-    executor: "Executor | None" = None,
-    inputs: Mapping[str, Any] | None = None,
-    limits: Limits | None = None,
-    engine: str | TierPolicy | Machine = "auto",
-    modules: Mapping[str, Source | Program] | None = None,
-    seed: int = 0,
-    stdout: IO[Any] | None = None,
-    path: Literal["auto", "rows"] = "auto",
-    progress: bool | None = None,
-) -> Any:
-    """Returns each program's mean loss over the rows of `data`: an array, or one float for one program.
-
-    `programs` may be a `Population`. `target` and `weights` are each a column's name, or an array. No program can
-    read the target's column. One that fails on any row, or gives NaN or no number, scores worst: infinity, or minus
-    infinity for accuracy.
-    `exact=False` lets `sin`, `cos`, `exp` and `log` differ in the last bit. The other options are those of `batch`.
-    """
-    from emberjit.batches.options import Options
-    from emberjit.batches.scoring.scorer import run_scoring
-
-    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path)
-    return run_scoring(programs, data, target, loss, weights, exact, options, executor, stdout, progress)

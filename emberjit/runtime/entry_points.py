@@ -72,7 +72,6 @@ class Kernels(Bundled):
         self.identify = self.entry("identify", _NUMBER)
         self.global_entry = self.entry("global_entry", _NUMBER)
         self.run_rows = self.entry("run_rows", _ADDRESS)
-        self.translate_formulas = self.entry("translate_formulas")
         self.seed_random = self.entry("seed_random", _NUMBER, _NUMBER)
         self.builtins = np.array([self.symbols.get(f"builtin_{name}", 0) for name in self.builtin_names])
         markers = (INSTRUCTION.pack(0, 0, 0, 0, 0, FIRST_MARKER - each, 0, 0, 0, 0) for each in range(MARKER_COUNT))

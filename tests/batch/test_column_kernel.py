@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import emberjit as ej
+from emberjit.abi.columns import CHUNK_ROWS
 from emberjit.batches.columns import kernel, plan
 from emberjit.batches.columns.units import host_unit
 from emberjit.batches.data.table import InputTable
@@ -154,7 +155,7 @@ def test_every_operation_on_edge_values(form):
         check(f"return {form.format(*operands)}", all_pairs(), looped=0)
 
 
-@pytest.mark.parametrize("rows", [0, 1, 15, 128, 129, kernel.CHUNK_ROWS + 1])
+@pytest.mark.parametrize("rows", [0, 1, 15, 128, 129, CHUNK_ROWS + 1])
 def test_any_number_of_rows(rows):
     data = make_data(rows)
     for source in ("return x * 2 + i", "if x > y then return i // j end return m or x"):

@@ -1,142 +1,160 @@
-"""The quick route to column code, for many programs at once. `kernels/batches/formulas.py` does the work."""
+"""The quick route to column code, for many programs at once. Two jobs in `kernels/columns/` do the work."""
 
-import functools
-import itertools
-import operator
-from collections.abc import Mapping, Sequence
-from typing import Any, Final, NamedTuple
+import struct
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from emberc import Program
-from emberc.bytecode.opcodes import GET_GLOBAL, OPCODES
+from emberc.bytecode.opcodes import OPCODES
 from emberc.source import as_text
-from emberjit.abi import columns
+from emberjit.abi import column_jobs as jobs
 from emberjit.abi.codes import FLOAT, INTEGER
-from emberjit.abi.columns import CONSTANT, IN_MEMORY, MATH_FUNCTION, MATH_TABLE, MOST_ARGUMENTS, NAME, REFUSED, UNKNOWN
+from emberjit.abi.column_jobs import CONSTANT, DEFINED_WORD, IN_MEMORY, MATH_FUNCTION, MATH_TABLE, MOST_ARGUMENTS
 from emberjit.abi.items import bits_of
-from emberjit.batches.columns.kernel import Words
+from emberjit.abi.recipes import CORE
+from emberjit.batches.columns.code import pack_words
+from emberjit.batches.columns.definitions import Definition, templates_of
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored
 from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, MATH_CONSTANTS, OPERATORS, OperatorRule
 from emberjit.batches.columns.tracing import MATH
 from emberjit.runtime.template import shared_kernels
+from emberkit.structs import codec_of
+from emberkit.workspace.jobs import ANY_SIZE, Job, finish
 
-_TERM_WORDS: Final = len(columns.Term.FIELDS)
-_NO_TERM: Final = (UNKNOWN, 0, 0)
-_POOL_TYPES: Final = {float: 0, int: 1, bytes: 2, tuple: 3}
+_GATHER: Final = Job(CORE, "gather_job", expansion=32)
+_TRANSLATE: Final = Job(CORE, "translate_job", expansion=16)
+_GATHERED: Final = codec_of(jobs.Gathered)
+_TRANSLATED: Final = codec_of(jobs.Translated)
+_REFUSAL: Final[struct.Struct] = codec_of(jobs.Refusal)
+
+_NO_TERM: Final = (jobs.UNKNOWN, 0, 0)
 _FUNCTION_NAMES: Final = sorted({name for name, _ in FUNCTIONS})
+_FIELDS: Final = {
+    **{name: (MATH_FUNCTION, 0, len(OPCODES) + MOST_ARGUMENTS * at) for at, name in enumerate(_FUNCTION_NAMES)},
+    **{
+        name: (CONSTANT, 1, value) if isinstance(value, int) else (CONSTANT, 0, bits_of(value))
+        for name, value in MATH_CONSTANTS.items()
+    },
+}
+"""The term for each field of `math`."""
+
+_LONGEST_ITEM: Final = 1 << 20
+"""A longer source or program is no formula, and is not worth copying."""
 
 
 class Formulas(NamedTuple):
-    """The code of many programs, end to end."""
+    """The tokens of many programs, end to end, and the names that they refer to."""
 
-    code: Words
-    bounds: Words
-    pool_starts: Words
-    pool: Words
-    """A `Term` for each constant."""
-    names: Sequence[str]
+    tokens: bytes
+    globals: Sequence[str]
+    fields: Sequence[str | Definition]
     is_postfix: bool
-
-    def reads(self) -> list[str]:
-        """Lists the globals that any of them reads."""
-        entries = (self.code >> 32) + np.repeat(self.pool_starts, np.diff(self.bounds))
-        numbers = self.pool[:, 2].take(entries.compress(self.code.astype(np.uint8) == GET_GLOBAL))
-        return [self.names[number] for number in np.flatnonzero(np.bincount(numbers)).tolist()]
 
 
 class Translated(NamedTuple):
-    """The code of all, and the fields of `abi.columns.Translated` for each."""
+    """The column code of some formulas, end to end."""
 
-    code: Words
-    starts: Words
-    is_integer: Words
-    fuel: Words
-    varying_fuel: Words
-
-
-def _bounds(parts: Sequence[Any]) -> Words:
-    return np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64, len(parts) + 1)
+    code: bytes
+    refusals: list[tuple[int, int]]
+    """The number of each formula that has no code, and how many bytes into the code it belongs."""
+    is_integer: bool
+    fuel: int
+    varying_fuel: int
+    """These three describe the last formula."""
 
 
-def make_pool(entries: Sequence[Any]) -> tuple[Words, list[str]]:
-    """Returns the terms for a list of constants, and the distinct names among them."""
-    objects = np.fromiter(entries, object, len(entries))
-    types = np.frombuffer(bytes(map(_POOL_TYPES.__getitem__, map(type, entries))), np.uint8)
-    floats, integers, strings = (np.flatnonzero(types == _POOL_TYPES[each]) for each in (float, int, bytes))
-    texts = objects[strings].tolist()
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    pool = np.array([(CONSTANT, 0, 0), (CONSTANT, 1, 0), (NAME, 0, 0), _NO_TERM]).take(types, axis=0)
-    pool[floats, 2] = objects[floats].astype(np.float64).view(np.int64)
-    pool[integers, 2] = objects[integers]
-    pool[strings, 2] = np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts))
-    return pool, [*map(as_text, numbers)]
+def gather(programs: Sequence[object], check: Callable[[], object] = bool) -> Formulas:
+    """Compiles sources, and joins their code with that of programs. Anything else becomes no formula.
+
+    `check` is called every few milliseconds.
+    """
+    items = []
+    sizes = []
+    for each in programs:
+        if isinstance(each, Program) and len(each.packed) + len(each.name) < _LONGEST_ITEM:
+            items.append(each.packed)
+            sizes.append(-len(each.packed))
+        else:
+            items.append(text := _source_bytes(each))
+            sizes.append(len(text))
+    compile_job = shared_kernels().address_of("compile_job")
+    output = finish(_GATHER.steps(b"\0".join(items), pack_words(sizes), compile_job), check)
+    size, global_count = _GATHERED.unpack_from(output)
+    end = _GATHERED.size + size
+    names = as_text(output[end:]).split("\0")
+    return Formulas(output[_GATHERED.size : end], names[:global_count], names[global_count:-1], False)
 
 
-def gather(programs: Sequence[Program]) -> Formulas:
-    """Joins the code and the constants of many programs."""
-    codes = [each.code for each in programs]
-    pools = [each.pool for each in programs]
-    pool, names = make_pool(functools.reduce(operator.iadd, pools, []))
-    code = np.concatenate(codes) if codes else np.empty(0, np.int64)
-    return Formulas(code, _bounds(codes), _bounds(pools)[:-1], pool, names, is_postfix=False)
+def _source_bytes(code: object) -> bytes:
+    """Returns source text as bytes, and anything else as an empty chunk."""
+    if not isinstance(code, str | bytes) or len(code) >= _LONGEST_ITEM:
+        return b""
+    return code.encode("utf-8", "surrogateescape") if isinstance(code, str) else code
 
 
 def _row(rule: OperatorRule | None) -> Sequence[int]:
     """Returns a rule as the kernel takes it. A formula cannot fail, so one that divides integers is refused."""
     if rule is None:
-        return (1, REFUSED, REFUSED, 0, 0, 0)
-    return rule._replace(on_integers=REFUSED) if rule.on_integers in DIVIDE_INTEGERS else rule
+        return (1, jobs.REFUSED, jobs.REFUSED, 0, 0, 0)
+    return rule._replace(on_integers=jobs.REFUSED) if rule.on_integers in DIVIDE_INTEGERS else rule
 
 
-@functools.cache
-def _rules() -> Words:
-    rows = [_row(OPERATORS[name]) if (name := each.name.lower()) in OPERATORS else (0,) * 6 for each in OPCODES]
-    rows += [_row(FUNCTIONS.get((name, count + 1))) for name in _FUNCTION_NAMES for count in range(MOST_ARGUMENTS)]
-    return np.array(rows, np.int64)
+_RULES: Final = np.array(
+    [_row(OPERATORS[name]) if (name := each.name.lower()) in OPERATORS else (0,) * 6 for each in OPCODES]
+    + [_row(FUNCTIONS.get((each, count + 1))) for each in _FUNCTION_NAMES for count in range(MOST_ARGUMENTS)],
+    np.int64,
+)
+_RULES_ADDRESS: Final = _RULES.ctypes.data
 
 
-def _field(name: str) -> Sequence[int]:
-    """Returns the term for a field of `math`."""
-    if name in _FUNCTION_NAMES:
-        return MATH_FUNCTION, 0, len(OPCODES) + MOST_ARGUMENTS * _FUNCTION_NAMES.index(name)
-    value = MATH_CONSTANTS.get(name)
-    if value is None:
-        return _NO_TERM
-    return (CONSTANT, 1, value) if isinstance(value, int) else (CONSTANT, 0, bits_of(value))
-
-
-def _variable(name: str, meaning: Meaning | None, layout: Layout) -> Sequence[int]:
-    """Returns the term for a global."""
-    if meaning == MATH:
+def _global_term(name: str, meaning: Meaning | None, layout: Layout, is_postfix: bool) -> Sequence[int]:
+    if isinstance(meaning, Stored):
+        is_number = meaning.kind in (INTEGER, FLOAT) and not meaning.has_missing
+        return (IN_MEMORY, meaning.kind == INTEGER, layout.place(ColumnSource(name))) if is_number else _NO_TERM
+    if meaning == MATH and not is_postfix:
         return MATH_TABLE, 0, 0
     match meaning:
-        case Stored(kind, has_missing=False) if kind in (INTEGER, FLOAT):
-            return IN_MEMORY, kind == INTEGER, layout.place(ColumnSource(name))
         case ((kind, _, int(payload)),) if kind in (INTEGER, FLOAT):
             return CONSTANT, kind == INTEGER, payload
     return _NO_TERM
 
 
-def translate(formulas: Formulas, meanings: Mapping[str, Meaning], layout: Layout, is_for_score: bool) -> Translated:
-    """Turns formulas into column code.
+def translate(
+    formulas: Formulas,
+    meanings: Sequence[Meaning | None],
+    layout: Layout,
+    *,
+    predicts: bool = False,
+    shares_calls: bool = False,
+    fuel_limit: int = ANY_SIZE,
+    check: Callable[[], object] = bool,
+) -> Translated:
+    """Turns formulas into column code, and refuses any that might spend more than `fuel_limit`.
 
-    `meanings` has every global that is read. The columns among them are added to `layout`.
+    `meanings` has what each global stands for. The columns among them are added to `layout`. Code that `predicts`
+    leaves a float in the accumulator.
     """
-    count = len(formulas.pool_starts)
-    names = formulas.names
-    variables = np.array([_variable(name, meanings.get(name), layout) for name in names], np.int64)
-    fields = np.array([_field(name) for name in names], np.int64)
-    stack = np.empty((columns.MOST_SLOTS, _TERM_WORDS), np.int64)
-    output = np.empty((columns.MOST_INSTRUCTIONS_PER_TOKEN * len(formulas.code) + count, 2), np.int64)
-    outcomes = np.zeros((count, len(columns.TranslatedFormula.FIELDS)), np.int64)
-    shared = np.zeros((columns.MOST_SHARED_CALLS, 2), np.int64)
-    sources = {place: each for each, place in layout.places.items()}
-    arrays = (*formulas[:4], variables, fields, _rules(), stack, output, outcomes, shared)
-    job = np.array(
-        [count, formulas.is_postfix, is_for_score, layout.width, *(each.ctypes.data for each in arrays), 0, 0, 0]
+    terms: list[int] = []
+    for name, meaning in zip(formulas.globals, meanings, strict=True):
+        terms += _global_term(name, meaning, layout, formulas.is_postfix)
+    templates_at = jobs.Translation.SIZE + jobs.Term.SIZE * (len(meanings) + len(formulas.fields))
+    templates = b""
+    for field in formulas.fields:
+        if isinstance(field, str):
+            terms += _FIELDS.get(field, _NO_TERM)
+        else:
+            terms += DEFINED_WORD, 0, templates_at + len(templates)
+            templates += templates_of(field)
+    first_shared = layout.width if shares_calls else 0
+    request = pack_words(
+        [_RULES_ADDRESS, len(meanings), formulas.is_postfix, predicts, first_shared, fuel_limit, *terms]
     )
-    written = shared_kernels().translate_formulas(job.ctypes.data)
-    for operation, place in shared[shared[:, 0] != 0].tolist():
-        layout.place(sources[place]._replace(operation=operation))
-    return Translated(output[:written], *outcomes.T)
+    output = finish(_TRANSLATE.steps(formulas.tokens, request + templates), check)
+    code_size, calls_size, call_count, is_integer, fuel, varying_fuel = _TRANSLATED.unpack_from(output)
+    calls_at = _TRANSLATED.size + code_size
+    layout.calls = output[calls_at : calls_at + calls_size]
+    layout.width += call_count
+    refusals = [*_REFUSAL.iter_unpack(output[calls_at + calls_size :])]
+    return Translated(output[_TRANSLATED.size : calls_at], refusals, bool(is_integer), fuel, varying_fuel)

@@ -6,16 +6,11 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from emberjit.abi.codes import FLOAT, INTEGER, STRING
-from emberjit.abi.columns import FORMS, Operation
-from emberjit.batches.columns.kernel import ONE_PROGRAM, Chunk, ColumnKernel
+from emberjit.abi.columns import RESERVED_COLUMNS
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant
 from emberjit.batches.columns.tracing import MATH
-from emberjit.batches.columns.words import match
 from emberjit.batches.data.table import Data
 from emberjit.batches.names.scope import alias_of
-
-RESERVED_COLUMNS: Final = 3
-"""The first columns of a chunk are for results, or for what a loss needs."""
 
 _KINDS: Final = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
 _INTEGERS: Final = range(-(2**63), 2**63)
@@ -26,6 +21,10 @@ class Stored(NamedTuple):
 
     kind: int
     has_missing: bool
+
+
+class Parameter(float):
+    """An input that `fit` tunes. It is planned as a column, so that no constant is worked out from it."""
 
 
 Meaning: TypeAlias = Stored | Value | str
@@ -53,6 +52,8 @@ def global_meaning(name: str, data: Data | None, inputs: Mapping[str, Any], take
             else f"it reads the global `{name}`, which is no column, input or `math`"
         )
     value = inputs[name]
+    if isinstance(value, Parameter):
+        return Stored(FLOAT, False)
     if isinstance(value, np.generic) and value.dtype.kind in _KINDS:
         value = value.item()
     if value is None or type(value) in (bool, float) or (type(value) is int and value in _INTEGERS):
@@ -66,8 +67,6 @@ class ColumnSource(NamedTuple):
     name: str
     is_missing: bool = False
     """Whether this is the column's flags for missing values."""
-    operation: int | None = None
-    """A call that many programs make on the column."""
     is_length: bool = False
     """Whether this is the lengths of the column's strings."""
 
@@ -77,33 +76,13 @@ class Layout:
 
     def __init__(self) -> None:
         self.places: dict[ColumnSource, int] = {}
+        self.width = RESERVED_COLUMNS
         self.words: Sequence[bytes] = ()
-
-    @property
-    def width(self) -> int:
-        return RESERVED_COLUMNS + len(self.places)
+        self.calls = b""
+        """Code that fills further columns with the calls that many programs make."""
 
     def place(self, source: ColumnSource) -> int:
         """Returns a source's column, and assigns one if it has none."""
-        return self.places.setdefault(source, self.width)
-
-    def load(self, kernel: ColumnKernel, data: Data, start: int, stop: int, exact: bool = True) -> Chunk:
-        """Makes a chunk of the rows from `start` up to `stop`."""
-        chunk = kernel.new_chunk(stop - start, self.width)
-        calls = []
-        matched: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        for (name, is_missing, operation, is_length), place in self.places.items():
-            if operation is not None:
-                calls += [(Operation.LOAD, self.places[ColumnSource(name)]), (operation, 0), (Operation.STORE, place)]
-                continue
-            column = data.columns[name][start:stop]
-            array = column.missing if is_missing else column.values
-            if column.strings is not None and not is_missing:
-                matched[name] = matched.get(name) or match(column.strings, column.values, self.words)
-                array = matched[name][is_length]
-            assert array is not None
-            chunk.write(place, array)
-        if calls:
-            code = np.array([(operation * FORMS, operand) for operation, operand in (*calls, (Operation.END, 0))])
-            kernel.run(code, ONE_PROGRAM, code, chunk, exact)
-        return chunk
+        place = self.places.setdefault(source, self.width)
+        self.width += place == self.width
+        return place

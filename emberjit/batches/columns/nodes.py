@@ -91,6 +91,15 @@ class Nodes:
         # Under the mask, `otherwise ^ (chosen ^ otherwise)` is `chosen`.
         return self.differ(self.both(self.differ(chosen, otherwise), mask), otherwise)
 
+    def choose_float(self, mask: Word, chosen: Word, otherwise: Word) -> Word:
+        """Does what `choose` does, by operations that can be differentiated."""
+        if mask in (ALL, NONE) or chosen == otherwise or (isinstance(chosen, int) and isinstance(otherwise, int)):
+            return self.choose(mask, chosen, otherwise)
+        if otherwise == NONE:
+            return self.both(chosen, mask)
+        difference = self.make(Operation.XOR_MINUS, chosen, otherwise)
+        return self.make(Operation.XOR_PLUS, self.both(difference, mask), otherwise)
+
     def write(self, outputs: Sequence[ColumnStore], result: Word) -> list[tuple[int, int]]:
         """Returns code that stores each output, and leaves the result in the accumulator."""
         steps = [*self._made.values()]

@@ -1,5 +1,6 @@
 """Makes column code for one program, by the quick route if it is a formula, and remembers it."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
@@ -9,11 +10,12 @@ import numpy as np
 from emberc import Program
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.codes import FLOAT, INTEGER, NIL, STRING
-from emberjit.abi.columns import FORMS, REFUSED, Operation
+from emberjit.abi.columns import Operation
 from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.abi.rows import PENDING
 from emberjit.batches.columns import formulas
-from emberjit.batches.columns.kernel import CHUNK_ROWS, ONE_PROGRAM, Words, host_kernel
+from emberjit.batches.columns.code import pack_code
+from emberjit.batches.columns.feeding import Feed, Filling
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored, column_meaning, global_meaning
 from emberjit.batches.columns.nodes import ALL, ColumnStore, NeedsRows
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant, only
@@ -24,10 +26,8 @@ from emberjit.fusion.image import fuse
 from emberjit.limits import Limits
 
 _PAYLOADS, _TAGS, _FUEL = range(3)
-_KEEP_PAYLOADS: Final = np.array([(Operation.STORE * FORMS, _PAYLOADS), (Operation.END * FORMS, 0)])
-
-_WORDS_AT_ONCE, _WORK_AT_ONCE = 1 << 20, 1 << 25
-"""Long steps spare threads from queueing for the GIL. These bound a step's memory, and its time."""
+_ROWS_AT_ONCE: Final = 1 << 17
+"""This bounds the memory that matching strings takes."""
 
 _PUSHED_VALUES: Final = 2
 _PLANS_PER_PROGRAM: Final = 8
@@ -38,7 +38,7 @@ _AMPLE_DEPTH: Final = 2 * MOST_CALLS_DEEP
 class ColumnProgram(NamedTuple):
     """A program as column code, with the columns that it reads."""
 
-    code: Words
+    code: bytes
     layout: Layout
     tag: int | None
     fuel: int | None
@@ -55,24 +55,19 @@ class ColumnProgram(NamedTuple):
         is_over: Callable[[], bool] = bool,
     ) -> None:
         """Fills the arrays, whose first elements are for row `start`. A row that fails gets the tag `PENDING`."""
-        kernel = host_kernel()
-        step = max(min(_WORDS_AT_ONCE // self.layout.width, _WORK_AT_ONCE // len(self.code)), CHUNK_ROWS)
-        for first in range(start, stop, step):
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            last = min(first + _ROWS_AT_ONCE, stop)
+            rows = slice(first - start, last - start)
+            fillings = [
+                Filling(payloads[rows], _PAYLOADS),
+                Filling(tags[rows], _TAGS, self.tag),
+                Filling(fuel[rows], _FUEL, self.fuel),
+            ]
             if is_over():
                 return
-            last = min(first + step, stop)
-            chunk = self.layout.load(kernel, data, first, last)
-            rows = slice(first - start, last - start)
-            kernel.run(self.code, ONE_PROGRAM, _KEEP_PAYLOADS, chunk)
-            for column, array, fixed in (
-                (_PAYLOADS, payloads, None),
-                (_TAGS, tags, self.tag),
-                (_FUEL, fuel, self.fuel),
-            ):
-                if fixed is None:
-                    chunk.read(column, array[rows])
-                else:
-                    array[rows] = fixed
+            with contextlib.closing(Feed(self.layout, data[first:last]).store(self.code, fillings)) as steps:
+                if any(is_over() for _ in steps):
+                    return
 
 
 class _Request(NamedTuple):
@@ -154,13 +149,15 @@ def _as_formula(program: Program, request: _Request) -> ColumnProgram | None:
     if request.function is not None or request.predicts or has_strings:
         return None
     layout = Layout()
-    translated = formulas.translate(formulas.gather([program]), dict(request.variables), layout, is_for_score=False)
-    if translated.starts[0] == REFUSED or translated.varying_fuel[0]:
+    gathered = formulas.gather([program])
+    meanings = dict(request.variables)
+    translated = formulas.translate(gathered, [meanings.get(name) for name in gathered.globals], layout)
+    if translated.refusals or translated.varying_fuel:
         return None
-    fuel = _entry_fuel(program, None) + int(translated.fuel[0]) + 1
+    fuel = _entry_fuel(program, None) + translated.fuel + 1
     if fuel > request.fuel_limit:
         return None
-    return ColumnProgram(translated.code.copy(), layout, INTEGER if translated.is_integer[0] else FLOAT, fuel)
+    return ColumnProgram(translated.code, layout, INTEGER if translated.is_integer else FLOAT, fuel)
 
 
 class _Planner:
@@ -244,10 +241,10 @@ class _Planner:
         if tracer.most_fuel > self._request.fuel_limit:
             tracer.fail(tracer.order("lt", constant(int(self._request.fuel_limit)), only(INTEGER, fuel)))
         if self._request.predicts:
-            return ColumnProgram(np.array(tracer.write([], tracer.prediction(result))), self._layout, FLOAT, None)
+            return ColumnProgram(pack_code(tracer.write([], tracer.prediction(result))), self._layout, FLOAT, None)
         tag = tracer.choose(tracer.failed, PENDING, tracer.tag(result))
         outputs = [
             ColumnStore(word, column) for word, column in ((tag, _TAGS), (fuel, _FUEL)) if not isinstance(word, int)
         ]
-        code = np.array(tracer.write(outputs, tracer.payload(result)))
+        code = pack_code(tracer.write(outputs, tracer.payload(result)))
         return ColumnProgram(code, self._layout, *(word if isinstance(word, int) else None for word in (tag, fuel)))

@@ -4,12 +4,13 @@ import math
 from typing import Final, NamedTuple
 
 from emberc.operators import ARITHMETIC, MOST_REMAINDER_FUEL
-from emberjit.abi.columns import AS_FLOATS, Operation
+from emberjit.abi.column_jobs import AS_FLOATS
+from emberjit.abi.columns import Operation
 from emberjit.abi.prices import LIBRARY_FUEL
 
 
 class OperatorRule(NamedTuple):
-    """Says how to do an operator or a function. It has the fields of `abi.columns.Rule`."""
+    """Says how to do an operator or a function. It has the fields of `FormulaRule`."""
 
     arguments: int
     on_floats: Operation

@@ -13,7 +13,8 @@ from typing import Final, NamedTuple, TypeAlias
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, STRING, TRUE
-from emberjit.abi.columns import AS_FLOATS, Operation
+from emberjit.abi.column_jobs import AS_FLOATS
+from emberjit.abi.columns import Operation
 from emberjit.abi.items import bits_of
 from emberjit.abi.prices import LIBRARY_FUEL
 from emberjit.batches.columns.nodes import ALL, NONE, NeedsRows, Nodes, Word
@@ -118,7 +119,8 @@ class Calculator(Nodes):
             if case.mask != NONE:
                 kind, mask, payload = case
                 if earlier := joined.get(kind):
-                    case = Case(kind, self.either(earlier.mask, mask), self.choose(mask, payload, earlier.payload))
+                    choose = self.choose_float if kind == FLOAT else self.choose
+                    case = Case(kind, self.either(earlier.mask, mask), choose(mask, payload, earlier.payload))
                 joined[kind] = case
         if len(joined) > 1:
             return tuple(joined.values())
@@ -155,8 +157,8 @@ class Calculator(Nodes):
 
     def prediction(self, value: Value) -> Word:
         """Converts a value to a float for scoring: a boolean is 0 or 1, and nil or a failure is NaN."""
-        word = self._pick((case.mask, self._float(case)) for case in _plain(value))
-        return self.choose(self.failed, _NAN, word)
+        word = self.join(Case(FLOAT, case.mask, self._float(case)) for case in _plain(value))[0].payload
+        return self.choose_float(self.failed, _NAN, word)
 
     def _float(self, case: Case) -> Word:
         kind, _, payload = case
@@ -313,5 +315,6 @@ class Calculator(Nodes):
         base = self._float(base_case)
         result: Word = self.make(Operation.DIV, self.make(Operation.LOG, x), self.make(Operation.LOG, base))
         for special, operation in ((bits_of(2.0), Operation.LOG2), (bits_of(10.0), Operation.LOG10)):
-            result = self.choose(self._compare_integers("eq", base, special), self.make(operation, x), result)
+            is_special = self._compare_integers("eq", base, special)
+            result = self.choose_float(is_special, self.make(operation, x), result)
         return result

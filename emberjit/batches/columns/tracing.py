@@ -122,15 +122,15 @@ class Tracer(Calculator):
             raise NeedsRows("it is recursive")
         count = self._program.functions[closure.function].parameters
         registers: Variables = {slot: arguments[slot] if slot < len(arguments) else only(NIL) for slot in range(count)}
-        self._variables = {**self._shared(), -1: function, **registers}
+        self._variables = {**self.shared(), -1: function, **registers}
         self._depth += 1
         results = self._follow(self._lowered(closure.function))
         self._depth -= 1
         self.path = path
-        self._variables = outer | self._shared()
+        self._variables = outer | self.shared()
         return results
 
-    def _shared(self) -> Variables:
+    def shared(self) -> Variables:
         """Returns the variables that outlast a call: globals and cells."""
         return {key: value for key, value in self._variables.items() if not isinstance(key, int)}
 
@@ -166,7 +166,7 @@ class Tracer(Calculator):
                 counts.add(len(results))
                 if self._depth == 1:
                     self.charge(len(results))  # The host pays to take each one.
-                exits.append(_Arrival(self.path, {**self._shared(), **dict(enumerate(results))}))
+                exits.append(_Arrival(self.path, {**self.shared(), **dict(enumerate(results))}))
                 continue
             truth = self.truth(operands[0]) if operands else ALL
             for target, taken in zip(last.targets, (truth, self.invert(truth)), strict=False):

@@ -1,101 +1,86 @@
 """Defines each loss, as the column code that follows a program's and adds its prediction to the total."""
 
+import functools
+import math
 import sys
-from typing import Final, NamedTuple
+from numbers import Integral
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from emberjit.abi.codes import FLOAT, INTEGER
-from emberjit.abi.columns import FORMS, IMMEDIATE, REVERSED, Operation
-from emberjit.abi.items import bits_of
-from emberjit.batches.columns.kernel import CHUNK_ROWS, Chunk, Words
-from emberjit.batches.columns.nodes import ALL, NONE
+from emberjit.abi.columns import CHUNK_ROWS, IMMEDIATE, RESULT, REVERSED, TARGET, WEIGHT, Operation
+from emberjit.batches.columns.code import pack_code, step
+from emberjit.batches.columns.nodes import ALL
 from emberjit.batches.data.column import Column
+from emberjit.batches.data.table import InputTable, plain_name, read_column
 from emberjit.errors import ColumnError
-
-_TARGET, _WEIGHT, _PRESENT = range(3)
-"""The reserved columns. The last is a mask that leaves out the padding of the last block."""
 
 _KEPT, _PART = -1, -2
 """Two temporaries."""
 _EPSILON: Final = sys.float_info.epsilon
 _EXACT_INTEGERS: Final = 2**53
+"""Accuracy compares floats, which tell integers apart only this far."""
+_TARGET_BOUNDS: Final = {"log_loss": (0, 1), "accuracy": (1 - _EXACT_INTEGERS, _EXACT_INTEGERS - 1)}
 
-
-def _step(operation: Operation, operand: int | float = 0, form: int = 0) -> tuple[int, int]:
-    """Encodes one instruction. A float operand is a constant, and an int is a place in memory."""
-    if isinstance(operand, float):
-        return operation * FORMS + (form | IMMEDIATE), bits_of(operand)
-    return operation * FORMS + form, operand
-
-
-_CLIP: Final = [
-    _step(Operation.MAXIMUM, _EPSILON),
-    _step(Operation.MINIMUM, 1 - _EPSILON),
-    _step(Operation.STORE, _KEPT),
-]
+_CLIP: Final = [step(Operation.MAXIMUM, _EPSILON), step(Operation.MINIMUM, 1 - _EPSILON), step(Operation.STORE, _KEPT)]
 _BINARY_LOG_LOSS: Final = [
     *_CLIP,
     # The probability given to what happened is |target - 1 + p|.
-    _step(Operation.LOAD, _TARGET),
-    _step(Operation.SUB, 1.0),
-    _step(Operation.ADD, _KEPT),
-    _step(Operation.ABSOLUTE),
-    _step(Operation.LOG),
-    _step(Operation.NEG),
+    step(Operation.LOAD, TARGET),
+    step(Operation.SUB, 1.0),
+    step(Operation.ADD, _KEPT),
+    step(Operation.ABSOLUTE),
+    step(Operation.LOG),
+    step(Operation.NEG),
 ]
 _LOSSES: Final = {
-    "mse": [_step(Operation.SUB, _TARGET), _step(Operation.SQUARE)],
-    "mae": [_step(Operation.SUB, _TARGET), _step(Operation.ABSOLUTE)],
+    "mse": [step(Operation.SUB, TARGET), step(Operation.SQUARE)],
+    "mae": [step(Operation.SUB, TARGET), step(Operation.ABSOLUTE)],
     "log_loss": [
         *_CLIP,
-        _step(Operation.LOG),
-        _step(Operation.MUL, _TARGET),
-        _step(Operation.STORE, _PART),
-        _step(Operation.LOAD, _KEPT),
-        _step(Operation.SUB, 1.0, REVERSED),
-        _step(Operation.LOG),
-        _step(Operation.STORE, _KEPT),
-        _step(Operation.LOAD, _TARGET),
-        _step(Operation.SUB, 1.0),
-        _step(Operation.MUL, _KEPT),
-        _step(Operation.SUB, _PART),
+        step(Operation.LOG),
+        step(Operation.MUL, TARGET),
+        step(Operation.STORE, _PART),
+        step(Operation.LOAD, _KEPT),
+        step(Operation.SUB, 1.0, REVERSED),
+        step(Operation.LOG),
+        step(Operation.STORE, _KEPT),
+        step(Operation.LOAD, TARGET),
+        step(Operation.SUB, 1.0),
+        step(Operation.MUL, _KEPT),
+        step(Operation.SUB, _PART),
     ],
     "accuracy": [
-        _step(Operation.STORE, _KEPT),
-        _step(Operation.EQUAL, _TARGET),
-        _step(Operation.AND, 1.0),
+        step(Operation.STORE, _KEPT),
+        step(Operation.EQUAL, TARGET),
+        step(Operation.AND, 1.0),
         # A NaN must spoil the total, and a mask of all ones is a NaN.
-        _step(Operation.STORE, _PART),
-        _step(Operation.LOAD, _KEPT),
-        _step(Operation.EQUAL, _KEPT),
-        _step(Operation.XOR, ALL, IMMEDIATE),
-        _step(Operation.OR, _PART),
+        step(Operation.STORE, _PART),
+        step(Operation.LOAD, _KEPT),
+        step(Operation.EQUAL, _KEPT),
+        step(Operation.XOR, ALL, IMMEDIATE),
+        step(Operation.OR, _PART),
     ],
 }
+_KEEP_RESULTS: Final = pack_code([step(Operation.STORE, RESULT), step(Operation.END)])
+"""What follows a program that is to be scaled. The job works out its loss."""
 
 
 class Loss(NamedTuple):
     """Holds the code of a loss, with the target and the weights that it reads."""
 
-    code: Words
+    code: bytes
     target: np.ndarray
     weights: np.ndarray | None
+    scales: bool
+    worst: float
+    total_weight: float
+    """Of the whole table."""
 
-    def within(self, start: int, stop: int) -> "Loss":
+    def within(self, rows: slice) -> "Loss":
         """Returns the loss for just these rows."""
-        return Loss(self.code, self.target[start:stop], None if self.weights is None else self.weights[start:stop])
-
-    def write(self, chunk: Chunk, start: int) -> None:
-        """Fills a chunk's reserved columns, from the row `start` on."""
-        for column, values in ((_TARGET, self.target), (_WEIGHT, self.weights)):
-            if values is not None:
-                chunk.write(column, values[start : start + chunk.rows].astype(np.float64, copy=False))
-        chunk.write(_PRESENT, np.broadcast_to(ALL, chunk.rows), padding=NONE)
-
-    @property
-    def total_weight(self) -> float:
-        return len(self.target) if self.weights is None else float(self.weights.sum(dtype=np.float64))
+        return self._replace(target=self.target[rows], weights=None if self.weights is None else self.weights[rows])
 
 
 def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np.inf) -> np.ndarray:
@@ -107,9 +92,8 @@ def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np
         raise ColumnError(f"the {role} must be all numbers, or all booleans")
     if column.missing is not None and column.missing.any():
         raise ColumnError(f"row {column.missing.argmax()} of the {role} is missing")
-    if len(values) and not all(
-        np.isfinite(end) and least <= float(end) <= most for end in (values.min(), values.max())
-    ):
+    ends = (float(np.minimum.reduce(values)), float(np.maximum.reduce(values))) if len(values) else ()
+    if not all(math.isfinite(end) and least <= end <= most for end in ends):
         floats = values.astype(np.float64)
         row = np.argmin(np.isfinite(floats) & (floats >= least) & (floats <= most))
         wanted = "finite" if least == -np.inf else f"finite and from {least:,} to {most:,}"
@@ -117,16 +101,52 @@ def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np
     return values
 
 
-def make_loss(name: str, target: Column, weights: Column | None) -> Loss:
+def _column(role: str, given: Any, table: InputTable) -> Column:
+    """Returns the target or the weights, which were given as a column's label or as values."""
+    if not isinstance(given, np.ndarray):
+        if (name := table.name_of(given)) is not None:
+            return table.column(name)
+        if isinstance(given, str | bytes | Integral):
+            raise table.no_column(f"the {role} {given!r}", plain_name(given))
+    column = read_column(role, given)
+    if len(column.values) != table.rows:
+        raise ColumnError(f"the data has {table.rows:,} rows, and the {role} {len(column.values):,}")
+    return column
+
+
+def without_target(table: InputTable, target: Any, loss: Loss) -> InputTable:
+    """Withholds the column that is the target: the one that it names, or that it is a series of."""
+    if isinstance(target, np.ndarray):
+        return table
+    if (name := table.name_of(target)) is not None:
+        return table.without(name)
+    name = table.name_of(getattr(target, "name", None))
+    if name is not None and not table.refusal(name) and np.array_equal(table.column(name).values, loss.target):
+        return table.without(name)
+    return table
+
+
+@functools.cache
+def _code_of(name: str, is_binary: bool) -> bytes:
+    steps = _BINARY_LOG_LOSS if is_binary else _LOSSES[name]
+    return pack_code([*steps, step(Operation.MUL, WEIGHT), step(Operation.SUM)])
+
+
+def make_loss(name: str, table: InputTable, target: Any, weights: Any, scales: bool = False) -> Loss:
     """Checks the target and the weights, and returns the loss of this name."""
     if name not in _LOSSES:
         raise ValueError(f"loss must be one of {', '.join(map(repr, _LOSSES))}, not {name!r}")
-    # Accuracy compares floats, which tell integers apart only this far.
-    bounds = {"log_loss": (0, 1), "accuracy": (1 - _EXACT_INTEGERS, _EXACT_INTEGERS - 1)}.get(name, ())
-    values = _numbers("target", target, *bounds)
+    if scales and name != "mse":
+        raise ValueError(f"scale=True finds the line of least squares, so the loss must be 'mse', not {name!r}")
+    values = _numbers("target", _column("target", target, table), *_TARGET_BOUNDS.get(name, ()))
+    weights = None if weights is None else _numbers("weights", _column("weights", weights, table), 0)
+    total_weight = table.rows if weights is None else float(weights.sum(dtype=np.float64))
+    if not 0 < total_weight < math.inf:
+        raise ValueError(f"the weights add up to {total_weight}" if table.rows else "there are no rows to score")
+    code = _KEEP_RESULTS if scales else _code_of(name, name == "log_loss" and _is_binary(values))
+    return Loss(code, values, weights, bool(scales), -math.inf if name == "accuracy" else math.inf, total_weight)
+
+
+def _is_binary(values: np.ndarray) -> bool:
     parts = (values[start : start + CHUNK_ROWS] for start in range(0, len(values), CHUNK_ROWS))
-    is_binary = name == "log_loss" and all(((part == 0) | (part == 1)).all() for part in parts)
-    steps = _BINARY_LOG_LOSS if is_binary else _LOSSES[name]
-    weighing = [] if weights is None else [_step(Operation.MUL, _WEIGHT)]
-    code = np.array([*steps, *weighing, _step(Operation.AND, _PRESENT), _step(Operation.SUM)])
-    return Loss(code, values, None if weights is None else _numbers("weights", weights, 0))
+    return all(((part == 0) | (part == 1)).all() for part in parts)

@@ -1,145 +1,168 @@
-"""Plans programs a wave at a time. A wave is a few thousand of them, which one call of the kernel can run together."""
+"""Plans programs a wave at a time. A wave is a few thousand of them, which one job runs together."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import IO, Any, Final, NamedTuple
 
 import numpy as np
 
-from emberc import EmberError, Program
-from emberjit.abi.columns import FORMS, IMMEDIATE, REFUSED
-from emberjit.abi.prices import OBJECT_FUEL
-from emberjit.batches.columns.formulas import Formulas, gather, translate
-from emberjit.batches.columns.kernel import Words
-from emberjit.batches.columns.names import RESERVED_COLUMNS, Layout, Meaning, global_meaning
-from emberjit.batches.columns.planning import ColumnProgram, fuel_limit, tight_limit
+from emberc import Program
+from emberjit.abi.columns import FORMS, IMMEDIATE, RESERVED_COLUMNS, Operation
+from emberjit.batches.columns.code import pack_code, step
+from emberjit.batches.columns.formulas import Translated, gather, translate
+from emberjit.batches.columns.names import Layout, Meaning, global_meaning
+from emberjit.batches.columns.planning import ColumnProgram, tight_limit
 from emberjit.batches.columns.tracing import MATH
-from emberjit.batches.data.table import InputTable
+from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.options import Options
 from emberjit.batches.rows.jobs import BatchJob, prepare
+from emberjit.batches.running import is_one_program
 from emberjit.batches.scoring.population import Population
+from emberjit.batches.scoring.tasks import ColumnTask, RowTask
 from emberjit.batches.watch import Watch
-from emberjit.runtime.loading.sources import Source, program_within
+from emberjit.errors import ColumnError, ConversionError
+from emberjit.runtime.loading.sources import Source
 
-_SPARE_FUEL: Final = 64
+_SPARE_FUEL: Final = 128
 """More than a row pays to start and to end, apart from the strings of its program."""
+_WAVE: Final = 2048
+"""The programs that are planned, and kept, at a time."""
+_LEAST_WAVE: Final = 128
+_WAVES_PER_THREAD: Final = 4
+
+_NO_RESULT: Final = pack_code([step(Operation.LOAD, math.nan), step(Operation.FINISH)])
 
 
-class PackedCode(NamedTuple):
-    """Holds the column code of several programs end to end. Each leaves a float in the accumulator."""
+class Programs(NamedTuple):
+    """The programs of one call."""
 
-    code: Words
-    bounds: Words
-    layout: Layout
+    codes: Sequence[Source | Program]
+    is_single: bool
+    """Whether one was given, and not a collection."""
 
-    @property
-    def programs(self) -> int:
-        return len(self.bounds) - 1
-
-    def part(self, first: int, last: int) -> "PackedCode":
-        """Returns the code of the programs from `first` up to `last`."""
-        bounds = self.bounds[first : last + 1]
-        return PackedCode(self.code[bounds[0] : bounds[-1]], bounds - bounds[0], self.layout)
+    @classmethod
+    def of(cls, given: Any) -> "Programs":
+        """Takes one program, a population, or any other collection of programs."""
+        if type(given) in (Population, list):
+            return cls(given, False)
+        if isinstance(given, (str, Program)) or is_one_program(given):
+            return cls([given], True)
+        return cls(given if isinstance(given, Population) else list(given), False)
 
 
 class Wave(NamedTuple):
     """Holds the planned programs of one wave."""
 
-    bundle: PackedCode
-    jobs: list[BatchJob]
-    """Those that run by rows."""
-    numbers: Words
-    """Which program each of the bundle's is, and then each of the jobs. The rest could not be prepared."""
-    errors: dict[int, EmberError]
+    span: slice
+    by_columns: ColumnTask
+    """It has all of them. One that runs by rows, or cannot run, gives NaN there."""
+    by_rows: RowTask | None
+    row_numbers: list[int]
+    """Which programs of the wave run by rows."""
 
 
 class WavePlanner:
     """Sorts programs into those for the column kernel, those that run by rows, and those that cannot run."""
 
-    def __init__(self, table: InputTable, options: Options, watch: Watch, stdout: IO[Any] | None) -> None:
+    def __init__(
+        self, programs: Programs, table: InputTable, options: Options, exact: bool, watch: Watch, stdout: IO[Any] | None
+    ) -> None:
+        self.shares_calls = True
+        """Whether a call on a bare column is worked out once for a wave."""
+        self._codes = programs.codes
+        self._is_population = isinstance(programs.codes, Population)
+        # With one program, or one vocabulary, a wrong name is the caller's mistake.
+        self._raises_for_names = programs.is_single or self._is_population
         self._table = table
         self._options = options
+        self._exact = exact
         self._watch = watch
         self._stdout = stdout
-        replaces_math = "math" in (options.inputs or ())
-        self._uses_formulas = not (
-            options.function or options.forces_rows or replaces_math or tight_limit(options.limits)
+
+    def each_wave(self, work: Callable[[Wave, int], None], threads: int, largest: int = _WAVE) -> None:
+        """Calls `work` with each wave, and the number of threads that it may use.
+
+        If there are enough programs, threads take whole waves, so that they plan at the same time too.
+        """
+        count = len(self._codes)
+        size = -(-count // (threads * _WAVES_PER_THREAD))
+        size, sharers = (largest, 1) if threads == 1 or size < _LEAST_WAVE else (min(size, largest), threads)
+        if 0 < count <= size:
+            work(self._plan(0, count), threads)
+            return
+        self._watch.map(
+            lambda start: work(self._plan(start, min(start + size, count)), threads // sharers),
+            range(0, count, size),
+            sharers,
         )
 
-    def plan(self, codes: Sequence[Source | Program], start: int, stop: int) -> Wave:
-        """Plans the programs from `start` up to `stop`: single expressions all at once, and others one by one."""
+    def _plan(self, start: int, stop: int) -> Wave:
+        """Plans the programs from `start` up to `stop`: formulas all at once, and others one by one."""
         layout = Layout()
-        errors = dict[int, EmberError]()
-        others = np.arange(start, stop)
-        numbers = list[int]()
-        parts = [np.empty((0, 2), np.int64)]
-        starts = list[int]()
-        programs = {} if isinstance(codes, Population) else _compile(codes, start, stop, errors, self._watch)
-        if errors:
-            others = np.array([*programs], np.int64)
-        if self._uses_formulas:
-            formulas = codes.formulas(start, stop) if isinstance(codes, Population) else gather([*programs.values()])
-            longest_name = max((len(each.name) for each in programs.values()), default=0)
-            parts[0], offsets, is_done = self._translate(formulas, layout, longest_name)
-            numbers = others[is_done].tolist()
-            starts = offsets[is_done].tolist()
-            others = others[~is_done]
-        jobs = dict[int, BatchJob]()
-        size = len(parts[0])
-        for number in others.tolist():
-            job = prepare(programs.get(number) or codes[number], self._table, self._options, self._watch, self._stdout)
-            self._watch.check()
-            if job.error:
-                errors[number] = job.error
-            elif isinstance(planned := job.plan_columns(self._table, self._options, predicts=True), ColumnProgram):
-                numbers.append(number)
-                starts.append(size)
-                parts.append(_relocated(planned, layout))
-                size += len(planned.code)
-            else:
-                jobs[number] = job
-        bundle = PackedCode(np.concatenate(parts) if len(parts) > 1 else parts[0], np.array([*starts, size]), layout)
-        return Wave(bundle, [*jobs.values()], np.array([*numbers, *jobs], np.int64), errors)
+        data = Data(self._table.rows, {})
+        code, refusals, *_ = self._translate(start, stop, layout, data)
+        jobs: dict[int, BatchJob] = {}
+        if refusals:
+            parts: list[bytes] = []
+            copied = 0
+            for number, position in refusals:
+                planned = self._plan_alone(self._codes[start + number], layout)
+                if isinstance(planned, BatchJob):
+                    jobs[number] = planned
+                parts += code[copied:position], _NO_RESULT if isinstance(planned, BatchJob) else planned
+                copied = position
+            code = b"".join([*parts, code[copied:]])
+            data = self._table.read(source.name for source in layout.places)
+        by_rows = None
+        if jobs:
+            rows = self._table.read(name for job in jobs.values() for name in job.columns)
+            by_rows = RowTask([*jobs.values()], np.zeros(len(jobs), bool), rows, 0, self._options, self._exact)
+        return Wave(slice(start, stop), ColumnTask(code, stop - start, layout, data, self._exact), by_rows, [*jobs])
 
-    def _translate(self, formulas: Formulas, layout: Layout, longest_name: int) -> tuple[Words, Words, np.ndarray]:
-        """Returns the column code of formulas, where each starts, and which of them can use it."""
-        meanings = {name: self._meaning(name, formulas.is_postfix) for name in formulas.reads()}
-        translated = translate(formulas, meanings, layout, True)
-        # Any program that might come near its limit is planned alone, with its exact fuel.
-        to_start = _SPARE_FUEL + longest_name + sum(OBJECT_FUEL + len(name) for name in formulas.names)
-        is_safe = translated.fuel + translated.varying_fuel + to_start <= fuel_limit(self._options.limits)
-        return translated.code, translated.starts, (translated.starts != REFUSED) & is_safe
+    def _translate(self, start: int, stop: int, layout: Layout, data: Data) -> Translated:
+        """Returns the column code of those that are formulas, and adds the columns that it reads to `data`."""
+        options, codes, check = self._options, self._codes, self._watch.check
+        if options.function or options.forces_rows or "math" in (options.inputs or ()) or tight_limit(options.limits):
+            return Translated(b"", [(number, 0) for number in range(stop - start)], False, 0, 0)
+        formulas = codes.formulas(start, stop) if self._is_population else gather(codes[start:stop], check)  # type: ignore[attr-defined]
+        return translate(
+            formulas,
+            [self._meaning(name, data) for name in formulas.globals],
+            layout,
+            predicts=True,
+            shares_calls=self.shares_calls,
+            fuel_limit=options.limits.whole("fuel") - _SPARE_FUEL,
+            check=check,
+        )
 
-    def _meaning(self, name: str, is_postfix: bool) -> Meaning:
-        """Returns what a global stands for in a formula. One that cannot use it is refused, and prepared alone."""
-        if name == "math" and not is_postfix:
+    def _meaning(self, name: str, data: Data) -> Meaning:
+        """Returns what a global stands for in a formula. One that cannot use it is refused, and planned alone."""
+        if name == "math" and not self._is_population:
             return MATH
-        if name in self._table and (refusal := self._table.refusal(name)):
-            return str(refusal)
-        return global_meaning(name, self._table.read([name]), self._options.inputs or {})
+        if name in self._table:
+            try:
+                data.columns[name] = self._table.column(name)
+            except (ColumnError, ConversionError) as refusal:
+                return str(refusal)
+        return global_meaning(name, data, self._options.inputs or {})
+
+    def _plan_alone(self, code: Source | Program, layout: Layout) -> bytes | BatchJob:
+        """Returns a program's column code, or else its job if it has to run by rows."""
+        job = prepare(code, self._table, self._options, self._watch, self._stdout)
+        self._watch.check()
+        if self._raises_for_names and isinstance(job.error, ColumnError | ConversionError):
+            raise job.error
+        if job.error:
+            return _NO_RESULT
+        planned = job.plan_columns(self._table, self._options, predicts=True)
+        return _relocated(planned, layout) if isinstance(planned, ColumnProgram) else job
 
 
-def _compile(
-    codes: Sequence[Source | Program], start: int, stop: int, errors: dict[int, EmberError], watch: Watch
-) -> dict[int, Program]:
-    """Returns by number the programs that compile, and adds the errors of the others to `errors`."""
-    programs = {}
-    for number, code in enumerate(codes[start:stop], start):
-        if isinstance(code, Program):
-            programs[number] = code
-            continue
-        watch.check()
-        try:
-            programs[number] = program_within(code, watch)
-        except EmberError as error:
-            errors[number] = error.with_traceback(None)
-    return programs
-
-
-def _relocated(program: ColumnProgram, layout: Layout) -> Words:
+def _relocated(program: ColumnProgram, layout: Layout) -> bytes:
     """Returns a program's code, with the columns at their places in a shared layout."""
     places = np.array([*range(RESERVED_COLUMNS), *map(layout.place, program.layout.places)])
-    code = program.code.copy()
+    code = np.frombuffer(program.code, np.int64).reshape(-1, 2).copy()
     # An instruction's first word is `operation * FORMS + form`. An operand below zero is a temporary.
     is_column = (code[:, 0] % FORMS & IMMEDIATE == 0) & (code[:, 1] >= 0)
     code[is_column, 1] = places[code[is_column, 1]]
-    return code
+    return code.tobytes()

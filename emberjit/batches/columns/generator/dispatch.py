@@ -171,7 +171,7 @@ def _routine_table(module: Any, unit: VectorUnit) -> Any:
 
 
 class _Kernel(_Writer):
-    """Writes the kernel's entry point. `ColumnKernel.run` describes its parameters."""
+    """Writes the kernel's entry point, which `run_programs` in `kernels/columns/chunks.py` calls."""
 
     def write(self) -> None:
         """Writes the whole dispatch function."""

@@ -44,6 +44,7 @@ UNARY: Final[dict[Operation, Callable[[Lanes], Lanes]]] = {
     Operation.RADIANS: lambda x: x * (math.pi / 180.0),
     **_integer_forms("neg"),
     Operation.INTEGER_ABSOLUTE: lambda x: abs(x.bits),
+    Operation.FINITE: lambda x: (abs(x) < math.inf).choose(x, 0.0),
 }
 """These and `BINARY` are done in registers, in the dispatch loop."""
 
@@ -58,7 +59,7 @@ BINARY: Final[dict[Operation, Binary]] = {
     **_integer_forms("add", "sub"),
     Operation.AND: lambda x, y: x.bits & y.bits,
     Operation.OR: lambda x, y: x.bits | y.bits,
-    Operation.XOR: lambda x, y: x.bits ^ y.bits,
+    **dict.fromkeys((Operation.XOR, Operation.XOR_MINUS, Operation.XOR_PLUS), lambda x, y: x.bits ^ y.bits),
 }
 
 ROUTINES: Final[dict[Operation, Binary]] = {
