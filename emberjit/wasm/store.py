@@ -29,6 +29,7 @@ from emberkit.structs import plain_fields
 Imports = Mapping[str, Mapping[str, Any]]
 
 _CLASSES: Final = {"function": Function, "table": Table, "memory": Memory, "global": Global, "tag": Tag}
+_KEPT_REFERENCES: Final = REFERENCES - {"exnref"}
 _PlainInstance: Final[Any] = plain_fields(WasmInstance)
 
 
@@ -45,8 +46,8 @@ def _fits(given: Any, wanted: Signature | Bounds | GlobalType) -> bool:
 
 
 def _carries_references(kind: Signature | Bounds | GlobalType) -> bool:
-    """Tests whether a reference can pass through something of this type."""
-    return not REFERENCES.isdisjoint((*kind.parameters, *kind.results) if isinstance(kind, Signature) else kind)
+    """Tests whether a reference that an instance must keep alive can pass through something of this type."""
+    return not _KEPT_REFERENCES.isdisjoint((*kind.parameters, *kind.results) if isinstance(kind, Signature) else kind)
 
 
 class Store(Holder):

@@ -23,7 +23,9 @@ QUIET = [each for each in NUMERICS.values() if not any(word in each.name for wor
 
 class Peer:
     def __init__(self, data):
-        self.store = wasmtime.Store()
+        config = wasmtime.Config()
+        config.wasm_exceptions = True
+        self.store = wasmtime.Store(wasmtime.Engine(config))
         self.exports = wasmtime.Instance(self.store, wasmtime.Module(self.store.engine, data), []).exports(self.store)
 
     def outcome(self, name, *arguments):
@@ -56,6 +58,8 @@ def test_every_numeric_instruction_on_edge_values(engine):
 
 class RandomFunction:
     """Each type has a local of its name. Expressions set them, and jump out of blocks, as they go."""
+
+    FIELDS = ""
 
     def __init__(self, seed):
         self.random, self.labels = random.Random(seed), []
@@ -102,19 +106,71 @@ class RandomFunction:
         store = self.random.choice([each for each in ACCESSES.values() if each.is_store and each.kind[0] == "i"])
         return f"({store.name} {self.address(depth)} {self.value(store.kind, depth)})"
 
+    def outermost(self, kind):
+        return self.value(kind, 4)
+
+    def outer_statement(self):
+        return self.statement(4)
+
     def module(self):
         helpers = " ".join(f"(func $same_{kind} (param {kind}) (result {kind}) local.get 0)" for kind in KINDS)
         parameters = " ".join(f"(param ${kind} {kind})" for kind in KINDS)
         return f"""(module (memory (export "memory") 1) (data (i32.const 0) "some bytes to begin with") {helpers}
+            {self.FIELDS}
             (func (export "f") {parameters} (result i64) (local $round i32)
-              (loop {" ".join(self.statement(4) for _ in range(4))}
+              (loop {" ".join(self.outer_statement() for _ in range(4))}
                 (br_if 0 (i32.lt_u (local.tee $round (i32.add (local.get $round) (i32.const 1))) (i32.const 9))))
-              {self.value("i64", 4)}))"""
+              {self.outermost("i64")}))"""
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_functions_agree_and_cost_the_same_on_each_tier(seed, engines):
-    data = wasmtime.wat2wasm(RandomFunction(seed).module())
+class RandomThrowingFunction(RandomFunction):
+    """Its expressions also throw, call functions that throw, and catch. Each type has a tag of its name."""
+
+    FIELDS = " ".join(
+        f"""(tag ${kind} (param {kind})) (func $may_throw_{kind} (param {kind} i32) (result {kind})
+          (if (i32.and (local.get 1) (i32.const 1)) (then (throw ${kind} (local.get 0)))) (local.get 0))"""
+        for kind in KINDS
+    )
+
+    def value(self, kind, depth):
+        if depth <= 0 or self.random.random() < 0.6:
+            return super().value(kind, depth)
+        other, depth = self.random.choice(KINDS), depth - 1
+        match self.random.randrange(5):
+            case 0:
+                return f"(call $may_throw_{kind} {self.value(kind, depth)} {self.value('i32', depth)})"
+            case 1:
+                self.labels.append(None)
+                thrown = f"(throw ${other} {self.value(other, depth)})"
+                arms = f"(then {thrown}) (else {self.value(kind, depth)})"
+                self.labels.pop()
+                return f"(if (result {kind}) {self.value('i32', depth)} {arms})"
+            case 2:
+                return self.caught(kind, depth, "(catch_all_ref 0)", "exnref", f"{self.statement(0)} throw_ref")
+        return self.catching_all(kind, depth)
+
+    def caught(self, kind, depth, clauses, given, handler):
+        self.labels += [kind, None]
+        body = f"(try_table (result {kind}) {clauses} {self.within(kind, depth)})"
+        del self.labels[-2:]
+        return f"(block (result {kind}) (block (result {given}) {body} br 1) {handler})"
+
+    def catching_all(self, kind, depth):
+        return self.caught(kind, depth, f"(catch ${kind} 1) (catch_all 0)", "", self.value(kind, 0))
+
+    def outermost(self, kind):
+        return self.catching_all(kind, 4)
+
+    def outer_statement(self):
+        return f"(local.set ${(kind := self.random.choice(KINDS))} {self.outermost(kind)})"
+
+
+@pytest.mark.parametrize(
+    ("maker", "seed"),
+    [*itertools.product([RandomFunction], range(40)), *itertools.product([RandomThrowingFunction], range(4))],
+)
+def test_random_functions_agree_and_cost_the_same_on_each_tier(maker, seed, engines):
+    data = wasmtime.wat2wasm(maker(seed).module())
     peer, instances = Peer(data), [wasm.Module(data).instantiate(engine=engine) for engine in engines]
     for arguments in [(3, 7, 1.5, -2.25), (-1, 2**40, 0.0, 1e10)]:
         expected = peer.outcome("f", *arguments), peer.exports["memory"].read(peer.store, 0, 200)

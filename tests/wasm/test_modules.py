@@ -7,29 +7,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import wasmtime
+from fuzz_modules import SEEDS, VARIED, mutate, run_mutants, translate_everything
 
 from emberc.wasm.layout import LARGEST_MODULE
-from emberjit import Limits, ScriptError, VerifyError, wasm
-from emberjit.fusion.wasm.translation import translate
+from emberjit import VerifyError, wasm
 
 HEADER = b"\0asm\1\0\0\0"
-VARIED = """(module
-  (type $step (func (param i32) (result i32)))
-  (memory 1 2) (table $table 3 8 funcref) (global $total (mut i64) (i64.const 1))
-  (data $text "passive") (data (i32.const 8) "active") (elem (i32.const 0) $twice $count) (elem $spare func $twice)
-  (func $twice (type $step) (i32.shl (local.get 0) (i32.const 1)))
-  (func $count (type $step) (local f64)
-    (loop (local.set 1 (f64.add (local.get 1) (f64.convert_i32_s (i32.load8_u offset=8 (local.get 0)))))
-      (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))
-    (return_call $twice (i32.trunc_f64_s (local.get 1))))
-  (func $pair (result i32 i64) (i32.const 3) (global.get $total))
-  (func (export "f") (result i32)
-    (memory.init $text (i32.const 1) (i32.const 2) (i32.const 3)) (data.drop $text)
-    (memory.copy (i32.const 20) (i32.const 0) (i32.const 12)) (memory.fill (i32.const 40) (i32.const 7) (i32.const 9))
-    (table.init $spare (i32.const 2) (i32.const 0) (i32.const 1))
-    (drop (table.grow (table.get (i32.const 1)) (memory.grow (i32.const 1))))
-    (block (block (call $pair) (global.set $total) (br_table 0 1 0)) (i64.store (i32.const 0) (global.get $total)))
-    (call_indirect (type $step) (i32.const 5) (i32.const 3))))"""
 
 
 def number(value):
@@ -85,6 +68,43 @@ def test_a_refusal_gives_the_offset_and_the_cause(data, offset, cause):
 def test_a_module_past_the_size_limit_is_refused_unread():
     with pytest.raises(VerifyError, match="the module has 268,435,457 bytes, where the limit is 268,435,456"):
         wasm.Module(np.zeros(LARGEST_MODULE + 1, np.uint8).data)
+
+
+def test_a_file_past_the_size_limit_is_told_its_true_size(tmp_path):
+    with open(path := tmp_path / "huge.wasm", "wb") as file:
+        file.truncate(3 << 30)
+    with pytest.raises(VerifyError, match=r"huge\.wasm: .* has 3,221,225,472 bytes, where the limit is 268,435,456"):
+        wasm.Module(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ("(func (local v128))", "SIMD"),
+        ("(global i32 (v128.const i64x2 0 0))", "SIMD"),
+        ("(memory 1 1 shared)", "threads"),
+        ("(func atomic.fence)", "threads"),
+        ("(type (struct))", "garbage collection"),
+        ("(rec (type (func)) (type (func)))", "garbage collection"),
+        ("(func (param anyref))", "garbage collection"),
+        ("(func (drop (ref.i31 (i32.const 1))))", "garbage collection"),
+        ("(global i32 (i32.const 1)) (global i32 (global.get 0))", "garbage collection"),
+        ("(type (func)) (func (param (ref 0)))", "typed function references"),
+        ("(type (func)) (func (drop (ref.null 0)))", "typed function references"),
+        ("(type (func)) (func unreachable call_ref 0)", "typed function references"),
+        ("(table 1 funcref (ref.null func))", "typed function references"),
+        ("(memory i64 1)", "memory64"),
+        ('(import "a" "b" (table i64 1 funcref))', "memory64"),
+        ("(func try catch_all end)", "legacy exception handling"),
+        ("(memory 1 (pagesize 1))", "custom page sizes"),
+        ("(func unreachable i64.add128 unreachable)", "wide arithmetic"),
+        ("(type (func)) (type (cont 0))", "stack switching"),
+        (None, "component model"),
+    ],
+)
+def test_another_proposal_is_refused_by_its_name(fields, name):
+    with pytest.raises(wasm.ModuleError, match=f"{name}.* is not supported"):
+        wasm.Module(wasmtime.wat2wasm(f"(module {fields})" if fields else "(component)"))
 
 
 def test_a_name_is_accepted_just_if_it_is_utf8():
@@ -178,79 +198,14 @@ def test_a_module_comes_from_a_path_or_a_pickle(tmp_path, engine):
         wasm.Module(str(path))
 
 
-def outcome(module, engine):
-    try:
-        instance = module.instantiate(limits=Limits(fuel=20_000, memory=1 << 20, depth=100), engine=engine)
-        return repr(instance.exports["f"]()), instance.usage.fuel
-    except (ScriptError, wasm.LinkError, KeyError, TypeError) as error:
-        return type(error), str(error)
+@pytest.mark.parametrize("seed", ["varied", "throwing", "memories"])
+def test_a_mutant_is_refused_as_wasmtime_would_or_runs_alike_on_both_tiers(seed):
+    endings = run_mutants(SEEDS[seed], random.Random(1), 1000, native_share=0.03)
+    assert endings["returned"] > 15 and endings["refused"] > 500
 
 
-def test_a_mutant_is_refused_as_wasmtime_would_or_runs_alike_on_both_tiers():
-    original, chance, ran, peer = bytes(wasmtime.wat2wasm(VARIED)), random.Random(1), 0, wasmtime.Engine()
-    original = original[: original.rindex(b"\4name") - 2]
-    for _ in range(1500):
-        data = bytearray(original)
-        for _ in range(chance.choice([1, 1, 2])):
-            at = chance.randrange(len(HEADER), len(data))
-            data[at] = chance.choice([chance.randrange(256), chance.choice(original), data[at] ^ 1])
-        with contextlib.suppress(VerifyError):
-            module = wasm.Module(data)
-            wasmtime.Module.validate(peer, data)
-            interpreted, ran = outcome(module, "interpreter"), ran + 1
-            if ran % 4 == 0:
-                assert outcome(module, "native") == interpreted
-    assert ran > 100
-
-
-BRANCHING = """(module (import "a" "b" (global $given funcref)) (import "a" "c" (func $host (param i64)))
-  (type $two (func (param i32 i32) (result i32 i32))) (table 2 funcref) (table $others 1 externref) (memory 1)
-  (elem funcref (global.get $given) (ref.func $host) (ref.null func)) (elem declare func $moves)
-  (func $moves (type $two) (local i64 f32)
-    (block $outer (result i32 i32) i32.const 1
-      (block $inner (result i32 i32) i32.const 2 local.get 0 local.get 1
-        (loop $again (type $two) (br_if $outer (i64.lt_s (local.get 2) (i64.const 0x100000000)))
-          (br_table $inner $again $outer $inner (local.tee 1 (i32.load (i32.add (local.get 0) (local.get 1))))))
-        drop)
-      (if (type $two) (ref.is_null (ref.func $moves)) (then (return_call_indirect (type $two) (i32.const 1))))
-      (select) (i32.const 3)))
-  (func (param externref) (result i32)
-    (table.fill $others
-      (i32.const 0) (select (result externref) (local.get 0) (local.get 0) (i32.const 1)) (i32.const 1))
-    (table.copy (i32.const 0) (i32.const 1) (table.size $others)) (elem.drop 0)
-    (f32.store (i32.const 4) (f32.demote_f64 (f64.const 1.5)))
-    memory.size i32.const 1 i32.const 2 i32.const 3 i32.const 4 i32.const 5 i32.const 6 i32.const 7 i32.const 8
-    i32.const 9 call $moves i32.add (if (result i32) (then unreachable select) (else i32.const 1)) return))"""
-
-
-def mutate(original, chance):
-    data = bytearray(original)
-    for _ in range(chance.choice([1, 1, 2, 4])):
-        at, other = chance.randrange(len(HEADER), len(data)), chance.randrange(len(data))
-        if chance.random() < 0.2:
-            data[at : at + 3] = data[other : other + chance.choice([2, 3, 3, 4])]
-        else:
-            data[at] = chance.choice([chance.randrange(256), chance.randrange(4), data[other], data[at] ^ 1])
-    return data
-
-
-def translate_everything(data):
-    """Takes a module through every kernel. Under EMBERJIT_CHECKED=1, a stray access ends the process."""
-    try:
-        module = wasm.Module(data).structure
-    except VerifyError as error:
-        assert 0 <= error.offset <= len(data)
-        return 0
-    for index in module.defined:
-        module.name_of(index)
-        made = translate(module, index, np.arange(len(module.types)), is_counted=index % 2, notes_origins=True)
-        assert len(made.steps) == len(made.origins) > 0
-        assert made.steps["a"].max() < made.header.slot_count
-    return 1
-
-
-@pytest.mark.parametrize("text", [VARIED, BRANCHING], ids=["varied", "branching"])
-def test_a_mutant_is_refused_or_translated(text):
-    original, chance = wasmtime.wat2wasm(text), random.Random(2)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mutant_is_refused_or_translated(seed):
+    original, chance = wasmtime.wat2wasm(SEEDS[seed]), random.Random(2)
     assert translate_everything(original)
-    assert sum(translate_everything(mutate(original, chance)) for _ in range(4000)) > 200
+    assert sum(translate_everything(mutate(original, chance)) for _ in range(3000)) > 150
