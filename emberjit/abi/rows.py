@@ -4,20 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberjit.abi.codes import STRING, TABLE
-from emberkit.structs import U8, U32, Struct
-
-# A row's outcome is a tag and a payload. Nil, booleans and numbers are as in a value.
-OBJECT: Final = STRING
-"""The payload is a place in the list of strings and other Python objects."""
-RECORD: Final = TABLE
-"""Its fields are in the list of fields."""
-STATUSES: Final = ("error", "fuel", "memory", "depth", "output", "seconds", "compile")
-FIRST_FAILURE: Final = 128
-"""The tag of a failure is this plus the place of its status. The payload is as for `OBJECT`, or `NOT_KEPT`."""
-ROW_ERROR, ROW_OUT_OF_FUEL = FIRST_FAILURE, FIRST_FAILURE + 1
-NOT_KEPT: Final = -1
-PENDING: Final = 255
+from emberjit.abi.results import PENDING as PENDING
+from emberjit.abi.results import ResultWriter
+from emberkit.structs import U8, U32, Bytes, Struct, Words
 
 # How the elements of a column are stored.
 FLOAT64, INT64, TEXT, BOOLEAN, FLOAT32, SIGNED, UNSIGNED, MIXED = range(8)
@@ -26,7 +15,7 @@ HELD_SLOTS: Final = 3
 """The bottom of the main stack: its own first slot, the function to call, and the function's name."""
 STAGED_ROWS: Final = 128
 KNOWN_STRINGS: Final = 256
-"""How many lines each of the caches of strings has."""
+"""How many lines the cache of strings has."""
 
 
 class RowSource(Struct):
@@ -60,19 +49,8 @@ class StagedValue(Struct):
     payload: int
 
 
-class RowField(Struct):
-    """One field of a record that a row returned."""
-
-    OUTSIDE = True
-
-    row: int
-    name: int
-    tag: int
-    payload: int
-
-
 class KnownString(Struct):
-    """A line of one of the caches of strings."""
+    """A line of the cache of strings."""
 
     OUTSIDE = True
 
@@ -83,7 +61,7 @@ class KnownString(Struct):
 
 
 class RowLoop(Struct):
-    """The settings, progress and output buffers of one loop over rows."""
+    """The settings and progress of one loop over rows."""
 
     OUTSIDE = True
 
@@ -96,10 +74,11 @@ class RowLoop(Struct):
     collections: int
     entry_fuel: int
     sets_globals: int
-    marks_failures: int
-    """Whether a row may fail without the host, which then does not learn the error."""
     sources: int
     source_count: int
+    names: Bytes
+    name_ends: Words
+    """The columns' names, end to end, and zero and then where each ends."""
     stage: int
     first_staged: int
     staged_count: int
@@ -108,27 +87,70 @@ class RowLoop(Struct):
     stop: int
     first_row: int
     """The number in the whole batch of row zero."""
+    last_wanted: int
+    """Rows with a higher number are passed over."""
+    marked_rows: int
+    """A row before this one may fail without the host, which then does not learn the error."""
+    stops_at_failure: int
     is_running: int
+    ending: int
+    """The status that the running row has ended with, if it waits for room in a buffer."""
     slice_fuel: int
     interpret: int
     """The address of the dispatch loop to use."""
-    tags: int
-    payloads: int
-    fuel: int
-
-    # What the host takes whenever the kernel returns.
-    text: int
-    text_capacity: int
-    text_ends: int
-    """Zero, and then where each string ends."""
-    string_count: int
-    string_capacity: int
-    first_object: int
-    fields: int
-    field_count: int
-    field_capacity: int
+    tags: Bytes
+    payloads: Words
+    fuel: Words
+    writer: ResultWriter
 
     arguments: int
     """A cache from the bytes of a very short string to its offset."""
-    results: int
-    """A cache from the offset of a string to its place among the objects."""
+
+    # Results that weigh more than is free.
+    free_weight: int
+    pool: int
+    """What is left of the pool, or more if rows before these are still running."""
+    draws: Words
+    """A row and what it has drawn, for each of them."""
+    draw_count: int
+    draw_capacity: int
+
+    # A scan, in which a row is undone only if it is the last of its group.
+    is_scan: int
+    numbers: Words
+    """Each row's number in the whole batch."""
+    starts_group: Bytes
+    has_been_to_host: int
+    """Whether a row of the present group has, so that it cannot be run again unnoticed."""
+    staged_collections: int
+
+
+class Grading(Struct):
+    """The submissions that one kernel compiles, sets up and runs on every case."""
+
+    OUTSIDE = True
+
+    loop: RowLoop
+    base: Bytes
+    base_size: int
+    """The array that each submission starts from."""
+    image_capacity: int
+    """The size of the loop's pristine array."""
+    workspace: int
+    job: int
+    """The addresses of the workspace to compile in, and of `chunk_job`."""
+    sources: Bytes
+    source_ends: Words
+    number: int
+    stop: int
+    entry_fuel: int
+    """The price of a call, apart from its arguments."""
+
+    columns: RowSource
+    column_count: int
+    is_by_position: int
+    """Whether the function gets all the columns, and not those that its parameters name."""
+
+    tags: Bytes
+    payloads: Words
+    fuel: Words

@@ -1,6 +1,6 @@
 """Runs many programs over many rows. The rest of this package is imported at the first call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from emberc import Program
@@ -19,6 +19,8 @@ def batch(
     data: Any = None,
     *,
     function: str | None = None,
+    arguments: Sequence[Hashable] | None = None,
+    returns: Any = None,
     on_error: Literal["raise", "collect"] = "raise",
     threads: int | None = None,
     executor: "Executor | None" = None,
@@ -34,13 +36,14 @@ def batch(
     """Runs each program on each row of `data`: a mapping of names to columns, or a pandas, Polars or Arrow table.
 
     With `function`, the chunk runs once, and that function is called for each row, with the columns that its
-    parameters name. Without it, the chunk runs for each row, with the columns as globals. No row sees what another
-    has changed. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
+    parameters name, or those in `arguments`. Without it, the chunk runs for each row, with the columns as globals. No
+    row sees what another has changed. `returns` is a type that every result must fit: an Arrow type, or `bool`, `int`,
+    `float` or `str`. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
     """
     from emberjit.batches.data.table import InputTable
     from emberjit.batches.options import Options
     from emberjit.batches.running import run_batch
     from emberjit.batches.watch import Watch
 
-    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path)
+    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path, arguments, returns)
     return run_batch(programs, InputTable(data), options, Watch(options.limits, progress), executor, stdout)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, Final
 
 from emberc import Program
+from emberjit.abi.results import FREE_WEIGHT
 from emberjit.batches.data.table import plain_name
 from emberjit.batches.processors import usable_processors
+from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
 from emberjit.policy import Machine, TierPolicy, policy_for
@@ -26,7 +28,10 @@ def _check_choice(name: str, given: str, *choices: str) -> None:
 
 
 class Options:
-    """The checked options of one call of `batch` or `score`, which travel with each task to an executor."""
+    """The checked options of one batch, prepared rule or call of `score`, which travel with each task to an executor."""
+
+    free_weight = FREE_WEIGHT
+    """What a row's result may weigh without drawing on the pool."""
 
     def __init__(
         self,
@@ -39,6 +44,8 @@ class Options:
         modules: Mapping[str, Source | Program] | None,
         seed: int,
         path: str,
+        arguments: Iterable[Any] | None = None,
+        returns: Any = None,
     ) -> None:
         _check_choice("on_error", on_error, "raise", "collect")
         _check_choice("path", path, "auto", "rows")
@@ -46,6 +53,15 @@ class Options:
             raise TypeError(f"function must be the name of a global function, not {type(function).__name__}")
         if threads is not None and (threads := operator.index(threads)) < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
+        if arguments is not None and (
+            isinstance(arguments, str | bytes | Mapping | Set) or not isinstance(arguments, Iterable)
+        ):
+            raise TypeError(f"arguments must be a list of the columns' names, not {type(arguments).__name__}")
+        if arguments is not None and function is None:
+            raise ValueError("arguments are for a function: a chunk reads its columns as globals")
+        self.arguments = None if arguments is None else tuple(map(plain_name, arguments))
+        self.returns = None if returns is None else ResultType(returns)
+        self.strings: type = str
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
         self.forces_rows = path == "rows"
@@ -67,6 +83,10 @@ class Options:
     def base(self) -> Memory:
         """The array of a VM that holds the inputs. Every program starts from a copy of it."""
         return memory_with(self.inputs, limits=self.limits, engine=self._engine, modules=self.modules, seed=self.seed)
+
+    @cached_property
+    def memory_limit(self) -> int:
+        return self.limits.whole("memory")
 
     @cached_property
     def global_names(self) -> frozenset[str]:

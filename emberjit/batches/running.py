@@ -1,23 +1,27 @@
-"""Runs a batch from start to end: checks everything, runs the rows, and raises or returns the result."""
+"""Runs programs on a table from start to end: checks everything, runs the rows, and raises or returns the result."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import IO, Any, Final
+from typing import IO, Any, Final, NamedTuple
 
 import numpy as np
 
 from emberc import EmberError
-from emberjit.abi.rows import FIRST_FAILURE, PENDING
-from emberjit.batches.data.table import InputTable
+from emberjit.abi.results import FIRST_FAILURE, PENDING
+from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.usage import ValueKind, usage_of
 from emberjit.batches.options import Options
 from emberjit.batches.result import BatchResult, Path
+from emberjit.batches.rows.groups import Groups, Rows
 from emberjit.batches.rows.jobs import BatchJob, prepare
 from emberjit.batches.rows.local import run_rows
 from emberjit.batches.rows.outcomes import Outcomes
-from emberjit.batches.rows.replay import Replayer
+from emberjit.batches.rows.replay import GroupReplayer, Replayer
 from emberjit.batches.watch import Watch
 from emberjit.errors import ColumnError, ConversionError, ScriptError
+
+Streams = IO[Any] | Sequence[IO[Any]] | None
 
 _KEPT_IMAGE_BYTES: Final = 256 << 20
 """Past this, programs are set up a second time when their turn comes."""
@@ -40,57 +44,132 @@ def is_one_program(programs: object) -> bool:
     return isinstance(programs, str | bytes | bytearray | memoryview) or not isinstance(programs, Iterable)
 
 
+class Plan(NamedTuple):
+    """Says how some programs are to run on one table."""
+
+    jobs: list[BatchJob]
+    paths: list[Path]
+    data: Data
+
+
+class Batch:
+    """Some programs, with the options that they run under. A `Rule` is one that remembers the work of earlier calls."""
+
+    def __init__(self, programs: Any, options: Options, executor: Executor | None, stdout: Streams) -> None:
+        self._is_single = is_one_program(programs)
+        self._codes = [programs] if self._is_single else list(programs)
+        self._options = options
+        self._executor = executor
+        self._streams = stdout if isinstance(stdout, Sequence) else [stdout] * len(self._codes)
+        check_destinations(executor, self._streams)
+        if len(self._streams) != len(self._codes):
+            raise ValueError(f"stdout must be one stream, or one for each of the {len(self._codes)} programs")
+
+    def run(self, table: InputTable, watch: Watch, first_row: int = 0, groups: Groups | None = None) -> BatchResult:
+        """Runs every program on every row. With groups it is a scan."""
+        options = self._options
+        jobs, paths, data = self._plan(table, watch)
+        rows = Rows(data[groups.numbers] if groups else data, first_row, groups)
+        watch.total = len(jobs) * data.rows
+        try:
+            if self._executor is None:
+                outcomes = run_rows(jobs, rows.data, first_row, options, options.threads, watch, groups=groups)
+            else:
+                from emberjit.batches.rows.remote import run_on
+
+                outcomes = run_on(self._executor, jobs, rows, options, watch)
+        finally:
+            watch.close()
+        return self._conclude(outcomes, jobs, paths, rows, table, watch)
+
+    def _bind(self, number: int, table: InputTable, watch: Watch) -> BatchJob:
+        """Matches one program with a table's columns, which takes compiling it and running its set-up."""
+        return prepare(self._codes[number], table, self._options, watch, self._streams[number])
+
+    def _bind_all(self, table: InputTable, watch: Watch) -> list[BatchJob]:
+        """Makes a job of each program, and raises the first error among them unless that is to be collected."""
+        options = self._options
+        room = _KEPT_IMAGE_BYTES
+
+        def bind(number: int) -> BatchJob:
+            nonlocal room
+            job = self._bind(number, table, watch)
+            if job.image and job.idle_runners is None:
+                room -= len(job.image.memory.array)
+                job.image = job.image if room > 0 or number == 0 else None
+            return job
+
+        # Without a function there is only compiling to do, which holds the GIL.
+        jobs = watch.map(bind, range(len(self._codes)), options.threads if options.function else 1)
+        for number, job in enumerate(jobs):
+            is_callers = self._is_single and isinstance(job.error, ColumnError | ConversionError)
+            if job.error and (is_callers or not options.collects):
+                raise self._placed(job.error, number, None)
+        return jobs
+
+    def _plan(self, table: InputTable, watch: Watch) -> Plan:
+        """Decides how each program is to run on a table, and converts the columns that they need."""
+        return self._choose_paths(self._bind_all(table, watch), table, watch)
+
+    def _choose_paths(self, jobs: Sequence[BatchJob], table: InputTable, watch: Watch) -> Plan:
+        data = table.read(name for job in jobs for name in job.columns)
+        jobs = [dataclasses.replace(job) for job in jobs]
+        return Plan(jobs, [_choose_path(job, table, self._options, watch) for job in jobs], data)
+
+    def _conclude(
+        self,
+        outcomes: Outcomes,
+        jobs: Sequence[BatchJob],
+        paths: list[Path],
+        rows: Rows,
+        table: InputTable,
+        watch: Watch,
+    ) -> BatchResult:
+        """Raises the first failure, or returns the result."""
+        options = self._options
+        replayer = None
+        highest_tag = outcomes.highest_tag
+        if highest_tag >= FIRST_FAILURE and options.collects:
+            if highest_tag == PENDING:
+                outcomes.fail(outcomes.tags == PENDING, watch.out_of_time())
+            replayer = (GroupReplayer if rows.groups else Replayer)(outcomes, jobs, rows, options)
+        if rows.groups:
+            outcomes.reorder(rows.groups.numbers)
+        outcomes.first_row = rows.first_row
+        if highest_tag >= FIRST_FAILURE and not options.collects:
+            raise self._first_failure(outcomes, watch, has_rows=table.is_given)
+        result = BatchResult(outcomes, paths, options, table.index, self._is_single)
+        result.replayer = replayer
+        if not options.returns and (not outcomes.tags.size or (replayer and outcomes.tags.min() >= FIRST_FAILURE)):
+            result.is_mask = _is_mask(jobs, options, rows.data.rows)
+        return result
+
+    def _first_failure(self, outcomes: Outcomes, watch: Watch, has_rows: bool) -> EmberError:
+        """Returns the error of the first row that failed, in the order of programs and then of rows."""
+        program, row = map(int, np.unravel_index((outcomes.tags >= FIRST_FAILURE).argmax(), outcomes.tags.shape))
+        error = watch.out_of_time() if outcomes.tags[program, row] == PENDING else outcomes.error_at(program, row)
+        assert error
+        return self._placed(error, program, outcomes.first_row + row if has_rows else None)
+
+    def _placed(self, error: EmberError, program: int, row: int | None) -> EmberError:
+        """Names the program and the row in the message, where there is more than one to choose from."""
+        vars(error).update(program=program, row=row)
+        numbers = {"program": None if self._is_single else program, "row": row}
+        place = ", ".join(f"{word} {number}" for word, number in numbers.items() if number is not None)
+        if place and isinstance(error, ScriptError):
+            error.message = f"{place}: {error.message}"
+        elif place and isinstance(error, ConversionError):
+            error.path = f"{place}: {error.path}"
+        elif place:
+            error.add_note(f"in {place} of the batch")
+        return error
+
+
 def run_batch(
-    programs: Any,
-    table: InputTable,
-    options: Options,
-    watch: Watch,
-    executor: Executor | None,
-    stdout: IO[Any] | Sequence[IO[Any]] | None,
+    programs: Any, table: InputTable, options: Options, watch: Watch, executor: Executor | None, stdout: Streams
 ) -> BatchResult:
     """Does the work of `batch`, once its options are checked and its data is opened."""
-    is_single = is_one_program(programs)
-    codes = [programs] if is_single else list(programs)
-    streams = stdout if isinstance(stdout, Sequence) else [stdout] * len(codes)
-    check_destinations(executor, streams)
-    if len(streams) != len(codes):
-        raise ValueError(f"stdout must be one stream, or one for each of the {len(codes)} programs")
-    room = _KEPT_IMAGE_BYTES
-
-    def prepare_one(number: int) -> BatchJob:
-        nonlocal room
-        job = prepare(codes[number], table, options, watch, streams[number])
-        if job.image:
-            room -= len(job.image.memory.array)
-            job.image = job.image if room > 0 or number == 0 else None
-        return job
-
-    # Without a function there is only compiling to do, which holds the GIL.
-    jobs = watch.map(prepare_one, range(len(codes)), options.threads if options.function else 1)
-    for number, job in enumerate(jobs):
-        if job.error and (not options.collects or (is_single and isinstance(job.error, ColumnError | ConversionError))):
-            raise _placed(job.error, None if is_single else number, None)
-    data = table.read(name for job in jobs for name in job.columns)
-    paths = [_choose_path(job, table, options, watch) for job in jobs]
-    watch.total = len(jobs) * data.rows
-    try:
-        if executor is None:
-            outcomes = run_rows(jobs, data, 0, options, options.threads, watch)
-        else:
-            from emberjit.batches.rows.remote import run_on
-
-            outcomes = run_on(executor, jobs, data, options, watch)
-    finally:
-        watch.close()
-    replayer = None
-    if outcomes.has_failure:
-        if not options.collects:
-            raise _first_failure(outcomes, watch, is_single, has_rows=table.is_given)
-        if (unreached := outcomes.tags == PENDING).any():
-            outcomes.fail(unreached, watch.out_of_time())
-        replayer = Replayer(outcomes, jobs, data, options)
-    is_mask = outcomes.tags.min(initial=FIRST_FAILURE) >= FIRST_FAILURE and _is_mask(jobs, options, data.rows)
-    return BatchResult(outcomes, paths, replayer, table.index, is_single, options.collects, is_mask)
+    return Batch(programs, options, executor, stdout).run(table, watch)
 
 
 def _is_mask(jobs: Sequence[BatchJob], options: Options, rows: int) -> bool:
@@ -115,25 +194,3 @@ def _choose_path(job: BatchJob, table: InputTable, options: Options, watch: Watc
         return Path("rows", planned)
     job.plan = planned
     return Path("columns", "it gives a number or a boolean, and has no loop")
-
-
-def _first_failure(outcomes: Outcomes, watch: Watch, is_single: bool, has_rows: bool) -> EmberError:
-    """Returns the error of the first row that failed, in the order of programs and then of rows."""
-    program, row = map(int, np.unravel_index((outcomes.tags >= FIRST_FAILURE).argmax(), outcomes.tags.shape))
-    is_unreached = outcomes.tags[program, row] == PENDING
-    error = watch.out_of_time() if is_unreached else outcomes.objects[outcomes.payloads[program, row]]
-    return _placed(error, None if is_single else program, row if has_rows else None)
-
-
-def _placed(error: EmberError, program: int | None, row: int | None) -> EmberError:
-    """Names the program and the row in the message, where there is more than one to choose from."""
-    vars(error).update(program=program or 0, row=row)
-    numbers = {"program": program, "row": row}
-    place = ", ".join(f"{word} {number}" for word, number in numbers.items() if number is not None)
-    if place and isinstance(error, ScriptError):
-        error.message = f"{place}: {error.message}"
-    elif place and isinstance(error, ConversionError):
-        error.path = f"{place}: {error.path}"
-    elif place:
-        error.add_note(f"in {place} of the batch")
-    return error

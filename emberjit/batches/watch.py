@@ -37,7 +37,7 @@ class Watch(Meter):
     @property
     def is_over(self) -> bool:
         """Whether the time is up, or the batch has been stopped."""
-        return (left := self.seconds_left) is not None and left <= 0
+        return self.deadline is not None and self.deadline <= time.monotonic()
 
     def out_of_time(self) -> LimitExceeded:
         return self.limits.exceeded("seconds")
@@ -53,17 +53,38 @@ class Watch(Meter):
             for meter in self, *self._meters:
                 meter.deadline = -math.inf
 
-    @contextlib.contextmanager
-    def timing(self, meter: Meter) -> Iterator[None]:
+    def attach(self, meter: Meter) -> None:
         """Puts a VM's meter on this clock."""
         with self._lock:
             meter.deadline = self.deadline
             self._meters.add(meter)
+
+    def detach(self, meter: Meter) -> None:
+        with self._lock:
+            self._meters.discard(meter)
+
+    @contextlib.contextmanager
+    def timing(self, meter: Meter) -> Iterator[None]:
+        """Has a VM's meter on this clock for a while."""
+        self.attach(meter)
         try:
             yield
         finally:
-            with self._lock:
-                self._meters.discard(meter)
+            self.detach(meter)
+
+    @contextlib.contextmanager
+    def apart(self, limits: Limits) -> Iterator["Watch"]:
+        """Gives a watch with a clock of its own, which is stopped when this one is."""
+        own = Watch(limits)
+        own._meters = self._meters
+        own._lock = self._lock
+        with self._lock:
+            own.deadline = self.deadline if self.is_over else own.deadline
+            self._meters.add(own)
+        try:
+            yield own
+        finally:
+            self.detach(own)
 
     def advance(self, rows: int) -> None:
         """Counts finished rows on the progress bar, which it opens once that is due."""

@@ -29,6 +29,13 @@ class Data:
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         return Data(count, {name: column[rows] for name, column in self.columns.items()})
 
+    @property
+    def size(self) -> int:
+        """About how many bytes the columns hold."""
+        return sum(
+            each.values.nbytes + (len(each.strings.text) if each.strings else 0) for each in self.columns.values()
+        )
+
     def only(self, names: Iterable[str]) -> "Data":
         """Selects columns."""
         return Data(self.rows, {name: self.columns[name] for name in names})

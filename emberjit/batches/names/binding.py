@@ -37,6 +37,15 @@ def _spelling(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
+def check_arguments(program: Program, parameters: Collection[str], table: InputTable, options: Options) -> None:
+    """Raises an error unless each argument of the function has a column that can be read."""
+    role = "parameter" if options.arguments is None else "argument"
+    for name in parameters if options.arguments is None else options.arguments:
+        if name not in table:
+            raise table.no_column(f"{program.name}: the {role} '{name}' of '{options.function}'", name)
+        table.column(name)
+
+
 class Binder:
     """Matches the names of one program with the columns of one table."""
 
@@ -87,7 +96,7 @@ class Binder:
         is_column = self._options.function is None and name in self._table
         return bool(self._library_reads.get(name) if is_column else name in self._usage.reads)
 
-    def _computes_names(self) -> bool:
+    def computes_names(self) -> bool:
         """Says whether the program itself may read a global whose name is not in its code."""
         if self._usage.computes_names or self._reads_library("load") or self._reads_library("package"):
             return True
@@ -111,7 +120,7 @@ class Binder:
         table = self._table
         usage = self._usage
         self._check_library_names()
-        is_open = self._computes_names() or self._reads_library("require")
+        is_open = self.computes_names() or self._reads_library("require")
         defined = usage.assigned | self._options.global_names
         is_guarded = is_open
         refusals = {}
@@ -143,7 +152,7 @@ class Binder:
     def function_scope(self) -> ChunkGlobals:
         """Returns the scope for set-up, in which the columns are no globals."""
         self._check_library_names()
-        if not self._computes_names():
+        if not self.computes_names():
             return ChunkGlobals()
         refusals = {name: self._not_a_global(name) for name in self._table.names}
         return ChunkGlobals(guard=self._guard((), refusals, is_strict=False))
@@ -154,8 +163,12 @@ class Binder:
         """Checks, after set-up, that every column reaches the function through a parameter."""
         program = self._program
         table = self._table
-        if reads_varargs and table.is_given:
-            advice = "give it a parameter for each column, and pass those on"
+        arguments = self._options.arguments
+        if arguments is not None and len(arguments) < len(parameters):
+            counts = f"has {len(parameters)} parameters, but `arguments` names only {len(arguments)}"
+            raise ColumnError(f"{program.name}: '{self._options.function}' {counts}")
+        if reads_varargs and table.is_given and arguments is None:
+            advice = "give it a parameter for each column, or list the columns in `arguments`"
             raise ColumnError(
                 f"{program.name}: '{self._options.function}' reads '...', which names no column: {advice}"
             )
@@ -165,10 +178,7 @@ class Binder:
                 raise ColumnError(f"{program.name}: {self._not_a_global(name)}")
             if name in table.withheld and name not in defined():
                 raise table.no_column(self._subject(name), name)
-        for name in parameters:
-            if name not in table:
-                raise table.no_column(f"{program.name}: the parameter '{name}' of '{self._options.function}'", name)
-            table.column(name)
+        check_arguments(program, parameters, table, self._options)
 
     def _not_a_global(self, name: str) -> str:
         return f"the column '{name}' is read as a global: make it a parameter of '{self._options.function}'"

@@ -2,20 +2,20 @@
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import get_ident
 from typing import IO, Any, Final
 
 from emberc import Program
 from emberc.bytecode.opcodes import VARARG
-from emberjit.abi.codes import CLOSURE, NIL, TYPE_NAMES
+from emberjit.abi.codes import CLOSURE, FINISHED, NIL, TYPE_NAMES
 from emberjit.abi.layout import Userdata
 from emberjit.abi.rows import HELD_SLOTS
 from emberjit.batches.names.scope import ChunkGlobals, load_chunk
 from emberjit.batches.names.usage import parameter_names
 from emberjit.batches.options import Options
 from emberjit.batches.watch import Watch
-from emberjit.errors import ScriptError, StateError
+from emberjit.errors import ConversionError, ScriptError, StateError
 from emberjit.limits import LimitReached, Limits
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.guard import Guard
@@ -34,12 +34,35 @@ _SPARE_SLOTS: Final = 48
 class BatchDriver(Driver):
     """Drives a VM that is never lent: only a host function that it is running can call a function of its own."""
 
+    _record_results: Callable[[], bool] | None = None
+
     def __init__(self, memory: Memory, options: Options, limits: Limits, stdout: IO[Any] | None) -> None:
         super().__init__(memory, self._call_back, limits, Output(stdout))
         self.modules = options.modules or {}
         self._guard = Guard(weakref.proxy(self))  # A cycle would keep the heap after the rows have run.
         self._guard.claims.append(object())  # The batch holds the VM for good, on this thread.
+        self.claim()
+
+    def claim(self) -> None:
+        """Makes this thread the one that runs the VM."""
         self._guard.thread = get_ident()
+
+    def finish_row(self, status: int, record_results: Callable[[], bool]) -> list[Any]:
+        """Runs a row on to its end. Its results are converted only if `record_results` does not take them."""
+        self._record_results = record_results
+        try:
+            return self.finish(status)
+        finally:
+            self._record_results = None
+
+    def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
+        if status == FINISHED and self._record_results and not self.host_depth:
+            try:
+                if self._record_results():
+                    return []
+            except (ConversionError, ScriptError) as error:
+                return error
+        return super()._take_outcome(status)
 
     def _call_back(self, function: Any, *arguments: Any) -> Any:
         if not self.host_depth:
@@ -62,7 +85,8 @@ class RowImage:
     """Without a function, which of the globals' entries each column goes to."""
     entry_fuel: int
     """What `VM.run` or `VM.call` would pay before the first instruction, strings apart."""
-    reads_varargs: bool
+    parameters: tuple[str, ...] = ()
+    reads_varargs: bool = False
     """Whether the function reads `...`."""
 
     def global_names(self) -> list[str]:
@@ -77,9 +101,10 @@ def set_up(
     watch: Watch,
     stdout: IO[Any] | None,
 ) -> RowImage:
-    """Loads a chunk, and runs it if there is a function to call, whose parameters then replace `columns`."""
+    """Loads a chunk, and runs it if there is a function to call, whose arguments then replace `columns`."""
     driver = BatchDriver(options.base.copy(), options, options.set_up_limits, stdout)
     memory = driver.memory
+    parameters: Sequence[str] = ()
     reads_varargs = False
     try:
         with watch.timing(driver.meter):
@@ -91,20 +116,29 @@ def set_up(
             driver.enter(chunk, ())
             with watch.timing(driver.meter):
                 driver.finish()
-            columns, entry_fuel, reads_varargs = _hold_function(driver, options.function)
-        driver.push([*columns, *[None] * _SPARE_SLOTS])
-        state = memory.state
-        state.top -= _SPARE_SLOTS
-        state.output = Userdata(memory.view, 0)
-        driver.anchors.release_all()
-        memory.collect()
+            entry_fuel = hold_name(driver, options.function)
+            parameters, reads_varargs = _check_function(driver, options.function)
+            columns = parameters if options.arguments is None else options.arguments
+            entry_fuel += len(columns)
+        seal(driver, columns)
     except LimitReached as limit:
         raise driver.limit_error(limit.kind) from None
     if memory.raw.live > memory.raw.memory_limit:
         raise driver.limit_error("memory")
     slots = range(HELD_SLOTS, HELD_SLOTS + len(columns)) if options.function is None else ()
     entries = tuple(memory.kernels.global_entry(memory.address, slot) for slot in slots)
-    return RowImage(memory.copy(), tuple(columns), entries, entry_fuel, reads_varargs)
+    return RowImage(memory.copy(), tuple(columns), entries, entry_fuel, tuple(parameters), reads_varargs)
+
+
+def seal(driver: Driver, columns: Sequence[str]) -> None:
+    """Leaves the columns' names on the stack, with room above them, and drops all that set-up no longer needs."""
+    memory = driver.memory
+    driver.push([*columns, *[None] * _SPARE_SLOTS])
+    state = memory.state
+    state.top -= _SPARE_SLOTS
+    state.output = Userdata(memory.view, 0)
+    driver.anchors.release_all()
+    memory.collect()
 
 
 def _hold_chunk(driver: Driver, code: Code, chunk: Any) -> int:
@@ -122,14 +156,15 @@ def _hold_chunk(driver: Driver, code: Code, chunk: Any) -> int:
     return entry_fuel
 
 
-def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
-    """Leaves a global function and its name on the stack.
-
-    Returns its parameters, the price of a call, and whether it reads `...`.
-    """
+def hold_name(driver: Driver, name: str) -> int:
+    """Leaves a global's value and its name on the stack, and returns the price of a call by that name."""
     before = driver.meter.spent
     driver.push([GlobalName(name), name])
-    entry_fuel = driver.meter.spent - before
+    return driver.meter.spent - before
+
+
+def _check_function(driver: Driver, name: str) -> tuple[list[str], bool]:
+    """Returns the parameters of the function that is held, and whether it reads `...`."""
     memory = driver.memory
     callee = memory.state.top - _CALL_SLOTS
     if callee.tag == NIL:
@@ -142,4 +177,4 @@ def _hold_function(driver: Driver, name: str) -> tuple[list[str], int, bool]:
     function = code.function_at(callee.closure.function_address)
     parameters = parameter_names(function)
     opcodes = code.program.code[function.start : function.end] & 0xFF  # The opcode is a word's low byte.
-    return parameters, entry_fuel + len(parameters), VARARG in opcodes
+    return parameters, VARARG in opcodes

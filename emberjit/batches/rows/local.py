@@ -2,21 +2,25 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
-from emberjit.abi.rows import PENDING
+from emberjit.abi.results import FIRST_FAILURE, PENDING
 from emberjit.batches.data.table import Data
 from emberjit.batches.options import Options
+from emberjit.batches.rows.groups import Groups, Rows
 from emberjit.batches.rows.jobs import BatchJob
 from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes
-from emberjit.batches.rows.runner import RowRunner
+from emberjit.batches.rows.pool import Pool
+from emberjit.batches.rows.runner import Assignment, RowRunner
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError
 
 _PIECES_PER_THREAD: Final = 16
 """Enough that the threads end together, even if some rows take far longer than others."""
 _LARGEST_PIECE: Final = 1 << 17
+_MOST_TRIAL_ROWS: Final = 1 << 14
+"""More rows are worth starting threads for, however quick they are."""
 
 
 class Piece(NamedTuple):
@@ -27,12 +31,11 @@ class Piece(NamedTuple):
     stop: int
 
 
-def _pieces(programs: int, rows: int, threads: int) -> list[Piece]:
+def _pieces(programs: int, rows: Rows, threads: int) -> list[Piece]:
     """Cuts the work into pieces for this many threads, in the order of programs and then of rows."""
     count = 1 if threads == 1 else threads * _PIECES_PER_THREAD
-    size = min(max(math.ceil(programs * rows / count), 1), _LARGEST_PIECE)
-    starts = range(0, rows, size)
-    return [Piece(program, start, min(start + size, rows)) for program in range(programs) for start in starts]
+    spans = rows.spans(min(max(math.ceil(programs * rows.data.rows / count), 1), _LARGEST_PIECE))
+    return [Piece(program, *span) for program in range(programs) for span in spans]
 
 
 def run_rows(
@@ -43,48 +46,107 @@ def run_rows(
     threads: int,
     watch: Watch,
     error_room: int = KEPT_ERROR_BYTES,
+    pool_size: int | None = None,
+    groups: Groups | None = None,
 ) -> Outcomes:
     """Runs each job on each row of `data`, which starts at `first_row` of the whole table.
 
     Rows that were not reached stay pending: the time was up, or an earlier one failed and is to be raised.
     """
     outcomes = Outcomes.pending(len(jobs), data.rows)
+    rows = Rows(data, first_row, groups)
+    pool = Pool(options, data, pool_size)
     errors = ErrorStore(error_room) if options.collects else None
-    lock = threading.Lock()
-    last_wanted = Piece(len(jobs), 0, 0)
-    runners: dict[int, dict[int, RowRunner]] = {}  # Each thread's latest, under its program's number.
-
-    def fill(piece: Piece, part: Outcomes) -> None:
-        number, start, stop = piece
-        job = jobs[number]
-        if job.error:
-            part.fail(..., job.error)
-        elif job.plan:
-            job.plan.run(data, start, stop, part.tags[0], part.payloads[0], part.fuel[0], is_over=lambda: watch.is_over)
-        if part.tags.max() != PENDING:
-            watch.advance(stop - start)
-            return
-        latest = runners.setdefault(threading.get_ident(), {})
-        if number not in latest:
-            latest.clear()
-            try:
-                image = job.image_for(options, watch)
-            except ScriptError as error:
-                part.fail(part.tags == PENDING, error.with_traceback(None))
-                return
-            latest[number] = RowRunner(image, options, watch, job.stdout)
-        latest[number].run(data[start:stop], first_row + start, part, errors, lambda: piece <= last_wanted)
-
-    def run_piece(piece: Piece) -> None:
-        nonlocal last_wanted
-        if watch.is_over or piece > last_wanted:
-            return
-        part = outcomes.part(*piece)
-        fill(piece, part)
-        with lock:
-            outcomes.absorb(part, piece.program, piece.start)
-            if not options.collects and part.has_failure:
-                last_wanted = min(last_wanted, piece)
-
-    watch.map(run_piece, _pieces(len(jobs), data.rows, threads), threads)
+    is_done = not outcomes.tags.size
+    if len(jobs) == 1 and 0 < data.rows <= _MOST_TRIAL_ROWS and (threads == 1 or not groups):
+        # A few quick rows are over before a thread has started, so the caller's own tries them first.
+        is_trial = threads > 1
+        _fill(jobs[0], Assignment(rows, outcomes, watch, errors, pool, is_trial=is_trial), options, [], True)
+        is_done = not is_trial or outcomes.highest_tag != PENDING
+        is_planned = True
+    else:
+        is_planned = False
+    if not is_done:
+        _SharedRun(jobs, Assignment(rows, outcomes, watch, errors, pool), options, not is_planned).run(threads)
+    pool.settle(outcomes)
     return outcomes
+
+
+def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunner], uses_plan: bool) -> None:
+    """Runs a job on some rows: on the column kernel if it can, and then row by row on those that are still pending.
+
+    A runner is taken from the job's own idle ones, or else from `spare`, and is put back there.
+    """
+    part = work.part
+    watch = work.watch
+    if job.error:
+        part.fail(..., job.error)
+        return
+    if job.plan and uses_plan:
+        job.run_plan(work.rows.data, part, options, watch)
+        if part.highest_tag != PENDING:
+            watch.advance(part.tags.size)
+            return
+    idle = spare if job.idle_runners is None else job.idle_runners
+    try:
+        runner = idle.pop()
+    except IndexError:
+        try:
+            runner = RowRunner(job.image_for(options, watch), options, job.stdout)
+        except ScriptError as error:
+            part.fail(part.tags == PENDING, error.with_traceback(None))
+            return
+    runner.run(work)
+    if not runner.is_large:
+        idle.append(runner)
+
+
+class _SharedRun:
+    """Runs the pieces of some work on several threads, and puts their outcomes together."""
+
+    def __init__(self, jobs: Sequence[BatchJob], whole: Assignment, options: Options, uses_plans: bool) -> None:
+        self._jobs = jobs
+        self._whole = whole
+        self._options = options
+        self._uses_plans = uses_plans
+        self._lock = threading.Lock()
+        self._last_wanted = Piece(len(jobs), 0, 0)
+        self._last_absorbed = Piece(0, 0, 0)
+        self._runners: dict[int, tuple[int, list[RowRunner]]] = {}
+        """Each thread's latest runner, and the number of the program that it is for."""
+
+    def run(self, threads: int) -> None:
+        self._shares_store = threads == 1
+        self._whole.watch.map(self._run_piece, _pieces(len(self._jobs), self._whole.rows, threads), threads)
+
+    def _spare_runners(self, program: int) -> list[RowRunner]:
+        thread = threading.get_ident()
+        if self._runners.get(thread, (None,))[0] != program:
+            self._runners[thread] = program, []
+        return self._runners[thread][1]
+
+    def _drawn_before(self, piece: Piece) -> int:
+        """Returns what the earlier pieces that have ended drew from the pool."""
+        outcomes = self._whole.part
+        cell = piece.program * outcomes.tags.shape[1] + piece.start
+        with self._lock:
+            if self._last_absorbed < piece:
+                return outcomes.drawn
+            return sum(int(draws[:, 1].sum()) for draws in outcomes.draws if draws[0, 0] < cell)
+
+    def _run_piece(self, piece: Piece) -> None:
+        whole = self._whole
+        if whole.watch.is_over or piece > self._last_wanted:
+            return
+        part = whole.part.part(*piece, self._shares_store)
+        rows = whole.rows.between(piece.start, piece.stop)
+        is_wanted: Callable[[], bool] = lambda: piece <= self._last_wanted  # noqa: E731
+        work = whole._replace(rows=rows, part=part, drawn=self._drawn_before(piece), is_wanted=is_wanted)
+        _fill(self._jobs[piece.program], work, self._options, self._spare_runners(piece.program), self._uses_plans)
+        with self._lock:
+            whole.part.absorb(part, piece.program, piece.start)
+            self._last_absorbed = max(self._last_absorbed, piece)
+            if not self._options.collects and part.highest_tag >= FIRST_FAILURE:
+                # A later group may hold an earlier row of the table.
+                last = piece._replace(start=whole.rows.data.rows) if rows.groups else piece
+                self._last_wanted = min(self._last_wanted, last)

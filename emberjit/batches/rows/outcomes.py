@@ -1,4 +1,4 @@
-"""Records what became of each row, as `emberjit.abi.rows` encodes it."""
+"""Records what became of each row, as `emberjit.abi.results` encodes it."""
 
 import sys
 from typing import Any, Final
@@ -6,12 +6,10 @@ from typing import Any, Final
 import numpy as np
 
 from emberc import CompileError, EmberError, VerifyError
-from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
-from emberjit.abi.items import Item, bits_of
-from emberjit.abi.rows import FIRST_FAILURE, NOT_KEPT, OBJECT, PENDING, RECORD, STATUSES, RowField
+from emberjit.abi.results import FIRST_FAILURE, NOT_KEPT, PENDING, STATUSES
+from emberjit.batches.values.store import Cells, Store
 from emberjit.errors import LimitExceeded, ScriptError, flatten, unflatten
 
-FIELD: Final = np.dtype([(name, np.int64) for name in RowField.FIELDS])
 KEPT_ERROR_BYTES: Final = 32 << 20
 
 _BYTES_PER_ERROR: Final = 2048
@@ -25,80 +23,92 @@ def _failure_tag(error: EmberError) -> int:
 
 
 class Outcomes:
-    """Holds a tag, a payload and the fuel for some programs on some rows.
+    """Holds a tag, a payload and the fuel for some programs on some rows, and the store that payloads refer to.
 
-    The payload of a string, a table or an error is its place in `objects`. The fields of records are in `fields`, where
-    a `row` counts through all the programs' rows.
+    A *cell* is one program's outcome on one row. Cells are numbered through all the programs' rows.
     """
 
-    def __init__(self, tags: np.ndarray, payloads: np.ndarray, fuel: np.ndarray) -> None:
+    first_row = 0
+    """The number that messages give the first row."""
+    drawn = 0
+    """The sum of all the draws."""
+    most_weight = 0
+    """What these results were allowed to weigh."""
+
+    def __init__(self, tags: np.ndarray, payloads: np.ndarray, fuel: np.ndarray, store: Store) -> None:
         self.tags = tags
         self.payloads = payloads
         self.fuel = fuel
-        self.objects: list[Any] = []
-        self.fields: list[np.ndarray] = []
+        self.store = store
+        self.draws: list[np.ndarray] = []
+        """Pairs of a cell and what its result has drawn from the pool."""
+        self.hosted: dict[int, int] = {}
+        """How many of a program's rows have left the kernel."""
 
     @classmethod
     def pending(cls, programs: int, rows: int) -> "Outcomes":
         """Makes outcomes in which no row has run."""
         shape = programs, rows
-        return cls(np.full(shape, PENDING, np.uint8), np.zeros(shape, np.int64), np.zeros(shape, np.int64))
+        tags = np.empty(shape, np.uint8)
+        tags.fill(PENDING)
+        return cls(tags, np.zeros(shape, np.int64), np.zeros(shape, np.int64), Store())
+
+    @property
+    def highest_tag(self) -> int:
+        """It is `PENDING` if any row is, and otherwise that of a failure if there is one."""
+        tags = self.tags
+        return int(tags.item(tags.argmax())) if tags.size else 0  # For few rows, that is far quicker than `max`.
 
     @property
     def has_failure(self) -> bool:
         """Whether any row has failed, or is still pending."""
-        return bool(self.tags.max(initial=NIL) >= FIRST_FAILURE)
+        return self.highest_tag >= FIRST_FAILURE
 
-    def part(self, program: int, start: int, stop: int) -> "Outcomes":
-        """Returns a view of some rows of one program, which has lists of its own until it is absorbed."""
+    def error_at(self, program: int, row: int) -> EmberError | None:
+        """Returns a failed row's error, if that was kept."""
+        payload = self.payloads[program, row]
+        error: EmberError | None = None if payload < 0 else self.store.objects[payload]
+        return error
+
+    def part(self, program: int, start: int, stop: int, shares_store: bool = False) -> "Outcomes":
+        """Returns a view of some rows of one program, to be filled in and then absorbed."""
         cells = np.s_[program : program + 1, start:stop]
-        return Outcomes(self.tags[cells], self.payloads[cells], self.fuel[cells])
+        return Outcomes(
+            self.tags[cells], self.payloads[cells], self.fuel[cells], self.store if shares_store else Store()
+        )
 
     def absorb(self, part: "Outcomes", program: int, start: int) -> None:
-        """Copies a part in at this program and row, and renumbers its objects and fields."""
+        """Takes in a part at this program and row, and renumbers whatever it refers to."""
         programs, rows = part.tags.shape
-        shift = len(self.objects)
-        if shift and part.objects:
-            refers = (part.tags == OBJECT) | ((part.tags >= FIRST_FAILURE) & (part.payloads != NOT_KEPT))
-            part.payloads += refers * shift
-        for fields in part.fields:
-            fields["name"] += shift
-            fields["payload"] += (fields["tag"] == OBJECT) * shift
-            if programs > 1:  # Each program before a field's own has more rows here than in the part.
-                fields["row"] += fields["row"] // rows * (self.tags.shape[1] - rows)
-            fields["row"] += program * self.tags.shape[1] + start
-        cells = np.s_[program : program + programs, start : start + rows]
-        self.tags[cells] = part.tags
-        self.payloads[cells] = part.payloads
-        self.fuel[cells] = part.fuel
-        self.objects += part.objects
-        self.fields += part.fields
+        if part.store is not self.store:
+            self.store.absorb(part.store, Cells(part.tags, part.payloads))
+        if part.tags.base is not self.tags:
+            cells = np.s_[program : program + programs, start : start + rows]
+            self.tags[cells] = part.tags
+            self.payloads[cells] = part.payloads
+            self.fuel[cells] = part.fuel
+        for draws in part.draws:
+            own_programs, own_rows = np.divmod(draws[:, 0], rows)
+            draws[:, 0] = (program + own_programs) * self.tags.shape[1] + start + own_rows
+            self.add_draws(draws)
+        for number, count in part.hosted.items():
+            self.hosted[program + number] = self.hosted.get(program + number, 0) + count
 
-    def _add(self, item: Any) -> int:
-        """Keeps an object, and returns its place."""
-        self.objects.append(item)
-        return len(self.objects) - 1
+    def add_draws(self, draws: np.ndarray) -> None:
+        self.draws.append(draws)
+        self.drawn += int(draws[:, 1].sum())
 
-    def _item(self, value: Any) -> Item:
-        """Returns the tag and payload for a result."""
-        if value is None or type(value) is bool:
-            return NIL if value is None else TRUE if value else FALSE, 0
-        if type(value) is float:
-            return FLOAT, bits_of(value)
-        return (INTEGER, value) if type(value) is int else (OBJECT, self._add(value))
-
-    def succeed(self, row: int, value: Any) -> None:
-        """Records the result of a row of the only program."""
-        if type(value) is dict and value and all(type(name) is str for name in value):
-            fields = [(row, self._add(sys.intern(name)), *self._item(item)) for name, item in value.items()]
-            self.fields.append(np.array(fields, FIELD))
-            self.tags[0, row] = RECORD
-        else:
-            self.tags[0, row], self.payloads[0, row] = self._item(value)
+    def reorder(self, places: np.ndarray) -> None:
+        """Moves each row to its place."""
+        for name in "tags", "payloads", "fuel":
+            moved = np.empty_like(getattr(self, name))
+            moved[:, places] = getattr(self, name)
+            setattr(self, name, moved)
 
     def fail(self, cells: Any, error: EmberError, is_kept: bool = True) -> None:
         """Records an error for the cells that a numpy index selects. One that is not kept is found by a replay."""
-        self.tags[cells], self.payloads[cells] = _failure_tag(error), self._add(error) if is_kept else NOT_KEPT
+        self.tags[cells] = _failure_tag(error)
+        self.payloads[cells] = self.store.keep(error) if is_kept else NOT_KEPT
 
 
 class ErrorStore:

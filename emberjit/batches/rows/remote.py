@@ -12,12 +12,13 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, Final, TypeVar
 
 from emberc import EmberError
-from emberjit.batches.data.table import Data
 from emberjit.batches.options import Options
 from emberjit.batches.rows import cluster
+from emberjit.batches.rows.groups import Rows
 from emberjit.batches.rows.jobs import BatchJob
 from emberjit.batches.rows.local import run_rows
 from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, Outcomes
+from emberjit.batches.rows.pool import Pool
 from emberjit.batches.watch import Watch
 
 LEAST_TASKS: Final = 32
@@ -95,7 +96,7 @@ def results_of(
             except BrokenExecutor as failure:
                 if not is_broken:
                     _unblock(executor)
-                    warnings.warn(f"the batch goes on in this process: {failure}", RuntimeWarning, stacklevel=5)
+                    warnings.warn(f"the batch goes on in this process: {failure}", RuntimeWarning, stacklevel=6)
                 is_broken = True
                 result = run_emberjit_task(_Call(tasks[number], watch))
             if isinstance(result, EmberError):
@@ -109,25 +110,39 @@ def results_of(
                 future.cancel()
 
 
-def run_on(executor: Executor, jobs: Sequence[BatchJob], data: Data, options: Options, watch: Watch) -> Outcomes:
-    """Does what `run_rows` does, as tasks in the order of programs and then of rows."""
-    outcomes = Outcomes.pending(len(jobs), data.rows)
+def run_on(executor: Executor, jobs: Sequence[BatchJob], rows: Rows, options: Options, watch: Watch) -> Outcomes:
+    """Does what `run_rows` does, as tasks in the order of programs and then of rows.
+
+    Each task gets an equal share of the pool. One that overdraws its share runs again, with all that is left by then.
+    """
+    outcomes = Outcomes.pending(len(jobs), rows.data.rows)
+    pool = Pool(options, rows.data)
     cells = min(math.ceil(outcomes.tags.size / LEAST_TASKS), _MOST_CELLS)
-    if not cells:
-        return outcomes
-    rows = min(cells, data.rows)
-    programs = max(cells // data.rows, 1)
-    corners = list(itertools.product(range(0, len(jobs), programs), range(0, data.rows, rows)))
-    run = functools.partial(run_rows, error_room=KEPT_ERROR_BYTES // len(corners))
+    programs = max(cells // max(rows.data.rows, 1), 1)
+    places = list(itertools.product(range(0, len(jobs), programs), rows.spans(max(cells, 1))))
+    share = pool.size // max(len(places), 1)
     tasks = []
-    for first, start in corners:
+    for first, span in places:
         own = jobs[first : first + programs]
-        needed = data.only(name for job in own for name in job.columns)[start : start + rows]
-        tasks.append(functools.partial(run, own, needed, start, options, options.threads_per_task))
+        data, first_row, groups = rows._replace(
+            data=rows.data.only(name for job in own for name in job.columns)
+        ).between(*span)
+        shares = {"error_room": KEPT_ERROR_BYTES // len(places), "pool_size": share, "groups": groups}
+        tasks.append(functools.partial(run_rows, own, data, first_row, options, options.threads_per_task, **shares))
+    last_program = len(jobs)
     with contextlib.closing(results_of(executor, tasks, watch)) as results:
         for number, part in results:
-            outcomes.absorb(part, *corners[number])
+            first, (start, _) = places[number]
+            if first > last_program:
+                break
+            if share < min(part.drawn, left := pool.size - outcomes.drawn):
+                again = results_of(executor, [functools.partial(tasks[number], pool_size=left)], watch)
+                part = dict(again).get(0, Outcomes.pending(*part.tags.shape))
+            outcomes.absorb(part, first, start)
             watch.advance(part.tags.size)
             if not options.collects and part.has_failure:
-                break
+                if not rows.groups:  # A later group may hold an earlier row of the table.
+                    break
+                last_program = first
+    pool.settle(outcomes)
     return outcomes

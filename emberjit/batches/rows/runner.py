@@ -1,35 +1,38 @@
 """Drives the kernel that loops over rows."""
 
 import ctypes
-import itertools
-from collections.abc import Callable
-from typing import IO, Any, Final, cast
+import functools
+from collections.abc import Callable, Sequence
+from typing import IO, Any, Final, NamedTuple, cast
 
 import numpy as np
 
+from emberc.source import as_bytes
 from emberjit.abi import rows
 from emberjit.abi.codes import GO, OUT_OF_FUEL, OUT_OF_MEMORY
 from emberjit.abi.layout import CARD_SHIFT, NO_CARD
+from emberjit.abi.results import FOR_THE_HOST, MISFIT, NEEDS_ROOM, TOO_HEAVY
 from emberjit.abi.rows import KNOWN_STRINGS, STAGED_ROWS, KnownString, RowLoop, RowSource, StagedValue
 from emberjit.batches.data.column import Column
-from emberjit.batches.data.table import Data
 from emberjit.batches.options import Options
+from emberjit.batches.rows.groups import Rows
 from emberjit.batches.rows.images import BatchDriver, RowImage
-from emberjit.batches.rows.outcomes import FIELD, ErrorStore, Outcomes
+from emberjit.batches.rows.outcomes import ErrorStore, Outcomes
+from emberjit.batches.rows.pool import Pool
+from emberjit.batches.rows.writer import Writer
+from emberjit.batches.values.store import Store, address_of
 from emberjit.batches.watch import Watch
-from emberjit.errors import ConversionError, ScriptError
-from emberjit.limits import LimitReached
+from emberjit.errors import ConversionError, LimitExceeded, ScriptError
+from emberjit.limits import SLICE_FUEL, UNLIMITED, LimitReached
 from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.values.kinds import Function
 from emberjit.vm import as_one_value
 from emberkit.structs import WORD, plain_fields
 
 _LEAST_ROOM: Final = 256 << 10
-_MOST_STRINGS: Final = 1 << 14
-_MOST_FIELDS: Final = 1 << 16
-_TEXT_BYTES: Final = 1 << 20
-_ITEMS_PER_ROW: Final = 32
-"""Few rows get small buffers, which are quicker to make."""
+_MOST_IDLE_GROWTH: Final = 32 << 20
+"""A runner whose array has grown by more than this, and by more than its image, is not kept for further rows."""
+_DRAWS_AT_ONCE: Final = 1024
 
 _Loop: Final = plain_fields(RowLoop)
 _Source: Final = plain_fields(RowSource)
@@ -73,138 +76,214 @@ def _holds_function(value: Any) -> bool:
     return Function in map(type, queue)
 
 
-class RowRunner:
-    """Runs rows on one thread's copy of an image."""
+class Assignment(NamedTuple):
+    """Says which rows a runner is to run, and where their outcomes go."""
 
-    def __init__(self, image: RowImage, options: Options, watch: Watch, stdout: IO[Any] | None) -> None:
+    rows: Rows
+    part: Outcomes
+    watch: Watch
+    errors: ErrorStore | None
+    """Without it, rows after one that fails are passed over."""
+    pool: Pool
+    drawn: int = 0
+    """What earlier rows are known to have drawn from the pool."""
+    is_wanted: Callable[[], bool] = lambda: True
+    is_trial: bool = False
+    """Whether to leave the rest of the rows pending once a slice of fuel is spent, or a row needs the host."""
+    first_reported: int = UNLIMITED
+    """From this row on, every failure has its error worked out."""
+
+
+def packed_strings(strings: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns strings end to end, and zero and then where each ends."""
+    return np.frombuffer(b"".join(strings), np.uint8), np.cumsum([0, *map(len, strings)])
+
+
+class RowRunner:
+    """Runs rows on a copy of an image, for one thread at a time."""
+
+    def __init__(self, image: RowImage, options: Options, stdout: IO[Any] | None, pile: int = 0) -> None:
+        """Copies the image, with room for at least a `pile` of garbage."""
         pristine = image.memory.raw
         # A row that does not collect cannot have passed the memory limit.
-        pile = max(_LEAST_ROOM, pristine.free)
-        room = min(pile, (pristine.memory_limit - pristine.live) & -WORD)  # Rounded down to whole words.
-        memory = image.memory.copy(pile + room)
+        pile = max(_LEAST_ROOM, pristine.free, pile)
+        room = min(max(_LEAST_ROOM, pristine.free), (pristine.memory_limit - pristine.live) & -WORD)  # Whole words.
+        self.memory = memory = image.memory.copy(pile + room)
         memory.handles.pin()
         self._image = image
-        self._watch = watch
-        self._driver = BatchDriver(memory, options, options.limits, stdout)
-        self._cards = np.zeros((pristine.strings >> CARD_SHIFT) + 1, np.uint32)
+        self._largest_idle = len(memory.array) + max(_MOST_IDLE_GROWTH, 4 * pristine.free)
+        self.driver = BatchDriver(memory, options, options.limits, stdout)
+        self._cards = np.zeros((pile >> CARD_SHIFT) + 1, np.uint32)
         memory.raw.boundary = pristine.strings
         memory.raw.card_links = _address(self._cards)
         memory.raw.last_card = NO_CARD
+        self.writer = Writer(options.returns)
         self._arguments = _Cache()
-        self._results = _Cache()
-        self._sources: Any = (_Source * len(image.columns))()
-        for source, entry in zip(self._sources, image.entries, strict=False):
+        self.sources: Any = (_Source * len(image.columns))()
+        for source, entry in zip(self.sources, image.entries, strict=False):
             source.entry = entry
-        loop: Any = _Loop()
+        self._names = packed_strings([*map(as_bytes, image.columns)])
+        self._stage = np.empty(STAGED_ROWS * (len(image.columns) + 1) * StagedValue.SIZE, np.uint8)
+        self._dispatch_loop: Any = None
+        self.loop = loop = cast(Any, _Loop())
+        self.loop_address = ctypes.addressof(loop)
         loop.pristine = image.memory.address
         loop.room = room
         loop.most_free = pristine.free + pile
-        loop.collections = pristine.collections
+        loop.collections = loop.staged_collections = pristine.collections
         loop.entry_fuel = image.entry_fuel
-        loop.sources = ctypes.addressof(self._sources)
+        loop.sources = ctypes.addressof(self.sources)
         loop.source_count = len(image.columns)
+        loop.names, loop.name_ends = map(_address, self._names)
         loop.arguments = ctypes.addressof(self._arguments)
-        loop.results = ctypes.addressof(self._results)
-        self._stage = np.empty(STAGED_ROWS * (len(image.columns) + 1) * StagedValue.SIZE, np.uint8)
         loop.stage = _address(self._stage)
+        loop.writer = self.writer.address
+        loop.free_weight = options.free_weight
         loop.sets_globals = options.function is None
-        self._loop = loop
         for code in known_codes(memory):
-            self._driver.observer.adopt(code)
+            self.driver.observer.adopt(code)
 
-    def run(
-        self, data: Data, first_row: int, part: Outcomes, errors: ErrorStore | None, is_wanted: Callable[[], bool]
-    ) -> None:
-        """Runs the pending rows. Without a store for errors, it ends at the first that fails."""
-        loop = self._loop
-        driver = self._driver
-        memory = self._driver.memory
-        self._point_at(data, first_row, part)
-        loop.marks_failures = errors is not None
-        with self._watch.timing(driver.meter):
+    @property
+    def is_large(self) -> bool:
+        """Whether some row has made it take far more memory than it started with."""
+        return len(self.memory.array) > self._largest_idle or self.writer.is_large
+
+    def run(self, work: Assignment) -> None:
+        """Runs the pending rows."""
+        loop = self.loop
+        driver = self.driver
+        watch = work.watch
+        self.point_at(work)
+        driver.claim()
+        watch.attach(driver.meter)
+        try:
             loop.slice_fuel = driver.meter.slice_fuel
-            while loop.row < loop.stop and not self._watch.is_over and is_wanted():
+            last_fuel = self.memory.fuel_spent + SLICE_FUEL if work.is_trial else UNLIMITED
+            while not watch.is_over and work.is_wanted():
                 row = loop.row
-                loop.first_object = len(part.objects)
-                loop.interpret = ctypes.cast(cast(Any, driver.dispatch_loop()), ctypes.c_void_p).value
-                status = self._serve(memory.kernels.run_rows(memory.address, ctypes.addressof(loop)))
-                self._drain(part)
-                if status != GO and not self._finish_row(status, part, errors) and errors is None:
+                status = self._run_slice(work)
+                if status != GO and not work.is_trial:
+                    self._finish_row(status, work)
+                watch.advance(loop.row - row)
+                if loop.row == loop.stop or (work.is_trial and (status != GO or self.memory.fuel_spent > last_fuel)):
                     break
-                self._watch.advance(loop.row - row)
-        if loop.is_running:
+        finally:
+            watch.detach(driver.meter)
+        if loop.draw_count:
+            self._take_draws(work.part)
+        if loop.is_running or loop.row < loop.stop:
             driver.abandon()
-            loop.is_running = False
+            loop.is_running = loop.ending = 0
             loop.collections = -1
         else:
             driver.observer.end_run()
 
-    def _point_at(self, data: Data, first_row: int, part: Outcomes) -> None:
-        """Points the kernel at these rows and at the arrays for their outcomes, and sizes its buffers."""
-        loop = self._loop
-        for source, name in zip(self._sources, self._image.columns, strict=True):
+    def point_at(self, work: Assignment) -> None:
+        """Points the kernel at the rows, and at the arrays for their outcomes."""
+        loop = self.loop
+        data, loop.first_row, groups = work.rows
+        part = work.part
+        for source, name in zip(self.sources, self._image.columns, strict=True):
             _describe(source, data.columns[name])
-        loop.row = 0
+        self.writer.point_at(part.store)
+        self.choose_dispatch_loop()
+        loop.row = loop.staged_count = loop.draw_capacity = loop.has_been_to_host = 0
         loop.stop = data.rows
-        loop.first_row = first_row
-        loop.staged_count = 0
-        loop.tags = _address(part.tags)
-        loop.payloads = _address(part.payloads)
-        loop.fuel = _address(part.fuel)
-        ctypes.memset(self._results, 0, len(self._results))
-        if loop.field_capacity < (items := min(_ITEMS_PER_ROW * data.rows, _MOST_FIELDS)):
-            loop.field_capacity = items
-            loop.string_capacity = min(2 * items, _MOST_STRINGS)
-            loop.text_capacity = min(_ITEMS_PER_ROW * items, _TEXT_BYTES)
-            self._fields = np.empty(items, FIELD)
-            self._text = np.empty(loop.text_capacity, np.uint8)
-            self._text_ends = np.empty(loop.string_capacity + 1, np.int64)
-            self._text_ends[0] = 0
-            loop.fields, loop.text, loop.text_ends = map(_address, (self._fields, self._text, self._text_ends))
+        loop.last_wanted = UNLIMITED
+        loop.marked_rows = work.first_reported if work.errors else 0
+        loop.stops_at_failure = work.errors is None
+        loop.tags = address_of(part.tags)
+        loop.payloads = address_of(part.payloads)
+        loop.fuel = address_of(part.fuel)
+        loop.is_scan = groups is not None
+        if groups:
+            loop.numbers, loop.starts_group = map(_address, groups)
 
-    def _serve(self, status: int) -> int:
-        """Returns `GO` if the kernel can go on by itself, or else the status that the row must be finished from."""
-        driver = self._driver
+    def choose_dispatch_loop(self) -> None:
+        """Points the kernel at the dispatch loop that the VM is to use now."""
+        if (dispatch_loop := self.driver.dispatch_loop()) is not self._dispatch_loop:
+            self._dispatch_loop = dispatch_loop
+            self.loop.interpret = ctypes.cast(cast(Any, dispatch_loop), ctypes.c_void_p).value
+
+    def _run_slice(self, work: Assignment) -> int:
+        """Runs the kernel. Returns `GO` if it can go on by itself, or else the status to finish the row from."""
+        driver = self.driver
+        status = self.memory.kernels.run_rows(self.memory.address, self.loop_address)
+        self.resolve_handles(work.part.store)
         try:
-            if status == OUT_OF_FUEL:
-                driver.meter.check()
-            return GO if driver.serve_routine(status) else status
+            if status == NEEDS_ROOM:
+                self._make_room(work)
+            elif status != GO:
+                if status == OUT_OF_FUEL:
+                    driver.meter.check()
+                if not driver.serve_routine(status):
+                    return status
+                self.choose_dispatch_loop()
         except LimitReached as limit:
             return OUT_OF_MEMORY if limit.kind == "memory" else OUT_OF_FUEL
+        return GO
 
-    def _drain(self, part: Outcomes) -> None:
-        """Moves the strings and fields that rows have returned out of the kernel's buffers."""
-        loop = self._loop
-        if loop.string_count:
-            ends = self._text_ends[: loop.string_count + 1].tolist()
-            text = self._text[: ends[-1]].tobytes()
-            if text.isascii():
-                whole = text.decode()
-                part.objects += [whole[start:end] for start, end in itertools.pairwise(ends)]
-            else:
-                pieces = (text[start:end] for start, end in itertools.pairwise(ends))
-                part.objects += [piece.decode("utf-8", "surrogateescape") for piece in pieces]
-        if loop.field_count:
-            part.fields.append(self._fields[: loop.field_count].copy())
-        loop.string_count = loop.field_count = 0
+    def resolve_handles(self, store: Store) -> None:
+        """Has the store keep the host's objects that results refer to, before the VM lets go of them."""
+        if self.writer.header.has_handles:
+            self.writer.header.has_handles = 0
+            store.resolve_handles(self.memory.handles.objects)
 
-    def _finish_row(self, status: int, part: Outcomes, errors: ErrorStore | None) -> bool:
-        """Ends in Python a row that the kernel could not, and says whether it succeeded."""
-        loop = self._loop
-        driver = self._driver
-        row = self._loop.row
+    def _make_room(self, work: Assignment) -> None:
+        """Answers `NEEDS_ROOM`."""
+        loop = self.loop
+        self.writer.make_room(work.part.store)
+        if loop.draw_count == loop.draw_capacity and self.writer.header.weight > loop.free_weight:
+            self._take_draws(work.part)
+            self._draws = np.empty((_DRAWS_AT_ONCE, 2), np.int64)
+            loop.draws = address_of(self._draws)
+            loop.draw_capacity = _DRAWS_AT_ONCE
+            loop.pool = work.pool.size - work.drawn - work.part.drawn
+
+    def _take_draws(self, part: Outcomes) -> None:
+        if self.loop.draw_count:
+            part.add_draws(self._draws[: self.loop.draw_count].copy())
+            self.loop.draw_count = 0
+
+    def _record_results(self, work: Assignment) -> bool:
+        """Stores the results of a row that the host has run to its end. Returns False if only Python can take them."""
+        memory = self.memory
+        while (status := memory.kernels.record_results(memory.address, self.loop_address, True)) == NEEDS_ROOM:
+            self._make_room(work)
+        self.resolve_handles(work.part.store)
+        if status == OUT_OF_FUEL:
+            self.driver.meter.pay(self.writer.header.price)
+        elif status == MISFIT:
+            raise self.writer.misfit(work.part.store)
+        elif status == TOO_HEAVY:
+            raise LimitExceeded(f"{self.driver.meter.limits.exceeded('memory').message} by the result", "memory")
+        return status != FOR_THE_HOST
+
+    def _finish_row(self, status: int, work: Assignment) -> None:
+        """Goes on in Python with a row that the kernel could not end."""
+        loop = self.loop
+        driver = self.driver
+        part = work.part
+        row = loop.row
         try:
-            value = as_one_value(driver.finish(status))
-            if _holds_function(value):
-                raise ConversionError("a function cannot outlive its row", "result")
+            results = driver.finish_row(status, functools.partial(self._record_results, work))
+            if loop.row == row:
+                if _holds_function(value := as_one_value(results)):
+                    raise ConversionError("a function cannot outlive its row", "result")
+                part.tags[0, row], part.payloads[0, row] = part.store.add(value)
         except (ScriptError, ConversionError) as error:
             error.__traceback__ = error.__context__ = None  # They lead to the VM.
-            kept = errors.keep(error) if errors else error
+            kept = work.errors.keep(error) if work.errors and row != work.first_reported else error
             part.fail((0, row), kept or error, is_kept=kept is not None)
-        else:
-            part.succeed(row, value)
+            if not work.errors:
+                loop.last_wanted = loop.first_row + (int(work.rows.groups.numbers[row]) if work.rows.groups else row)
         part.fuel[0, row] = driver.meter.spent
+        part.hosted[0] = part.hosted.get(0, 0) + 1
+        if loop.is_scan:
+            loop.has_been_to_host = True
+            self.memory.recover()
+            driver.anchors.release_all()
         driver.anchors.forget()
+        self.choose_dispatch_loop()
         loop.row = row + 1
         loop.is_running = False
-        return bool(part.tags[0, row] < rows.FIRST_FAILURE)

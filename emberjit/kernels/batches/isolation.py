@@ -4,6 +4,7 @@ from typing import Final, cast
 
 from emberjit.abi.layout import BYTE_VALUES, CARD_BYTES, CARD_SHIFT, HEAP_START, NO_CARD, State, Table, Thread
 from emberjit.abi.rows import KNOWN_STRINGS, KnownString, RowLoop
+from emberjit.kernels.batches.writing import forget_seen
 from emberkit.structs import Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes, likely, move_bytes, pointer_to, shifted, unlikely
@@ -43,6 +44,15 @@ def undo_changes(vm: State, pristine: State) -> None:
 
 
 @kernel
+def forget_offsets(vm: State, loop: RowLoop) -> None:
+    """Drops all that the loop has staged or cached, since the objects have moved or gone."""
+    fill_bytes(pointer_to(Bytes, loop.arguments), 0, KNOWN_STRINGS * KnownString.SIZE)
+    forget_seen(vm, loop.writer)
+    loop.staged_count = 0
+    loop.staged_collections = vm.collections
+
+
+@kernel
 def undo_everything(vm: State, loop: RowLoop) -> None:
     """Copies the whole heap back. That drops the garbage, and with it every string that is staged or cached."""
     pristine = pointer_to(State, loop.pristine)
@@ -56,10 +66,8 @@ def undo_everything(vm: State, loop: RowLoop) -> None:
     vm.string_mask = pristine.string_mask
     vm.string_count = pristine.string_count
     fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
-    fill_bytes(pointer_to(Bytes, loop.arguments), 0, KNOWN_STRINGS * KnownString.SIZE)
-    fill_bytes(pointer_to(Bytes, loop.results), 0, KNOWN_STRINGS * KnownString.SIZE)
+    forget_offsets(vm, loop)
     loop.collections = vm.collections
-    loop.staged_count = 0
 
 
 @inline

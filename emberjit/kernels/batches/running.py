@@ -1,23 +1,23 @@
-"""Calls one function for row after row, without returning to Python.
+"""Calls one function for row after row, without returning to Python."""
 
-A row that fails with nothing to catch the error is only marked. It has had no effect on the world, so the host can
-run it again if anyone asks what the error was.
-"""
-
-from emberjit.abi.codes import EXECUTE, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, OUT_OF_FUEL, UNCAUGHT, WATCHED
+from emberjit.abi.codes import COLLECT, EXECUTE, FOR_HOST, GO, INVOKE, NIL, RETRY, STRING, TRUE, WATCHED
 from emberjit.abi.layout import State, Table
-from emberjit.abi.rows import HELD_SLOTS, NOT_KEPT, PENDING, ROW_ERROR, ROW_OUT_OF_FUEL, RowLoop, RowSource
-from emberjit.kernels.batches.isolation import undo_row
+from emberjit.abi.results import NEEDS_ROOM, PENDING
+from emberjit.abi.rows import HELD_SLOTS, RowLoop, RowSource
+from emberjit.kernels.batches.endings import end_other_row, end_row, row_number
+from emberjit.kernels.batches.isolation import forget_offsets, undo_row
 from emberjit.kernels.batches.reading import push_row, stage_rows
-from emberjit.kernels.batches.writing import FOR_THE_HOST, result_price, string_price, write_outcome, write_result
 from emberjit.kernels.calls.invoking import invoke
-from emberjit.kernels.calls.stacks import is_marker, push_marker, set_limits
+from emberjit.kernels.calls.stacks import push_marker, set_limits
 from emberjit.kernels.heap.barrier import touch_roots
-from emberjit.kernels.heap.tagged import copy, is_string, pay
+from emberjit.kernels.heap.sizing import make_room
+from emberjit.kernels.heap.strings import new_string
+from emberjit.kernels.heap.tagged import copy, set_object, string_at
 from emberjit.kernels.tables.lookup import find_key
+from emberjit.kernels.tables.updates import raw_set
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import below, call_address, likely, pointer_to, span, unlikely
+from emberkit.toolkit.intrinsics import below, call_address, compare_bytes, likely, pointer_to, span, unlikely
 
 
 @inline
@@ -32,11 +32,6 @@ def global_entry(vm: State, slot: int) -> int:
     name = vm.thread.stack + slot
     table = _chunk_globals(vm)
     return span(table.entries, find_key(vm, table, name.tag, name.integer))
-
-
-@inline
-def _fuel_left(vm: State) -> int:
-    return vm.fuel_limit - (vm.fuel_granted - vm.fuel - vm.run_start)
 
 
 @inline
@@ -59,7 +54,7 @@ def _move_to_globals(vm: State, loop: RowLoop) -> None:
 
 
 @inline
-def _wait_for_call(vm: State) -> None:
+def wait_for_call(vm: State) -> None:
     """Leaves the main thread as `begin_call` would, and as a row that ends well does."""
     thread = vm.thread
     base = thread.stack + HELD_SLOTS
@@ -74,16 +69,109 @@ def _wait_for_call(vm: State) -> None:
 
 
 @inline
-def _begin_row(vm: State, loop: RowLoop) -> int:
-    """Readies the call. Gives `GO`, or a status if there is no room for a string."""
+def _is_staged(loop: RowLoop) -> bool:
+    return below(loop.row - loop.first_staged, loop.staged_count)
+
+
+@inline
+def _start_afresh(vm: State, loop: RowLoop) -> None:
+    """Goes back to the state that set-up left, and stages the row."""
     if unlikely(undo_row(vm, loop)):
-        _wait_for_call(vm)
-    if unlikely(not below(loop.row - loop.first_staged, loop.staged_count)):
+        wait_for_call(vm)
+    if unlikely(not _is_staged(loop)):
         stage_rows(vm, loop)
+    vm.heap_limit = vm.free + loop.room
+
+
+@kernel
+def carry_on(vm: State, loop: RowLoop) -> None:
+    """Keeps the state that the last row of the group left, and stages the row in what room that has."""
+    wait_for_call(vm)
+    if unlikely(vm.collections != loop.staged_collections):
+        forget_offsets(vm, loop)
+    if unlikely(not _is_staged(loop)):
+        most_free = loop.most_free
+        loop.most_free = vm.heap_limit
+        stage_rows(vm, loop)
+        vm.heap_limit = loop.most_free
+        loop.most_free = most_free
+
+
+@inline
+def _has_name(vm: State, table: Table, index: int, name: Bytes, length: int) -> bool:
+    """Tells whether a table has an entry at this index, with this name for its key."""
+    if index >= table.used or not below((table.entries + index).key_tag - STRING, 2):
+        return False
+    key = string_at(vm, (table.entries + index).key)
+    return key.length == length and compare_bytes(key.text, name, length) == 0
+
+
+@inline
+def _add_global(vm: State, name: Bytes, length: int) -> int:
+    """Makes sure that the chunk's globals have an entry for a name, and gives its index, or -1 if the heap is full."""
+    key = vm.immediates
+    string = new_string(vm, name, length)
+    if not string:
+        return -1
+    set_object(vm, key, string)
+    (key + 1).tag = TRUE
+    table = _chunk_globals(vm)
+    if raw_set(vm, table, key, key + 1) != GO:
+        return -1
+    return span(table.entries, find_key(vm, table, key.tag, key.integer))
+
+
+@kernel
+def find_entries(vm: State, loop: RowLoop) -> int:
+    """Finds the columns' entries again, since a scan may have rebuilt the globals. Gives `GO`, or `COLLECT`.
+
+    Adding one may move the others, so then it starts again.
+    """
+    fuel = vm.fuel
+    column = 0
+    while column < loop.source_count:
+        source = pointer_to(RowSource, loop.sources) + column
+        name = loop.names + loop.name_ends[column]
+        length = loop.name_ends[column + 1] - loop.name_ends[column]
+        column += 1
+        if not _has_name(vm, _chunk_globals(vm), source.entry, name, length):
+            entry = _add_global(vm, name, length)
+            vm.fuel = fuel
+            if entry < 0:
+                return COLLECT
+            source.entry = entry
+            column = 0
+    return GO
+
+
+@inline
+def _begin_row_of_group(vm: State, loop: RowLoop) -> int:
+    """Readies the state for a row of a scan. Gives `GO`, or a status if there is no room."""
+    if loop.starts_group[loop.row] != 0:
+        loop.has_been_to_host = 0
+        _start_afresh(vm, loop)
+    else:
+        carry_on(vm, loop)
+    while loop.sets_globals != 0 and find_entries(vm, loop) != GO:
+        vm.action = INVOKE
+        vm.top = vm.callee = vm.thread.stack + (HELD_SLOTS + 1)
+        status = make_room(vm)
+        if status != RETRY:
+            return status
+        carry_on(vm, loop)
+    return GO
+
+
+@inline
+def _begin_row(vm: State, loop: RowLoop) -> int:
+    """Readies the call. Gives `GO`, or a status if there is no room for its arguments."""
+    if likely(loop.is_scan == 0):
+        _start_afresh(vm, loop)
+    elif (status := _begin_row_of_group(vm, loop)) != GO:
+        return status
     stack = vm.thread.stack
     fuel = vm.fuel
-    vm.heap_limit = vm.free + loop.room
-    vm.stream = loop.first_row + loop.row
+    vm.stream = row_number(loop)
     vm.is_unseeded = True
     vm.run_start = vm.fuel_granted - fuel
     vm.fuel = fuel - loop.entry_fuel
@@ -99,67 +187,25 @@ def _begin_row(vm: State, loop: RowLoop) -> int:
     return status
 
 
-@inline
-def _end_row(vm: State, loop: RowLoop) -> bool:
-    """Records the result of a row that has finished. Returns false if the host must take the results."""
-    count = span(vm.callee, vm.top)
-    result = vm.callee if count > 0 else vm.nil
-    price = result_price(vm, loop, result)
-    if unlikely(count > 1 or price == FOR_THE_HOST or count + price > _fuel_left(vm) or vm.output_length != 0):
-        return False
-    pay(vm, count + price)
-    vm.native_fuel += count + price
-    write_result(vm, loop, result)
-    return True
-
-
-@inline
-def _would_reach_host(vm: State) -> bool:
-    """Tells whether an error raised now would end the row, with no more of its code run."""
-    thread = vm.thread
-    if thread != vm.main_thread or thread.to_close:
-        return False
-    for index in range(1, span(thread.frames, vm.frame)):
-        if is_marker(thread.frames + index):
-            return False
-    return True
-
-
-@inline
-def _is_plain_error(vm: State) -> bool:
-    """Tells whether the current error is a number, a string or the like, and not that of reaching the depth limit."""
-    return vm.error.tag <= FLOAT or (is_string(vm.error) and vm.error.string != vm.overflow)
-
-
-@kernel
-def failure_of_row(vm: State, status: int) -> int:
-    """Returns the tag to mark a stopped row with, or `PENDING` if the host must go on with it."""
-    if vm.output_length != 0:
-        return PENDING
-    if status == OUT_OF_FUEL:
-        return ROW_OUT_OF_FUEL if _fuel_left(vm) < 0 else PENDING
-    if status == UNCAUGHT and _is_plain_error(vm) and _would_reach_host(vm):
-        price = 1 + (string_price(vm.error.string) if is_string(vm.error) else 0)
-        if price <= _fuel_left(vm):
-            pay(vm, price)
-            return ROW_ERROR
-    return PENDING
-
-
 @kernel
 def run_rows(vm: State, loop: RowLoop) -> int:
     """Runs the pending rows from `loop.row` on, and gives `GO` at the end.
 
-    After `OUT_OF_FUEL`, `GROW` or `WANTS_NATIVE` it can be called again. Any other status is for the host to go on
-    from, until that row is done.
+    After `OUT_OF_FUEL`, `GROW`, `WANTS_NATIVE` or `NEEDS_ROOM` it can be called again. Any other status is for the host
+    to go on from, until that row is done.
     """
     slice_end = min(vm.sample_at, vm.fuel_granted - vm.fuel + loop.slice_fuel)
-    tags = pointer_to(Bytes, loop.tags)
+    tags = loop.tags
     touch_roots(vm)  # Whatever the host has done meanwhile is undone with the row.
+    if loop.ending != 0:
+        status = end_other_row(vm, loop, loop.ending)
+        loop.ending = loop.ending if status == NEEDS_ROOM else 0
+        if status != GO:
+            return status
     while loop.row < loop.stop:
         if unlikely(loop.is_running != 0):
             _refuel(vm, slice_end)
-        elif tags[loop.row] != PENDING:
+        elif tags[loop.row] != PENDING or row_number(loop) > loop.last_wanted:
             loop.row += 1
             continue
         else:
@@ -170,12 +216,9 @@ def run_rows(vm: State, loop: RowLoop) -> int:
             loop.is_running = 1
             if likely(vm.fuel >= 0) and invoke(vm) == EXECUTE:
                 vm.action = EXECUTE
-        status = call_address(loop.interpret, vm, vm.nil, 0)  # It takes only the state.
-        if likely(status == FINISHED and _end_row(vm, loop)):
-            continue
-        failure = failure_of_row(vm, status) if loop.marks_failures != 0 else PENDING
-        if failure == PENDING:
+        ending = call_address(loop.interpret, vm, vm.nil, 0)  # It takes only the state.
+        status = end_row(vm, loop, ending)
+        if unlikely(status != GO):
+            loop.ending = ending if status == NEEDS_ROOM else 0
             return status
-        touch_roots(vm)
-        write_outcome(vm, loop, failure, NOT_KEPT)
     return GO

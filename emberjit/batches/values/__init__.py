@@ -1,0 +1,1 @@
+"""Keeps the values that rows give, and converts them to arrays, Python objects and Arrow."""

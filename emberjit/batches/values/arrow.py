@@ -1,0 +1,251 @@
+"""Lays stored values out as Arrow's arrays, a level of nesting at a time. No step on many rows holds the GIL."""
+
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from emberjit.abi import moments, results
+from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
+from emberjit.abi.moments import BILLION, DAY_SECONDS, UNIT_NAMES
+from emberjit.abi.results import BINARY, DICT, LIST, MOMENT, OBJECT, RECORD, SEVERAL, TEXT, VALUE_WEIGHT
+from emberjit.batches.values.numbers import as_numbers, exact_dtype
+from emberjit.batches.values.store import Cells, Room, Store
+from emberjit.batches.values.types import DEEPEST, TICKS, ResultType, arrow
+from emberjit.errors import ConversionError
+from emberkit.properties import cached_property
+
+pa: Final = arrow()
+
+_MOST_SMALL: Final = (1 << 31) - 1
+"""The most bytes or elements that a string or list array holds, unless it is of the large kind."""
+_SHARING: Final = "many of them share one table"
+_NAMES: Final = {
+    **dict.fromkeys((FALSE, TRUE), "a boolean"),
+    **dict.fromkeys((INTEGER, FLOAT), "a number"),
+    **dict.fromkeys((TEXT, BINARY), "a string"),
+    **dict.fromkeys((DICT, RECORD), "a table with keys"),
+    LIST: "a list",
+    MOMENT: "a moment",
+    OBJECT: "a Python object",
+}
+
+
+class Place(NamedTuple):
+    """Says where the values of an array lie in the results, for an error."""
+
+    path: str
+    row_of: Callable[[int], str]
+    """Names the row that the value at an index belongs to."""
+    depth: int = 0
+
+    def error(self, index: int, reason: str) -> ConversionError:
+        return ConversionError(reason, f"{self.row_of(index)}: column {self.path}")
+
+    def field(self, name: str) -> "Place":
+        return Place(f"{self.path}[{name!r}]", self.row_of, self.depth + 1)
+
+    def elements(self, offsets: np.ndarray) -> "Place":
+        path = self.path if self.path.endswith("[...]") else f"{self.path}[...]"
+        return Place(path, lambda index: self.row_of(int(offsets.searchsorted(index, "right")) - 1), self.depth + 1)
+
+
+def _bitmap(flags: np.ndarray) -> Any:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _flat_array(kind: Any, values: np.ndarray, tags: np.ndarray) -> Any:
+    """Wraps numbers or booleans as an array, which is null where the tag is nil."""
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(kind, len(tags), [None if tags.all() else _bitmap(tags != NIL), data])
+
+
+def _nulls(tags: np.ndarray) -> Any:
+    return None if tags.all() else pa.Array.from_buffers(pa.bool_(), len(tags), [None, _bitmap(tags == NIL)])
+
+
+def _tags_among(tags: np.ndarray) -> set[int]:
+    bits = int(np.bitwise_or.reduce(np.left_shift(1, tags, dtype=np.uint16), initial=0))
+    return {tag for tag in range(NIL + 1, OBJECT + 1) if bits >> tag & 1}
+
+
+class ArrowMaker:
+    """Makes the arrays for one store."""
+
+    def __init__(self, store: Store, strings: type, room: Room) -> None:
+        self._store = store
+        self._gives_bytes = strings is bytes
+        self._room = room
+
+    def array(self, cells: Cells, wanted: ResultType | None, place: Place) -> Any:
+        """Converts values to the type that the kernel has checked them against, or else to the one that they share."""
+        if wanted is None:
+            return self._inferred(cells, place)
+        kind = wanted.arrow_type
+        is_encoded = pa.types.is_dictionary(kind)
+        array = self._typed(cells, wanted, kind.value_type if is_encoded else kind, place)
+        return array.dictionary_encode().cast(kind) if is_encoded else array
+
+    def _typed(self, cells: Cells, wanted: ResultType, kind: Any, place: Place) -> Any:
+        if wanted.dtype is not None:
+            return _flat_array(kind, as_numbers(cells, wanted.dtype), cells.tags)
+        match wanted.shape.kind:
+            case results.AS_TEXT | results.AS_BINARY:
+                array = self._strings(cells, wanted.shape.kind == results.AS_TEXT)
+            case results.AS_TIMESTAMP | results.AS_DATE:
+                return self._moments(cells, kind)
+            case results.AS_DURATION:
+                return _durations(cells, kind)
+            case results.AS_LIST:
+                array = self._lists(cells, wanted.parts[0], place)
+            case results.AS_MAP:
+                array = self._maps(cells, wanted.parts[0], wanted.parts[1], place)
+            case results.AS_STRUCT:
+                fields = self._store.by_name(cells, self._room)
+                absent = Cells.nils(len(cells.tags))
+                arrays = [self.array(fields.get(each.name, absent), each, place) for each in wanted.parts]
+                return pa.StructArray.from_arrays(arrays, fields=list(kind), mask=_nulls(cells.tags))
+            case _:
+                return pa.nulls(len(cells.tags))
+        try:
+            return array if array.type == kind and not wanted.parts else array.cast(kind)
+        except pa.ArrowInvalid as error:
+            raise ConversionError(
+                f"it is too long for {kind}: ask for the large type", f"column {place.path}"
+            ) from error
+
+    def _inferred(self, cells: Cells, place: Place) -> Any:
+        tags = _tags_among(cells.tags)
+        if not tags:
+            return pa.nulls(len(cells.tags))
+        if place.depth > DEEPEST:
+            raise place.error(int(cells.tags.argmax()), f"a table is nested over {DEEPEST} deep, or holds itself")
+        if SEVERAL in tags:
+            parts = self._store.by_position(cells, self._room)
+            return self._structs(cells, {str(number): part for number, part in enumerate(parts, 1)}, place)
+        if tags <= {TEXT, BINARY}:
+            return self._strings(cells, BINARY not in tags and not self._gives_bytes)
+        if tags == {MOMENT}:
+            return self._moments(cells, self._moment_type(cells, place))
+        if tags <= {LIST, DICT, RECORD}:
+            filled = _tags_among(cells.tags * (self._store.lengths(cells, cells.tags != NIL) > 0))
+            if filled <= {LIST}:
+                return self._lists(cells, None, place)
+            if filled == {RECORD}:
+                return self._structs(cells, self._store.by_name(cells, self._room), place)
+            if RECORD not in filled or LIST not in filled:
+                return self._maps(cells, None, None, place)
+        elif dtype := exact_dtype(cells, np.count_nonzero(cells.tags)):
+            return _flat_array(pa.from_numpy_dtype(dtype), as_numbers(cells, dtype), cells.tags)
+        raise _no_one_type(cells, place)
+
+    def _structs(self, cells: Cells, fields: dict[str, Cells], place: Place) -> Any:
+        arrays = [self._inferred(field, place.field(name)) for name, field in fields.items()]
+        return pa.StructArray.from_arrays(arrays, [*map(column_name, fields)], mask=_nulls(cells.tags))
+
+    def _offsets(self, counts: np.ndarray) -> np.ndarray:
+        offsets = np.zeros(len(counts) + 1, np.int64)
+        np.cumsum(counts, out=offsets[1:])
+        self._room.take(int(offsets[-1]) * VALUE_WEIGHT, _SHARING)
+        return offsets.astype(np.int32) if offsets[-1] <= _MOST_SMALL else offsets
+
+    def _lists(self, cells: Cells, wanted: ResultType | None, place: Place) -> Any:
+        counts = self._store.lengths(cells, cells.tags == LIST)
+        offsets = self._offsets(counts)
+        elements = self._store.items.at(self._store.places(cells.payloads, counts))
+        kind = pa.ListArray if offsets.dtype == np.int32 else pa.LargeListArray
+        return kind.from_arrays(offsets, self.array(elements, wanted, place.elements(offsets)), mask=_nulls(cells.tags))
+
+    def _maps(self, cells: Cells, key_type: ResultType | None, value_type: ResultType | None, place: Place) -> Any:
+        """Converts tables to maps. A list among them has the keys 1, 2 and so on."""
+        store = self._store
+        is_list = cells.tags == LIST
+        counts = store.lengths(cells, cells.tags != NIL) >> ~is_list
+        offsets = self._offsets(counts)
+        numbers = store.places(np.zeros_like(counts), counts)
+        in_list = np.repeat(is_list, counts)
+        places = np.repeat(cells.payloads, counts) + (numbers << ~in_list)
+        keys = store.items.at(places - 1)
+        keys.tags[in_list] = INTEGER
+        keys.payloads[in_list] = numbers[in_list]
+        inner = place.elements(offsets)
+        arrays = self.array(keys, key_type, inner), self.array(store.items.at(places), value_type, inner)
+        return pa.MapArray.from_arrays(offsets, *arrays, mask=_nulls(cells.tags))
+
+    @cached_property
+    def _string_lengths(self) -> np.ndarray:
+        return np.diff(self._store.text_ends)
+
+    def _strings(self, cells: Cells, is_text: bool) -> Any:
+        """Picks strings out of the store, whose own buffers are an Arrow array as they stand."""
+        ends = self._store.text_ends
+        numbers = cells.payloads if cells.tags.all() else cells.payloads * (cells.tags != NIL)
+        size = int(self._string_lengths.take(numbers).sum(where=cells.tags != NIL)) if ends[-1] else 0
+        self._room.take(size, _SHARING)
+        if max(size, ends[-1]) <= _MOST_SMALL:
+            kind = pa.string() if is_text else pa.binary()
+            ends = ends.astype(np.int32)
+        else:
+            kind = pa.large_string() if is_text else pa.large_binary()
+        stored = pa.Array.from_buffers(kind, len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(self._store.text)])
+        return stored.take(_flat_array(pa.int64(), numbers, cells.tags))
+
+    def _moment_words(self, cells: Cells, word: int) -> np.ndarray:
+        """Returns one word of each moment, and zero for nil."""
+        return self._store.lengths(Cells(cells.tags, cells.payloads + word), cells.tags != NIL)
+
+    def _moments(self, cells: Cells, kind: Any) -> Any:
+        seconds = self._moment_words(cells, results.MOMENT_SECONDS)
+        fraction = self._moment_words(cells, results.MOMENT_FRACTION)
+        if pa.types.is_timestamp(kind):
+            tick = TICKS[kind.unit]
+            return _flat_array(kind, seconds * (BILLION // tick) + (fraction & 0xFFFFFFFF) // tick, cells.tags)
+        clock = seconds + (fraction >> 32)
+        return _flat_array(
+            kind, (clock // DAY_SECONDS).astype(np.int32) if kind == pa.date32() else clock * 1000, cells.tags
+        )
+
+    def _moment_type(self, cells: Cells, place: Place) -> Any:
+        """Returns the type that holds these moments: the finest of their units, and their zone if they share one."""
+        runs = cells.payloads[cells.tags != NIL]
+        items = self._store.items
+        origins, units = items.payloads[runs + results.MOMENT_FORM].view(np.uint8).reshape(len(runs), -1).T[:2]
+        if units.max() <= moments.DAYS:
+            return pa.date64() if (origins == moments.FROM_ARROW_DATE64).all() else pa.date32()
+        unit = UNIT_NAMES[max(units.max(), moments.SECONDS)]
+        is_far = np.abs(self._moment_words(cells, results.MOMENT_SECONDS)) >= (1 << 63) // BILLION
+        if unit == "ns" and is_far.any():
+            raise place.error(int(is_far.argmax()), "the moment is too far off for a column of nanoseconds")
+        tags, numbers = items.at(runs + results.MOMENT_ZONE)
+        hosts = [self._store.objects[each] for each in np.flatnonzero(np.bincount(numbers[tags == OBJECT])).tolist()]
+        zones = {host.zone and (host.zone_name or "UTC") for host in hosts} | ({None} if not tags.all() else set())
+        if None in zones and len(zones) > 1:
+            index = np.flatnonzero(cells.tags)[tags.argmin()]
+            raise place.error(int(index), "this moment has no time zone, and others have one")
+        return pa.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
+
+
+def column_name(name: str) -> str:
+    """Escapes the bytes of a field's name that are not UTF-8, which Arrow's names must be."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def _durations(cells: Cells, kind: Any) -> Any:
+    """Converts seconds. Whole ones are taken apart from fractions, so that they stay exact."""
+    per_second = BILLION // TICKS[kind.unit]
+    fraction, whole = np.modf(np.where(cells.tags == FLOAT, cells.payloads.view(np.float64), 0))
+    seconds = np.where(cells.tags == INTEGER, cells.payloads, whole.astype(np.int64))
+    return _flat_array(kind, seconds * per_second + np.rint(fraction * per_second).astype(np.int64), cells.tags)
+
+
+def _no_one_type(cells: Cells, place: Place) -> ConversionError:
+    """Words the error for values that no Arrow type holds all of, at the first that differs from those before it."""
+    first = _NAMES[cells.tags[(cells.tags != NIL).argmax()]]
+    differs = np.isin(cells.tags, [tag for tag, name in _NAMES.items() if name != first])
+    if differs.any():
+        index = int(differs.argmax())
+        return place.error(index, f"{_NAMES[cells.tags[index]]} follows {first}, and a column has one type")
+    if first == _NAMES[OBJECT]:
+        return place.error(int(cells.tags.argmax()), "Arrow has no type for it, unless `returns` gives one")
+    index = int(np.abs(cells.payloads * (cells.tags == INTEGER)).view(np.uint64).argmax())
+    return place.error(index, "the integer is too large to share a column with floats")
