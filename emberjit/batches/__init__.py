@@ -36,9 +36,10 @@ def batch(
     """Runs each program on each row of `data`: a mapping of names to columns, or a pandas, Polars or Arrow table.
 
     With `function`, the chunk runs once, and that function is called for each row, with the columns that its
-    parameters name, or those in `arguments`. Without it, the chunk runs for each row, with the columns as globals. No
-    row sees what another has changed. `returns` is a type that every result must fit: an Arrow type, or `bool`, `int`,
-    `float` or `str`. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the whole call.
+    parameters name, or those in `arguments`. Without it, the chunk runs for each row, with the columns as globals.
+    No row sees what another has changed. `returns` is a type that every result must fit: an Arrow type, or `bool`,
+    `int`, `float` or `str`. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the
+    whole call.
     """
     from emberjit.batches.data.table import InputTable
     from emberjit.batches.options import Options

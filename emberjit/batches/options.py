@@ -28,7 +28,7 @@ def _check_choice(name: str, given: str, *choices: str) -> None:
 
 
 class Options:
-    """The checked options of one batch, prepared rule or call of `score`, which travel with each task to an executor."""
+    """The checked options of a batch, a prepared rule or `score`, which travel with each task to an executor."""
 
     free_weight = FREE_WEIGHT
     """What a row's result may weigh without drawing on the pool."""

@@ -240,8 +240,9 @@ def test_an_error_outlasts_a_change_to_the_data():
 
 
 def test_errors_take_bounded_memory():
-    result = ej.batch("error({('a'):rep(1 << 20), x})", {"x": np.arange(60)}, on_error="collect")
-    assert 0 < len(result._outcomes.objects) < KEPT_ERROR_BYTES >> 20
+    source = "error({('a'):rep(1 << 20), same(x)})"
+    result = ej.batch(source, {"x": np.arange(60)}, inputs={"same": abs}, on_error="collect")
+    assert 0 < len(result._outcomes.store.objects) < KEPT_ERROR_BYTES >> 20
     assert [result.error(row).value[1] for row in range(60)] == [*range(60)]
 
 

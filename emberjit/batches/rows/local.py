@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from emberjit.abi.results import FIRST_FAILURE, PENDING
@@ -57,17 +57,18 @@ def run_rows(
     rows = Rows(data, first_row, groups)
     pool = Pool(options, data, pool_size)
     errors = ErrorStore(error_room) if options.collects else None
-    is_done = not outcomes.tags.size
     if len(jobs) == 1 and 0 < data.rows <= _MOST_TRIAL_ROWS and (threads == 1 or not groups):
         # A few quick rows are over before a thread has started, so the caller's own tries them first.
-        is_trial = threads > 1
-        _fill(jobs[0], Assignment(rows, outcomes, watch, errors, pool, is_trial=is_trial), options, [], True)
-        is_done = not is_trial or outcomes.highest_tag != PENDING
-        is_planned = True
+        work = Assignment(rows, outcomes, watch, errors, pool, is_trial=threads > 1)
+        _fill(jobs[0], work, options, [], uses_plan=True)
+        if threads > 1 and outcomes.highest_tag == PENDING:
+            done = int(outcomes.tags.argmax())
+            rest = _SharedRun(jobs, work._replace(is_trial=False), options, uses_plans=False)
+            spans = _pieces(1, rows.between(done, data.rows), threads)
+            rest.run([Piece(0, done + start, done + stop) for _, start, stop in spans], threads)
     else:
-        is_planned = False
-    if not is_done:
-        _SharedRun(jobs, Assignment(rows, outcomes, watch, errors, pool), options, not is_planned).run(threads)
+        whole = Assignment(rows, outcomes, watch, errors, pool)
+        _SharedRun(jobs, whole, options, uses_plans=True).run(_pieces(len(jobs), rows, threads), threads)
     pool.settle(outcomes)
     return outcomes
 
@@ -115,9 +116,9 @@ class _SharedRun:
         self._runners: dict[int, tuple[int, list[RowRunner]]] = {}
         """Each thread's latest runner, and the number of the program that it is for."""
 
-    def run(self, threads: int) -> None:
+    def run(self, pieces: Sequence[Piece], threads: int) -> None:
         self._shares_store = threads == 1
-        self._whole.watch.map(self._run_piece, _pieces(len(self._jobs), self._whole.rows, threads), threads)
+        self._whole.watch.map(self._run_piece, pieces, threads)
 
     def _spare_runners(self, program: int) -> list[RowRunner]:
         thread = threading.get_ident()
@@ -140,8 +141,8 @@ class _SharedRun:
             return
         part = whole.part.part(*piece, self._shares_store)
         rows = whole.rows.between(piece.start, piece.stop)
-        is_wanted: Callable[[], bool] = lambda: piece <= self._last_wanted  # noqa: E731
-        work = whole._replace(rows=rows, part=part, drawn=self._drawn_before(piece), is_wanted=is_wanted)
+        drawn = self._drawn_before(piece)
+        work = whole._replace(rows=rows, part=part, drawn=drawn, is_wanted=lambda: piece <= self._last_wanted)
         _fill(self._jobs[piece.program], work, self._options, self._spare_runners(piece.program), self._uses_plans)
         with self._lock:
             whole.part.absorb(part, piece.program, piece.start)

@@ -66,7 +66,7 @@ class Cells(NamedTuple):
 
 
 class Room:
-    """Counts down the bytes that columns may take. They can be far larger than the store, which shares and has no gaps."""
+    """Counts down the bytes that columns may take. They can far outgrow the store, which shares and has no gaps."""
 
     def __init__(self, size: int) -> None:
         self.left = size

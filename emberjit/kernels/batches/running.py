@@ -167,8 +167,10 @@ def _begin_row(vm: State, loop: RowLoop) -> int:
     """Readies the call. Gives `GO`, or a status if there is no room for its arguments."""
     if likely(loop.is_scan == 0):
         _start_afresh(vm, loop)
-    elif (status := _begin_row_of_group(vm, loop)) != GO:
-        return status
+    else:
+        status = _begin_row_of_group(vm, loop)
+        if status != GO:
+            return status
     stack = vm.thread.stack
     fuel = vm.fuel
     vm.stream = row_number(loop)
