@@ -66,7 +66,7 @@ def test_every_default_heeds_the_quota(container, monkeypatch, tmp_path):
     started, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: (started.append(thread.name), start(thread)))
     (script := tmp_path / "script.lua").write_text("return 1")
-    ej.batch("return x", {"x": range(1000)})
+    ej.batch("return x", {"x": range(100_000)})
     ej.score(["return tonumber(x)"] * 9, {"x": [1]}, [1])
     assert CliRunner().invoke(commands, ["batch", *[str(script)] * 9]).exit_code == 0
     assert started.count("emberjit batch") == 3
