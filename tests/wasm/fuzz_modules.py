@@ -100,6 +100,8 @@ MEMORIES = """(module (memory $a 1 2) (memory $b 1 3) (memory $c 0) (table 9 fun
     (memory.init $c $text (i32.const 70000) (i32.const 1) (i32.const 5))
     (memory.copy $a $c (i32.const 4) (i32.const 70000) (i32.const 8))
     (memory.fill $b (i32.const 0) (i32.const 3) (i32.const 5))
+    (drop (i64.atomic.rmw16.cmpxchg_u $b offset=2 (i32.const 0) (i64.const 0x303) (i64.const 9))) atomic.fence
+    (i32.atomic.store8 $b (i32.const 5) (i32.atomic.rmw.sub $a (i32.const 4) (i32.const 1)))
     (loop (i32.store16 $c offset=9 (local.get 0) (i32.load8_s $b (i32.add (local.get 0) (i32.const 2))))
       (br_if 0 (i32.lt_u (local.tee 0 (i32.add (local.get 0) (i32.const 1))) (i32.const 20))))
     (i64.add (i64.xor (i64.load $c (i32.const 16)) (i64.load $a (i32.const 2))) (global.get $sum))))"""

@@ -6,7 +6,7 @@ import struct
 import pytest
 import wasmtime
 
-from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberc.wasm.operations import ACCESSES, ATOMICS, NUMERICS
 from emberjit import ScriptError, wasm
 
 FLOATS = [0.0, -0.0, 1.0, -1.5, 2.5, -0.75, 2.0**31, -(2.0**31), 2.0**63, 2.0**64, math.inf, math.nan]
@@ -54,6 +54,24 @@ def test_every_numeric_instruction_on_edge_values(engine):
     for name, takes, _ in NUMERICS.values():
         for arguments in itertools.product(*(EDGES[kind] for kind in takes)):
             assert outcome(ours, name, *arguments) == peer.outcome(name, *arguments), (name, arguments)
+
+
+def test_every_atomic_access_on_a_memory_that_is_not_shared():
+    functions = [
+        f'(func (export "{name}") (param {" ".join(takes)}) (result {" ".join(gives)}) '
+        f"{' '.join(f'local.get {index}' for index in range(len(takes)))} {name} offset=8)"
+        for name, _, takes, gives in (each.operator for each in ATOMICS.values())
+    ]
+    data = wasmtime.wat2wasm(f'(module (memory (export "memory") 1) {" ".join(functions)})')
+    ours, peer = wasm.Module(data).instantiate(engine="interpreter"), Peer(data)
+    for (name, access), operand in itertools.product(ATOMICS.items(), (-2, 0x1FE, 0x1234_5678)):
+        ours.exports["memory"].array[8:16] = bytearray(start := b"\xfe" + b"\xff" * 7)
+        peer.exports["memory"].write(peer.store, start, 8)
+        operands = (operand, 77)[: len(access.operator.parameters) - 1]
+        assert outcome(ours, name, 0, *operands) == peer.outcome(name, 0, *operands), name
+        assert bytes(ours.exports["memory"].array[:24]) == peer.exports["memory"].read(peer.store, 0, 24), name
+        assert outcome(ours, name, 65528, *operands) == "out of bounds memory access"
+        assert (outcome(ours, name, 1, *operands) == "unaligned atomic") == (access.size > 1)
 
 
 class RandomFunction:

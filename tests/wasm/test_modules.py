@@ -83,7 +83,7 @@ def test_a_file_past_the_size_limit_is_told_its_true_size(tmp_path):
         ("(func (local v128))", "SIMD"),
         ("(global i32 (v128.const i64x2 0 0))", "SIMD"),
         ("(memory 1 1 shared)", "threads"),
-        ("(func atomic.fence)", "threads"),
+        ("(memory 1) (func unreachable memory.atomic.wait32 drop)", "threads"),
         ("(type (struct))", "garbage collection"),
         ("(rec (type (func)) (type (func)))", "garbage collection"),
         ("(func (param anyref))", "garbage collection"),

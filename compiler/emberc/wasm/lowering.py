@@ -16,11 +16,11 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
-from emberc.wasm.operations import REQUESTS, THROWS, ZERO_TESTS
+from emberc.wasm.operations import ATOMICS, REQUESTS, THROWS, ZERO_TESTS
 from emberc.wasm.stack_code import BranchTarget, StackCode
 from emberc.wasm.types import NO_VALUES, Signature, Types
 
-CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS, *THROWS))
+CALLS: Final = frozenset(("call", "call_indirect", "return_call", "return_call_indirect", *REQUESTS, *ATOMICS, *THROWS))
 """Their operands and results are in consecutive registers."""
 
 _MAY_THROW: Final = frozenset(("call", "call_indirect", *THROWS))

@@ -1,4 +1,4 @@
-"""Lists the instructions by opcode. 0xFC followed by n is at `PREFIXED` + n.
+"""Lists the instructions by opcode. 0xFC followed by n is at `PREFIXED` + n, and 0xFE likewise at `ATOMIC` + n.
 
 The validator's and the translator's tables are made from `INSTRUCTIONS`. A new instruction needs a line there,
 and code only if it has a new kind of immediate or a rule of its own.
@@ -11,6 +11,8 @@ from emberc.wasm.types import Types
 
 PREFIX: Final = 0xFC
 PREFIXED: Final = 0x100
+ATOMIC_PREFIX: Final = 0xFE
+ATOMIC: Final = PREFIXED + 0x20
 
 # The instructions that have rules of their own.
 UNREACHABLE, NOP, BLOCK, LOOP, IF, ELSE = range(0x00, 0x06)
@@ -20,13 +22,14 @@ END, BR, BR_IF, BR_TABLE, RETURN, CALL, CALL_INDIRECT, RETURN_CALL, RETURN_CALL_
 DROP, SELECT = range(0x1A, 0x1C)
 REF_NULL, REF_IS_NULL, REF_FUNC = range(0xD0, 0xD3)
 TRY_TABLE: Final = 0x1F
+ATOMIC_FENCE: Final = ATOMIC + 3
 GLOBAL_GET, GLOBAL_SET, TABLE_GET, TABLE_SET = range(0x23, 0x27)
 
 # In stack code blocks have become labels and jumps, which take over two of their opcodes.
 LABEL: Final = END
 BR_UNLESS: Final = IF
 
-INTERNAL: Final = PREFIXED + 0x20
+INTERNAL: Final = ATOMIC + 0x50
 """From here on, opcodes are only in stack code."""
 CATCH_TEST, CATCH_VALUES, CATCH_REF, RETHROW = range(INTERNAL, INTERNAL + 4)
 """The parts of a handler: test the exception's tag, push its values, push a reference to it, and pass it on."""
@@ -41,6 +44,7 @@ FOR_EXNREF: Final = RETHROW + 1 - GLOBAL_GET
     LOCAL,
     NUMBER,
     ADDRESS,
+    ALIGNED_ADDRESS,
     GLOBAL,
     MUTABLE_GLOBAL,
     VALUE_TYPES,
@@ -54,7 +58,7 @@ FOR_EXNREF: Final = RETHROW + 1 - GLOBAL_GET
     TWO_TABLES,
     ELEMENTS,
     ELEMENTS_AND_TABLE,
-) = range(19)
+) = range(20)
 
 REQUESTS: Final = (
     "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop",
@@ -87,6 +91,9 @@ _ACCESSES: Final = """
     i64.load8_s i64.load8_u i64.load16_s i64.load16_u i64.load32_s i64.load32_u
     i32.store i64.store f32.store f64.store i32.store8 i32.store16 i64.store8 i64.store16 i64.store32
 """
+ATOMIC_VERBS: Final = ("load", "store", "add", "sub", "and", "or", "xor", "xchg", "cmpxchg")
+_ATOMIC_WIDTHS: Final = (("i32", 4), ("i64", 8), ("i32", 1), ("i32", 2), ("i64", 1), ("i64", 2), ("i64", 4))
+_FIRST_ATOMIC = ATOMIC + 0x10
 _FIRST_ACCESS = 0x28
 _FIRST_NUMERIC = 0x45
 
@@ -116,6 +123,22 @@ class MemoryAccess(NamedTuple):
     size: int
     is_store: bool
     is_signed: bool
+
+
+class AtomicAccess(NamedTuple):
+    """Describes an atomic access: what it does, its value's type, and how many bytes it touches."""
+
+    verb: str
+    kind: str
+    size: int
+
+    @property
+    def operator(self) -> Operator:
+        bits = "" if 8 * self.size == int(self.kind[1:]) else str(8 * self.size)
+        stem = f"{self.verb}{bits}" if self.verb in ("load", "store") else f"rmw{bits}.{self.verb}"
+        name = f"{self.kind}.atomic.{stem}{'_u' if bits and self.verb != 'store' else ''}"
+        takes = ("i32", *[self.kind] * {"load": 0, "cmpxchg": 2}.get(self.verb, 1))
+        return Operator(name, ALIGNED_ADDRESS, takes, () if self.verb == "store" else (self.kind,))
 
 
 def _conversion(name: str) -> Numeric:
@@ -148,6 +171,10 @@ NUMERIC_AT: Final = dict(enumerate(_numerics(), _FIRST_NUMERIC)) | dict(
     enumerate(map(_conversion, _SATURATING), PREFIXED)
 )
 ACCESS_AT: Final = dict(enumerate(map(_access, _ACCESSES.split()), _FIRST_ACCESS))
+ATOMIC_AT: Final = dict(
+    enumerate((AtomicAccess(verb, *width) for verb in ATOMIC_VERBS for width in _ATOMIC_WIDTHS), _FIRST_ATOMIC)
+)
+ATOMICS: Final = {each.operator.name: each for each in ATOMIC_AT.values()}
 NUMERICS: Final = {each.name: each for each in NUMERIC_AT.values()}
 ACCESSES: Final = {each.name: each for each in ACCESS_AT.values()}
 
@@ -209,6 +236,7 @@ INSTRUCTIONS: Final = {
     PREFIXED + 15: Operator("table.grow", TABLE, ("any", "i32"), _I32),
     PREFIXED + 16: Operator("table.size", TABLE, (), _I32),
     PREFIXED + 17: Operator("table.fill", TABLE, ("i32", "any", "i32")),
+    ATOMIC_FENCE: Operator("atomic.fence", OWN_RULE),
     CATCH_TEST: Operator("catch.test", OWN_RULE, (), _I32),
     CATCH_VALUES: Operator("catch.values", OWN_RULE),
     CATCH_REF: Operator("catch.ref", OWN_RULE, (), ("exnref",)),
@@ -217,6 +245,7 @@ INSTRUCTIONS: Final = {
     GLOBAL_SET + FOR_EXNREF: Operator("global.set_exnref", MUTABLE_GLOBAL, _ANY),
     TABLE_GET + FOR_EXNREF: Operator("table.get_exnref", TABLE, _I32, _ANY),
     TABLE_SET + FOR_EXNREF: Operator("table.set_exnref", TABLE, ("i32", "any")),
+    **{opcode: each.operator for opcode, each in ATOMIC_AT.items()},
     **{opcode: _access_operator(each) for opcode, each in ACCESS_AT.items()},
     **{at: Operator(each.name, NO_IMMEDIATE, each.parameters, (each.result,)) for at, each in NUMERIC_AT.items()},
 }

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from emberc.wasm.operations import PREFIXED
+from emberc.wasm.operations import ATOMIC, INTERNAL, PREFIXED
 
 PROPOSALS: Final = (
     "",
     "SIMD",
-    "the threads proposal (shared memory and atomics)",
+    "the threads proposal (shared memory, wait and notify)",
     "garbage collection (GC)",
     "the proposal for typed function references",
     "memory64 (64-bit memories and tables)",
@@ -43,10 +43,11 @@ BY_OPCODE: Final = {
     **dict.fromkeys((0xD3, 0xFB), GARBAGE_COLLECTION),
     **dict.fromkeys(range(0xE0, 0xE7), STACK_SWITCHING),
     0xFD: SIMD,
-    0xFE: THREADS,
+    **dict.fromkeys(range(ATOMIC, INTERNAL), THREADS),
     PREFIXED + 18: MEMORY_CONTROL,
     **dict.fromkeys(range(PREFIXED + 19, PREFIXED + 23), WIDE_ARITHMETIC),
 }
+"""It counts only for an opcode that is not among the `INSTRUCTIONS`, as atomic accesses are."""
 BY_TYPE_CODE: Final = {
     0x7B: SIMD,
     **dict.fromkeys((0x63, 0x64), TYPED_REFERENCES),

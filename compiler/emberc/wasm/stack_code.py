@@ -23,6 +23,7 @@ _WITH_TWO_DETAILS: Final = (
     operations.ELEMENTS_AND_TABLE,
     operations.TWO_MEMORIES,
     operations.DATA_AND_MEMORY,
+    operations.ALIGNED_ADDRESS,
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from emberc.wasm.operations import ACCESSES, INTEGER_RELATIONS, NUMERICS, REQUESTS, MemoryAccess
+from emberc.wasm.operations import ACCESSES, ATOMICS, INTEGER_RELATIONS, NUMERICS, REQUESTS, MemoryAccess
 
 SLOT = "slot"
 CONSTANT = "constant"
@@ -14,7 +14,7 @@ PLAIN: Final = (
     "copy", "const", "select", "jump", "br_table", "return", "call", "call_indirect", "return_call",
     "return_call_indirect", "request", "unreachable", "global.get", "global.set", "table.get", "table.set",
     "table.size", "memory.size", "memory.copy", "memory.fill", "ref.func", "compiled_loop", "count", "use_memory",
-    "throw", "throw_ref", "rethrow", "catch.test", "catch.values", "catch.ref",
+    "throw", "throw_ref", "rethrow", "catch.test", "catch.values", "catch.ref", "atomic",
 )  # fmt: skip
 COMPARISONS: Final = tuple(f"{kind}.{relation}" for kind in ("i32", "i64") for relation in INTEGER_RELATIONS)
 
@@ -37,11 +37,18 @@ FORMS: Final = (
 OPCODES: Final = {form: opcode for opcode, form in enumerate(FORMS)}
 
 REQUEST_INDEX_BITS: Final = 24
+ATOMIC_FIELD_BITS: Final = 8
+OFFSET_BITS: Final = 32
 
 
 def request_word(name: str, first: int = 0, second: int = 0) -> int:
     """Packs one of the `REQUESTS` and its immediates into the word that the host is given."""
     return (REQUESTS.index(name) << REQUEST_INDEX_BITS | first) << REQUEST_INDEX_BITS | second
+
+
+def atomic_word(name: str, offset: int, memory: int) -> int:
+    """Packs one of the `ATOMICS` and its immediates into the word that its kernel is given."""
+    return ([*ATOMICS].index(name) << ATOMIC_FIELD_BITS | memory) << OFFSET_BITS | offset
 
 
 def read_request(word: int) -> tuple[str, int, int]:

@@ -35,6 +35,7 @@ TRAPS: Final = (
     "uninitialized element",
     "indirect call type mismatch",
     "null exception reference",
+    "unaligned atomic",
 )
 (
     UNREACHABLE,
@@ -47,6 +48,7 @@ TRAPS: Final = (
     NULL_ELEMENT,
     WRONG_SIGNATURE,
     NULL_EXCEPTION,
+    UNALIGNED,
 ) = range(FIRST_TRAP, FIRST_TRAP + len(TRAPS))
 
 IN_NATIVE_CODE = -1

@@ -16,6 +16,7 @@ from emberjit.abi.wasm.layout import (
     WasmRegisters,
     WasmTag,
 )
+from emberjit.kernels.wasm.atomics import wasm_access_atomically
 from emberjit.kernels.wasm.exceptions import wasm_catch, wasm_refer_to_exception, wasm_throw, wasm_throw_ref
 from emberjit.kernels.wasm.fibers import ask_host, copy_words, invoke, wasm_request, wasm_unwind
 from emberjit.kernels.wasm.intrinsics import address_of
@@ -196,6 +197,12 @@ def do_return_call(now: WasmRegisters) -> int:
 @inline
 def do_return_call_indirect(now: WasmRegisters) -> int:
     return _call_chosen(now, True)
+
+
+@inline
+def do_atomic(now: WasmRegisters) -> int:
+    fuel = wasm_access_atomically(now.fiber, now.function, now.slots + now.step.target, now.fuel, constant(now))
+    return advance(now) if go_on_with(now, fuel) == GO else FINISHED
 
 
 @inline

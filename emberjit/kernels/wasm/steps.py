@@ -111,16 +111,33 @@ def _start(now: WasmRegisters, added: int) -> int:
 
 
 @inline
+def read_bits(place: LinearBytes, size: int) -> int:
+    """Reads a number of `size` bytes, without a sign."""
+    if size <= LinearPairs.SIZE:
+        return place[0] if size == 1 else cast(LinearPairs, place)[0]
+    return cast(LinearQuads, place)[0] if size == LinearQuads.SIZE else cast(Slots, place)[0]
+
+
+@inline
+def write_bits(place: LinearBytes, size: int, word: int) -> None:
+    """Writes the low `size` bytes of a word."""
+    if size == 1:
+        place[0] = word
+    elif size == LinearPairs.SIZE:
+        cast(LinearPairs, place)[0] = word
+    elif size == LinearQuads.SIZE:
+        cast(LinearQuads, place)[0] = word
+    else:
+        cast(Slots, place)[0] = word
+
+
+@inline
 def load(now: WasmRegisters, added: int, size: int, signed_mask: int) -> int:
     """Loads `size` bytes into the target slot. `signed_mask` has the bits that the sign is extended to, if it is."""
     start = _start(now, added)
     if unlikely(start + size > now.memory_size):
         return trap(now, OUTSIDE_MEMORY)
-    place = now.linear + start
-    if size <= LinearPairs.SIZE:
-        word = place[0] if size == 1 else cast(LinearPairs, place)[0]
-    else:
-        word = cast(LinearQuads, place)[0] if size == LinearQuads.SIZE else cast(Slots, place)[0]
+    word = read_bits(now.linear + start, size)
     # Shifting up to the top and back copies the sign.
     unused = 8 * (Slots.SIZE - size)
     return set_result(now, (word << unused >> unused) & signed_mask if signed_mask else word)
@@ -132,16 +149,7 @@ def store(now: WasmRegisters, added: int, size: int) -> int:
     start = _start(now, added)
     if unlikely(start + size > now.memory_size):
         return trap(now, OUTSIDE_MEMORY)
-    place = now.linear + start
-    word = now.slots[now.step.target]
-    if size == 1:
-        place[0] = word
-    elif size == LinearPairs.SIZE:
-        cast(LinearPairs, place)[0] = word
-    elif size == LinearQuads.SIZE:
-        cast(LinearQuads, place)[0] = word
-    else:
-        cast(Slots, place)[0] = word
+    write_bits(now.linear + start, size, now.slots[now.step.target])
     return advance(now)
 
 

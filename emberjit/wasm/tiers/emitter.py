@@ -14,7 +14,7 @@ from typing import Final
 
 from emberc.ir.graph import Block, Constant, Graph, Op
 from emberc.wasm.lowering import Lowered
-from emberc.wasm.operations import ACCESSES, NUMERICS, REQUESTS, THROWS
+from emberc.wasm.operations import ACCESSES, ATOMICS, NUMERICS, REQUESTS, THROWS
 from emberjit.abi.wasm import layout, numerics
 from emberjit.abi.wasm.layout import WasmFiber, WasmFunction
 from emberjit.abi.wasm.numerics import LLVM_TYPES
@@ -79,7 +79,7 @@ def _pay_for_code(frame: Frame) -> None:
     unit = frame.unit
     frame.fuel = "%given"
     with frame.rarely_if(unit.compare("eq", unit.get(frame.record(), WasmFunction, "is_paid_for"), 0)):
-        frame.ask_host("wasm_pay_for_code", "i64 %given")
+        frame.call_or_leave("wasm_pay_for_code", "i64 %given")
 
 
 def _begin_call(frame: Frame) -> None:
@@ -158,6 +158,8 @@ def _emit(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
         return calls.emit_call(frame, op, operands)
     if name in REQUESTS:
         return calls.emit_request(frame, op, operands)
+    if name in ATOMICS:
+        return calls.emit_atomic(frame, op, operands)
     if name.startswith("catch."):
         return calls.emit_catch(frame, op)
     if "." in name:

@@ -34,6 +34,7 @@ _PLAIN_FIELDS: Final = {
     "catch.test": "r{target} = it has tag {low}",
     "catch.values": "{b} to r{target}",
     "catch.ref": "r{target}",
+    "atomic": "with r{target} on",
     "use_memory": "{low}",
     "request": "with r{target} on",
     "global.get": "r{target} = global {low}",

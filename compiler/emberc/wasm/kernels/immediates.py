@@ -28,8 +28,8 @@ def _read_memory_index(space: ModuleWorkspace) -> int:
 
 
 @inline
-def _read_address(space: ModuleWorkspace, rule: TypingRule) -> None:
-    """Reads the alignment of a load or a store, its memory into `second`, and its offset into `first`."""
+def _read_address(space: ModuleWorkspace, rule: TypingRule) -> int:
+    """Reads the memory of an access into `second` and its offset into `first`, and returns its alignment."""
     alignment = read_unsigned(space)
     if unlikely(alignment & _NAMES_MEMORY != 0):
         alignment -= _NAMES_MEMORY
@@ -39,6 +39,7 @@ def _read_address(space: ModuleWorkspace, rule: TypingRule) -> None:
         refuse(space, "unknown memory 0", 0, 0)
     if unlikely(alignment > rule.alignment):
         refuse(space, "alignment must not be larger than natural", 0, 0)
+    return alignment
 
 
 @kernel
@@ -64,13 +65,17 @@ def _read_elements_index(space: ModuleWorkspace) -> int:
 
 
 @kernel
-def read_rare_immediate(space: ModuleWorkspace, immediate: int) -> None:
+def read_rare_immediate(space: ModuleWorkspace, rule: TypingRule) -> None:
     """Reads any immediate that `read_immediate` does not."""
+    immediate = rule.immediate
     if immediate == operations.GLOBAL or immediate == operations.MUTABLE_GLOBAL:
         space.first = read_wasm_index(space, space.module.globals.count, "global")
         space.kind = global_at(space, space.first).kind
         if immediate == operations.MUTABLE_GLOBAL and not global_at(space, space.first).is_mutable:
             refuse(space, "global {0} is immutable", space.first, 0)
+    elif immediate == operations.ALIGNED_ADDRESS:
+        if _read_address(space, rule) != rule.alignment:
+            refuse(space, "atomic alignment must be natural", 0, 0)
     elif immediate == operations.VALUE_TYPES:
         if read_unsigned(space) != 1:
             refuse(space, "invalid result arity: a select gives one value", 0, 0)
@@ -117,4 +122,4 @@ def read_immediate(space: ModuleWorkspace, rule: TypingRule) -> None:
     elif rule.immediate == operations.ADDRESS:
         _read_address(space, rule)
     elif rule.immediate != operations.NO_IMMEDIATE:
-        read_rare_immediate(space, rule.immediate)
+        read_rare_immediate(space, rule)

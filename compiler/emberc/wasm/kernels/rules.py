@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberc.wasm.operations import ACCESS_AT, CONSTANT_ARITHMETIC, INSTRUCTIONS, INTERNAL
+from emberc.wasm.operations import ACCESS_AT, ATOMIC_AT, CONSTANT_ARITHMETIC, INSTRUCTIONS, INTERNAL
 from emberc.wasm.proposals import BY_OPCODE, NO_PROPOSAL
 from emberc.wasm.types import TYPE_NAMES
 from emberkit.structs import U8, U32, Struct
@@ -35,13 +35,14 @@ def _row(opcode: int) -> dict[str, int]:
     if opcode not in INSTRUCTIONS:
         return {"proposal": BY_OPCODE.get(opcode, NO_PROPOSAL)}
     name, immediate, parameters, results = INSTRUCTIONS[opcode]
+    access = ACCESS_AT.get(opcode) or ATOMIC_AT.get(opcode)
     return {
         "parameters": int.from_bytes(bytes(_CODES[each] for each in parameters), "big"),
         "pops": len(parameters),
         "pushes": len(results),
         "result": _CODES[results[0]] if results else 0,
         "immediate": immediate,
-        "alignment": ACCESS_AT[opcode].size.bit_length() - 1 if opcode in ACCESS_AT else 0,
+        "alignment": access.size.bit_length() - 1 if access else 0,
         "is_constant_arithmetic": name in CONSTANT_ARITHMETIC,
     }
 

@@ -140,6 +140,8 @@ def _validate_by_own_rule(space: ModuleWorkspace, opcode: int) -> None:
         exceptions.validate_wasm_try_table(space)
     elif opcode == operations.THROW or opcode == operations.THROW_REF:
         exceptions.validate_wasm_throw(space, opcode)
+    elif opcode == operations.ATOMIC_FENCE and read_byte(space) != 0:
+        refuse(space, "zero byte expected", 0, 0)
 
 
 @inline
@@ -150,8 +152,10 @@ def _validate_instruction(space: ModuleWorkspace) -> None:
     opcode = read_byte(space)
     if unlikely(opcode == operations.PREFIX):
         opcode = operations.PREFIXED + read_unsigned(space)
-        if opcode >= operations.INTERNAL:
+        if opcode >= operations.ATOMIC:
             refuse(space, "illegal opcode {0:#x}", opcode, 0)
+    elif unlikely(opcode == operations.ATOMIC_PREFIX):
+        opcode = min(operations.ATOMIC + read_unsigned(space), operations.INTERNAL - 1)
     immediate = typing_rule(opcode).immediate
     if immediate > operations.OWN_RULE:
         _validate_by_table(space, opcode, typing_rule(opcode))

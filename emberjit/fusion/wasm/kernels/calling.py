@@ -1,9 +1,9 @@
-"""Translates calls, requests and throws, whose operands and results lie in consecutive slots."""
+"""Translates calls, requests, atomic accesses and throws, whose operands and results lie in consecutive slots."""
 
 from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import label_at
 from emberc.wasm.layout import NO_HANDLER
-from emberjit.abi.wasm.forms import REQUEST_INDEX_BITS
+from emberjit.abi.wasm.forms import ATOMIC_FIELD_BITS, OFFSET_BITS, REQUEST_INDEX_BITS
 from emberjit.fusion.wasm.kernels.rules import UNREACHABLE_FORM, StepRule
 from emberjit.fusion.wasm.kernels.writing import (
     materialize_wasm_stack,
@@ -64,6 +64,14 @@ def translate_call(space: StepWorkspace, rule: StepRule) -> None:
 def translate_request(space: StepWorkspace, rule: StepRule) -> None:
     """Translates an instruction that the host carries out. Its constant is what `request_word` gives."""
     word = (rule.request << REQUEST_INDEX_BITS | space.op.first) << REQUEST_INDEX_BITS | space.op.second
+    put_wasm_step(space, rule.form, 0, 0, _pass_operands(space)).constant = word
+    push_results(space, space.op.pushes)
+
+
+@kernel
+def translate_atomic(space: StepWorkspace, rule: StepRule) -> None:
+    """Translates an atomic access. Its constant is what `atomic_word` gives."""
+    word = (rule.request << ATOMIC_FIELD_BITS | space.op.second) << OFFSET_BITS | space.op.first
     put_wasm_step(space, rule.form, 0, 0, _pass_operands(space)).constant = word
     push_results(space, space.op.pushes)
 

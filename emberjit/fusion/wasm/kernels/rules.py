@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberc.wasm import operations
-from emberc.wasm.operations import ACCESSES, INSTRUCTIONS, NUMERICS, OPCODE_COUNT, REQUESTS, THROWS, ZERO_TESTS
+from emberc.wasm.operations import ACCESSES, ATOMICS, INSTRUCTIONS, NUMERICS, OPCODE_COUNT, REQUESTS, THROWS, ZERO_TESTS
 from emberjit.abi.wasm.forms import COMPARISONS, CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, OPCODES, SLOT, untyped
 from emberkit.structs import U8, U16, Struct
 from emberkit.toolkit.lookups import lookup_records
@@ -25,7 +25,8 @@ from emberkit.toolkit.lookups import lookup_records
     AS_PLAIN_STEP,
     AS_THROW,
     AS_CATCH_VALUES,
-) = range(13)
+    AS_ATOMIC,
+) = range(14)
 
 _OPCODE_OF: Final = {operator.name: opcode for opcode, operator in INSTRUCTIONS.items()}
 I32_ADD: Final = _OPCODE_OF["i32.add"]
@@ -62,7 +63,7 @@ class StepRule(Struct):
     is_wide: bool
     """Whether it compares 64 bits, so that a constant may not fit in a jump."""
     request: U8
-    """Its place in `REQUESTS`."""
+    """Its place in `REQUESTS` or `ATOMICS`."""
     form: U16
     constant_form: U16
     jump_form: U16
@@ -96,6 +97,8 @@ def _row(opcode: int) -> dict[str, int]:
         return {"treatment": AS_ACCESS, "form": OPCODES[shared, SLOT], "constant_form": OPCODES[shared, CONSTANT]}
     if name in REQUESTS:
         return {"treatment": AS_REQUEST, "form": OPCODES["request", SLOT], "request": REQUESTS.index(name)}
+    if name in ATOMICS:
+        return {"treatment": AS_ATOMIC, "form": OPCODES["atomic", SLOT], "request": [*ATOMICS].index(name)}
     if immediate in (operations.NUMBER, operations.REFERENCE_TYPE):
         return {"treatment": AS_CONSTANT}
     usual = AS_CALL if "call" in name else BY_OWN_RULE if immediate == operations.OWN_RULE else AS_PLAIN_STEP

@@ -71,6 +71,8 @@ def _translate_instruction(space: StepWorkspace) -> None:
         calling.translate_request(space, rule)
     elif rule.treatment == rules.AS_SELECT:
         computing.translate_select(space, rule)
+    elif rule.treatment == rules.AS_ATOMIC:
+        calling.translate_atomic(space, rule)
     elif rule.treatment == rules.AS_THROW:
         calling.translate_throw(space, rule)
     elif rule.treatment == rules.AS_CATCH_VALUES:

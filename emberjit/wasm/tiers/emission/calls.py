@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from emberc.ir.graph import Op
 from emberjit.abi.wasm import layout, numerics
-from emberjit.abi.wasm.forms import request_word
+from emberjit.abi.wasm.forms import atomic_word, request_word
 from emberjit.abi.wasm.layout import WasmBody, WasmFiber, WasmFunction
 from emberjit.wasm.tiers.emission.frame import Frame
 from emberjit.wasm.tiers.emission.storage import load_element
@@ -75,7 +75,15 @@ def emit_request(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
     """Writes an instruction that the host carries out, and returns its results."""
     word = request_word(op.name, *(op.detail if isinstance(op.detail, tuple) else (op.detail,)))
     frame.pass_operands(op, operands)
-    frame.ask_host("wasm_request", "ptr %passed", f"i64 {frame.fuel}", f"i64 {word}", attributes="")
+    frame.call_or_leave("wasm_request", "ptr %passed", f"i64 {frame.fuel}", f"i64 {word}", attributes="")
+    return frame.read_slots("%passed", op.origin.signature.results)
+
+
+def emit_atomic(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
+    """Writes an atomic access, as a call of its kernel, and returns its result."""
+    word = atomic_word(op.name, *op.detail)
+    frame.pass_operands(op, operands)
+    frame.call_or_leave("wasm_access_atomically", "ptr %passed", f"i64 {frame.fuel}", f"i64 {word}", attributes="")
     return frame.read_slots("%passed", op.origin.signature.results)
 
 
@@ -103,5 +111,5 @@ def emit_catch(frame: Frame, op: Op) -> Sequence[str]:
         return [unit.put(f"zext i1 {unit.compare('eq', unit.get('%fiber', WasmFiber, 'tag'), tag)} to i32")]
     if op.name == "catch.values":
         return frame.read_slots(unit.at("%fiber", offset_of(WasmFiber, "payload")), op.origin.signature.results)
-    frame.ask_host("wasm_refer_to_exception", f"i64 {frame.fuel}")
+    frame.call_or_leave("wasm_refer_to_exception", f"i64 {frame.fuel}")
     return [numerics.from_word(unit.put, "exnref", unit.get("%fiber", WasmFiber, "handle"))]

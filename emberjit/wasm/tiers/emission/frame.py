@@ -131,8 +131,8 @@ class Frame:
     def is_fuel_negative(self) -> str:
         return self.unit.compare("slt", self.fuel, 0)
 
-    def ask_host(self, kernel: str, *arguments: str, attributes: str = "cold") -> None:
-        """Calls a kernel that suspends the fiber, and leaves the function if the host says so."""
+    def call_or_leave(self, kernel: str, *arguments: str, attributes: str = "cold") -> None:
+        """Calls a kernel that returns the fuel, or else notes this function in the trace for it to be left."""
         record = f"ptr {self.record()}"
         self.fuel = self.unit.call(f"ember_{kernel}", "i64", "ptr %fiber", record, *arguments, attributes=attributes)
         self._leave_if(self.is_fuel_negative(), self._unwound)
@@ -140,7 +140,7 @@ class Frame:
     def refuel(self) -> None:
         """Returns to the host for a new slice, if the fuel has run out."""
         with self.rarely_if(self.is_fuel_negative()):
-            self.ask_host("wasm_refuel", f"i64 {self.fuel}", f"i64 {IN_NATIVE_CODE}")
+            self.call_or_leave("wasm_refuel", f"i64 {self.fuel}", f"i64 {IN_NATIVE_CODE}")
 
     # Ways out
 
@@ -198,7 +198,7 @@ class Frame:
                 unit.call("ember_wasm_unwind", "i64", "ptr %fiber", f"ptr {self.record()}", price, attributes="cold")
                 unit.go(self._unwound)
             else:
-                self.ask_host("wasm_catch", price, f"i64 {IN_NATIVE_CODE}")
+                self.call_or_leave("wasm_catch", price, f"i64 {IN_NATIVE_CODE}")
                 unit.go(self.labels[handler])
         self.begin(self._unwound)
         self.give(UNWINDING)
