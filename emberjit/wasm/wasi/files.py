@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from emberjit.wasm.wasi.codes import LONGEST_NAME, Failure
 from emberjit.wasm.wasi.metering import DESCRIPTOR_BYTES, Ledger
@@ -68,6 +68,14 @@ class Files(MutableMapping[str, bytes]):
             return file.contents()
         except Failure:
             raise KeyError(path) from None
+
+    def __contains__(self, path: Any) -> bool:
+        """Finds the file without reading it."""
+        try:
+            self._find(path, follows_last=True)
+        except KeyError:
+            return False
+        return True
 
     def __setitem__(self, path: str, contents: Contents) -> None:
         with self.ledger.lock:

@@ -181,7 +181,7 @@ class Folder(Node):
         yield b".", self.status().inode, self.type
         yield b"..", (self.parent or self).status().inode, self.type
         for name, node in self.children.items():
-            yield name, node.inode if node.is_writable else node.status().inode, node.type
+            yield name, node.status().inode, node.type
         if self.view:
             yield from (entry for entry in self.view.entries() if entry[0] not in self.children)
 

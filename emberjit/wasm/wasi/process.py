@@ -1,12 +1,13 @@
 """Holds WASI's state for one instance, and reaches into that instance's memory."""
 
 import io
+import itertools
 import os
 import random
 import struct
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from emberjit.errors import ScriptError
@@ -34,14 +35,22 @@ class Exit(ScriptError):
         self.status = status
 
 
+class Strings:
+    """Holds the arguments or the environment, as C has them."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.items = [os.fsencode(text) + b"\0" for text in texts]
+        self.size = sum(map(len, self.items))
+
+
 class Process:
     """Holds what one instance has open. It keeps the instance's memory, and not the instance, so they form no cycle."""
 
     _memory: Memory
 
     def __init__(self, wasi: Wasi, name: str, has_files: bool = True) -> None:
-        self.arguments = [os.fsencode(argument) + b"\0" for argument in wasi.arguments or [name]]
-        self.environment = [os.fsencode(f"{name}={value}") + b"\0" for name, value in wasi.env.items()]
+        self.arguments = Strings(wasi.arguments or [name])
+        self.environment = Strings(map("=".join, wasi.env.items()))
         self.random = random.SystemRandom() if wasi.seed is None else random.Random(wasi.seed)
         self.account = Account(wasi.files.ledger)
         self.has_exited = False
@@ -81,7 +90,9 @@ class Process:
         self.bytes_at(start, len(data))[:] = data
 
     def put(self, start: int, form: struct.Struct, *numbers: int) -> None:
-        form.pack_into(self.bytes_at(start, form.size), 0, *numbers)
+        if start + form.size > len(self._bytes):
+            self.bytes_at(start, form.size)
+        form.pack_into(self._bytes, start, *numbers)
 
     def records(self, start: int, count: int, form: struct.Struct) -> Iterator[tuple[Any, ...]]:
         """Reads an array of records, and pays for them."""
@@ -92,7 +103,7 @@ class Process:
 
     def buffers(self, start: int, count: int) -> list[memoryview]:
         """Reads a list of buffers, and returns a view of each."""
-        buffers = [self.bytes_at(address, size) for address, size in self.records(start, count, _BUFFER)]
+        buffers = list(itertools.starmap(self.bytes_at, self.records(start, count, _BUFFER)))
         if sum(map(len, buffers)) > _LARGEST_TRANSFER:
             raise Failure(Errno.INVAL)
         return buffers

@@ -1,26 +1,24 @@
 """Defines the calls for arguments, the environment, clocks, random bytes and exiting."""
 
 import time
-from collections.abc import Sequence
 from typing import Final, NoReturn
 
 from emberjit.wasm.wasi.calls.table import Long, wasi_call
 from emberjit.wasm.wasi.codes import Errno, Failure
 from emberjit.wasm.wasi.metering import pay, pieces
-from emberjit.wasm.wasi.process import U32, U64, Exit, Process
+from emberjit.wasm.wasi.process import U32, U64, Exit, Process, Strings
 
 _CLOCKS: Final = (time.time_ns, time.monotonic_ns, time.process_time_ns, time.thread_time_ns)
 _CLOCK_RESOLUTION: Final = 1000
 
 
-def _put_sizes(process: Process, strings: Sequence[bytes], count_at: int, size_at: int) -> None:
-    pay(0, U32.size * len(strings))
-    process.put(count_at, U32, len(strings))
-    process.put(size_at, U32, sum(map(len, strings)))
+def _put_sizes(process: Process, strings: Strings, count_at: int, size_at: int) -> None:
+    process.put(count_at, U32, len(strings.items))
+    process.put(size_at, U32, strings.size)
 
 
-def _put_strings(process: Process, strings: Sequence[bytes], addresses_at: int, text_at: int) -> None:
-    for index, string in enumerate(strings):
+def _put_strings(process: Process, strings: Strings, addresses_at: int, text_at: int) -> None:
+    for index, string in enumerate(strings.items):
         pay(1, len(string))
         process.write(text_at, string)
         process.put(addresses_at + U32.size * index, U32, text_at)
