@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
-from emberjit.batches import batch
+from emberjit.batches import batch, grade, prepare, scan
 from emberjit.batches.scoring import fit, predict, score
 from emberjit.errors import ColumnError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame, StateError
 from emberjit.limits import Limits, Usage
@@ -52,10 +52,13 @@ __all__ = [
     "count_instructions",
     "deferred",
     "fit",
+    "grade",
     "load",
     "predict",
+    "prepare",
     "restore",
     "run",
+    "scan",
     "score",
     "wasm",
     "writable",

@@ -11,6 +11,8 @@ from emberjit.runtime.loading.sources import Source
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from emberjit.batches.grading import Grades
+    from emberjit.batches.prepared import Rule
     from emberjit.batches.result import BatchResult
 
 
@@ -29,6 +31,7 @@ def batch(
     engine: str | TierPolicy | Machine = "auto",
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
+    strings: type[str] | type[bytes] = str,
     stdout: IO[Any] | Sequence[IO[Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
@@ -41,10 +44,85 @@ def batch(
     `int`, `float` or `str`. `limits` hold for each row, with 1,000,000 fuel by default, but their `seconds` for the
     whole call.
     """
-    from emberjit.batches.data.table import InputTable
     from emberjit.batches.options import Options
     from emberjit.batches.running import run_batch
     from emberjit.batches.watch import Watch
 
-    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path, arguments, returns)
-    return run_batch(programs, InputTable(data), options, Watch(options.limits, progress), executor, stdout)
+    more = {"arguments": arguments, "returns": returns, "strings": strings}
+    options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path, **more)
+    return run_batch(programs, options.open(data), options, Watch(options.limits, progress), executor, stdout)
+
+
+def prepare(
+    programs: Source | Program | Iterable[Source | Program],
+    *,
+    executor: "Executor | None" = None,
+    stdout: IO[Any] | Sequence[IO[Any]] | None = None,
+    progress: bool | None = False,
+    **options: Any,
+) -> "Rule":
+    """Compiles programs and runs their set-up, once. The options are those of `batch`.
+
+    Calling the rule that it returns on a table does what `batch` would, and its `stream` does so a chunk at a time.
+    """
+    from emberjit.batches.options import Options
+    from emberjit.batches.prepared import Rule
+
+    rule = Rule(programs, Options(**options), executor, stdout, progress)
+    rule.set_up()
+    return rule
+
+
+def scan(
+    programs: Source | Program | Iterable[Source | Program],
+    data: Any,
+    *,
+    by: Hashable | Sequence[Hashable] | None = None,
+    executor: "Executor | None" = None,
+    stdout: IO[Any] | Sequence[IO[Any]] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> "BatchResult":
+    """Does what `batch` does, but with memory: the rows of a group run in order, and each sees what the last one left.
+
+    `by` names the column, or lists the columns, whose values tell the groups apart. Without it there is one group.
+    Each starts from the state that set-up left. The results are in the table's order, and the options are `batch`'s.
+    """
+    from emberjit.batches.options import Options
+    from emberjit.batches.running import Batch
+    from emberjit.batches.scanning import groups_of
+    from emberjit.batches.watch import Watch
+
+    checked = Options(**options)
+    checked.is_scan = True
+    work = Batch(programs, checked, executor, stdout)
+    watch = Watch(checked.limits, progress)
+    table = checked.open(data)
+    return work.run(table, watch, groups=groups_of(table, by, watch))
+
+
+def grade(
+    submissions: Source | Program | Iterable[Source | Program],
+    cases: Any,
+    expected: Any,
+    *,
+    function: str = "solve",
+    executor: "Executor | None" = None,
+    stdout: IO[Any] | Sequence[IO[Any]] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> "Grades":
+    """Calls each submission's `function` on each case. It returns `batch`'s result, with `passed` for each.
+
+    `cases` is a table, or a list with a tuple of arguments for each case. `expected` has the right result for each, or
+    names the column that does, which no submission can then read. Failures are collected, and `seconds` is for each
+    submission, so that none can change another's verdict. The other options are those of `batch`.
+    """
+    from emberjit.batches.grading import run_grading
+    from emberjit.batches.options import Options
+
+    if function is None or options.pop("on_error", "collect") != "collect":
+        raise ValueError("grade needs a function to call, and always collects errors")
+    return run_grading(
+        submissions, cases, expected, Options(function, "collect", **options), executor, stdout, progress
+    )

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from emberc import Program
 from emberjit.abi.results import FREE_WEIGHT
-from emberjit.batches.data.table import plain_name
+from emberjit.batches.data.table import InputTable, plain_name
 from emberjit.batches.processors import usable_processors
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
@@ -30,25 +30,30 @@ def _check_choice(name: str, given: str, *choices: str) -> None:
 class Options:
     """The checked options of a batch, a prepared rule or `score`, which travel with each task to an executor."""
 
+    is_scan = False
     free_weight = FREE_WEIGHT
     """What a row's result may weigh without drawing on the pool."""
 
     def __init__(
         self,
-        function: str | None,
-        on_error: str,
-        threads: int | None,
-        inputs: Mapping[str, Any] | None,
-        limits: Limits | None,
-        engine: str | TierPolicy | Machine,
-        modules: Mapping[str, Source | Program] | None,
-        seed: int,
-        path: str,
+        function: str | None = None,
+        on_error: str = "raise",
+        threads: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        limits: Limits | None = None,
+        engine: str | TierPolicy | Machine = "auto",
+        modules: Mapping[str, Source | Program] | None = None,
+        seed: int = 0,
+        path: str = "auto",
+        *,
         arguments: Iterable[Any] | None = None,
         returns: Any = None,
+        strings: type = str,
     ) -> None:
         _check_choice("on_error", on_error, "raise", "collect")
         _check_choice("path", path, "auto", "rows")
+        if strings is not str and strings is not bytes:
+            raise ValueError(f"strings must be str or bytes, not {strings!r}")
         if function is not None and not isinstance(function, str):
             raise TypeError(f"function must be the name of a global function, not {type(function).__name__}")
         if threads is not None and (threads := operator.index(threads)) < 1:
@@ -61,13 +66,13 @@ class Options:
             raise ValueError("arguments are for a function: a chunk reads its columns as globals")
         self.arguments = None if arguments is None else tuple(map(plain_name, arguments))
         self.returns = None if returns is None else ResultType(returns)
-        self.strings: type = str
+        self.strings = strings
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
         self.forces_rows = path == "rows"
         self.threads = threads or usable_processors()
         self.threads_per_task = threads or 1
-        self.inputs = inputs
+        self.inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs  # A rule outlasts its call.
         self.modules = modules
         self.seed = seed
         self.limits = ROW_LIMITS if limits is None else limits
@@ -78,6 +83,10 @@ class Options:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "base"}
+
+    def open(self, data: Any) -> InputTable:
+        """Opens the caller's table."""
+        return InputTable(data)
 
     @cached_property
     def base(self) -> Memory:

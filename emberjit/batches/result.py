@@ -130,8 +130,11 @@ class BatchResult:
 
     def tolist(self) -> list[Any]:
         """Returns each result just as `run` gives it, or as the type in `returns`, and None for a row that failed."""
-        nested: list[Any] = self._objects(_Column("value", self._cells, self._returns)).reshape(self.shape).tolist()
+        nested: list[Any] = self._flat_objects().reshape(self.shape).tolist()
         return nested
+
+    def _flat_objects(self) -> np.ndarray:
+        return self._objects(_Column("value", self._cells, self._returns))
 
     @cached_property
     def _cells(self) -> Cells:

@@ -37,6 +37,16 @@ def check_destinations(executor: Executor | None, streams: Iterable[object]) -> 
             raise TypeError(f"stdout must be a stream, not {type(stream).__name__}")
 
 
+def streams_for(programs: int, executor: Executor | None, stdout: Streams) -> Sequence[IO[Any] | None]:
+    """Checks where the work and the output go, and returns a stream for each program."""
+    is_list = isinstance(stdout, Sequence)
+    streams: Sequence[Any] = stdout if isinstance(stdout, Sequence) else [stdout] * programs
+    check_destinations(executor, streams if is_list else [stdout])
+    if len(streams) != programs:
+        raise ValueError(f"stdout must be one stream, or one for each of the {programs} programs")
+    return streams
+
+
 def is_one_program(programs: object) -> bool:
     """Tells one program from a collection of them, and refuses a mapping."""
     if isinstance(programs, Mapping):
@@ -60,10 +70,7 @@ class Batch:
         self._codes = [programs] if self._is_single else list(programs)
         self._options = options
         self._executor = executor
-        self._streams = stdout if isinstance(stdout, Sequence) else [stdout] * len(self._codes)
-        check_destinations(executor, self._streams)
-        if len(self._streams) != len(self._codes):
-            raise ValueError(f"stdout must be one stream, or one for each of the {len(self._codes)} programs")
+        self._streams = streams_for(len(self._codes), executor, stdout)
 
     def run(self, table: InputTable, watch: Watch, first_row: int = 0, groups: Groups | None = None) -> BatchResult:
         """Runs every program on every row. With groups it is a scan."""

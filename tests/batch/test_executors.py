@@ -59,7 +59,7 @@ def test_a_process_pool(tmp_path):
 
 
 @contextlib.contextmanager
-def dask_executor(folder, workers):
+def dask_client(folder, workers):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
     # Even with no dashboard the scheduler serves HTTP, by default on a fixed port.
@@ -70,15 +70,29 @@ def dask_executor(folder, workers):
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        yield client.get_executor()
+        yield client
 
 
 def test_a_dask_cluster(tmp_path):
     visit = Visit(tmp_path / "armed")
     visit.trigger.touch()
-    with dask_executor(tmp_path, 2) as executor:
-        assert outcome(visit, executor) == outcome(visit)
+    with dask_client(tmp_path, 2) as client:
+        assert outcome(visit, client.get_executor()) == outcome(visit)
+        assert not visit.trigger.exists()
+        visit.trigger.touch()
+        check_a_rule_over_partitions(visit)
     assert not visit.trigger.exists()
+
+
+def check_a_rule_over_partitions(visit):
+    """It shares the cluster of the test above, since one takes seconds to start."""
+    import dask.dataframe
+
+    source = "function f(x) if x == 12345 then visit() end return x + math.random() end"
+    rule = ej.prepare(source, function="f", returns=float, inputs={"visit": visit})
+    table = dask.dataframe.from_pandas(TABLE, npartitions=6)
+    found = table.map_partitions(lambda part: rule(part, first_row=part.index[0]).to_pandas(), meta={"value": float})
+    assert found.compute().equals(rule(TABLE).to_pandas())
 
 
 class Reading:
@@ -93,7 +107,8 @@ class Reading:
 
 def test_dask_runs_every_batch_anew_and_quietly(tmp_path, caplog, capfd):
     data, inputs = {"x": np.arange(8)}, {"read": Reading(tmp_path / "number")}
-    with dask_executor(tmp_path, 1) as executor:
+    with dask_client(tmp_path, 1) as client:
+        executor = client.get_executor()
         for number in range(8):
             (tmp_path / "number").write_text(str(number))
             source = "assert(read() % 2 == 1) return read()"

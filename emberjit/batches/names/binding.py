@@ -37,12 +37,12 @@ def _spelling(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def check_arguments(program: Program, parameters: Collection[str], table: InputTable, options: Options) -> None:
+def check_arguments(owner: str, parameters: Collection[str], table: InputTable, options: Options) -> None:
     """Raises an error unless each argument of the function has a column that can be read."""
     role = "parameter" if options.arguments is None else "argument"
     for name in parameters if options.arguments is None else options.arguments:
         if name not in table:
-            raise table.no_column(f"{program.name}: the {role} '{name}' of '{options.function}'", name)
+            raise table.no_column(f"{owner}: the {role} '{name}' of '{options.function}'", name)
         table.column(name)
 
 
@@ -178,7 +178,7 @@ class Binder:
                 raise ColumnError(f"{program.name}: {self._not_a_global(name)}")
             if name in table.withheld and name not in defined():
                 raise table.no_column(self._subject(name), name)
-        check_arguments(program, parameters, table, self._options)
+        check_arguments(program.name, parameters, table, self._options)
 
     def _not_a_global(self, name: str) -> str:
         return f"the column '{name}' is read as a global: make it a parameter of '{self._options.function}'"

@@ -66,6 +66,8 @@ class BatchJob:
         """Returns its plan for the column kernel, or the reason why it must run by rows. `score` predicts."""
         if options.forces_rows:
             return "that path was asked for"
+        if options.is_scan:
+            return "a scan's rows depend on one another"
         if not table.is_given:
             return "there is no data"
         if self.scope.guard:

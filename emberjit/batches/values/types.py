@@ -157,7 +157,7 @@ class ResultType:
     def misfit(self, address: int, tag: int, payload: int, store: Store) -> ConversionError:
         """Words the error for a value that does not fit the shape at an address. The store has only just dropped it."""
         part = next(each for each in self._with_parts() if ctypes.addressof(each.shape) == address)
-        if tag == RECORD and part.is_struct:
+        if part.is_struct and (tag == RECORD or (tag in (LIST, DICT) and not store.run_length(payload))):
             names = store.names_of(payload)
             fields = [each.name for each in part.parts]
             if unknown := [name for name in names if name not in fields]:
