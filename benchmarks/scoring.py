@@ -17,8 +17,11 @@ from .formulas import COLUMNS, Postfix, infix, make_data, make_formulas, numpy_l
 
 COUNT: Final = 2000
 ROWS: Final = 10_000
+FEW_ROWS: Final = 442
+BATCH_ROWS: Final = 4_000_000
 KINDS: Final = {"arithmetic": False, "with calls": True}
-ROUNDS: Final = 5
+ROUNDS: Final = 3
+CALLS: Final = 200
 
 Job = Callable[[], object]
 
@@ -64,6 +67,12 @@ class Scoring:
     def time_sources(self, kind: str) -> None:
         self.work.score(self.work.sources)
 
+    def time_predictions(self, kind: str) -> None:
+        ej.predict(self.work.programs, self.work.data, threads=1)
+
+    def time_scaled(self, kind: str) -> None:
+        self.work.score(self.work.programs, scale=True)
+
     def time_two_threads(self, kind: str) -> None:
         self.work.score(self.work.programs, threads=2)
 
@@ -72,6 +81,43 @@ class Scoring:
         return times["numpy"] / times["first"]
 
     vars(track_first_score_against_numpy)["unit"] = "times numpy's rate"
+
+
+class SmallData:
+    """What a search on a few hundred rows pays for a call, and for fitting."""
+
+    timeout = 180
+
+    def setup(self) -> None:
+        work = Workload("with calls")
+        self.data = make_data(FEW_ROWS)
+        self.population = ej.Population(work.members, work.vocabulary)
+        self.one = self.population[:1]
+        self.time_one_score()
+
+    def time_one_score(self) -> None:
+        ej.score(self.one, self.data, "y")
+
+    def time_fit(self) -> None:
+        ej.fit(self.population, self.data, "y", threads=1)
+
+
+class ColumnThreads:
+    """The time on two threads over that on one."""
+
+    params = (["score", "batch"],)
+    param_names = ("call",)
+    timeout = 180
+    unit = "ratio"
+
+    def track_two_threads(self, call: str) -> float:
+        if call == "score":
+            work = Workload("arithmetic")
+            job: Any = partial(work.score, work.programs)
+        else:
+            job = partial(ej.batch, f"return {infix(make_formulas(1, True)[0])}", make_data(BATCH_ROWS))
+        times = best_times({count: partial(job, threads=count) for count in (1, 2)}, ROUNDS, time.perf_counter)
+        return times[2] / times[1]
 
 
 class ScoringScale:
@@ -143,6 +189,8 @@ def main() -> None:
             "population": work.score_population,
             "exact=False": partial(work.score, work.programs, exact=False),
             "source text": partial(work.score, work.sources),
+            "scale=True": partial(work.score, work.programs, scale=True),
+            "predict": partial(ej.predict, work.programs, work.data, threads=1),
         }
         print(f"\n{kind:20}{'µs a formula':>14}{'rate / numpy':>14}")
         times = best_times(jobs, ROUNDS)
@@ -161,6 +209,13 @@ def main() -> None:
             print(
                 "".join(f"{each:10,}" for each in size), f"{seconds * 1e3:9.1f}{_peak_bytes(scaled[size]) / 1e6:10.1f}"
             )
+    small = SmallData()
+    small.setup()
+    times = best_times({"call": lambda: [small.time_one_score() for _ in range(CALLS)], "fit": small.time_fit}, ROUNDS)
+    print(f"\non {FEW_ROWS} rows: {times['call'] / CALLS * 1e6:.0f} µs a call of score", end=", ")
+    print(f"{times['fit'] / COUNT * 1e6:.0f} µs to fit a formula")
+    for call in ColumnThreads.params[0]:
+        print(f"two threads / one, {call}: {ColumnThreads().track_two_threads(call):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,78 +1,103 @@
-"""Recovers a formula from noisy samples by genetic programming, and plots the search.
+"""Recovers a formula from noisy samples, and plots the search. Breeding finds its shape, and `fit` its constants.
 
 Usage: python symbolic_regression.py [PICTURE]. It needs matplotlib: pip install "emberjit[plot]".
 """
 
 import random
 import sys
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import emberjit as ej
 
-SECRET = "return x * x * y + math.sin(3 * z)"
-ROWS, NOISE = 2000, 0.05
-SIZE, MOST_GENERATIONS, LONGEST, RIVALS = 1500, 200, 20, 4
+SECRET = "return 0.8 * x * y + math.sin(2.7 * z)"
+ROWS, NOISE = 500, 0.05
+SIZE, LONGEST, RIVALS, FITTING_STEPS = 500, 40, 4, 3
+MOST_GENERATIONS = 100
 POLISHING = 5
 """The generations that it goes on for, once the loss is down to the noise."""
-PRICE_OF_A_TOKEN = 1.01
+PRICE_OF_A_TOKEN = 1.002
 """A longer formula must earn its length, or it would go on to fit the noise."""
 
-chance = random.Random(1)
-words = ej.Vocabulary()
-LEAVES = words.tokens("x y z x y z 1.0 2.0 3.0").tolist()
-BRANCHES = words.tokens("+ - * / + * sin cos exp").tolist()
-ARITIES = dict(zip(BRANCHES, words.arity(BRANCHES).tolist(), strict=True))
+Member = list[int]
 
 
-def grow(depth: int) -> list[int]:
-    if depth == 0 or chance.random() < 0.2:
-        return [chance.choice(LEAVES)]
-    branch = chance.choice(BRANCHES)
-    return [token for _ in range(ARITIES[branch]) for token in grow(depth - 1)] + [branch]
+class Generation(NamedTuple):
+    """The best formula of a generation, its loss, and the median loss."""
+
+    source: str
+    loss: float
+    median: float
 
 
-def breed(members: list[list[int]], costs: list[float]) -> list[int]:
-    """Replaces a subtree of one parent with a subtree of another, or with a new one."""
-    mother, father = (members[min(chance.choices(range(SIZE), k=RIVALS), key=costs.__getitem__)] for _ in range(2))
-    graft = father[words.subtree(father, chance.randrange(len(father)))] if chance.random() < 0.6 else grow(2)
-    child = mother.copy()
-    child[words.subtree(mother, chance.randrange(len(mother)))] = graft
-    return child if len(child) <= LONGEST else mother
+class Search:
+    """Breeds formulas. Each member is a tree, and then the four tokens of a line that scales it."""
+
+    def __init__(self, data: Mapping[str, np.ndarray], target: np.ndarray, seed: int = 1) -> None:
+        self.data, self.target = data, target
+        self.chance = random.Random(seed)
+        self.words = words = ej.Vocabulary()
+        words.define("div", 2, "function(a, b) if math.abs(b) > 1e-3 then return a / b end return 1.0 end")
+        leaves = ["1.0", *data, *(f"{name} 2.0 *" for name in data)]
+        self.leaves = [words.tokens(leaf).tolist() for leaf in leaves]
+        branches = words.tokens("+ + - * * div sin cos exp")
+        self.branches = [*zip(branches.tolist(), words.arity(branches).tolist(), strict=True)]
+        self.plus = words.tokens("0.1 * +").tolist()
+        self.line = words.tokens("1.0 * 0.0 +").tolist()
+
+    def grow(self, depth: int) -> Member:
+        """Returns a random tree."""
+        if depth == 0 or self.chance.random() < 0.2:
+            return self.chance.choice(self.leaves)
+        branch, arity = self.chance.choice(self.branches)
+        return [token for _ in range(arity) for token in self.grow(depth - 1)] + [branch]
+
+    def subtree(self, member: Member) -> slice:
+        """Picks a part of a member's tree."""
+        return self.words.subtree(member, self.chance.randrange(len(member) - len(self.line)))
+
+    def breed(self, mother: Member, father: Member) -> Member:
+        """Replaces a subtree of one parent with a subtree of the other or a new one, or else adds that to it."""
+        graft = father[self.subtree(father)] if self.chance.random() < 0.5 else self.grow(self.chance.randrange(3))
+        child, place = mother.copy(), self.subtree(mother)
+        child[place] = graft if self.chance.random() < 0.5 else mother[place] + graft + self.plus
+        return child if len(child) <= LONGEST else mother
+
+    def generations(self) -> Iterator[Generation]:
+        """Yields one generation after another. Children inherit the constants that were fitted for their parents."""
+        members = [self.grow(3) + self.line for _ in range(SIZE)]
+        while True:
+            population = ej.fit(ej.Population(members, self.words), self.data, self.target, steps=FITTING_STEPS)
+            losses = ej.score(population, self.data, self.target)
+            members = [member.tolist() for member in population.members(self.words)]
+            costs = costs_of(losses, np.array([*map(len, members)]))
+            best = int(np.argmin(costs))
+            yield Generation(population.source(best), losses[best], float(np.median(losses)))
+            winners = (min(self.chance.choices(range(SIZE), k=RIVALS), key=costs.__getitem__) for _ in range(2 * SIZE))
+            parents = [members[winner] for winner in winners]
+            members = [members[best], *map(self.breed, parents[1:SIZE], parents[SIZE:])]
 
 
 def costs_of(losses: np.ndarray, lengths: np.ndarray) -> list[float]:
-    """Of formulas that do the same, only the shortest counts. Copies of one would crowd out all else."""
+    """Ranks members. Of those that do the same, only the shortest counts, or copies of one would crowd out all else."""
     by_length, costs = np.argsort(lengths, kind="stable"), np.full(SIZE, np.inf)
     log_losses = np.log(losses)
-    distinct = by_length[np.unique(log_losses[by_length].round(6), return_index=True)[1]]
+    distinct = by_length[np.unique(log_losses[by_length].round(3), return_index=True)[1]]
     costs[distinct] = log_losses[distinct] + np.log(PRICE_OF_A_TOKEN) * lengths[distinct]
     return costs.tolist()
 
 
-def search(data: dict[str, np.ndarray], target: np.ndarray) -> tuple[str, np.ndarray]:
-    """Gives the best source, and the best and the median loss of each generation."""
-    members, history = [grow(3) for _ in range(SIZE)], []
-    for generation in range(MOST_GENERATIONS):
-        population = ej.Population(members, words)
-        losses = ej.score(population, data, target)
-        costs = costs_of(losses, np.array([*map(len, members)]))
-        best = int(np.argmin(costs))
-        history.append((losses[best], np.median(losses)))
-        print(f"{generation:3}  {losses[best]:8.4f}  {population.source(best)}")
-        if sum(loss < 1.1 * NOISE**2 for loss, _ in history) > POLISHING:
-            break
-        members = [members[best], *(breed(members, costs) for _ in range(SIZE - 1))]
-    return population.source(best), np.array(history)
+def plot(history: list[Generation], target: np.ndarray, predicted: np.ndarray, path: str) -> None:
+    """Draws the losses of the search, and the last formula against the samples."""
+    from matplotlib.figure import Figure
 
-
-def plot(source: str, history: np.ndarray, target: np.ndarray, predicted: np.ndarray, path: str) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
-    figure.suptitle(source, family="monospace")
+    figure.suptitle(history[-1].source, family="monospace", fontsize=7, wrap=True)
     progress, fit = figure.subplots(1, 2, width_ratios=(3, 2))
-    progress.semilogy(history[:, 1], color="tab:orange", label="median")
-    progress.semilogy(history[:, 0], color="tab:blue", label="best")
+    progress.semilogy([each.median for each in history], color="tab:orange", label="median")
+    progress.semilogy([each.loss for each in history], color="tab:blue", label="best")
     progress.axhline(NOISE**2, color="gray", linestyle=":", label="noise")
     progress.set(xlabel="generation", ylabel="mean squared error")
     progress.legend()
@@ -81,9 +106,19 @@ def plot(source: str, history: np.ndarray, target: np.ndarray, predicted: np.nda
     figure.savefig(path, dpi=120)
 
 
-generator = np.random.default_rng(0)
-samples = {name: generator.uniform(-2, 2, ROWS) for name in "xyz"}
-measured = ej.batch(SECRET, samples).values + generator.normal(0, NOISE, ROWS)
-found, losses_seen = search(samples, measured)
-print(f"found: {found}")
-plot(found, losses_seen, measured, ej.batch(found, samples).values, sys.argv[1] if sys.argv[1:] else "regression.png")
+def main(picture: str = "regression.png") -> None:
+    generator = np.random.default_rng(0)
+    samples = {name: generator.uniform(-2, 2, ROWS) for name in "xyz"}
+    measured = ej.predict(SECRET, samples) + generator.normal(0, NOISE, ROWS)
+    history = []
+    for number, generation in zip(range(MOST_GENERATIONS), Search(samples, measured).generations(), strict=False):
+        history.append(generation)
+        print(f"{number:3}  {generation.loss:8.4f}  {generation.source.splitlines()[-1]}")
+        if sum(each.loss < 1.1 * NOISE**2 for each in history) > POLISHING:
+            break
+    print(f"found: {history[-1].source}")
+    plot(history, measured, ej.predict(history[-1].source, samples), picture)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
