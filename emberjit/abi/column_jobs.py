@@ -38,6 +38,13 @@ class Gathered(Struct):
 # What a term is.
 (UNKNOWN, IN_ACCUMULATOR, IN_MEMORY, CONSTANT, MATH_TABLE, MATH_FUNCTION, DEFINED_WORD) = range(7)
 
+# The type of a term. A mixed one is an integer in the rows of a mask, which has a slot of its own, and else a float.
+(FLOATS, INTEGERS, BOOLEANS, MIXED) = range(4)
+TYPE_BITS: Final = 2
+
+AS_PREDICTION: Final = -1
+"""The callee that turns any term into a float."""
+
 # In place of an operation in a rule.
 AS_FLOATS: Final = -1
 REFUSED: Final = -2
@@ -50,16 +57,16 @@ MOST_SHARED_CALLS: Final = 32
 class Term(Struct):
     """A value on a formula's stack.
 
-    The payload is an operand, a function's first rule, or how far into the job's context a word's templates lie.
+    The payload is an operand, a function's first rule, or a word's number as a callee.
     """
 
     kind: int
-    is_integer: int
+    type: int
     payload: int
 
 
 class FormulaRule(Struct):
-    """How to do an operator, or a `math` function with some number of arguments."""
+    """How one operation does an operator, or a `math` function with some number of arguments."""
 
     OUTSIDE = True
 
@@ -73,26 +80,34 @@ class FormulaRule(Struct):
     """The most that it may cost beyond `fuel`, on floats."""
 
 
-class Template(Struct):
-    """Heads the code of a defined word for one set of types. The next one follows that, and an empty one ends them.
+class CallShape(Struct):
+    """What is called, and with which types. A callee is the number of a rule, or else a later one for a word."""
 
-    The code reads its arguments as the columns from 1 on.
+    callee: int
+    types: int
+    """Each argument has `TYPE_BITS`, and the first has the lowest."""
+
+
+class Template(CallShape):
+    """Heads the code for a call that no single operation does. The next template follows that code.
+
+    The code reads argument `n` as column `2n + 1`, and its mask as the next. It stores its own mask in any column.
     """
 
     length: int
-    integers: int
-    """A bit for each argument that is an integer."""
-    is_integer: int
+    """It is zero if a formula cannot make this call."""
+    type: int
     most_fuel: int
     slots: int
 
 
 class Translation(Struct):
-    """Starts the context of `translate_job`. A `Term` for each global follows, and then one for each field."""
+    """Starts the context of `translate_job`. A `Term` follows for each global and each field, and then templates."""
 
     rules: FormulaRule
     """The operators, by opcode, and then the functions."""
     global_count: int
+    field_count: int
     is_postfix: int
     """Whether these are members of a population, which name a function in its `CALL` and have no `RETURN`."""
     predicts: int
@@ -103,12 +118,16 @@ class Translation(Struct):
 
 
 class Translated(Struct):
-    """Starts the output of `translate_job`. The code follows, then the shared calls, and then each `Refusal`."""
+    """Starts the output of `translate_job`.
+
+    The code follows, the shared calls, a `CallShape` for each template that was lacking, and then each `Refusal`.
+    """
 
     code_size: int
     calls_size: int
     call_count: int
-    is_integer: int
+    lacking_size: int
+    type: int
     fuel: int
     varying_fuel: int
     """These three describe the last formula."""

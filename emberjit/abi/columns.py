@@ -18,7 +18,7 @@ REVERSED: Final = 2
 """A bit of the form: the accumulator is the right operand."""
 FORMS: Final = 4
 
-MOST_SLOTS: Final = 120
+MOST_SLOTS: Final = 240
 
 TARGET, WEIGHT, RESULT = range(3)
 """The first columns of a block when programs are scored. The weight is zero in the padding of the last block."""

@@ -17,7 +17,14 @@ PROTECTED = {
     "inv": (1, "function(a) return div(1.0, a) end -- by way of an earlier word"),
     "if": (3, "function(test, a, b) if test > 0 then return a end return b end"),
 }
+MIXING = {
+    "relu": (1, "function(a) return math.max(a, 0) end"),
+    "ratio": (2, "function(a, b) if b == 0 then return 1 end return a / b end"),
+    "round": (1, "math.floor"),
+    "minus": (1, "function(a) return -a end"),
+}
 AWKWARD = {
+    "choose": (3, "function(test, a, b) if test then return a end return b end"),
     "mixed": (1, "function(a) return a > 0 and a or 1 end"),
     "quotient": (2, "function(a, b) return a // b end"),
     "above": (2, "function(a, b) return a > b end"),
@@ -59,11 +66,19 @@ def test_protected_words_give_their_values():
     np.testing.assert_allclose(ej.predict(ej.Population(map(words.tokens, formulas), words), {"x": X}), expected)
 
 
-def test_protected_words_need_no_planning_of_their_own(monkeypatch):
-    population, data = random_population(PROTECTED, "x y 0.5 -2.0", 100), make_data(40)
+@pytest.mark.parametrize("definitions", [PROTECTED, MIXING])
+def test_words_that_cannot_fail_need_no_planning_of_their_own(definitions, monkeypatch):
+    population, data = random_population(definitions, "x y i 2 0 0.5 -2.0", 100), make_data(40)
     expected = ej.predict(population, data, path="rows")
     monkeypatch.delattr(waves, "prepare")
     assert same_bits(ej.predict(population, data), expected)
+
+
+def test_comparisons_feed_conditionals_with_no_planning_of_their_own(monkeypatch):
+    words = vocabulary(AWKWARD)
+    monkeypatch.delattr(waves, "prepare")
+    population = ej.Population(map(words.tokens, ["x 0 > x 2 choose 3 *", "x 1 above not"]), words)
+    assert same_bits(ej.predict(population, {"x": X}), np.array([np.where(X > 0, 3 * X, 6), X <= 1]))
 
 
 def test_any_words_agree_with_the_rows_in_results_and_fuel():

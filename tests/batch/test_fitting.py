@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from test_column_kernel import same_bits
-from test_definitions import PROTECTED, random_population, vocabulary
+from test_definitions import MIXING, PROTECTED, random_population, vocabulary
 from test_scoring import DATA, LABELS, PROGRAMS, WEIGHTS
 
 import emberjit as ej
@@ -72,13 +72,15 @@ def test_scaling_survives_constants_and_large_offsets():
         "x {} x * x sin if",
         "x x sin {} x * if",
         "{} x div",
+        "x {} - relu x relu *",
+        "{} x ratio 2 max",
         "x {} angle",
         "{} x angle",
         *(f"x 3 + {{}} * {base} logarithm" for base in (2, 10, 3)),
     ],
 )
 def test_two_steps_converge_as_only_true_derivatives_do(formula):
-    words = vocabulary(PROTECTED | {"angle": (2, "math.atan"), "logarithm": (2, "math.log")})
+    words = vocabulary(PROTECTED | MIXING | {"angle": (2, "math.atan"), "logarithm": (2, "math.log")})
     truth, start = (ej.Population([words.tokens(formula.format(each))], words) for each in (0.4, 0.40001))
     (target,) = ej.predict(truth, {"x": X})
     fitted = ej.fit(start, {"x": X}, target, steps=2)

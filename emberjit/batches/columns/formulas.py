@@ -1,6 +1,5 @@
 """The quick route to column code, for many programs at once. Two jobs in `kernels/columns/` do the work."""
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
@@ -15,9 +14,17 @@ from emberjit.abi.column_jobs import CONSTANT, DEFINED_WORD, IN_MEMORY, MATH_FUN
 from emberjit.abi.items import bits_of
 from emberjit.abi.recipes import CORE
 from emberjit.batches.columns.code import pack_words
-from emberjit.batches.columns.definitions import Definition, templates_of
+from emberjit.batches.columns.definitions import PREDICTION, Definition, template_of
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored
-from emberjit.batches.columns.rules import DIVIDE_INTEGERS, FUNCTIONS, MATH_CONSTANTS, OPERATORS, OperatorRule
+from emberjit.batches.columns.rules import (
+    CALLS,
+    DIVIDE_INTEGERS,
+    FUNCTIONS,
+    MATH_CONSTANTS,
+    OPERATORS,
+    SYMBOLS,
+    OperatorRule,
+)
 from emberjit.batches.columns.tracing import MATH
 from emberjit.runtime.template import shared_kernels
 from emberkit.structs import codec_of
@@ -27,14 +34,16 @@ _GATHER: Final = Job(CORE, "gather_job", expansion=32)
 _TRANSLATE: Final = Job(CORE, "translate_job", expansion=16)
 _GATHERED: Final = codec_of(jobs.Gathered)
 _TRANSLATED: Final = codec_of(jobs.Translated)
-_REFUSAL: Final[struct.Struct] = codec_of(jobs.Refusal)
+_CALL_SHAPE: Final = codec_of(jobs.CallShape)
+_REFUSAL: Final = codec_of(jobs.Refusal)
 
+_TYPES: Final = {FLOAT: jobs.FLOATS, INTEGER: jobs.INTEGERS}
 _NO_TERM: Final = (jobs.UNKNOWN, 0, 0)
-_FUNCTION_NAMES: Final = sorted({name for name, _ in FUNCTIONS})
+_FUNCTION_NAMES: Final = sorted({name for name, _ in CALLS})
 _FIELDS: Final = {
     **{name: (MATH_FUNCTION, 0, len(OPCODES) + MOST_ARGUMENTS * at) for at, name in enumerate(_FUNCTION_NAMES)},
     **{
-        name: (CONSTANT, 1, value) if isinstance(value, int) else (CONSTANT, 0, bits_of(value))
+        name: (CONSTANT, jobs.INTEGERS, value) if isinstance(value, int) else (CONSTANT, jobs.FLOATS, bits_of(value))
         for name, value in MATH_CONSTANTS.items()
     },
 }
@@ -94,16 +103,30 @@ def _source_bytes(code: object) -> bytes:
     return code.encode("utf-8", "surrogateescape") if isinstance(code, str) else code
 
 
-def _row(rule: OperatorRule | None) -> Sequence[int]:
+def _row(rule: OperatorRule | None, arguments: int) -> Sequence[int]:
     """Returns a rule as the kernel takes it. A formula cannot fail, so one that divides integers is refused."""
     if rule is None:
-        return (1, jobs.REFUSED, jobs.REFUSED, 0, 0, 0)
+        return arguments, jobs.REFUSED, jobs.REFUSED, 0, 0, 0
     return rule._replace(on_integers=jobs.REFUSED) if rule.on_integers in DIVIDE_INTEGERS else rule
 
 
+def _operator(opcode: int) -> Definition:
+    """Returns an operator as a function. Any other opcode gets no arguments."""
+    name, symbol = OPCODES[opcode].name.lower(), SYMBOLS.get(opcode, [""])[0]
+    if OPCODES[opcode].pops == 1:
+        return Definition(name, 1 if symbol else 0, f"function(a) return {symbol}a end")
+    return Definition(name, 2 if symbol else 0, f"function(a, b) return a {symbol} b end")
+
+
+_OPERATORS: Final = [*map(_operator, range(len(OPCODES)))]
+_FUNCTIONS: Final = [
+    Definition(name, count + 1, f"math.{name}") for name in _FUNCTION_NAMES for count in range(MOST_ARGUMENTS)
+]
+_BUILT_IN: Final = {jobs.AS_PREDICTION: PREDICTION, **dict(enumerate([*_OPERATORS, *_FUNCTIONS]))}
+"""Each callee that is no word, for the types that no single operation takes."""
 _RULES: Final = np.array(
-    [_row(OPERATORS[name]) if (name := each.name.lower()) in OPERATORS else (0,) * 6 for each in OPCODES]
-    + [_row(FUNCTIONS.get((each, count + 1))) for each in _FUNCTION_NAMES for count in range(MOST_ARGUMENTS)],
+    [_row(OPERATORS.get(each.name), each.arity) for each in _OPERATORS]
+    + [_row(FUNCTIONS.get((each.name, each.arity)), each.arity) for each in _FUNCTIONS],
     np.int64,
 )
 _RULES_ADDRESS: Final = _RULES.ctypes.data
@@ -111,13 +134,13 @@ _RULES_ADDRESS: Final = _RULES.ctypes.data
 
 def _global_term(name: str, meaning: Meaning | None, layout: Layout, is_postfix: bool) -> Sequence[int]:
     if isinstance(meaning, Stored):
-        is_number = meaning.kind in (INTEGER, FLOAT) and not meaning.has_missing
-        return (IN_MEMORY, meaning.kind == INTEGER, layout.place(ColumnSource(name))) if is_number else _NO_TERM
+        is_number = meaning.kind in _TYPES and not meaning.has_missing
+        return (IN_MEMORY, _TYPES[meaning.kind], layout.place(ColumnSource(name))) if is_number else _NO_TERM
     if meaning == MATH and not is_postfix:
         return MATH_TABLE, 0, 0
     match meaning:
-        case ((kind, _, int(payload)),) if kind in (INTEGER, FLOAT):
-            return CONSTANT, kind == INTEGER, payload
+        case ((kind, _, int(payload)),) if kind in _TYPES:
+            return CONSTANT, _TYPES[kind], payload  # type: ignore[index]
     return _NO_TERM
 
 
@@ -139,22 +162,32 @@ def translate(
     terms: list[int] = []
     for name, meaning in zip(formulas.globals, meanings, strict=True):
         terms += _global_term(name, meaning, layout, formulas.is_postfix)
-    templates_at = jobs.Translation.SIZE + jobs.Term.SIZE * (len(meanings) + len(formulas.fields))
     templates = b""
-    for field in formulas.fields:
+    for callee, field in enumerate(formulas.fields, len(_RULES)):
         if isinstance(field, str):
             terms += _FIELDS.get(field, _NO_TERM)
         else:
-            terms += DEFINED_WORD, 0, templates_at + len(templates)
-            templates += templates_of(field)
-    first_shared = layout.width if shares_calls else 0
-    request = pack_words(
-        [_RULES_ADDRESS, len(meanings), formulas.is_postfix, predicts, first_shared, fuel_limit, *terms]
-    )
-    output = finish(_TRANSLATE.steps(formulas.tokens, request + templates), check)
-    code_size, calls_size, call_count, is_integer, fuel, varying_fuel = _TRANSLATED.unpack_from(output)
-    calls_at = _TRANSLATED.size + code_size
+            terms += DEFINED_WORD, 0, callee
+            templates += _template(formulas, callee, jobs.FLOATS)
+    counts = len(meanings), len(formulas.fields)
+    options = formulas.is_postfix, predicts, layout.width if shares_calls else 0, fuel_limit
+    request = pack_words([_RULES_ADDRESS, *counts, *options, *terms])
+    while True:
+        output = finish(_TRANSLATE.steps(formulas.tokens, request + templates), check)
+        code_size, calls_size, call_count, lacking_size, last_type, *fuel = _TRANSLATED.unpack_from(output)
+        calls_at = _TRANSLATED.size + code_size
+        refusals_at = calls_at + calls_size + lacking_size
+        if not (lacking_size and predicts):  # A template knows only the most fuel that it may take.
+            break
+        for callee, types in set(_CALL_SHAPE.iter_unpack(output[refusals_at - lacking_size : refusals_at])):
+            check()
+            templates += _template(formulas, callee, types)
     layout.calls = output[calls_at : calls_at + calls_size]
     layout.width += call_count
-    refusals = [*_REFUSAL.iter_unpack(output[calls_at + calls_size :])]
-    return Translated(output[_TRANSLATED.size : calls_at], refusals, bool(is_integer), fuel, varying_fuel)
+    refusals = [*_REFUSAL.iter_unpack(output[refusals_at:])]
+    return Translated(output[_TRANSLATED.size : calls_at], refusals, last_type == jobs.INTEGERS, *fuel)
+
+
+def _template(formulas: Formulas, callee: int, types: int) -> bytes:
+    definition = _BUILT_IN.get(callee) or formulas.fields[callee - len(_RULES)]
+    return _CALL_SHAPE.pack(callee, types) + template_of(definition, types)

@@ -1,9 +1,11 @@
-"""The operators and `math` functions that are one operation for floats and one for integers."""
+"""The operators and `math` functions of formulas. Most are one operation for floats and one for integers."""
 
 import math
 from typing import Final, NamedTuple
 
-from emberc.operators import ARITHMETIC, MOST_REMAINDER_FUEL
+from emberc import operators
+from emberc.bytecode import opcodes as op
+from emberc.operators import ARITHMETIC, MOST_REMAINDER_FUEL, UNARY_PRECEDENCE
 from emberjit.abi.column_jobs import AS_FLOATS
 from emberjit.abi.columns import Operation
 from emberjit.abi.prices import LIBRARY_FUEL
@@ -47,5 +49,14 @@ FUNCTIONS: Final = {
     ("fmod", 2): OperatorRule(2, Operation.REMAINDER, Operation.INTEGER_REMAINDER, varying_fuel=MOST_REMAINDER_FUEL),
 }
 """By name and number of arguments."""
+
+SYMBOLS: Final = {
+    **{opcode: (symbol, 1) for opcode, symbol in enumerate(("==", "~=", "<", "<=", ">", ">="), op.EQ)},
+    **{each.opcode: (each.symbol, each.precedence) for each in operators.OPERATORS.values()},
+    op.NOT: ("not ", UNARY_PRECEDENCE),
+}
+"""The symbol and precedence of each operator that a formula may have, by opcode."""
+CALLS: Final = {*FUNCTIONS, ("floor", 1), ("ceil", 1), ("log", 2)}
+"""The name and the number of arguments of each function of `math` that a formula may call."""
 
 MATH_CONSTANTS: Final = {"pi": math.pi, "huge": math.inf, "maxinteger": 2**63 - 1, "mininteger": -(2**63)}

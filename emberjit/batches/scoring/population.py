@@ -17,7 +17,8 @@ from emberjit.abi.column_jobs import END_OF_FORMULA, FormulaToken
 from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.batches.columns.definitions import Definition
 from emberjit.batches.columns.formulas import Formulas
-from emberjit.batches.scoring.tokens import ARITIES, CALLS, NOT_ALLOWED, Entry, Tokens, as_entry, as_tokens
+from emberjit.batches.columns.rules import CALLS
+from emberjit.batches.scoring.tokens import ARITIES, NOT_ALLOWED, Entry, Tokens, as_entry, as_tokens
 from emberjit.batches.scoring.vocabulary import Vocabulary
 from emberjit.batches.scoring.writing import write_source
 

@@ -13,23 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from emberc.bytecode import opcodes as op
 from emberc.bytecode.opcodes import OPCODES
-from emberc.operators import OPERATORS, UNARY_PRECEDENCE
 from emberjit.batches.columns.definitions import Definition
-from emberjit.batches.columns.rules import FUNCTIONS
+from emberjit.batches.columns.rules import SYMBOLS
 from emberjit.batches.data.column import INTEGERS
 from emberjit.batches.data.table import plain_name
 
 Tokens = NDArray[np.int64]
 Entry = int | float | str | Definition
-
-SYMBOLS: Final = {
-    **{opcode: (symbol, 1) for opcode, symbol in enumerate(("==", "~=", "<", "<=", ">", ">="), op.EQ)},
-    **{each.opcode: (each.symbol, each.precedence) for each in OPERATORS.values()},
-    op.NOT: ("not ", UNARY_PRECEDENCE),
-}
-"""The symbol and precedence of each operator."""
-CALLS: Final = {*FUNCTIONS, ("floor", 1), ("ceil", 1), ("log", 2)}
-"""The name and the number of arguments of each function of `math` that a token may call."""
 
 NOT_ALLOWED: Final = -1
 ARITIES: Final = np.full(256, NOT_ALLOWED)

@@ -13,8 +13,9 @@ from emberc.bytecode.opcodes import OPCODES, decode, encode
 from emberc.limits import MAX_OPERAND_B, MIN_OPERAND_B
 from emberc.operators import UNARY_PRECEDENCE
 from emberjit.batches.columns.definitions import MOST_ARITY, Definition
+from emberjit.batches.columns.rules import CALLS, SYMBOLS
 from emberjit.batches.data.table import plain_name
-from emberjit.batches.scoring.tokens import ARITIES, CALLS, SYMBOLS, Entry, Tokens, as_entry, as_tokens
+from emberjit.batches.scoring.tokens import ARITIES, Entry, Tokens, as_entry, as_tokens
 from emberjit.runtime.loading.sources import compile
 
 _BY_SYMBOL: Final = {

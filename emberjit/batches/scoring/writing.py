@@ -10,7 +10,8 @@ from emberc.limits import MIN_INTEGER
 from emberc.operators import OPERATORS, UNARY_PRECEDENCE
 from emberc.source import as_bytes
 from emberjit.batches.columns.definitions import Definition
-from emberjit.batches.scoring.tokens import ARITIES, SYMBOLS, Entry
+from emberjit.batches.columns.rules import SYMBOLS
+from emberjit.batches.scoring.tokens import ARITIES, Entry
 
 _MOST_NESTED: Final = 150
 """A deeper part of a formula becomes a local, since the compiler takes 200 levels."""

@@ -1,4 +1,4 @@
-"""Translates formulas, which are single expressions of one type, from tokens to column code.
+"""Translates formulas, which are single expressions, from tokens to column code.
 
 A search makes thousands of them at a time, and running one takes less time than Python would need to read it.
 """
@@ -10,17 +10,22 @@ from typing import Final, cast
 from emberc.bytecode import opcodes
 from emberjit.abi.column_jobs import (
     AS_FLOATS,
+    AS_PREDICTION,
     CONSTANT,
     DEFINED_WORD,
     END_OF_FORMULA,
+    FLOATS,
     IN_ACCUMULATOR,
     IN_MEMORY,
+    INTEGERS,
     MATH_FUNCTION,
     MATH_TABLE,
     MOST_ARGUMENTS,
     MOST_SHARED_CALLS,
     NO_FORMULA,
     REFUSED,
+    TYPE_BITS,
+    CallShape,
     FormulaRule,
     FormulaToken,
     Refusal,
@@ -40,6 +45,8 @@ from emberkit.workspace.layout import Vector, Workspace
 
 _TO_FLOAT: Final = Operation.TO_FLOAT.value
 _SIN, _COS, _EXP, _LOG = (Operation[name].value for name in ("SIN", "COS", "EXP", "LOG"))
+_MOST_DEPTH: Final = MOST_SLOTS // 2
+"""Each position on the stack has a slot for its value, and in the second half one for its mask."""
 _CALL_LENGTH: Final = 3
 """A shared call loads a column, applies the function, and stores the result."""
 _MOST_INSTRUCTIONS: Final = 40_000
@@ -54,6 +61,7 @@ class Translator(Workspace):
     request: Translation
     globals: Term
     fields: Term
+    templates: Template
     stack: Term
     holder: int
     """The position on the stack of the term in the accumulator, or -1."""
@@ -61,6 +69,7 @@ class Translator(Workspace):
     varying_fuel: int
     code: Vector = structs.inline()
     calls: Vector = structs.inline()
+    lacking: Vector = structs.inline()
     refusals: Vector = structs.inline()
 
 
@@ -76,19 +85,19 @@ def _write_with(space: Translator, operation: int, form: int, term: Term) -> Non
 
 
 @inline
-def _set_term(term: Term, kind: int, is_integer: int, payload: int) -> None:
+def _set_term(term: Term, kind: int, value_type: int, payload: int) -> None:
     term.kind = kind
-    term.is_integer = is_integer
+    term.type = value_type
     term.payload = payload
 
 
 @inline
 def _copy_term(target: Term, source: Term) -> None:
-    _set_term(target, source.kind, source.is_integer, source.payload)
+    _set_term(target, source.kind, source.type, source.payload)
 
 
 @inline
-def _is_numeric(term: Term) -> bool:
+def _is_value(term: Term) -> bool:
     return IN_ACCUMULATOR <= term.kind and term.kind <= CONSTANT
 
 
@@ -103,9 +112,9 @@ def _free_accumulator(space: Translator) -> None:
 
 
 @inline
-def _note_result(space: Translator, position: int, is_integer: int) -> None:
+def _note_result(space: Translator, position: int, value_type: int) -> None:
     """Notes that the accumulator has the term at a position."""
-    _set_term(space.stack + position, IN_ACCUMULATOR, is_integer, 0)
+    _set_term(space.stack + position, IN_ACCUMULATOR, value_type, 0)
     space.holder = position
 
 
@@ -115,18 +124,18 @@ def _hold(space: Translator, position: int) -> None:
     if space.holder != position:
         _free_accumulator(space)
         _write_with(space, LOAD, 0, space.stack + position)
-        _note_result(space, position, (space.stack + position).is_integer)
+        _note_result(space, position, (space.stack + position).type)
 
 
 @inline
 def _make_float(space: Translator, position: int) -> None:
     term = space.stack + position
-    if term.is_integer and term.kind == CONSTANT:
+    if term.type == INTEGERS and term.kind == CONSTANT:
         term.payload = bits_of(float(term.payload))
-    elif term.is_integer:
+    elif term.type == INTEGERS:
         _hold(space, position)
         _write(space, _TO_FLOAT, 0, 0)
-    term.is_integer = 0
+    term.type = FLOATS
 
 
 @inline
@@ -158,26 +167,33 @@ def _share_call(space: Translator, operation: int, term: Term) -> bool:
     return False
 
 
+@inline
+def _operation_for(rule: FormulaRule, left: Term, right: Term) -> int:
+    """Returns the one operation that does a rule on these terms, or `REFUSED`."""
+    if left.type > INTEGERS or right.type > INTEGERS or (left.type != right.type and not rule.converts):
+        return REFUSED
+    is_on_integers = left.type == INTEGERS and right.type == INTEGERS and rule.on_integers != AS_FLOATS
+    return rule.on_integers if is_on_integers else rule.on_floats
+
+
 @kernel
-def apply_formula_rule(space: Translator, rule: FormulaRule, depth: int, result: int) -> bool:
-    """Translates an operator or a call, or returns false if the formula must be refused.
+def apply_formula_rule(space: Translator, number: int, depth: int, result: int) -> bool:
+    """Translates an operator or a call by the rule of this number, or returns false if the formula must be refused.
 
     Its arguments are the top of the stack, and its value goes to the position `result`.
     """
+    rule = space.request.rules + number
     first, last = depth - rule.arguments, depth - 1
     left, right = space.stack + first, space.stack + last
-    if not (_is_numeric(left) and _is_numeric(right)):
+    if not (_is_value(left) and _is_value(right)):
         return False
-    operation = rule.on_integers
-    if not (left.is_integer and right.is_integer) or operation == AS_FLOATS:
-        if left.is_integer != right.is_integer and not rule.converts:
-            return False
-        operation = rule.on_floats
+    operation = _operation_for(rule, left, right)
+    if operation == REFUSED:
+        return apply_template(space, number, first, depth, result)
+    if operation == rule.on_floats:
         space.varying_fuel += rule.varying_fuel
         _make_float(space, first)
         _make_float(space, last)
-    if operation == REFUSED:
-        return False
     space.fuel += rule.fuel
     if first == last and rule.fuel > 0 and (_fold_call(operation, left) or _share_call(space, operation, left)):
         _copy_term(space.stack + result, left)
@@ -190,47 +206,69 @@ def apply_formula_rule(space: Translator, rule: FormulaRule, depth: int, result:
     else:
         _hold(space, first)
         _write_with(space, operation, 0, right)
-    _note_result(space, result, left.is_integer)
+    _note_result(space, result, left.type)
     return True
 
 
-@kernel
-def apply_defined_word(space: Translator, template: Template, first: int, depth: int) -> bool:
-    """Copies in the template that suits the arguments from the position `first` up, or returns false if none does."""
-    integers = 0
-    for position in range(first, depth):
-        integers |= (space.stack + position).is_integer << (position - first)
-    while template.length > 0 and template.integers != integers:
-        template = shifted(template + 1, template.length * ColumnInstruction.SIZE)
-    if template.length == 0 or depth + template.slots > MOST_SLOTS:
-        return False
+@inline
+def _mask_slot(position: int) -> int:
+    return -1 - _MOST_DEPTH - position
+
+
+@inline
+def _copy_template(space: Translator, template: Template, first: int, depth: int, result: int) -> None:
+    """Writes a template's code, with the arguments in place, and its slots beyond those of the stack."""
     _free_accumulator(space)
     for index in range(template.length):
         instruction = cast(ColumnInstruction, template + 1) + index
         operation, form, operand = instruction.opcode // FORMS, instruction.opcode % FORMS, instruction.operand
+        argument = first + (operand - 1) // 2
         if form & IMMEDIATE or operand == 0:
             _write(space, operation, form, operand)
         elif operand < 0:
             _write(space, operation, form, operand - depth)
-        elif index > 0 or first + operand - 1 != space.holder:  # It starts with a load, which may be needless.
-            _write_with(space, operation, form, space.stack + (first + operand - 1))
+        elif operation == STORE or operand % 2 == 0:
+            _write(space, operation, form, _mask_slot(result if operation == STORE else argument))
+        elif index > 0 or argument != space.holder:  # It starts with a load, which may be needless.
+            _write_with(space, operation, form, space.stack + argument)
     space.varying_fuel += template.most_fuel
-    _note_result(space, first, template.is_integer)
-    return True
+    _note_result(space, result, template.type)
+
+
+@kernel
+def apply_template(space: Translator, callee: int, first: int, depth: int, result: int) -> bool:
+    """Translates a call whose arguments start at the position `first`. It tells the host of a lacking template."""
+    types = 0
+    for position in range(first, depth):
+        types |= (space.stack + position).type << (TYPE_BITS * (position - first))
+    template = space.templates
+    while template < cast(Template, space.context + space.context_size):
+        if template.callee == callee and template.types == types:
+            if template.length == 0 or depth + template.slots > _MOST_DEPTH:
+                return False
+            _copy_template(space, template, first, depth, result)
+            return True
+        template = shifted(template + 1, template.length * ColumnInstruction.SIZE)
+    lacking = cast(CallShape, extend(space, space.lacking, CallShape.SIZE, 1))
+    lacking.callee = callee
+    lacking.types = types
+    return False
 
 
 @inline
 def _apply_function(space: Translator, function: Term, count: int, depth: int, result: int) -> bool:
     if function.kind == DEFINED_WORD:
-        return apply_defined_word(space, cast(Template, space.context + function.payload), result, depth)
+        return apply_template(space, function.payload, depth - count, depth, result)
     if function.kind != MATH_FUNCTION or count < 1 or count > MOST_ARGUMENTS:
         return False
-    return apply_formula_rule(space, space.request.rules + (function.payload + count - 1), depth, result)
+    return apply_formula_rule(space, function.payload + count - 1, depth, result)
 
 
 @inline
 def _finish_formula(space: Translator, depth: int) -> bool:
-    if depth != 1 or not _is_numeric(space.stack):
+    if depth != 1 or not _is_value(space.stack):
+        return False
+    if space.stack.type > INTEGERS and not apply_template(space, AS_PREDICTION, 0, 1, 0):
         return False
     if space.request.predicts:
         _make_float(space, 0)
@@ -243,18 +281,18 @@ def _finish_formula(space: Translator, depth: int) -> bool:
 def _translate_formula(space: Translator, token: FormulaToken) -> bool:
     """Translates one formula, or returns false if it is not one that this route takes."""
     depth = 0
-    while depth < MOST_SLOTS and token.opcode != NO_FORMULA:
+    while depth < _MOST_DEPTH and token.opcode != NO_FORMULA:
         opcode, count, payload = token.opcode, token.count, token.payload
         token += 1
         top = space.stack + depth
         space.fuel += 1
         if opcode == opcodes.GET_GLOBAL:
             _copy_term(top, space.globals + payload)
-            if top.kind != MATH_TABLE and not _is_numeric(top):
+            if top.kind != MATH_TABLE and not _is_value(top):
                 return False
             depth += 1
         elif opcode == opcodes.LOAD_CONST or opcode == opcodes.LOAD_INT:
-            _set_term(top, CONSTANT, 1 if opcode == opcodes.LOAD_INT else 0, payload)
+            _set_term(top, CONSTANT, INTEGERS if opcode == opcodes.LOAD_INT else FLOATS, payload)
             depth += 1
         elif opcode == opcodes.GET_FIELD and (top - 1).kind == MATH_TABLE:
             _copy_term(top - 1, space.fields + payload)
@@ -276,7 +314,7 @@ def _translate_formula(space: Translator, token: FormulaToken) -> bool:
             return (count == 1 or opcode == END_OF_FORMULA) and _finish_formula(space, depth)
         else:
             rule = space.request.rules + opcode
-            if rule.arguments == 0 or not apply_formula_rule(space, rule, depth, depth - rule.arguments):
+            if rule.arguments == 0 or not apply_formula_rule(space, opcode, depth, depth - rule.arguments):
                 return False
             depth -= rule.arguments - 1
     return False
@@ -290,15 +328,19 @@ def _output_translation(space: Translator) -> None:
     code_size = space.code.count * ColumnInstruction.SIZE
     calls_size = space.calls.count * ColumnInstruction.SIZE
     refusals_size = space.refusals.count * Refusal.SIZE
-    translated = cast(Translated, start_output(space, Translated.SIZE, code_size + calls_size + refusals_size))
+    lacking_size = space.lacking.count * CallShape.SIZE
+    size = code_size + calls_size + lacking_size + refusals_size
+    translated = cast(Translated, start_output(space, Translated.SIZE, size))
     translated.code_size = code_size
     translated.calls_size = calls_size
     translated.call_count = call_count
-    translated.is_integer = space.stack.is_integer
+    translated.lacking_size = lacking_size
+    translated.type = space.stack.type
     translated.fuel = space.fuel
     translated.varying_fuel = space.varying_fuel
     add_output(space, space.code.items, code_size)
     add_output(space, space.calls.items, calls_size)
+    add_output(space, space.lacking.items, lacking_size)
     add_output(space, space.refusals.items, refusals_size)
 
 
@@ -309,7 +351,8 @@ def translate_job(space: Translator) -> None:
     space.request = cast(Translation, space.context)
     space.globals = cast(Term, space.request + 1)
     space.fields = space.globals + space.request.global_count
-    space.stack = cast(Term, take(space, MOST_SLOTS * Term.SIZE))
+    space.templates = cast(Template, space.fields + space.request.field_count)
+    space.stack = cast(Term, take(space, _MOST_DEPTH * Term.SIZE))
     token = cast(FormulaToken, space.input)
     number = 0
     while token < cast(FormulaToken, space.input + space.input_size):
