@@ -141,6 +141,7 @@ class Grading(Struct):
     """The addresses of the workspace to compile in, and of `chunk_job`."""
     sources: Bytes
     source_ends: Words
+    """A zero follows each source, as the lexer needs, and counts as part of it here."""
     number: int
     stop: int
     entry_fuel: int

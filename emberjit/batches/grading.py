@@ -155,9 +155,8 @@ class _GradingKernel:
         runner = self._runner
         grading = self._grading
         # An empty source defines no function, so it is left to the host.
-        sources = packed_strings(
-            [as_bytes(each) if type(each) is str and len(each) <= LONGEST_SOURCE else b"" for each in codes]
-        )
+        texts = (each if type(each) is str and len(each) <= LONGEST_SOURCE else "" for each in codes)
+        sources = packed_strings([as_bytes(text) + b"\0" for text in texts])
         arrays = *sources, outcomes.tags, outcomes.payloads, outcomes.fuel
         grading.sources, grading.source_ends, grading.tags, grading.payloads, grading.fuel = (
             each.ctypes.data for each in arrays

@@ -48,7 +48,7 @@ def _room_left(vm: State) -> int:
 def _load(vm: State, grading: Grading) -> Closure:
     """Compiles the current submission, and gives its main function or none. Its code stays in the workspace."""
     start = grading.source_ends[grading.number]
-    size = grading.source_ends[grading.number + 1] - start
+    size = grading.source_ends[grading.number + 1] - start - 1
     limit = (HEADER_BYTES + min(_MOST_ARENA_BYTES, vm.memory_limit)) & -WORD
     space = pointer_to(Workspace, grading.workspace)
     output = compile_without_pause(space, grading.job, grading.sources + start, size, limit)
