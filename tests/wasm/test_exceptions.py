@@ -1,7 +1,9 @@
 import functools
 import gc
 import pickle
+import re
 import weakref
+from pathlib import Path
 
 import pytest
 import wasmtime
@@ -187,3 +189,14 @@ def test_a_tag_is_checked():
         wasm.WasmException(TAG, 1, 2)
     with pytest.raises(ValueError, match="not 'int'"):
         wasm.Tag("int")
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    for text in (root / "examples").glob("*.wat"):
+        (tmp_path / f"{text.stem}.wasm").write_bytes(wasmtime.wat2wasm(text.read_text()))
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (root / "docs" / "wasm.md").read_text(), re.S)), names)
+    with pytest.raises(wasm.WasmException, match=r"busy\(300\)"):
+        names["retry"].exports["retry"]()
