@@ -24,8 +24,9 @@ class _Detail(int):
     """A number in a kernel's message. The formats "type" and "proposal" give the name that it stands for."""
 
     def __format__(self, form: str) -> str:
-        names = {"type": TYPE_NAMES, "proposal": PROPOSALS}.get(form)
-        return names[self] if names else super().__format__(form)
+        if form == "type":
+            return TYPE_NAMES[self]
+        return PROPOSALS[self] if form == "proposal" else super().__format__(form)
 
 
 def check_size(size: int) -> None:
