@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import pickle
 import re
 import sys
 import time
+from _blake2 import blake2b  # It is `hashlib.blake2b`, without the milliseconds that loading OpenSSL takes.
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Final
@@ -77,7 +77,7 @@ class CodeFile:
     def __init__(self, folder: str, facts: object, contents: Iterable[bytes]) -> None:
         """Names the file by the text of `facts`, the program's contents and the processor."""
         # A script's author must not be able to give it the name of another, so a checksum will not do.
-        digest = hashlib.sha256(repr((facts, processor_identity())).encode())
+        digest = blake2b(repr((facts, processor_identity())).encode(), digest_size=32)
         for part in contents:
             digest.update(part)
         self._folder = _folder_at(folder)

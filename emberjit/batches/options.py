@@ -8,7 +8,6 @@ from typing import Any, Final
 from emberc import Program
 from emberjit.abi.results import FREE_WEIGHT
 from emberjit.batches.data.table import InputTable, plain_name
-from emberjit.batches.processors import usable_processors
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
@@ -17,6 +16,7 @@ from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
 from emberjit.vm import memory_with
 from emberkit.properties import cached_property
+from emberkit.worker.cores import usable_processors
 
 ROW_LIMITS: Final = Limits(fuel=1_000_000)
 _LEAST_SET_UP_FUEL: Final = 100_000_000

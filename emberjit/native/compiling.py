@@ -100,7 +100,7 @@ def _case(code: Code, findings: Findings) -> Case:
         for entry, outline in outlines.items()
     }
     reviewed_counts, tier.reviewed_counts = tier.reviewed_counts, _counts(code).tobytes()
-    history = tier.history.merged(History(given_up=tier.keeper.shunned(tier) if tier.keeper else set()))
+    history = tier.history.merged(History(tier.keeper.shunned(tier) if tier.keeper else ()))
     return Case(code, history, units, reviewed_counts, findings.places, findings.exits_dominate)
 
 

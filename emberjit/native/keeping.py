@@ -6,12 +6,13 @@ that no longer suits.
 
 import contextlib
 import zlib
+from collections import Counter
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from emberjit.abi.recipes import CORE
 from emberjit.native.loaded import Unit
-from emberjit.native.records import Entry, History, Outline, Verdict
+from emberjit.native.records import Entry, Outline, Verdict
 from emberjit.native.reviews import Findings
 from emberjit.native.shipping import feedback_of
 from emberjit.native.tier import Tier
@@ -33,7 +34,8 @@ class _Kept(NamedTuple):
     """The contents of a program's file."""
 
     units: list[tuple[Outline, ObjectCode]]
-    history: History
+    failures: Counter[int]
+    given_up: set[Entry]
     refusals: dict[Entry, str]
     patience: float
     feedback: bytes
@@ -65,7 +67,7 @@ class Keeper:
         if kept is None:
             return False
         self._feedback = kept.feedback
-        self._given_up = kept.history.given_up
+        self._given_up = kept.given_up
         self._refusals = kept.refusals
         self.unfinished = kept.unfinished
         self.is_inherited = kept.unfinished is not None
@@ -73,7 +75,7 @@ class Keeper:
         if kept.feedback:
             feedback_of(code.prepared)[:] = zlib.decompress(kept.feedback)
             tier.reviewed_counts = kept.reviewed_counts and zlib.decompress(kept.reviewed_counts)
-        tier.history = History(failures=kept.history.failures, leaky_calls=kept.history.leaky_calls)
+        tier.history.failures |= kept.failures
         tier.refusals |= kept.refusals
         tier.patience = kept.patience
         tier.is_reviewed = True
@@ -113,10 +115,10 @@ class Keeper:
             self._file.write_progress(lambda: self._describe(tier), is_last=not tier.coming)
 
     def _describe(self, tier: Tier) -> _Kept:
-        history = tier.history
         return _Kept(
             [*self.units.values()],
-            History(failures=history.failures, leaky_calls=history.leaky_calls, given_up=self._given_up.copy()),
+            tier.history.failures,
+            self._given_up.copy(),
             self._refusals.copy(),
             min(tier.patience, _MOST_INHERITED_PATIENCE),
             self._feedback,

@@ -1,7 +1,7 @@
 """What passes between a running program, the planner and the code cache. None of it holds an address."""
 
-import dataclasses
 from collections import Counter
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from emberjit.policy import Candidate, TierPolicy
@@ -65,27 +65,26 @@ class Draft(NamedTuple):
     worth: float
 
 
-@dataclasses.dataclass
 class History:
     """What has been tried for a program, and how that went."""
 
-    spent: int = 0
-    """How many IR operations of the policy's budget it has had."""
-    compilations: Counter[Entry] = dataclasses.field(default_factory=Counter)
-    failures: Counter[int] = dataclasses.field(default_factory=Counter)
-    """How many compilations had to be given up because of a guard at each offset."""
-    leaky_calls: Counter[int] = dataclasses.field(default_factory=Counter)
-    given_up: set[Entry] = dataclasses.field(default_factory=set)
+    def __init__(self, given_up: Iterable[Entry] = ()) -> None:
+        self.spent = 0
+        """How many IR operations of the policy's budget it has had."""
+        self.compilations = Counter[Entry]()
+        self.failures = Counter[int]()
+        """How many compilations had to be given up because of a guard at each offset."""
+        self.leaky_calls = Counter[int]()
+        self.given_up = set(given_up)
 
     def merged(self, other: "History") -> "History":
         """Returns a new history that has all that either does."""
-        return History(
-            max(self.spent, other.spent),
-            self.compilations | other.compilations,
-            self.failures | other.failures,
-            self.leaky_calls | other.leaky_calls,
-            self.given_up | other.given_up,
-        )
+        both = History(self.given_up | other.given_up)
+        both.spent = max(self.spent, other.spent)
+        both.compilations = self.compilations | other.compilations
+        both.failures = self.failures | other.failures
+        both.leaky_calls = self.leaky_calls | other.leaky_calls
+        return both
 
 
 class Standing(NamedTuple):

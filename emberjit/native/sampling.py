@@ -25,7 +25,8 @@ from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.memory import Memory
 from emberkit.forks import SetUpLock, delaying_forks
 from emberkit.worker import COMPILER, Task
-from emberkit.worker.queue import CORES, LONG_TASK_SECONDS
+from emberkit.worker.cores import usable_processors
+from emberkit.worker.queue import LONG_TASK_SECONDS
 
 _FUEL_PER_EXIT: Final = 80
 """What it costs to leave native code and come back, in the time of base instructions."""
@@ -36,8 +37,8 @@ _NEGLIGIBLE: Final = 0.03
 _GOLDEN_STEP: Final = 0.6180339887
 """The multiples of the golden ratio spread evenly between 0 and 1, however many there are."""
 
-_RELUCTANCE: Final = 8 if CORES == 1 else 1
-"""On a single core, the compiler takes its time from the script."""
+_RELUCTANCE: Final = 8
+"""On a single core a program waits this many times as long, since the compiler takes its time from the script."""
 
 _SMALL_PROGRAM_BYTES: Final = 32 << 10
 """Of fused code, which is some 400 lines. A larger program waits longer in proportion: it has more that is warm,
@@ -155,7 +156,8 @@ class Sampler(Observer):
         return tier.heat >= self._threshold(tier)
 
     def _threshold(self, tier: Tier) -> float:
-        return self.policy.threshold * tier.patience * _RELUCTANCE * self._size_factor
+        threshold = self.policy.threshold * tier.patience * self._size_factor
+        return threshold * _RELUCTANCE if tier.heat >= threshold and usable_processors() == 1 else threshold
 
     def _remember(self, code: Code) -> None:
         """Keeps a program among the few that the report still covers."""

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import emberjit as ej
-from emberjit.batches import processors
 from emberjit.cli import commands
+from emberkit.worker import cores as processors
 
 
 @pytest.fixture

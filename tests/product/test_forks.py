@@ -88,8 +88,8 @@ def test_a_fork_while_a_worker_compiles_for_another_thread(work):
         from emberjit.lab import forth
         from emberkit.worker import processes
         kernel.find_or_make = lambda file, make: make()
-        receive = processes.receive
-        processes.receive = lambda channel: (arrived.set(), receive(channel))[1]
+        receive = processes.Channel.receive
+        processes.Channel.receive = lambda channel: (arrived.set(), receive(channel))[1]
         def work():
             os.write(1, b"%d " % {work})"""
     assert fork_during(setup).stdout == "42 42 "

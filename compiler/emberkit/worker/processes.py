@@ -4,15 +4,13 @@ import contextlib
 import os
 import pickle
 import signal
-import socket
 import sys
-import weakref
 from typing import Any, Final
 
 from emberkit.environment import tool_environment
 from emberkit.errors import BuildError
 from emberkit.forks import allowing_forks, delaying_forks
-from emberkit.worker.messages import receive, send
+from emberkit.worker.channel import Channel
 
 MOST_SECONDS: Final = 40
 """Of processor time, for one call."""
@@ -32,16 +30,32 @@ class _Worker:
         if not sys.executable or getattr(sys, "frozen", False):
             raise BuildError("cannot start the compiler's process: this program has no Python to run")
         self.calls = 0
+        self._pipes: list[int] = []
         try:
-            with delaying_forks():  # A child that got the worker's end of the channel would hide the worker's death.
-                self.channel, other_end = socket.socketpair()
-                self.hang_up = weakref.finalize(self, self.channel.close)
-                with other_end:
-                    self.pid = _spawn(other_end.fileno())
+            with delaying_forks():  # A child that got the worker's end of a pipe would hide the worker's death.
                 _alive.add(self)
+                self._start()
         except OSError as error:
+            self.hang_up()
             raise BuildError(f"cannot start the compiler's process: {error}") from None
-        self.channel.settimeout(_SILENT_SECONDS)
+
+    def _start(self) -> None:
+        # The worker's end of this one stays open here too, so that writing never raises SIGPIPE in the host.
+        self._pipes += os.pipe()
+        requests, writing = self._pipes
+        reading, replies = os.pipe()
+        self._pipes.append(reading)
+        try:
+            self.pid = _spawn(requests, replies)
+        finally:
+            os.close(replies)
+        self.channel = Channel(reading, writing, _SILENT_SECONDS)
+
+    def hang_up(self) -> None:
+        """Closes this process's pipes."""
+        _alive.discard(self)
+        while self._pipes:
+            os.close(self._pipes.pop())
 
     def end(self) -> int:
         """Ends the process, and returns its exit status, or minus the signal that killed it."""
@@ -55,13 +69,13 @@ class _Worker:
         return 0
 
 
-_alive: Final = weakref.WeakSet[_Worker]()
+_alive: Final = set[_Worker]()
 _idle: Final[list[_Worker]] = []
 
 
 def _leave_to_parent() -> None:
     """Lets go of the workers, in a child of `fork`."""
-    for worker in _alive:
+    for worker in _alive.copy():
         worker.hang_up()
     _idle.clear()
 
@@ -69,16 +83,16 @@ def _leave_to_parent() -> None:
 os.register_at_fork(after_in_child=_leave_to_parent)
 
 
-def _spawn(channel: int) -> int:
+def _spawn(requests: int, replies: int) -> int:
     """Starts a worker. Unlike `multiprocessing`, this copies nothing of the host, and a daemon may do it."""
     return os.posix_spawn(
         sys.executable,
         [sys.executable, "-P", "-S", "-m", "emberkit.worker.serving", str(os.getpid()), str(MOST_BYTES)],
         tool_environment() | {"OPENBLAS_NUM_THREADS": "1"},  # Or importing numpy would start a thread for each core.
         file_actions=[
-            (os.POSIX_SPAWN_DUP2, channel, 0),
-            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
+            (os.POSIX_SPAWN_DUP2, requests, 0),
+            (os.POSIX_SPAWN_DUP2, replies, 1),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
         ],
         setpgroup=0,  # Ctrl-C at a terminal is for the host alone.
         setsigmask=(),
@@ -107,9 +121,9 @@ def _exchange(request: bytes) -> bytearray:
         is_sent = False
         try:
             with allowing_forks():
-                send(worker.channel, request)
+                worker.channel.send(request)
                 is_sent = True
-                reply = receive(worker.channel)
+                reply = worker.channel.receive()
         except OSError:
             status = worker.end()
             if worker.calls and not (is_sent and status):
@@ -128,7 +142,7 @@ def _exchange(request: bytes) -> bytearray:
 
 def call(function: str, *arguments: object) -> Any:
     """Calls a function in a worker. It is given by its full name, so that this process need not import it."""
-    reply = _exchange(pickle.dumps((function, MOST_SECONDS, arguments)))
+    reply = _exchange(pickle.dumps((function, MOST_SECONDS, pickle.dumps(arguments))))
     result, error = pickle.loads(reply)
     if error:
         raise error

@@ -3,7 +3,6 @@
 Neither exit nor `fork` waits for these threads. A child of `fork` starts with no tasks.
 """
 
-import dataclasses
 import math
 import os
 import sys
@@ -12,18 +11,24 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+from emberkit.worker.cores import usable_processors
+
 NO_MEMORY: Final = "the system refuses the memory that compiling needs"
 
-CORES: Final = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LONG_TASK_SECONDS: Final = 0.25
 """A task that has taken this long no longer holds up a more urgent one."""
 
-USUAL_WORKERS: Final = min(max(CORES - 1, 1), 8)
+_MOST_USUAL_WORKERS: Final = 8
 _EXTRA_WORKERS: Final = 2
 """How many more may be started, to get past long tasks."""
 _MOST_WAITING: Final = 512
 _COOLING_SECONDS: Final = 0.05
 _PATIENCE_SECONDS: Final = 0.01
+
+
+def usual_workers() -> int:
+    """Returns how many compilations run at once: one for each core but the script's."""
+    return min(max(usable_processors() - 1, 1), _MOST_USUAL_WORKERS)
 
 
 class Demand:
@@ -43,17 +48,19 @@ class Demand:
         self._renewed = now
 
 
-@dataclasses.dataclass(eq=False)
 class Task:
     """A piece of compiling. `refuse` is told why, if `run` does not get to run."""
 
-    demand: Demand
-    run: Callable[[], object]
-    refuse: Callable[[str], object]
-    worth: float = 1.0
-    """The share of its program's time that it will speed up, for each operation that it compiles."""
-    since: float = dataclasses.field(default_factory=time.monotonic)
-    """When it was made, and later when it was started."""
+    def __init__(
+        self, demand: Demand, run: Callable[[], object], refuse: Callable[[str], object], worth: float = 1.0
+    ) -> None:
+        self.demand = demand
+        self.run = run
+        self.refuse = refuse
+        self.worth = worth
+        """The share of its program's time that it will speed up, for each operation that it compiles."""
+        self.since = time.monotonic()
+        """When it was made, and later when it was started."""
 
     def urgency(self, now: float) -> float:
         return self.demand.level(now) * self.worth
@@ -133,7 +140,7 @@ class Compiler:
 
     def _next(self) -> Task | None:
         """Returns the most urgent task, if it may start now."""
-        if not self._waiting or len(self._running) >= USUAL_WORKERS + _EXTRA_WORKERS:
+        if not self._waiting or len(self._running) >= usual_workers() + _EXTRA_WORKERS:
             return None
         now = time.monotonic()
         best = max(self._waiting, key=lambda task: task.urgency(now))
@@ -142,7 +149,7 @@ class Compiler:
             for task in self._running
             if now - task.since < LONG_TASK_SECONDS or task.urgency(now) >= best.urgency(now)
         ]
-        return best if len(ahead) < USUAL_WORKERS else None
+        return best if len(ahead) < usual_workers() else None
 
     def _start_thread(self) -> None:
         """Starts a thread, if there is a task that it could take."""

@@ -11,7 +11,6 @@ import numpy as np
 from emberc import Program
 from emberjit.batches.data.table import InputTable
 from emberjit.batches.options import Options
-from emberjit.batches.processors import usable_processors
 from emberjit.batches.running import check_destinations
 from emberjit.batches.scoring.fitting import fit_programs
 from emberjit.batches.scoring.losses import make_loss, without_target
@@ -21,6 +20,7 @@ from emberjit.batches.watch import Watch
 from emberjit.limits import Limits
 from emberjit.policy import Machine, TierPolicy
 from emberjit.runtime.loading.sources import Source
+from emberkit.worker.cores import usable_processors
 
 _KEPT_OPTIONS: Final = 16
 

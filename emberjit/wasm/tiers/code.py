@@ -31,7 +31,7 @@ from emberkit.properties import cached_property
 from emberkit.structs import plain_fields
 from emberkit.worker import COMPILER, Demand, Task
 from emberkit.worker.calls import ObjectCode, in_worker
-from emberkit.worker.queue import USUAL_WORKERS
+from emberkit.worker.queue import usual_workers
 from emberkit.workspace.jobs import OutOfRoom
 
 Body: Final[Any] = plain_fields(WasmBody)
@@ -160,7 +160,7 @@ class ModuleCode:
         if (index, loop) in self._tried or self._total_heat < policy.threshold // _WASM_PER_EMBER:
             return
         # What would only wait is left for a later sample, which knows better what is hot.
-        if not policy.background or len(COMPILER.tasks_of(self._demand)) <= USUAL_WORKERS:
+        if not policy.background or len(COMPILER.tasks_of(self._demand)) <= usual_workers():
             self._submit(index, loop, policy)
         if not policy.background:
             COMPILER.wait(self._demand, check=meter.check)
