@@ -136,7 +136,7 @@ def time_round(folder: Path, name: str, engine: str) -> tuple[float, float]:
     lupa = importlib.import_module(f"lupa.{PUC}")
     ej.VM(engine=engine)
 
-    # PUC Lua goes first, since our compiler's thread may outlast a run. Its state stays, so we get none of its pages.
+    # PUC Lua goes first, since our compiler's worker may outlast a run. Its state stays, so we get none of its pages.
     started = time.perf_counter()
     peer = lupa.LuaRuntime(encoding=None)
     peer.execute(_PEER_SEARCHER, peer.table_from({module.encode(): source for module, source in modules.items()}))

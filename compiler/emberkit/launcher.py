@@ -77,7 +77,7 @@ def _run_builder(path: Path, builder: str, name: str) -> tuple[int, str]:
         subprocess.Popen(
             # The path is given whole, and -S keeps a `sitecustomize`, such as that of a pip build, from editing it.
             [sys.executable, "-P", "-S", "-m", builder, path, name],
-            env=tool_environment() | {CACHE_VARIABLE: str(path.parent)},
+            env=tool_environment(path.parent),
             cwd=Path(__file__).parent,  # Numba reads `.numba_config.yaml` in the working folder, and this has none.
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

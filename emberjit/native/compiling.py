@@ -171,7 +171,9 @@ def _run_review(subjects: dict[Code, Findings], commission: Commission, total: i
     was_waiting = bool(hottest.coming)
     if _plan_and_deliver([_case(*subject) for subject in subjects.items()], commission, least_total=total):
         hottest.patience = _PATIENCE_AFTER_FRUIT
+        hottest.was_fruitless = False
     elif not was_waiting:
+        hottest.was_fruitless = True
         hottest.patience = min(2 * hottest.patience, _MOST_PATIENCE)
     for tier in tiers:
         if tier.keeper and not tier.coming:

@@ -21,12 +21,14 @@ from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.loading.code import Code
 from emberkit.bundles import file_name, source_key
 from emberkit.code_cache import CodeFile
+from emberkit.forks import allowing_forks
 from emberkit.worker.calls import ObjectCode
 
 _SOURCES: Final = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "policy.py"))
 """What makes native code, beyond the sources of the kernels."""
 _MOST_INHERITED_PATIENCE: Final = 16
 """Past this, a process has run for long enough to try again what an earlier one gave up."""
+_CAUTION: Final = 4
 _QUICKEST: Final = 1
 
 
@@ -42,6 +44,13 @@ class _Kept(NamedTuple):
     """Compressed, since most of it is zeros."""
     reviewed_counts: bytes
     unfinished: Findings | None
+
+
+def _patience_to_keep(tier: Tier) -> float:
+    """Returns a later process's patience. After a review that led to nothing, it should seldom start a worker."""
+    if tier.was_fruitless:
+        return min(_CAUTION * max(tier.patience, 1), _MOST_INHERITED_PATIENCE)
+    return min(tier.patience, _MOST_INHERITED_PATIENCE)
 
 
 class Keeper:
@@ -82,7 +91,9 @@ class Keeper:
         for outline, compiled in kept.units:
             # If the system or a hook fails here, it fails again when the code gets hot, and is reported then.
             with contextlib.suppress(Exception):
-                if policy.should_compile(outline.candidate._replace(file=code.name)):
+                with allowing_forks():  # A hook may need a lock that `fork` holds.
+                    is_wanted = policy.should_compile(outline.candidate._replace(file=code.name))
+                if is_wanted:
                     tier.install(Unit(outline, compiled, code.prepared, kernels))
         return True
 
@@ -120,7 +131,7 @@ class Keeper:
             tier.history.failures,
             self._given_up.copy(),
             self._refusals.copy(),
-            min(tier.patience, _MOST_INHERITED_PATIENCE),
+            _patience_to_keep(tier),
             self._feedback,
             b"" if self.unfinished else zlib.compress(tier.reviewed_counts, _QUICKEST),
             self.unfinished,

@@ -32,7 +32,7 @@ class Unit:
         self.seconds = outline.seconds + code.seconds
         table = np.frombuffer(outline.exits.words, np.int64).copy()
         table[np.frombuffer(outline.exits.in_image, np.int64)] += prepared.address
-        end = len(outline.side_exits) * _EXIT_WORDS
+        end = outline.exits.exit_count * _EXIT_WORDS
         table[1:end:_EXIT_WORDS] += table.ctypes.data
         self.exit_counts = table[:end:_EXIT_WORDS]
         self._reviewed_counts: np.ndarray | int = 0
@@ -45,7 +45,8 @@ class Unit:
         """Returns the side exits that have often been taken. Counting starts afresh if any of them needs an answer."""
         counts = self.exit_counts.copy()
         often = np.flatnonzero(counts - self._reviewed_counts >= _FAILURES_THAT_COUNT)
-        taken = [self.outline.side_exits[index] for index in often]
+        side_exits = self.outline.exits.side_exits() if len(often) else []
+        taken = [side_exits[index] for index in often]
         if all(side_exit.reason in ("fuel", "heap") for side_exit in taken):
             return []
         self._reviewed_counts = counts

@@ -1,5 +1,6 @@
 """What passes between a running program, the planner and the code cache. None of it holds an address."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterable
 from typing import Final, NamedTuple
@@ -35,6 +36,13 @@ class ExitTable(NamedTuple):
     words: bytes
     in_image: bytes
     """The indexes of the words that are places in the program's image, as int64."""
+    exit_count: int
+    descriptions: bytes
+    """The list of `SideExit`, pickled. There are hundreds, which most processes never look at."""
+
+    def side_exits(self) -> list[SideExit]:
+        side_exits: list[SideExit] = pickle.loads(self.descriptions)
+        return side_exits
 
 
 class Outline(NamedTuple):
@@ -49,7 +57,6 @@ class Outline(NamedTuple):
     named_functions: frozenset[int]
     size: int
     """In IR operations."""
-    side_exits: list[SideExit]
     exits: ExitTable
     seconds: float
     """The processor time of its passes and emission."""

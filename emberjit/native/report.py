@@ -96,7 +96,7 @@ def report(observer: Observer) -> TierReport:
             cost = unit.started, unit.seconds, outline.size, unit.code.size
             inlined = tuple(code.title(function) for function in sorted(outline.inlined))
             compilations.append(Compilation(*place, *cost, inlined, unit in tier.active.values(), unit.is_cached))
-            for side_exit, times in zip(outline.side_exits, unit.exit_counts.tolist(), strict=True):
+            for side_exit, times in zip(outline.exits.side_exits(), unit.exit_counts.tolist(), strict=True):
                 exits[code.name, code.program.line_at(side_exit.offset), side_exit.reason] += times
     taken = [NativeExit(*where, times) for where, times in exits.most_common() if times]
     return TierReport(sorted(compilations, key=lambda each: each.started), taken, refusals)

@@ -117,7 +117,10 @@ class Sampler(Observer):
         policy = self.policy
         tier = tier_of(samples[0].code.prepared)
         if policy.cache:
+            unit_count = len(tier.units)
             self._catch_up(samples)
+            if len(tier.units) > unit_count:  # The sample was taken without them.
+                return
         if COMPILER.is_busy and self._awaits_compiler(tier):
             return
         tier.heat += int(cold * policy.sample_fuel)

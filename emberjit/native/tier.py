@@ -38,6 +38,8 @@ class Tier:
     """How many times the policy's threshold the heat must reach."""
     window: ProfilingWindow | None = None
     is_reviewed = False
+    was_fruitless = False
+    """Whether its last review led to nothing."""
     reviewed_counts = b""
     """How often each instruction had run at the last review, as int64."""
     _process = 0

@@ -45,7 +45,6 @@ class Plan:
             inlined=frozenset(job.inlined),
             named_functions=frozenset(emitted.named_functions),
             size=self.size,
-            side_exits=emitted.side_exits,
             exits=emitted.exits,
             seconds=self.seconds + time.thread_time() - began,
         )

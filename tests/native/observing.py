@@ -49,9 +49,9 @@ def finish(vm, output, slices=(), snapshot_every=0):
     return Seen(output.getvalue().split(b"\n"), error, vm.usage.fuel, pauses, snapshots)
 
 
-def observe(program, engine, limits=LIMITS, is_stressed=False, **pausing):
+def observe(program, engine, limits=LIMITS, is_stressed=False, inputs=None, **pausing):
     """Gives what was seen, and the report."""
-    vm = ej.VM(stdout=(output := io.BytesIO()), limits=limits, engine=engine)
+    vm = ej.VM(inputs, stdout=(output := io.BytesIO()), limits=limits, engine=engine)
     if is_stressed:
         state = vm._driver.memory.state
         state.stress, state.heap_limit = True, state.free

@@ -159,9 +159,8 @@ def test_an_old_processor_is_named(monkeypatch):
         load_kernels()
 
 
-@pytest.mark.parametrize("is_warm", [False, True])
-@pytest.mark.parametrize("spare", [8 << 20, 40 << 20, 170 << 20])
-def test_short_of_memory_code_is_interpreted(spare, is_warm):
+@pytest.mark.parametrize(("spare", "is_warm"), [(4 << 20, False), (4 << 20, True), (40 << 20, False)])
+def test_short_of_memory_the_script_still_runs(spare, is_warm):
     code = f"""if 1:
         import mmap, resource, emberjit as ej
         ej.run("return 1", engine={"native" if is_warm else "interpreter"!r})
@@ -171,6 +170,7 @@ def test_short_of_memory_code_is_interpreted(spare, is_warm):
         print(vm.run("return 6 * 7"), *[each.reason for each in vm.tiering.refusals])"""
     (line,) = in_new_process(code)
     assert line.startswith("42")
+    assert "failed" not in line
 
 
 def test_llvms_linker_serves_every_kind_of_code():

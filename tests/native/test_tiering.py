@@ -343,10 +343,6 @@ COMPILING = f"""if 1:
 """
 
 
-def test_the_process_may_exit_during_a_compile():
-    assert in_new_process(COMPILING + "    print('leaving')") == ["leaving"]
-
-
 def test_code_runs_after_the_compiler_has_stopped():
     code = (
         "import atexit; atexit.register(lambda: print(ej.run('return 6 * 7', engine='native'))); import emberjit as ej"

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from emberkit.environment import tool_environment
 from emberkit.errors import BuildError
+from emberkit.folders import cache_folders
 from emberkit.forks import allowing_forks, delaying_forks
 from emberkit.worker.channel import Channel
 
@@ -85,10 +86,12 @@ os.register_at_fork(after_in_child=_leave_to_parent)
 
 def _spawn(requests: int, replies: int) -> int:
     """Starts a worker. Unlike `multiprocessing`, this copies nothing of the host, and a daemon may do it."""
+    environment = tool_environment(next(cache_folders()))
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # Or importing numpy would start a thread for each core.
     return os.posix_spawn(
         sys.executable,
         [sys.executable, "-P", "-S", "-m", "emberkit.worker.serving", str(os.getpid()), str(MOST_BYTES)],
-        tool_environment() | {"OPENBLAS_NUM_THREADS": "1"},  # Or importing numpy would start a thread for each core.
+        environment,
         file_actions=[
             (os.POSIX_SPAWN_DUP2, requests, 0),
             (os.POSIX_SPAWN_DUP2, replies, 1),
@@ -124,6 +127,9 @@ def _exchange(request: bytes) -> bytearray:
                 worker.channel.send(request)
                 is_sent = True
                 reply = worker.channel.receive()
+        except TimeoutError:
+            worker.end()
+            raise BuildError(f"the compiler's process did not answer in {_SILENT_SECONDS} s") from None
         except OSError:
             status = worker.end()
             if worker.calls and not (is_sent and status):

@@ -21,6 +21,8 @@ LONG_TASK_SECONDS: Final = 0.25
 _MOST_USUAL_WORKERS: Final = 8
 _EXTRA_WORKERS: Final = 2
 """How many more may be started, to get past long tasks."""
+_WORTH_OF_SMALL_AND_HOT: Final = 1e-3
+"""The last of those is kept for tasks that are worth this much, so that long ones never take them all."""
 _MOST_WAITING: Final = 512
 _COOLING_SECONDS: Final = 0.05
 _PATIENCE_SECONDS: Final = 0.01
@@ -140,10 +142,12 @@ class Compiler:
 
     def _next(self) -> Task | None:
         """Returns the most urgent task, if it may start now."""
-        if not self._waiting or len(self._running) >= usual_workers() + _EXTRA_WORKERS:
+        room = usual_workers() + _EXTRA_WORKERS - len(self._running) if self._waiting else 0
+        eligible = [task for task in self._waiting if room > 1 or task.worth >= _WORTH_OF_SMALL_AND_HOT]
+        if room <= 0 or not eligible:
             return None
         now = time.monotonic()
-        best = max(self._waiting, key=lambda task: task.urgency(now))
+        best = max(eligible, key=lambda task: task.urgency(now))
         ahead = [
             task
             for task in self._running

@@ -68,7 +68,7 @@ def main(parent: int, most_bytes: int) -> None:
     """Serves until the parent goes, or has long had no work."""
     # It must not keep the parent's folder or files in use.
     os.chdir("/")
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
     _lower_limit(resource.RLIMIT_AS, most_bytes)
     _lower_limit(resource.RLIMIT_CORE, 0)
     gc.set_threshold(_YOUNG_OBJECTS)

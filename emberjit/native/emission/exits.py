@@ -1,5 +1,6 @@
 """Emits the blocks that leave native code, and the tables that `leave_native` reads for them."""
 
+import pickle
 from typing import Final
 
 import numpy as np
@@ -98,4 +99,5 @@ def emit_exits(emitter: Emitter) -> ExitTable:
         emitter, emitter.call("ember_leave_native", "i64", "ptr %vm", *arguments, attributes="cold"), "poison", "poison"
     )
     in_image = [index for index, word in enumerate(words) if isinstance(word, _Place)]
-    return ExitTable(np.array(words, np.int64).tobytes(), np.array(in_image, np.int64).tobytes())
+    arrays = np.array(words, np.int64).tobytes(), np.array(in_image, np.int64).tobytes()
+    return ExitTable(*arrays, len(emitter.side_exits), pickle.dumps(emitter.side_exits))

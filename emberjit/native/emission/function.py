@@ -14,7 +14,7 @@ from emberjit.native.emission.exits import OUTCOME, emit_exits
 from emberjit.native.emission.ssa import STACK, SsaValue
 from emberjit.native.inference import STATELESS, infer_types, live_registers, prepared_steps
 from emberjit.native.job import UnitJob
-from emberjit.native.records import ExitTable, SideExit
+from emberjit.native.records import ExitTable
 from emberjit.native.types import ANY, CLOSURE
 from emberjit.policy import TierPolicy
 from emberkit.errors import Unsupported
@@ -31,7 +31,6 @@ class Emitted(NamedTuple):
 
     text: str
     exits: ExitTable
-    side_exits: list[SideExit]
     named_functions: set[int]
 
 
@@ -241,6 +240,4 @@ def emit(graph: Graph, job: UnitJob, policy: TierPolicy, marks_lines: bool = Fal
     _FunctionEmitter(graph, emitter).emit()
     exits = emit_exits(emitter)
     emitter.end_function(f"define {OUTCOME} @unit(ptr %vm, ptr %base, ptr %frame, i64 %fuel) nounwind")
-    return Emitted(
-        emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.side_exits, emitter.named_functions
-    )
+    return Emitted(emitter.text().replace(MARGIN, str(emitter.margin)), exits, emitter.named_functions)
