@@ -42,7 +42,8 @@ def files(policy):
 
 
 def test_a_later_run_starts_with_the_code_and_no_worker(policy, calls):
-    _, (made,) = run(SUM, policy, count=70_000)
+    policy = dataclasses.replace(policy, threshold=200_000)
+    _, (made,) = run(SUM, policy, count=700_000)
     calls.clear()
     result, (found,) = run(SUM, policy, count=70_000)
     assert (result, calls) == (210_000, [])
@@ -97,14 +98,14 @@ def test_a_damaged_file_is_made_again(policy):
     run(SUM, policy, count=20_000)
     for file in files(policy):
         os.truncate(file, file.stat().st_size - 1)
-    assert [each.is_cached for each in run(SUM, policy, count=20_000)[1]] == [False]
-    assert [each.is_cached for each in run(SUM, policy, count=20_000)[1]] == [True]
+    assert not run(SUM, policy, count=20_000)[1][0].is_cached
+    assert run(SUM, policy, count=1)[1][0].is_cached
 
 
 def test_a_folder_that_others_can_write_is_not_used(policy, capsys):
     run(SUM, policy, count=20_000)
     os.chmod(policy.cache, 0o777)
-    assert [each.is_cached for each in run(SUM, policy, count=20_000)[1]] == [False]
+    assert not run(SUM, policy, count=20_000)[1][0].is_cached
     assert capsys.readouterr().err.count("other users can write") == 1
 
 
