@@ -1,6 +1,8 @@
 """`predict`, `score(scale=True)` and `fit`."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +147,18 @@ def test_fit_keeps_to_the_clock_and_checks_its_arguments():
         ej.fit("return 1.5", {"x": X}, X, steps=-1)
     with pytest.raises(ej.ColumnError, match="is the target"):
         ej.fit("return 1.5 * y", {"y": X}, "y")
+
+
+def test_a_kept_plan_follows_types_inputs_and_limits():
+    source = "return x // 2 * k"
+    for column, k, expected in (([3], 2, 2), ([3], 0.5, 0.5), ([2**62], 8, 0), ([2.0**62], 8, 2.0**64)):
+        assert ej.predict(source, {"x": column}, inputs={"k": k}).item() == expected
+    assert np.isnan(ej.predict(source, {"x": [1.0]}, inputs={"k": 8}, limits=ej.Limits(fuel=5)).item())
+
+
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[2] / "docs" / "scoring.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    for block in blocks:
+        exec(block, {})

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from emberjit.batches.columns.names import Layout
 from emberjit.batches.columns.words import match
 from emberjit.batches.data.table import Data
 from emberjit.runtime.template import shared_kernels
-from emberkit.workspace.jobs import Job, Steps
+from emberkit.structs import codec_of
+from emberkit.workspace.jobs import Job, finish
 
 Floats = NDArray[np.float64]
 
@@ -28,6 +29,8 @@ TOTAL_FIELDS: Final = len(jobs.Total.FIELDS)
 _STORE: Final = Job(CORE, "store_job")
 _TOTAL: Final = Job(CORE, "total_job")
 _FIT: Final = Job(CORE, "fit_job")
+
+_TOTAL_REQUEST: Final = codec_of(jobs.TotalRequest)
 
 _STORAGE: Final[dict[np.dtype[Any], int]] = {
     np.dtype(name): getattr(jobs, name.upper())
@@ -48,9 +51,10 @@ class Filling(NamedTuple):
 
 
 class Feed:
-    """Tells a job where the rows are, and keeps their arrays alive."""
+    """Tells a job where the rows are, and keeps their arrays alive. `check` is called every few milliseconds."""
 
-    def __init__(self, layout: Layout, data: Data, exact: bool = True) -> None:
+    def __init__(self, layout: Layout, data: Data, check: Callable[[], object], exact: bool = True) -> None:
+        self._check = check
         self._arrays: list[np.ndarray] = []
         self._columns: list[int] = []
         self._calls = layout.calls
@@ -84,25 +88,24 @@ class Feed:
             self._add_as_floats(WEIGHT, weights)
         return self
 
-    def _run(self, job: Job, code: bytes, request: bytes) -> Steps[bytes]:
+    def _run(self, job: Job, code: bytes, request: bytes) -> bytes:
         kernel = host_kernel()
         counts = len(self._columns) // _COLUMN_WORDS, len(self._calls)
         header = pack_words([kernel.address, kernel.block_rows, *self._shape, *counts, *self._columns])
-        return (yield from job.steps(code, header + self._calls + request))
+        return finish(job.steps(code, header + self._calls + request), self._check)
 
-    def store(self, code: bytes, fillings: Sequence[Filling]) -> Steps[bytes]:
-        """Runs programs, and fills the arrays. At a pause, each row has been done for all of the arrays or for none."""
+    def store(self, code: bytes, fillings: Sequence[Filling]) -> None:
+        """Runs programs, and fills the arrays. If `check` raises, each row is in all of the arrays or in none."""
         request = [len(fillings), fillings[0].array.strides[0]]
         for array, place, fixed in fillings:
-            self._arrays.append(array)
             request += place if fixed is None else jobs.NO_PLACE, _STORAGE[array.dtype], array.ctypes.data, fixed or 0
-        return self._run(_STORE, code, pack_words(request))
+        self._run(_STORE, code, pack_words(request))
 
-    def total(self, code: bytes, loss: bytes, scales: bool, keeps_chunks: bool) -> Steps[bytes]:
+    def total(self, code: bytes, loss: bytes, scales: bool, keeps_chunks: bool) -> bytes:
         """Runs programs, and returns the total of each: over all the rows, or else for each chunk in turn."""
-        return self._run(_TOTAL, code, pack_words((scales, keeps_chunks)) + loss)
+        return self._run(_TOTAL, code, _TOTAL_REQUEST.pack(scales, keeps_chunks) + loss)
 
-    def fit(self, code: bytes, request: bytes) -> Steps[bytes]:
+    def fit(self, code: bytes, request: bytes) -> bytes:
         """Tunes the parameters of programs as a `FitRequest` asks, and returns them."""
         return self._run(_FIT, code, request)
 

@@ -57,8 +57,8 @@ class Formulas(NamedTuple):
     """The tokens of many programs, end to end, and the names that they refer to."""
 
     tokens: bytes
-    globals: Sequence[str]
-    fields: Sequence[str | Definition]
+    globals: tuple[str, ...]
+    fields: tuple[str | Definition, ...]
     is_postfix: bool
 
 
@@ -92,7 +92,7 @@ def gather(programs: Sequence[object], check: Callable[[], object] = bool) -> Fo
     output = finish(_GATHER.steps(b"\0".join(items), pack_words(sizes), compile_job), check)
     size, global_count = _GATHERED.unpack_from(output)
     end = _GATHERED.size + size
-    names = as_text(output[end:]).split("\0")
+    names = tuple(as_text(output[end:]).split("\0"))
     return Formulas(output[_GATHERED.size : end], names[:global_count], names[global_count:-1], False)
 
 
@@ -168,6 +168,7 @@ def translate(
             terms += _FIELDS.get(field, _NO_TERM)
         else:
             terms += DEFINED_WORD, 0, callee
+            check()
             templates += _template(formulas, callee, jobs.FLOATS)
     counts = len(meanings), len(formulas.fields)
     options = formulas.is_postfix, predicts, layout.width if shares_calls else 0, fuel_limit

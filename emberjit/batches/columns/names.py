@@ -1,5 +1,6 @@
 """What a program's names stand for, and where its columns lie in a chunk."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -80,6 +81,12 @@ class Layout:
         self.words: Sequence[bytes] = ()
         self.calls = b""
         """Code that fills further columns with the calls that many programs make."""
+
+    def copy(self) -> "Layout":
+        """Returns an equal layout, to which columns can be added."""
+        layout = copy.copy(self)
+        layout.places = dict(self.places)
+        return layout
 
     def place(self, source: ColumnSource) -> int:
         """Returns a source's column, and assigns one if it has none."""

@@ -26,13 +26,17 @@ from emberjit.fusion.image import fuse
 from emberjit.limits import Limits
 
 _PAYLOADS, _TAGS, _FUEL = range(3)
-_ROWS_AT_ONCE: Final = 1 << 17
+_ROWS_AT_ONCE: Final = 1 << 19
 """This bounds the memory that matching strings takes."""
 
 _PUSHED_VALUES: Final = 2
 _PLANS_PER_PROGRAM: Final = 8
 _AMPLE_MEMORY: Final = 4 << 20
 _AMPLE_DEPTH: Final = 2 * MOST_CALLS_DEEP
+
+
+class _Stopped(Exception):
+    """Ends a job whose batch is over."""
 
 
 class ColumnProgram(NamedTuple):
@@ -55,19 +59,24 @@ class ColumnProgram(NamedTuple):
         is_over: Callable[[], bool] = bool,
     ) -> None:
         """Fills the arrays, whose first elements are for row `start`. A row that fails gets the tag `PENDING`."""
-        for first in range(start, stop, _ROWS_AT_ONCE):
-            last = min(first + _ROWS_AT_ONCE, stop)
-            rows = slice(first - start, last - start)
-            fillings = [
-                Filling(payloads[rows], _PAYLOADS),
-                Filling(tags[rows], _TAGS, self.tag),
-                Filling(fuel[rows], _FUEL, self.fuel),
-            ]
+
+        def check() -> None:
             if is_over():
-                return
-            with contextlib.closing(Feed(self.layout, data[first:last]).store(self.code, fillings)) as steps:
-                if any(is_over() for _ in steps):
-                    return
+                raise _Stopped
+
+        with contextlib.suppress(_Stopped):
+            for first in range(start, stop, _ROWS_AT_ONCE):
+                check()
+                last = min(first + _ROWS_AT_ONCE, stop)
+                rows = slice(first - start, last - start)
+                fillings = [
+                    Filling(payloads[rows], _PAYLOADS),
+                    Filling(tags[rows], _TAGS, self.tag),
+                    Filling(fuel[rows], _FUEL, self.fuel),
+                ]
+                Feed(self.layout, data if last - first == data.rows else data[first:last], check).store(
+                    self.code, fillings
+                )
 
 
 class _Request(NamedTuple):

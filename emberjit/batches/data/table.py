@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
@@ -15,6 +16,7 @@ from emberjit.errors import ColumnError, ConversionError
 from emberjit.runtime.diagnostics.hints import closest
 
 _MOST_NAMES_SHOWN: Final = 12
+_KEPT_HEADINGS: Final = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +69,24 @@ def _can_be_spelt(name: str) -> bool:
         return False
 
 
+def _heading(*labels: Any) -> tuple[dict[str, list[int]], dict[int, str], tuple[str, ...]]:
+    """Returns the places of each name, the name for each label that is an integer, and the names that can be read."""
+    places: dict[str, list[int]] = {}
+    numbered = {}
+    strings = {plain_name(label) for label in labels if isinstance(label, str)}
+    for place, label in enumerate(labels):
+        name = plain_name(label)
+        if isinstance(label, str) or name not in strings:
+            places.setdefault(name, []).append(place)
+            if isinstance(label, Integral) and int(label) in INTEGERS:
+                numbered[int(label)] = name
+    return places, numbered, tuple(filter(_can_be_spelt, places))
+
+
+_kept_heading = functools.lru_cache(_KEPT_HEADINGS)(_heading)
+"""For labels that are all plain strings. A search or a stream opens tables with the same ones again and again."""
+
+
 class InputTable:
     """Wraps the caller's data, and converts a column when a program first needs it. None is one empty row."""
 
@@ -77,26 +97,24 @@ class InputTable:
         self.index = source.index
         self.withheld: frozenset[str] = frozenset()
         """The columns that no program may read."""
-        self.numbered: dict[int, str] = {}
-        self._places: dict[str, list[int]] = {}
-        strings = {plain_name(label) for label in source.labels if isinstance(label, str)}
-        for place, label in enumerate(source.labels):
-            name = plain_name(label)
-            if isinstance(label, str) or name not in strings:
-                self._places.setdefault(name, []).append(place)
-                if isinstance(label, Integral) and int(label) in INTEGERS:
-                    self.numbered[int(label)] = name
-        self.names = tuple(filter(_can_be_spelt, self._places))
-        """Those that programs may read."""
+        heading = _kept_heading if set(map(type, source.labels)) == {str} else _heading
+        self._places, self.numbered, self._names = heading(*source.labels)
         self._columns: dict[str, Column] = {}
         self._refusals: dict[str, ColumnError | ConversionError] = {}
         self._lock = threading.Lock()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those that programs may read."""
+        return tuple(each for each in self._names if each not in self.withheld) if self.withheld else self._names
 
     def __contains__(self, name: str) -> bool:
         return name in self._places and name not in self.withheld
 
     def name_of(self, label: Any) -> str | None:
         """Returns the name of the column that has this label, if one does."""
+        if type(label) is str:
+            return label if label in self._places else None
         if not isinstance(label, str | bytes | Integral | float | tuple):
             return None
         places = self._places.get(name := plain_name(label), ())
@@ -104,9 +122,8 @@ class InputTable:
 
     def without(self, name: str) -> "InputTable":
         """Returns a view of this table that withholds a column from programs."""
-        table = copy.copy(self)
-        table.withheld = self.withheld | {name}
-        table.names = tuple(each for each in self.names if each != name)
+        table = object.__new__(InputTable)
+        vars(table).update(vars(self), withheld=self.withheld | {name})
         return table
 
     def refusal(self, name: str) -> ColumnError | ConversionError | None:
@@ -171,6 +188,8 @@ def _not_a_column(name: Hashable, column: Any) -> ColumnError:
 
 def _length_of(name: Hashable, column: Any) -> int:
     """Returns the number of rows, or raises `ColumnError` for what is no column."""
+    if type(column) is np.ndarray and column.ndim:
+        return len(column)
     is_scalar = isinstance(column, str | bytes) or (isinstance(column, np.ndarray) and not column.ndim)
     if is_scalar or isinstance(column, Mapping) or not hasattr(column, "__len__"):
         raise _not_a_column(name, column)

@@ -19,6 +19,9 @@ from emberjit.errors import ScriptError
 _PIECES_PER_THREAD: Final = 16
 """Enough that the threads end together, even if some rows take far longer than others."""
 _LARGEST_PIECE: Final = 1 << 17
+_COLUMN_PIECE_FACTOR: Final = 8
+"""Pieces for the column kernel are this much larger. Its rows take equal time, and threads that fill the same huge page
+of results wait for each other."""
 _MOST_TRIAL_ROWS: Final = 1 << 14
 """More rows are worth starting threads for, however quick they are."""
 
@@ -31,10 +34,10 @@ class Piece(NamedTuple):
     stop: int
 
 
-def _pieces(programs: int, rows: Rows, threads: int) -> list[Piece]:
+def _pieces(programs: int, rows: Rows, threads: int, factor: int = 1) -> list[Piece]:
     """Cuts the work into pieces for this many threads, in the order of programs and then of rows."""
     count = 1 if threads == 1 else threads * _PIECES_PER_THREAD
-    spans = rows.spans(min(max(math.ceil(programs * rows.data.rows / count), 1), _LARGEST_PIECE))
+    spans = rows.spans(min(max(math.ceil(programs * rows.data.rows / count), 1), _LARGEST_PIECE) * factor)
     return [Piece(program, *span) for program in range(programs) for span in spans]
 
 
@@ -68,7 +71,8 @@ def run_rows(
             rest.run([Piece(0, done + start, done + stop) for _, start, stop in spans], threads)
     else:
         whole = Assignment(rows, outcomes, watch, errors, pool)
-        _SharedRun(jobs, whole, options, uses_plans=True).run(_pieces(len(jobs), rows, threads), threads)
+        factor = _COLUMN_PIECE_FACTOR if all(job.plan for job in jobs) else 1
+        _SharedRun(jobs, whole, options, uses_plans=True).run(_pieces(len(jobs), rows, threads, factor), threads)
     pool.settle(outcomes)
     return outcomes
 

@@ -40,7 +40,7 @@ class Settings(NamedTuple):
 
     def options(self) -> Options:
         """Returns the checked options. A search repeats them at every call, so those that cannot change are kept."""
-        if self.inputs is None and self.modules is None and isinstance(self.engine, str):
+        if self.inputs is None and self.modules is None and isinstance(self.engine, str) and not self.function:
             return _kept_options(self.threads or usable_processors(), *self)
         return _new_options(*self)
 

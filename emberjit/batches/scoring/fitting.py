@@ -28,7 +28,7 @@ from emberjit.batches.scoring.waves import Programs, Wave
 from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.template import shared_kernels
 from emberkit.structs import WORD
-from emberkit.workspace.jobs import ANY_SIZE, finish
+from emberkit.workspace.jobs import ANY_SIZE
 
 _WAVE: Final = 256
 """Smaller than for scoring, since each program has derived code and matrices."""
@@ -103,9 +103,11 @@ class _Fitter:
         counts = self._counts[first : first + task.programs].tolist()
         values = self._values_of(first, first + task.programs)
         request = pack_words([DERIVATIVE_RULES.ctypes.data, self._steps, *indices, *counts]) + values.tobytes()
-        feed = Feed(layout, task.data, task.exact).add_target(self._target, self._root_weights)
+        feed = Feed(layout, task.data, self._scorer.watch.check, task.exact).add_target(
+            self._target, self._root_weights
+        )
         self._scorer.watch.check()
-        values[:] = np.frombuffer(finish(feed.fit(task.code, request), self._scorer.watch.check))
+        values[:] = np.frombuffer(feed.fit(task.code, request))
 
     def _fit_by_rows(self, code: Source | Program, values: Floats) -> None:
         """Fits one program that the column kernel cannot take. Its derivatives are estimated from differences."""

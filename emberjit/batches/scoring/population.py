@@ -120,7 +120,7 @@ class Population(Sequence[str]):
         names = {}
         for opcode in (op.GET_GLOBAL, op.CALL):
             named, payloads[places[kinds == opcode]] = np.unique(indices[kinds == opcode], return_inverse=True)
-            names[opcode] = [self._entries[index] for index in named.tolist()]
+            names[opcode] = tuple(self._entries[index] for index in named.tolist())
         numbers = np.array([each if type(each) is float else math.nan for each in self._entries]).view(np.int64)
         is_integer = np.array([type(each) is int for each in self._entries], bool)
         numbers[is_integer] = [each for each in self._entries if type(each) is int]

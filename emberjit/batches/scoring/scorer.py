@@ -56,7 +56,7 @@ class Scorer:
                 losses[wave.span][wave.row_numbers] = workers.losses(wave.by_rows, loss) / loss.total_weight
 
         self._each_wave(programs, self.options, score_wave)
-        return np.where(np.isfinite(losses), losses, loss.worst)
+        return (np.fmin if loss.worst > 0 else np.fmax)(losses, loss.worst, losses)  # These replace a NaN.
 
     def predict(self, programs: Programs) -> Floats:
         """Returns the result of each program on each row."""

@@ -21,7 +21,6 @@ from emberjit.batches.rows.local import run_rows
 from emberjit.batches.scoring.losses import Loss
 from emberjit.batches.watch import Watch
 from emberjit.errors import ScriptError
-from emberkit.workspace.jobs import finish
 
 _LEAST_SHARED_WORK: Final = 1 << 22
 """Fewer instructions times rows are over before another thread has started."""
@@ -61,15 +60,15 @@ class ColumnTask(NamedTuple):
     def total(self, loss: Loss, watch: Watch, keeps_chunks: bool = True) -> Floats:
         """Returns a total for each chunk and program. Without `keeps_chunks`, all the rows count as one chunk."""
         watch.check()
-        feed = Feed(self.layout, self.data, self.exact).add_target(loss.target, loss.weights)
-        totals = finish(feed.total(self.code, loss.code, loss.scales, keeps_chunks), watch.check)
+        feed = Feed(self.layout, self.data, watch.check, self.exact).add_target(loss.target, loss.weights)
+        totals = feed.total(self.code, loss.code, loss.scales, keeps_chunks)
         return np.frombuffer(totals).reshape(-1, self.programs, TOTAL_FIELDS)
 
     def predict(self, watch: Watch, results: Floats | None = None) -> Floats:
         """Returns the result of each program on each row, in the array `results` if that is given."""
         watch.check()
         results = np.empty((self.programs, self.data.rows)) if results is None else results
-        finish(Feed(self.layout, self.data, self.exact).store(self.code, [Filling(results)]), watch.check)
+        Feed(self.layout, self.data, watch.check, self.exact).store(self.code, [Filling(results)])
         return results
 
 

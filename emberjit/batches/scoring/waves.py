@@ -1,5 +1,6 @@
 """Plans programs a wave at a time. A wave is a few thousand of them, which one job runs together."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import IO, Any, Final, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from emberc import Program
 from emberjit.abi.columns import FORMS, IMMEDIATE, RESERVED_COLUMNS, Operation
 from emberjit.batches.columns.code import pack_code, step
-from emberjit.batches.columns.formulas import Translated, gather, translate
+from emberjit.batches.columns.formulas import Formulas, Translated, gather, translate
 from emberjit.batches.columns.names import Layout, Meaning, global_meaning
 from emberjit.batches.columns.planning import ColumnProgram, tight_limit
 from emberjit.batches.columns.tracing import MATH
@@ -29,6 +30,9 @@ _WAVE: Final = 2048
 """The programs that are planned, and kept, at a time."""
 _LEAST_WAVE: Final = 128
 _WAVES_PER_THREAD: Final = 4
+_KEPT_PLANS: Final = 64
+_MOST_KEPT_BYTES: Final = 16 << 10
+"""The plans of small waves are kept, since making one would be a good part of a call on few rows."""
 
 _NO_RESULT: Final = pack_code([step(Operation.LOAD, math.nan), step(Operation.FINISH)])
 
@@ -98,14 +102,15 @@ class WavePlanner:
 
     def _plan(self, start: int, stop: int) -> Wave:
         """Plans the programs from `start` up to `stop`: formulas all at once, and others one by one."""
-        layout = Layout()
         data = Data(self._table.rows, {})
-        code, refusals, *_ = self._translate(start, stop, layout, data)
+        translated, layout = self._translate(start, stop, data)
+        code = translated.code
         jobs: dict[int, BatchJob] = {}
-        if refusals:
+        if translated.refusals:
+            layout = layout.copy()
             parts: list[bytes] = []
             copied = 0
-            for number, position in refusals:
+            for number, position in translated.refusals:
                 planned = self._plan_alone(self._codes[start + number], layout)
                 if isinstance(planned, BatchJob):
                     jobs[number] = planned
@@ -119,21 +124,25 @@ class WavePlanner:
             by_rows = RowTask([*jobs.values()], np.zeros(len(jobs), bool), rows, 0, self._options, self._exact)
         return Wave(slice(start, stop), ColumnTask(code, stop - start, layout, data, self._exact), by_rows, [*jobs])
 
-    def _translate(self, start: int, stop: int, layout: Layout, data: Data) -> Translated:
+    def _translate(self, start: int, stop: int, data: Data) -> tuple[Translated, Layout]:
         """Returns the column code of those that are formulas, and adds the columns that it reads to `data`."""
-        options, codes, check = self._options, self._codes, self._watch.check
+        options, check = self._options, self._watch.check
         if options.function or options.forces_rows or "math" in (options.inputs or ()) or tight_limit(options.limits):
-            return Translated(b"", [(number, 0) for number in range(stop - start)], False, 0, 0)
-        formulas = codes.formulas(start, stop) if self._is_population else gather(codes[start:stop], check)  # type: ignore[attr-defined]
-        return translate(
-            formulas,
-            [self._meaning(name, data) for name in formulas.globals],
-            layout,
-            predicts=True,
-            shares_calls=self.shares_calls,
-            fuel_limit=options.limits.whole("fuel") - _SPARE_FUEL,
-            check=check,
-        )
+            return Translated(b"", [(number, 0) for number in range(stop - start)], False, 0, 0), Layout()
+        formulas = self._formulas(start, stop)
+        meanings = tuple([self._meaning(name, data) for name in formulas.globals])
+        request = formulas, meanings, self.shares_calls, options.limits.whole("fuel") - _SPARE_FUEL
+        if len(formulas.tokens) < _MOST_KEPT_BYTES and options.limits.seconds is None:
+            return _kept_translation(*request)
+        return _translation(*request, check)
+
+    def _formulas(self, start: int, stop: int) -> Formulas:
+        codes = self._codes
+        if self._is_population:
+            return codes.formulas(start, stop)  # type: ignore[attr-defined, no-any-return]
+        if len(codes) == 1 and type(code := codes[0]) is str and len(code) < _MOST_KEPT_BYTES:
+            return _kept_formula(code)
+        return gather(codes[start:stop], self._watch.check)
 
     def _meaning(self, name: str, data: Data) -> Meaning:
         """Returns what a global stands for in a formula. One that cannot use it is refused, and planned alone."""
@@ -156,6 +165,24 @@ class WavePlanner:
             return _NO_RESULT
         planned = job.plan_columns(self._table, self._options, predicts=True)
         return _relocated(planned, layout) if isinstance(planned, ColumnProgram) else job
+
+
+def _translation(
+    formulas: Formulas, meanings: Sequence[Meaning], shares_calls: bool, fuel: int, check: Callable[[], object] = bool
+) -> tuple[Translated, Layout]:
+    layout = Layout()
+    translated = translate(
+        formulas, meanings, layout, predicts=True, shares_calls=shares_calls, fuel_limit=fuel, check=check
+    )
+    return translated, layout
+
+
+_kept_translation = functools.lru_cache(_KEPT_PLANS)(_translation)
+
+
+@functools.lru_cache(_KEPT_PLANS)
+def _kept_formula(source: str) -> Formulas:
+    return gather([source])
 
 
 def _relocated(program: ColumnProgram, layout: Layout) -> bytes:

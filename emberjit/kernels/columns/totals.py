@@ -1,6 +1,6 @@
 """Totals the loss of each of many programs, a chunk of rows at a time."""
 
-from math import inf
+from math import inf, nan
 from typing import cast
 
 from emberjit.abi.column_jobs import Real, Total, TotalRequest
@@ -155,6 +155,6 @@ def total_job(space: Feeder) -> None:
                 merge_total(totals + number, part)
                 spend_on_chunk(space, length_of_program(space, number))
             else:
-                part.loss = inf
+                part.loss = nan
             if request.keeps_chunks:
                 part += 1
