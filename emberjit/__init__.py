@@ -4,8 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
-from emberjit.batches import batch, grade, prepare, scan
-from emberjit.batches.scoring import fit, predict, score
+from emberjit.batches import batch, fit, grade, predict, prepare, scan, score
 from emberjit.errors import ColumnError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame, StateError
 from emberjit.limits import Limits, Usage
 from emberjit.policy import Machine, TierPolicy
