@@ -290,7 +290,7 @@ class RealPrograms:
 )
 @click.option("--engine", type=click.Choice(["auto", "interpreter", "native"]), default="auto", show_default=True)
 @click.option("--reuse", is_flag=True, help="Keep wasmtime's compiled code, and the time that it took, in FOLDER.")
-@click.option("--cpu-time", is_flag=True, help="Count this process's CPU time, on all its threads, for a busy machine.")
+@click.option("--cpu-time", is_flag=True, help="Count CPU time, which leaves out the compiler's worker processes.")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", metavar="[PROGRAMS]...", nargs=-1, type=click.Choice(list(JOBS)))
 def main(
