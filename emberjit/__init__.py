@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
 from emberjit.batches import batch, fit, grade, predict, prepare, scan, score
-from emberjit.errors import ColumnError, ConversionError, HostError, LimitExceeded, ScriptError, StackFrame, StateError
+from emberjit.errors import (
+    ColumnError,
+    ConversionError,
+    HostError,
+    Interrupted,
+    LimitExceeded,
+    ScriptError,
+    StackFrame,
+    StateError,
+)
 from emberjit.limits import Limits, Usage
 from emberjit.policy import Machine, TierPolicy
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.diagnostics.counting import InstructionCounts
 from emberjit.runtime.loading.sources import compile
 from emberjit.runtime.values.arrays import writable
-from emberjit.runtime.values.kinds import deferred
+from emberjit.runtime.values.exposing import expose
+from emberjit.runtime.values.kinds import deferred, multiple, null
+from emberjit.runtime.values.live import Coroutine, Function, Table
 from emberjit.vm import BACKENDS, VM, count_instructions, restore, run
 from emberkit.errors import BuildError
 from emberkit.forks import delaying_forks
@@ -30,9 +41,12 @@ __all__ = [
     "ColumnError",
     "CompileError",
     "ConversionError",
+    "Coroutine",
     "EmberError",
+    "Function",
     "HostError",
     "InstructionCounts",
+    "Interrupted",
     "LimitExceeded",
     "Limits",
     "Machine",
@@ -41,6 +55,7 @@ __all__ = [
     "ScriptError",
     "StackFrame",
     "StateError",
+    "Table",
     "TierPolicy",
     "Usage",
     "VerifyError",
@@ -50,9 +65,12 @@ __all__ = [
     "compile",
     "count_instructions",
     "deferred",
+    "expose",
     "fit",
     "grade",
     "load",
+    "multiple",
+    "null",
     "predict",
     "prepare",
     "restore",

@@ -91,6 +91,10 @@ class LimitExceeded(ScriptError):
         self.kind = kind
 
 
+class Interrupted(ScriptError):
+    """`VM.interrupt` ended the run. No script can catch that."""
+
+
 class StateError(EmberError, RuntimeError):
     """The VM cannot do this now: it is paused, or idle, or running, or in use by another thread."""
 
@@ -100,7 +104,7 @@ class ColumnError(EmberError, ValueError):
 
 
 class HostError(Exception):
-    """For a host function to raise. The script sees its text, which it does not of any other exception."""
+    """For a host function to raise. The script sees its text or its one value, unlike any other exception's."""
 
 
 Node = tuple[type | None, Any]

@@ -15,6 +15,8 @@ SLICE_FUEL: Final = 2_000_000
 """A kernel returns this often, about every millisecond, so that Ctrl-C and the clock are noticed."""
 TIMED_SLICE_FUEL: Final = SLICE_FUEL // 8
 """A slice that is short enough for a deadline even if every instruction misses the processor's caches."""
+MOST_NESTED_CALLS: Final = 100
+"""How deep host functions may call back into their VM."""
 
 _UNITS: Final = {"memory": " bytes", "output": " bytes", "seconds": " s"}
 

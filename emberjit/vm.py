@@ -2,34 +2,32 @@
 
 import functools
 import operator
-import struct
+import weakref
 from collections.abc import Callable, Mapping
 from numbers import Integral
-from threading import get_ident
 from typing import IO, TYPE_CHECKING, Any, Final, TypeVar
 
 import emberjit.stdlib  # noqa: F401 - importing it defines the services
 from emberc import Program
 from emberc.limits import INTEGERS
-from emberjit.abi.codes import DECLINED, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.layout import HEAP_START
-from emberjit.errors import LimitExceeded
+from emberjit.errors import LimitExceeded, StateError
 from emberjit.limits import Limits, Usage
 from emberjit.native.sampling import TieredBackend
 from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
 from emberjit.runtime.backend import Backend
+from emberjit.runtime.bridge import FRONTS
 from emberjit.runtime.diagnostics.counting import InstructionCounter, InstructionCounts
-from emberjit.runtime.driver import Driver
-from emberjit.runtime.guard import Guard
+from emberjit.runtime.driver import Driver, as_one_value
 from emberjit.runtime.host_calls import Pending
 from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
+from emberjit.runtime.spares import Spare, is_short
 from emberjit.runtime.template import new_memory
-from emberjit.runtime.values.globals import Globals
-from emberjit.runtime.values.kinds import Function, GlobalName
-from emberjit.runtime.values.signatures import RESULT_WORD, SIGNATURES
-from emberjit.trials import try_source
+from emberjit.runtime.values.kinds import GlobalName, Null
+from emberjit.runtime.values.live import Function, Globals, Handle, Table
+from emberjit.runtime.values.rules import Converter, rules_for
 
 if TYPE_CHECKING:
     from emberjit.native.report import TierReport
@@ -38,6 +36,10 @@ if TYPE_CHECKING:
 Counter = TypeVar("Counter", bound=InstructionCounter)
 
 _DEFAULT_LIMITS: Final = Limits()
+_MOST_POOLS: Final = 8
+
+_SPARES: Final[dict[Limits | None, list[Spare]]] = {}
+"""The VMs that `run` has kept, by their limits."""
 
 BACKENDS: Final[dict[type, Callable[[Any], Backend]]] = {type(None): lambda _: Backend(), TierPolicy: TieredBackend}
 """How to make the back end for each kind of engine. The package adds the lab's machines."""
@@ -56,19 +58,29 @@ def _new_backend(engine: str | TierPolicy | Machine) -> Backend:
 _named_backend: Final = functools.cache(_new_backend)
 
 
-def as_one_value(results: list[Any] | None) -> Any:
-    """Returns None for no results, the value for one, and a tuple for several."""
-    return None if not results else results[0] if len(results) == 1 else tuple(results)
-
-
 def _check_type(name: str, value: object, kind: type, description: str) -> None:
     """Raises a `TypeError` unless an option is None or of this kind."""
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"{name} must be {description}, not {type(value).__name__}")
 
 
+def _check_stream(stdout: object) -> None:
+    if stdout is not None and not (hasattr(stdout, "write") or hasattr(stdout, "buffer")):
+        raise TypeError(f"stdout must be a stream, not {type(stdout).__name__}")
+
+
+def _seed(memory: Memory, seed: int) -> None:
+    """Restarts `math.random`."""
+    if (seed := operator.index(seed)) not in INTEGERS:
+        raise ValueError("seed must fit in a signed 64-bit integer")
+    memory.raw.seed = seed
+    memory.kernels.seed_random(memory.address, seed, 0)
+
+
 class VM:
     """A Lua state of its own, whose globals last from one run or call to the next."""
+
+    __slots__ = ("__dict__", "__weakref__", "_port")  # The bridge reads the port: see `emberjit.abi.bridge.Front`.
 
     result: Any = None
     """What the chunk returned, once `resume` has given True."""
@@ -84,6 +96,10 @@ class VM:
         seed: int = 0,
         history: int | None = None,
         tail_calls: bool = True,
+        converters: Mapping[type, Converter] | None = None,
+        tables: str = "copy",
+        strings: type[str] | type[bytes] = str,
+        none: Null | None = None,
     ) -> None:
         backend = backend_for(engine)
         if history is not None:
@@ -96,92 +112,80 @@ class VM:
             _check_type("modules", modules, Mapping, "a mapping of names to code")
         if limits is not None:
             _check_type("limits", limits, Limits, "a Limits")
-        if stdout is not None and not (hasattr(stdout, "write") or hasattr(stdout, "buffer")):
-            raise TypeError(f"stdout must be a stream, not {type(stdout).__name__}")
-        if (seed := operator.index(seed)) not in INTEGERS:
-            raise ValueError("seed must fit in a signed 64-bit integer")
+        _check_stream(stdout)
         memory = new_memory(backend)
+        if converters is not None or tables != "copy" or strings is not str or none is not None:
+            memory.follow(rules_for(converters, tables, strings, none))
         if limits and limits.memory is not None and limits.memory < memory.raw.live:
             message = f"memory limit of {limits.memory:,} bytes exceeded: a new VM holds {memory.raw.live:,}"
             raise LimitExceeded(message, "memory", [])
-        if seed:  # The template has the seed zero.
-            memory.raw.seed = seed
-            memory.kernels.seed_random(memory.address, seed, 0)
-        self._driver = Driver(memory, self._call_value, limits or _DEFAULT_LIMITS, Output(stdout))
+        if type(seed) is not int or seed:  # The template has the seed zero.
+            _seed(memory, seed)
+        self._attach(Driver(memory, limits or _DEFAULT_LIMITS, Output(stdout)))
         self._driver.modules = {} if modules is None else modules
-        self._guard = Guard(self._driver)
         if is_recorded:
             from emberjit.runtime.diagnostics.recorder import Recorder
 
             self._driver.set_observer(Recorder(memory, history or 0, tail_calls))
         if inputs:
-            self._guard.hold(self._driver.exchange.set_globals, dict(inputs))
+            self._port.set_globals(dict(inputs))
+
+    def _attach(self, driver: Driver) -> None:
+        self._driver = driver
+        self._port = driver.port
+        self._globals = driver.port.new_globals()
+        driver.owner = weakref.ref(self)
+        driver.port.owner = id(driver.owner)
 
     # Running to the end
 
-    def _call_value(self, function: Any, *arguments: Any) -> Any:
-        """Calls an Ember function, or a chunk's `Code`, to its end."""
-        return as_one_value(self._guard.hold(self._driver.call, function, arguments))
-
     def run(self, code: Source | Program) -> Any:
         """Runs a chunk. Returns None if it returns no value, and a tuple if it returns several."""
-        return as_one_value(self._guard.hold(self._driver.run, code))
+        return as_one_value(self._port.hold(self._driver.run, code))
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        """Calls the global function of this name."""
-        signature = SIGNATURES[name, *map(type, arguments)]
-        driver = self._driver
-        guard = self._guard
-        claim = object()
-        claims = guard.claims
-        # This is `guard.hold` written out, which saves a third of the time of the whole call.
-        try:
-            claims.append(claim)
-            if signature and claims[0] is claim and driver.has_short_cut:
-                memory = driver.memory
-                if driver.meter.limits.seconds is not None and not driver.is_paused:
-                    driver.meter.begin()
-                try:
-                    payloads = signature[1](*arguments)
-                except struct.error:
-                    status = DECLINED
-                else:
-                    status = memory.kernels.call_with_numbers(memory.address, signature[0], payloads)
-                if status >= NIL:
-                    numbers = memory.integers if status == INTEGER else memory.floats if status == FLOAT else None
-                    return numbers[RESULT_WORD] if numbers else None if status == NIL else status == TRUE
-                if status != DECLINED:
-                    guard.thread = get_ident()
-                    results = driver.finish(status)
-                    driver.rest_after_call()
-                    return as_one_value(results)
-        except BaseException as error:
-            if claims[0] is claim:
-                driver.recover(error)
-            raise
-        finally:
-            claims.remove(claim)
-        return as_one_value(guard.hold(driver.call_global, name, arguments))
+    def call(self, function: str | Function, /, *arguments: Any) -> Any:
+        """Calls a function, or the global one of this name. It returns its results as `run` does."""
+        return self._port.call(self._function_for(function), *arguments)  # A kernel takes the place of this.
+
+    def _function_for(self, function: object) -> str | Handle:
+        """Checks what a call was given for a function."""
+        if not hasattr(self, "_port"):
+            raise StateError("the VM has not been initialised")
+        if not isinstance(function, str | Handle):
+            raise TypeError(f"the name of a function must be a str, not {type(function).__name__}")
+        return function
+
+    # From a host function, or from another thread
+
+    def charge(self, fuel: int) -> None:
+        """Makes the run pay for the work of the host function that calls this. It raises if the fuel is not there."""
+        if (fuel := operator.index(fuel)) < 0:
+            raise ValueError(f"fuel cannot be {fuel}")
+        self._port.hold(self._driver.charge, fuel)
+
+    def interrupt(self) -> None:
+        """Ends the run that is under way or paused, with `Interrupted`. Any thread may call this."""
+        self._driver.interrupt()
 
     # Running in slices
 
     def start(self, code: Source | Program | Function, *arguments: Any) -> None:
         """Readies a chunk, or a call of an Ember function, for `resume`. It runs nothing yet."""
         start = self._driver.start if isinstance(code, Function) else self._driver.start_chunk
-        self._guard.hold(start, code, arguments)
+        self._port.hold(start, code, arguments)
         self.result = None
 
     def resume(self, fuel: int | None = None) -> bool:
         """Runs on for about this much fuel, or to the end. Returns True when finished, with `result` set."""
         if fuel is not None and (fuel := operator.index(fuel)) < 0:
             raise ValueError(f"fuel cannot be {fuel}")
-        results = self._guard.hold(self._driver.resume, fuel)
+        results = self._port.hold(self._driver.resume, fuel)
         self.result = as_one_value(results)
         return results is not None
 
     def cancel(self) -> None:
         """Drops a paused run. The globals stay as it left them."""
-        self._guard.hold(self._driver.cancel)
+        self._port.hold(self._driver.cancel)
 
     @property
     def paused(self) -> bool:
@@ -195,61 +199,74 @@ class VM:
 
     def reply(self, value: Any = None) -> None:
         """Answers the `pending` call, after which `resume` goes on. An exception counts as raised by the function."""
-        self._guard.hold(self._driver.reply, value, value if isinstance(value, Exception) else None)
+        self._port.hold(self._driver.reply, value, value if isinstance(value, Exception) else None)
 
     # Running in an event loop
 
     async def run_async(self, code: Source | Program) -> Any:
         """Runs a chunk as `run` does, but awaits async host functions, and lets the event loop run between slices."""
-        from emberjit.runtime.awaiting import start_chunk
+        from emberjit.runtime import awaiting
 
         if isinstance(code, Function):
             self.start(code)
         else:
-            await self._guard.hold_async(start_chunk, self._driver, code)
+            await awaiting.hold(self._driver, awaiting.start_chunk, code)
             self.result = None
-        return await self._finish_async()
+        self.result = await awaiting.finish(self._driver)
+        return self.result
 
-    async def call_async(self, name: str, *arguments: Any) -> Any:
-        """Calls a global function as `call` does, in the manner of `run_async`."""
-        self._guard.hold(self._driver.start, GlobalName(name), arguments)
-        return await self._finish_async()
+    async def call_async(self, function: str | Function, /, *arguments: Any) -> Any:
+        """Calls a function as `call` does, in the manner of `run_async`."""
+        from emberjit.runtime import awaiting
 
-    async def _finish_async(self) -> Any:
-        if not await self.resume_async():
-            raise self._guard.hold(self._driver.refuse_pause)
+        callee = GlobalName(function) if isinstance(function, str) else self._function_for(function)
+        self.result = await awaiting.call(self._driver, callee, arguments)
         return self.result
 
     async def resume_async(self) -> bool:
         """Runs on to the end, or to a `deferred` call. Returns True when finished, with `result` set."""
-        from emberjit.runtime.awaiting import run_to_end
+        from emberjit.runtime import awaiting
 
-        results = await self._guard.hold_async(run_to_end, self._driver)
+        results = await awaiting.hold(self._driver, awaiting.run_to_end)
         self.result = as_one_value(results)
         return results is not None
 
     # Copies
 
-    def fork(self) -> "VM":
-        """Returns an independent copy, paused or idle. Host functions, read-only arrays and `stdout` are shared."""
+    def fork(self, *, stdout: IO[Any] | None = None, seed: int | None = None, limits: Limits | None = None) -> "VM":
+        """Returns an independent copy, paused or idle. It shares host objects, and each option that is not given."""
+        _check_stream(stdout)
+        _check_type("limits", limits, Limits, "a Limits")
         child = VM.__new__(VM)
-        child._driver = self._guard.hold(self._driver.fork, child._call_value)
-        child._guard = Guard(child._driver)
+        child._attach(driver := self._port.hold(self._driver.fork))
         child.result = self.result
+        if stdout is not None:
+            driver.output.stream = stdout
+        if seed is not None:
+            _seed(driver.memory, seed)
+        if limits is not None:
+            driver.set_limits(limits)
         return child
 
     def snapshot(self) -> bytes:
         """Returns all of the VM's state as bytes, for `restore`."""
         from emberjit.snapshots.saving import save
 
-        return self._guard.hold(save, self._driver)
+        return self._port.hold(save, self._driver)
 
     # Looking in
 
-    @property
-    def globals(self) -> Globals:
-        """The VM's globals, as a mapping that copies values in and out."""
-        return Globals(self._guard)
+    if TYPE_CHECKING:
+
+        @property
+        def globals(self) -> Globals: ...
+
+    else:
+        globals = property(operator.attrgetter("_globals"), doc="The VM's globals, as a mapping whose tables are live.")
+
+    def table(self, contents: Any = ()) -> Table:
+        """Converts a mapping or a sequence once, and returns the live table. Passing that costs nothing."""
+        return self._port.look(self._driver.exchange.new_table, contents)
 
     @property
     def limits(self) -> Limits:
@@ -259,7 +276,7 @@ class VM:
     @limits.setter
     def limits(self, limits: Limits) -> None:
         _check_type("limits", limits, Limits, "a Limits")
-        self._guard.hold(self._driver.set_limits, limits or _DEFAULT_LIMITS)
+        self._port.hold(self._driver.set_limits, limits or _DEFAULT_LIMITS)
 
     @property
     def tiering(self) -> "TierReport":
@@ -272,7 +289,7 @@ class VM:
     def history(self) -> "History | None":
         """The latest events, if the VM was made with `history`."""
         observer = self._driver.observer
-        return self._guard.hold(observer.history) if observer.unfuses else None
+        return self._port.hold(observer.history) if observer.unfuses else None
 
     @property
     def usage(self) -> Usage:
@@ -289,20 +306,33 @@ class VM:
             memory.shrink()
             return memory.state.peak
 
-        return Usage(self._driver.meter.spent, lambda: self._guard.hold(measure_memory))
+        return Usage(self._driver.meter.spent, lambda: self._port.hold(measure_memory))
+
+
+FRONTS.append(VM)
+
+
+def _new_spare(limits: Limits | None) -> Spare:
+    if len(_SPARES) >= _MOST_POOLS:
+        for pool in [*_SPARES.values()]:
+            pool.clear()
+        _SPARES.clear()
+    return Spare(VM(limits=limits)._driver, _SPARES.setdefault(limits, []))
 
 
 def run(code: Source | Program, inputs: Mapping[str, Any] | None = None, **options: Any) -> Any:
     """Runs a chunk in a new VM, with `inputs` as globals. The options are those of `VM`."""
-    limits = options.get("limits")
+    limits = options.get("limits") if options else None
     has_usual_options = not options or (len(options) == 1 and type(limits) is Limits)
-    if type(code) is str and has_usual_options and (inputs is None or type(inputs) is dict):
-        results = try_source(code, inputs, limits, _named_backend("auto"))
-        if results is not None:
-            return as_one_value(results)
+    if has_usual_options and (inputs is None or type(inputs) is dict) and is_short(code):
+        try:
+            spare = _SPARES[limits].pop()
+        except LookupError:
+            spare = None
+        return (spare or _new_spare(limits)).run(code, inputs)  # type: ignore[arg-type]
     vm = VM(inputs, **options)
     try:
-        return as_one_value(vm._guard.hold(vm._driver.run_once, code))
+        return as_one_value(vm._port.hold(vm._driver.run_once, code))
     except BaseException:
         vm._driver.discard()  # The error's traceback leads to the VM, for as long as the caller keeps the error.
         raise

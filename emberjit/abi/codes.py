@@ -141,19 +141,6 @@ FOR_FINALIZERS: Final = -17
 FIRST_MARKER: Final = FOR_HOST
 MARKER_COUNT: Final = 8
 
-# Records of a tape, besides the tags STRING, TABLE and USERDATA.
-TAPE_CHUNK: Final = 32
-TAPE_HOST_FUNCTION: Final = 33
-TAPE_ANCHOR: Final = 34
-TAPE_OBJECT: Final = 35
-TAPE_GLOBAL: Final = 36
-
-NO_OBJECT: Final = -1
-"""Stands on a tape in place of an optional object's number."""
-
-PRIVATE_TABLE: Final = 0
-"""The key, among a VM's anchors, of the table that the library's files share."""
-
 WORDS: Final = (
     *(each.metamethod for each in OPERATORS.values()),
     *("__index", "__newindex", "__len", "__eq", "__lt", "__le", "__concat", "__call", "__close"),

@@ -476,7 +476,8 @@ class State(ArenaHeader):
     """The coroutine that the current error came out of. Its `resumer` leads on to the one before."""
     globals: Table
     fallbacks: Table
-    anchors: Table
+    private: Table
+    """The table that the library's files share."""
     output: Userdata
     overflow: String
     """The latest "stack overflow" message, by which the host knows that error from others."""

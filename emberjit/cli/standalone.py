@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from emberc import Program
-from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.errors import ScriptError
 from emberjit.runtime.loading.sources import SourceFile
 from emberjit.runtime.template import library_code
-from emberjit.runtime.values.kinds import Anchored
+from emberjit.runtime.values.kinds import PRIVATE_TABLE
 from emberjit.stdlib.system import system_services
 from emberjit.vm import VM
 
@@ -26,14 +25,14 @@ class StandaloneVM(VM):
         command = ["emberjit", script, *arguments] if script else [None, "emberjit", *arguments]
         self.globals["arg"] = dict(enumerate(command, -1))
         code = library_code(self._driver.memory, "standalone")
-        self._run_main, self._close = self._call_value(code, Anchored(PRIVATE_TABLE), system_services(folder))
+        self._run_main, self._close = self._port.call(code, PRIVATE_TABLE, system_services(folder))
         # Setting up is not the script's work, so its limits start here.
         self.limits = limits or self.limits
 
     def run_main(self, chunk: SourceFile | Program, arguments: Sequence[Any]) -> None:
         """Runs a chunk with the arguments as `...`, and drops its results. A `Program` is passed as a function."""
         try:
-            self._guard.hold(self._compile_and_run, (chunk, *arguments))
+            self._port.hold(self._compile_and_run, (chunk, *arguments))
         except ScriptError as error:
             if error.frames and error.frames[-1].file is None:
                 del error.frames[-1]  # The runner's own.

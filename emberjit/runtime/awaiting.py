@@ -3,20 +3,67 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable
-from typing import Any, Final
+from collections.abc import Awaitable, Callable, Sequence
+from threading import get_ident
+from typing import Any, Final, TypeVar
 
 from emberc.watching import watched_by
+from emberjit.abi.bridge import AWAITING, BUSY, FREE
 from emberjit.limits import SLICE_FUEL, LimitReached
-from emberjit.runtime.driver import Driver
+from emberjit.runtime.driver import AWAITED_FOR, Driver, Results, as_one_value
 from emberjit.runtime.loading.sources import Chunk
 from emberkit.workspace.jobs import OutOfRoom
+
+Result = TypeVar("Result")
 
 _LONGEST_TURN: Final = 0.002
 """Seconds after which the loop gets a turn, even from a script whose async functions never really wait."""
 
 
-async def run_to_end(driver: Driver) -> list[Any] | None:
+async def hold(driver: Driver, work: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
+    """Awaits `work(driver, *arguments)` as the VM's only caller, keeping other tasks out too.
+
+    Python switches threads and raises `KeyboardInterrupt` only at calls and loops, so neither can split the claim.
+    """
+    port = driver.port
+    claim = object()
+    outer = AWAITED_FOR.get()
+    thread = get_ident()
+    is_held = False
+    try:
+        if port.access != FREE:
+            raise driver.refusal()
+        port.access = BUSY
+        port.holder = thread
+        is_held = True
+        driver.async_claim = claim
+        AWAITED_FOR.set((*outer, claim))
+        return await work(driver, *arguments)
+    except BaseException as error:
+        if is_held:
+            driver.recover(error)
+        raise
+    finally:
+        if is_held:
+            port.access = FREE
+        AWAITED_FOR.set(outer)
+
+
+async def call(driver: Driver, function: Any, arguments: Sequence[Any]) -> Any:
+    """Calls a function to its end, and returns its results as one value."""
+    driver.port.hold(driver.start, function, arguments)
+    return await finish(driver)
+
+
+async def finish(driver: Driver) -> Any:
+    """Runs a paused VM to its end, for a caller that has no way to go on from a `deferred` call."""
+    results = await hold(driver, run_to_end)
+    if results is None:
+        raise driver.port.hold(driver.refuse_pause)
+    return as_one_value(results)
+
+
+async def run_to_end(driver: Driver) -> Results | None:
     """Runs a paused VM in slices, and returns its results, or None at a `deferred` call.
 
     If the task is cancelled, so is the run.
@@ -43,27 +90,43 @@ async def run_to_end(driver: Driver) -> list[Any] | None:
 
 
 async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
-    """Awaits an async host function within the deadline, and replies with its outcome.
+    """Awaits an async host function until the deadline or an interrupt, and replies with its outcome.
 
     Meanwhile the VM counts as beneath a running host function, as with any other.
     """
+    port = driver.port
+    loop = asyncio.get_running_loop()
     timeout = asyncio.timeout(driver.meter.seconds_left)
     failure = None
     result = None
-    driver.is_paused = False
-    driver.host_depth = 1
+
+    def expire() -> None:
+        if driver.wake is wake and not timeout.expired():
+            timeout.reschedule(loop.time())
+
+    def wake() -> None:
+        loop.call_soon_threadsafe(expire)
+
+    port.is_paused = False
+    port.host_depth = 1
+    port.access = AWAITING
     try:
         async with timeout:
+            driver.wake = wake
+            if port.is_interrupted:
+                expire()
             result = await awaitable
     except Exception as error:
         failure = error
     finally:
-        driver.is_paused = True
-        driver.host_depth = 0
+        driver.wake = None
+        port.access = BUSY
+        port.is_paused = True
+        port.host_depth = 0
     if driver.stopped:
         raise driver.stopped
-    if timeout.expired():
-        raise driver.limit_error("seconds")
+    if port.is_interrupted or timeout.expired():
+        raise driver.limit_error("interrupt" if port.is_interrupted else "seconds")
     driver.reply(result, failure)
 
 

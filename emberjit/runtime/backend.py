@@ -1,14 +1,13 @@
 """The two things that a VM is handed from outside the runtime: a back end, and an observer of its runs."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 from emberc import Program
 from emberjit.fusion.image import Image, fuse, fuse_steps
 from emberjit.fusion.trace import Trace
 from emberjit.limits import UNLIMITED, Meter
-from emberjit.runtime.entry_points import Kernels
+from emberjit.runtime.entry_points import Entry, Kernels
 from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
 from emberkit.workspace.steps import Steps
@@ -69,7 +68,7 @@ class Backend:
     def adopt(self, prepared: Prepared) -> None:
         """Learns of a script's code, once for all VMs and before any of them runs it."""
 
-    def loop(self, kernels: Kernels) -> Callable[[int], int]:
+    def loop(self, kernels: Kernels) -> Entry:
         """Returns the kernel that runs what `translate` makes."""
         return kernels.interpret
 

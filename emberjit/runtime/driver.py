@@ -1,18 +1,23 @@
 """Drives the kernel through a call, and answers whatever it returns with."""
 
 import contextlib
+import contextvars
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final
+from threading import get_ident
+from typing import Any, Final, NoReturn
 
 from emberc import Program
+from emberc.source import as_text
 from emberc.watching import checkpoint, watched_by
 from emberjit.abi import codes
-from emberjit.abi.codes import FAILED, FINISHED, HOST_CALL, NIL, OUT_OF_FUEL, UNWIND
+from emberjit.abi.bridge import AWAITING, SERVE
+from emberjit.abi.codes import FAILED, FINISHED, HOST_CALL, NIL, OUT_OF_FUEL, RETRY, UNWIND
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StateError
-from emberjit.limits import UNLIMITED, LimitReached, Limits
+from emberjit.limits import MOST_NESTED_CALLS, UNLIMITED, LimitReached, Limits
 from emberjit.runtime.backend import Observer
 from emberjit.runtime.diagnostics.failures import Failures
-from emberjit.runtime.host_calls import Pending, answer, answer_or_throw, call_host, waiting_call
+from emberjit.runtime.entry_points import Entry
+from emberjit.runtime.host_calls import Pending, conclude, deliver_or_throw, serving_steps, waiting_call
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.short_sources import code_at_once
 from emberjit.runtime.loading.slabs import SlabLender
@@ -20,50 +25,58 @@ from emberjit.runtime.loading.sources import Chunk, Source, program_steps, while
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.meter import VMMeter
 from emberjit.runtime.output import Output
-from emberjit.runtime.values.anchors import Anchors
-from emberjit.runtime.values.exchange import Exchange, Namer, argument_name, result_name
-from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
-from emberjit.runtime.values.outward import scalar_at
-from emberjit.runtime.values.plain import push_chunk
-from emberjit.runtime.values.signatures import RESULT_OFFSET
+from emberjit.runtime.values.exchange import Exchange
+from emberjit.runtime.values.kinds import Builtin, GlobalName
+from emberjit.runtime.values.live import Handle
+from emberjit.runtime.values.trails import argument_name
 from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
 from emberkit.workspace.steps import Steps, finish
 
-MOST_NESTED_CALLS: Final = 100
+Results = tuple[Any, ...]
+
+AWAITED_FOR: Final = contextvars.ContextVar[tuple[object, ...]]("awaited_for", default=())
+"""The claims of the VMs that are waiting on the running task, which may therefore call back into them."""
+
 _SHRINKS_AFTER_CALLS: Final = 8
 """A VM that needs more room again and again is a busy one, and keeps it."""
 
 
-class Driver:
-    """The host's side of one VM: it starts calls, runs the kernel, and serves each status that the kernel returns."""
+def as_one_value(results: Sequence[Any] | None) -> Any:
+    """Returns None for no results, the value for one, and a tuple for several."""
+    return None if not results else results[0] if len(results) == 1 else tuple(results)
 
-    is_paused = False
+
+class Driver:
+    """The host's side of one VM: it starts calls, and serves each status that the bridge cannot.
+
+    Its caller holds the VM, through `port.hold`.
+    """
+
     may_await = False
     """Whether an event loop is running the VM, so that a host function may be async."""
+    owner: object = None
+    """A weak reference to the `VM`, which the port borrows."""
+    async_claim: object = None
+    wake: Callable[[], object] | None = None
+    """Ends the wait for an async host function. Any thread may call it."""
     pending: Pending | None = None
-    unfinished: Steps[None] | None = None
-    """The rest of a service's work, while an event loop has its turn."""
+    unfinished: Steps[int] | None = None
+    """The rest of a host call's work, while an event loop has its turn."""
     lender: SlabLender | None = None
     """There is one from the first `load` of a run until that ends or pauses."""
-    host_depth = 0
-    """How many host functions are running."""
     stopped: BaseException | None = None
     """What ended a call beneath a host function. It stays in force whether or not that catches it."""
     _shrinks_left = _SHRINKS_AFTER_CALLS
 
-    def __init__(
-        self, memory: Memory, call: Callable[..., Any], limits: Limits, output: Output, observer: Observer | None = None
-    ) -> None:
-        """Sets up the host's side of a VM, with the back end's observer unless it is given another.
-
-        `call` is the method that runs an Ember function for Python.
-        """
+    def __init__(self, memory: Memory, limits: Limits, output: Output, observer: Observer | None = None) -> None:
+        """Sets up the host's side of a VM, with the back end's observer unless it is given another."""
         self.memory = memory
+        self.port = memory.port
+        self.port.driver = id(self)
         self.output = output
         self.meter = VMMeter(memory, limits)
-        self.anchors = Anchors(memory, call)
-        self.exchange = Exchange(memory, self.anchors, self.meter.pay)
-        self.failures = Failures(self.exchange)
+        self.exchange = Exchange(memory, self.meter.check)
+        self.failures = Failures(self.exchange, self.meter.pay)
         self.push = self.exchange.push
         self.modules: Mapping[str, Source | Program] = {}
         self._loop = memory.backend.loop(memory.kernels)
@@ -73,8 +86,11 @@ class Driver:
         """Replaces the observer, before any of the code that it should see is loaded."""
         self.observer = observer
         self.failures.recall = observer.history
-        self.has_short_cut = self._loop is self.memory.kernels.interpret and not observer.unfuses
-        """Whether `call_with_numbers` and `call_pushed_chunk` may be used, which know only the fused interpreter."""
+        self.port.loop = 0 if observer.unfuses else self._loop.address
+
+    @property
+    def is_paused(self) -> bool:
+        return self.port.is_paused
 
     @property
     def runs_plain_images(self) -> bool:
@@ -104,8 +120,6 @@ class Driver:
             self.observer.adopt(code)
             return code
         try:
-            if self.meter.deadline is None:
-                return finish(self.compile_steps(chunk))
             with watched_by(self.meter.check_clock):
                 return finish(self.compile_steps(chunk), checkpoint)
         except (OutOfRoom, LimitReached) as limit:
@@ -116,7 +130,7 @@ class Driver:
         limit.__traceback__ = None  # Its frames hold the work so far.
         return self._stop(while_compiling(self.limit_error("memory" if isinstance(limit, OutOfRoom) else limit.kind)))
 
-    def fork(self, call: Callable[..., Any]) -> "Driver":
+    def fork(self) -> "Driver":
         """Returns an independent copy, paused or idle."""
         self.check_at_rest("fork")
         if self.memory.handles.writable_array():
@@ -125,11 +139,10 @@ class Driver:
                 raise StateError(f"cannot fork a VM that can write to an array: {array.trail}")
         self.memory.shrink()  # Or every fork would copy the garbage.
         memory = self.memory.copy()
-        child = Driver(memory, call, self.meter.limits, Output(self.output.stream), self.observer.for_fork(memory))
+        child = Driver(memory, self.meter.limits, Output(self.output.stream), self.observer.for_fork(memory))
         child.modules = self.modules
-        child.is_paused = self.is_paused
+        child.port.is_paused = self.is_paused
         child.meter.seconds_at_stop = self.meter.seconds_at_stop
-        child.anchors.disown(self.anchors)
         child.output.undecoded = self.output.undecoded
         child.output.always_flushes = self.output.always_flushes
         child.pending = self.pending and waiting_call(child)
@@ -137,7 +150,7 @@ class Driver:
 
     def check_at_rest(self, verb: str) -> None:
         """Raises a `StateError` if a host function is running. `verb` says what was tried."""
-        if self.host_depth:
+        if self.port.host_depth:
             raise StateError(f"cannot {verb} beneath a host function")
 
     def set_limits(self, limits: Limits) -> None:
@@ -145,14 +158,14 @@ class Driver:
         self.check_at_rest("change the limits")
         self.meter.set_limits(limits)
 
-    def call(self, function: Any, arguments: Sequence[Any]) -> list[Any]:
+    def call(self, function: Any, arguments: Sequence[Any]) -> Results:
         """Runs a function to its end, and returns its results."""
         self.enter(function, arguments)
         return self.finish()
 
-    def finish(self, status: int | None = None) -> list[Any]:
+    def finish(self, status: int | None = None, mode: int | None = None) -> Results:
         """Runs the innermost call to its end, for a caller that has no way to go on from a pause."""
-        results = self.proceed(status)
+        results = self.proceed(status, mode)
         if results is None:
             raise self.refuse_pause()
         return results
@@ -164,22 +177,12 @@ class Driver:
         self.abandon()
         return StateError(f"{message}: use VM.start, and then resume and reply")
 
-    def run_once(self, chunk: Chunk) -> list[Any]:
+    def run_once(self, chunk: Chunk) -> Results:
         """Runs a chunk to its end in a new VM, which is about to be dropped and so need not be left tidy."""
-        if type(chunk) is not str or not self.has_short_cut or self.meter.limits.seconds is not None:
-            self.enter_chunk(chunk)
-            return self.finish()
-        memory = self.memory
-        memory.kernels.begin_run(memory.address)
-        code = self.compile(chunk)
-        try:
-            push_chunk(memory, code)
-        except LimitReached as limit:
-            raise self._stop(self.limit_error(limit.kind)) from None
-        status = memory.kernels.call_pushed_chunk(memory.address)
-        return [scalar_at(memory, RESULT_OFFSET)] if status >= NIL else self.finish(status)
+        self.enter_chunk(chunk)
+        return self.finish()
 
-    def run(self, chunk: Chunk) -> list[Any]:
+    def run(self, chunk: Chunk) -> Results:
         """Runs a chunk to its end, and then frees spare room, since the VM may now rest for a long time."""
         self.enter_chunk(chunk)
         try:
@@ -206,9 +209,9 @@ class Driver:
         """Readies the call of the run that has begun, and stops the clock until it is resumed."""
         self.push_call(function, arguments)
         self.meter.stop_clock()
-        self.is_paused = True
+        self.port.is_paused = True
 
-    def resume(self, fuel: int | None) -> list[Any] | None:
+    def resume(self, fuel: int | None) -> Results | None:
         """Runs a paused run on for about `fuel`, or to its end. Returns its results, or None at the next pause."""
         if not self.is_paused:
             raise StateError("the VM is not paused: start a chunk first")
@@ -226,27 +229,22 @@ class Driver:
             self.memory.shrink()
 
     def rest_after_call(self) -> None:
-        """Frees spare room after a call by name, until the VM has shown itself to be a busy one."""
+        """Frees dead host objects after a call, and spare room too until the VM has shown itself to be a busy one."""
+        self.memory.sweep_handles()
         if self._shrinks_left and not self.memory.raw.host_calls and self.memory.shrink():
             self._shrinks_left -= 1
 
-    def call_global(self, name: str, arguments: Sequence[Any]) -> list[Any]:
-        """Runs the global function of this name to its end."""
-        results = self.call(GlobalName(name), arguments)
-        self.rest_after_call()
-        return results
-
     def reply(self, result: Any, failure: Exception | None) -> None:
         """Answers the pending call. A deferred one still waits if the result cannot cross, for another try."""
-        if self.pending is None or self.host_depth:
+        if self.pending is None or self.port.host_depth:
             raise StateError("the VM is not waiting for a reply")
         try:
             if failure is not None:
                 self.failures.throw_exception(failure, self.pending.name)
             elif self.pending.awaitable is None:
-                answer(self, self.pending.name, result)
+                self.port.deliver(result)
             else:
-                answer_or_throw(self, self.pending.name, result)
+                deliver_or_throw(self, result)
         except LimitReached as limit:
             raise self._stop(self.limit_error(limit.kind)) from None
         self.pending = None
@@ -256,10 +254,10 @@ class Driver:
         if self.is_paused:
             self.abandon()
 
-    def enter(self, function: Any, arguments: Sequence[Any], name_of: Namer = argument_name) -> None:
+    def enter(self, function: Any, arguments: Sequence[Any]) -> None:
         """Readies a call, and runs nothing yet."""
         self.begin()
-        self.push_call(function, arguments, name_of)
+        self.push_call(function, arguments)
 
     def enter_chunk(self, chunk: Chunk) -> None:
         """Compiles a chunk as the first part of its run, and readies its call."""
@@ -273,19 +271,18 @@ class Driver:
             raise StateError("the VM is paused: resume it to the end, or cancel it")
         if self.stopped:
             raise self.stopped
-        if self.host_depth > MOST_NESTED_CALLS:
+        if self.port.host_depth > MOST_NESTED_CALLS:
             message = f"stack overflow (host functions call back more than {MOST_NESTED_CALLS} deep)"
             raise self._stop(LimitExceeded(message, "depth", self.failures.traceback()))
-        if not self.host_depth:
+        if not self.port.host_depth:
             memory.kernels.begin_run(memory.address)
             self.meter.begin()
 
-    def push_call(self, function: Any, arguments: Sequence[Any], name_of: Namer = argument_name) -> None:
+    def push_call(self, function: Any, arguments: Sequence[Any]) -> None:
         """Readies a call in the run that has begun."""
         memory = self.memory
-        self.anchors.tidy()
         try:
-            self.push((None, function, *arguments), lambda index: name_of(index - 2))
+            self.push((None, function, *arguments), lambda index: argument_name(index - 2))
         except LimitReached as limit:
             raise self._stop(self.limit_error(limit.kind)) from None
         if isinstance(function, GlobalName) and (memory.state.top - len(arguments) - 1).tag == NIL:
@@ -293,17 +290,20 @@ class Driver:
             raise self.failures.no_such_function(function.name)
         memory.kernels.begin_call(memory.address, len(arguments))
 
-    def proceed(self, status: int | None = None) -> list[Any] | None:
-        """Runs the innermost call, or goes on from a status. Returns its results, or None at a pause."""
+    def proceed(self, status: int | None = None, mode: int | None = None) -> Results | None:
+        """Runs the innermost call, or goes on from a status. Returns its results, or None at a pause.
+
+        `mode` says how to give the results, if not as the VM usually does.
+        """
+        port = self.port
         try:
-            self.is_paused = False
-            status = self._run(status)
-            if status == OUT_OF_FUEL:
+            port.is_paused = False
+            outcome = self._run(status, port.mode if mode is None else mode)
+            if outcome is None:
                 self._end_loan()
                 self.meter.stop_clock()
-                self.is_paused = True
+                port.is_paused = True
                 return None
-            outcome = self._take_outcome(status)
             self.meter.check()
             self.memory.kernels.end_call(self.memory.address)
         except LimitReached as limit:
@@ -312,7 +312,7 @@ class Driver:
         except BaseException as reason:
             self._stop(reason)
             raise
-        if self.host_depth:
+        if port.host_depth:
             self.meter.end_slice()  # A pause may have become due meanwhile.
         else:
             self._become_idle()
@@ -323,34 +323,66 @@ class Driver:
         finally:
             del outcome  # Its traceback holds this frame, and the cycle would keep the whole VM.
 
-    def _run(self, status: int | None) -> int:
-        """Runs the kernel and serves its statuses, until the call finishes, fails or pauses (`OUT_OF_FUEL`)."""
+    def _run(self, status: int | None, mode: int) -> Results | ConversionError | ScriptError | None:
+        """Serves statuses until the call ends. Returns its results or the exception to raise, or None at a pause."""
         memory = self.memory
         meter = self.meter
-        may_pause = not self.host_depth
+        may_pause = not self.port.host_depth
+        yields = may_pause and self.may_await
         if status is None:
             if self.pending and may_pause:
-                return OUT_OF_FUEL
-            status = HOST_CALL if self.unfinished else OUT_OF_FUEL
+                return None
+            status = SERVE if self.unfinished else FINISHED if self.port.is_reading() else OUT_OF_FUEL
         while True:
             if memory.raw.output_length:
                 self.output.drain(memory, meter.check)
-            if status == HOST_CALL:
-                call_host(self)
-                if (self.pending or self.unfinished) and may_pause:
-                    return OUT_OF_FUEL
-            elif status == FINISHED or status == FAILED:
-                return status
-            else:
-                if not self.serve_routine(status):
-                    self._serve_failure(status)
-                if status == OUT_OF_FUEL and not meter.refuel(may_pause):
-                    return status
-            if meter.deadline is not None:
-                meter.check()
-            status = self.dispatch_loop()(memory.address)
+            if status == FINISHED:
+                return self._take_results(mode, yields)
+            if status == FAILED:
+                return self.failures.script_error(not may_pause, self._tostring)
+            if status == SERVE:
+                status = self._serve_host_call(yields)
+            elif status < SERVE:
+                conclude(self, status)
+                status = RETRY
+            elif status != HOST_CALL and not self.serve_routine(status):
+                self._serve_failure(status)
+            if may_pause and (self.pending or self.unfinished):
+                return None
+            if status == OUT_OF_FUEL and not meter.refuel(may_pause):
+                return None
+            meter.check_clock()
+            status = self.port.run_on(self.dispatch_loop().address, status)
 
-    def dispatch_loop(self) -> Callable[..., int]:
+    def _serve_host_call(self, yields: bool) -> int:
+        """Answers `SERVE`. If the driver `yields` to an event loop, long work stops at each of its pauses."""
+        steps = self.unfinished = self.unfinished or serving_steps(self)
+        try:
+            while True:
+                next(steps)
+                self.meter.check_clock()
+                if yields:
+                    return SERVE
+        except StopIteration as end:
+            self.unfinished = None
+            following: int = end.value
+            return following
+
+    def _take_results(self, mode: int, yields: bool) -> Results | ConversionError | ScriptError | None:
+        """Converts the ended call's results, or gives the error to raise. If it `yields`, it may give None for now."""
+        port = self.port
+        try:
+            results = port.read_more() if port.is_reading() else port.read_results(mode)
+            while results is None:
+                self.meter.check()
+                if yields:
+                    break
+                results = port.read_more()
+        except ConversionError as error:
+            return error.with_traceback(None)  # Its frames hold the copy so far.
+        return results
+
+    def dispatch_loop(self) -> Entry:
         """Returns the kernel that runs the next slice."""
         return self.memory.kernels.interpret_and_count if self.observer.is_instrumenting else self._loop
 
@@ -370,63 +402,109 @@ class Driver:
     def _serve_failure(self, status: int) -> None:
         """Serves a status that stands for an error or a limit."""
         if status == codes.UNCAUGHT:
-            self.failures.note_uncaught(is_nested=self.host_depth > 0)
+            self.failures.note_uncaught(is_nested=self.port.host_depth > 0)
             self.memory.raw.action = UNWIND
         elif status == codes.OUT_OF_MEMORY:
             raise LimitReached("memory")
         elif status == codes.OUT_OF_OUTPUT:
             raise LimitReached("output")
 
-    def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
-        """Returns the ended call's results, or the exception to raise once the call has been cleared away."""
-        if status == FAILED:
-            return self.failures.script_error(self.host_depth > 0, self._tostring)
-        try:
-            return self.exchange.read_from_callee(0, result_name)
-        except ConversionError as error:
-            return error.with_traceback(None)  # Its frames hold views of the array.
-
-    def _tostring(self, error: Anchored) -> str | None:
+    def _tostring(self, error: Handle) -> str | None:
         """Runs `tostring` on the failed run's budget, as a host function could. Returns None if that fails too."""
         tostring = Builtin(self.memory.kernels.builtin_names.index("tostring"))
         try:
-            self.host_depth += 1
+            self.port.host_depth += 1
             with contextlib.suppress(ConversionError):
                 succeeded, text = self.call(Builtin(codes.BUILTIN_PCALL), (tostring, error))
-                return text if succeeded else None
+                return None if not succeeded else text if isinstance(text, str) else as_text(text)
             return None
         finally:
-            self.host_depth -= 1
+            self.port.host_depth -= 1
 
-    def limit_error(self, kind: str) -> LimitExceeded:
+    def limit_error(self, kind: str) -> ScriptError:
         """Returns the error for a limit, with the script's present frames."""
         return self.failures.limit_error(kind, self.meter.limits, self.failures.traceback())
 
     def _stop(self, reason: BaseException) -> BaseException:
         """Ends the run for a reason that no script may catch, and returns that reason to be raised."""
         self.stopped = reason
+        self.port.is_stopped = True
         self._drop_unfinished()
-        if not self.host_depth:
+        if not self.port.host_depth:
             self.abandon()
         return reason
 
+    def interrupt(self) -> None:
+        """Has the run end at its next look at the clock. Any thread may call this, without holding the VM."""
+        self.port.is_interrupted = True
+        if wake := self.wake:
+            wake()
+
+    def charge(self, fuel: int) -> None:
+        """Makes the run pay for a host function's work."""
+        if not self.port.host_depth:
+            raise StateError("only a host function can charge the run that has called it")
+        if self.stopped:
+            raise self.stopped
+        self.meter.pay(min(fuel, UNLIMITED + 1 - self.meter.spent))
+
     def discard(self) -> None:
-        """Frees the heap of a VM that will not run again, unless Python holds a function of it."""
-        self.anchors.tidy()
-        if not self.anchors.is_lending:
+        """Frees the heap of a VM that will not run again, unless Python holds a value of it."""
+        if not self.port.handle_count:
             self.memory.release()
 
+    # What the bridge asks of the driver
+
+    def take_over(self, status: int, mode: int) -> Any:
+        """Finishes a call that the bridge has begun, and returns its results as one value."""
+        results = self.finish(status, mode)
+        if not self.port.host_depth:
+            self.rest_after_call()
+        return as_one_value(results)
+
+    def admit(self) -> None:
+        """Refuses a second caller, unless that is the async host function that the VM is waiting on."""
+        port = self.port
+        if port.holder != get_ident() or port.access != AWAITING or self.async_claim not in AWAITED_FOR.get():
+            raise self.refusal()
+
+    def refusal(self) -> StateError:
+        is_own_thread = self.port.holder == get_ident()
+        return StateError("the VM is running" if is_own_thread else "the VM is in use by another thread")
+
+    def refuse_code(self) -> NoReturn:
+        raise StateError("the VM is converting a value: its tables can be read and written, but no code can be run")
+
+    def refuse_name(self, name: str) -> NoReturn:
+        raise self.failures.no_such_function(name)
+
+    def refuse_method(self, name: object) -> NoReturn:
+        message = f"attempt to call a nil value (method '{name}')"
+        raise ScriptError(message, message)
+
     def recover(self, error: BaseException) -> None:
-        """Puts the VM right after an exception, which may have come between any two steps of the host's work."""
+        """Puts the VM right after an exception, which may have come between any two steps of the host's work.
+
+        For a limit, it raises the error that users see.
+        """
+        port = self.port
         self.memory.recover()
-        if not self.host_depth and not self.is_paused:
+        if isinstance(error, LimitReached):
+            raise self._stop(self.limit_error(error.kind)) from None
+        if not port.host_depth and not port.is_paused:
             self.abandon()
-        elif self.host_depth and not isinstance(error, Exception):
-            self.stopped = error
+        elif port.host_depth and not isinstance(error, Exception):
+            self._stop(error)
+
+    def recover_from_look(self, error: BaseException) -> None:
+        """Does what `recover` does after work that ran no script code, and that leaves a run as it was."""
+        self.memory.recover()
+        if isinstance(error, LimitReached):
+            raise self.limit_error(error.kind) from None
 
     def abandon(self) -> None:
         """Drops every call that is under way. No script code runs, not even `__close`."""
-        self.is_paused = False
+        self.port.is_paused = False
         self.memory.drop_calls()
         self._become_idle()
 
@@ -434,6 +512,7 @@ class Driver:
         if steps := self.unfinished:
             self.unfinished = None
             steps.close()
+        self.port.stop_reading()
 
     def _end_loan(self) -> None:
         """Takes back what `load` was lent, so that a VM at rest holds no workspace, and no fork fills its slab."""
@@ -445,7 +524,7 @@ class Driver:
         """Forgets what belonged to the run that has ended."""
         self.stopped = None
         self.pending = None
-        self.is_paused = False
+        self.port.is_paused = self.port.is_stopped = False
         self._drop_unfinished()
         self._end_loan()
         self.failures.forget()

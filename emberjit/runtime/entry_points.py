@@ -1,18 +1,26 @@
 """Loads the kernels' object code into this process. Calls into it go through ctypes, which releases the GIL."""
 
 import ctypes
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from emberjit.abi.codes import FIRST_MARKER, KNOWN_BUILTINS, MARKER_COUNT
 from emberjit.abi.recipes import CORE
 from emberjit.fusion.forms import INSTRUCTION
+from emberjit.runtime.bridge import Bridge
 from emberkit.bundles import Recipe, load_bundle
 
 _ADDRESS = ctypes.c_void_p
 _NUMBER = ctypes.c_int64
+
+
+class Entry(Protocol):
+    """A kernel that Python can call."""
+
+    address: int
+
+    def __call__(self, *arguments: Any) -> int: ...
 
 
 class Bundled:
@@ -25,9 +33,11 @@ class Bundled:
     def address_of(self, name: str) -> int:
         return self.symbols[f"ember_{name}"]
 
-    def entry(self, name: str, *parameters: Any) -> Callable[..., int]:
+    def entry(self, name: str, *parameters: Any) -> Entry:
         """Wraps a kernel that takes an address and these further parameters, and returns an integer."""
-        return ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))
+        function: Any = ctypes.CFUNCTYPE(_NUMBER, _ADDRESS, *parameters)(self.address_of(name))
+        function.address = self.address_of(name)
+        return cast(Entry, function)
 
 
 class Kernels(Bundled):
@@ -40,17 +50,16 @@ class Kernels(Bundled):
         """The name of each built-in, by number."""
         self.builtin_texts = (ctypes.c_char_p * len(self.builtin_names))(*map(str.encode, self.builtin_names))
         """The same, as the kernels read them."""
+        self.bridge = Bridge(self.symbols)
         self.interpret = self.entry("interpret")
         self.interpret_and_count = self.entry("interpret_and_count")
         self.charge_step = self.entry("charge_step", _NUMBER)
         self.boot = self.entry("boot")
         self.make_room = self.entry("make_room")
         self.collect_now = self.entry("collect_now")
-        self.read_tape = self.entry("read_tape", _ADDRESS, _ADDRESS)
         self.chunk_job = self.address_of("chunk_job")
         self.compile_without_pause = self.entry("compile_without_pause", _NUMBER, ctypes.c_char_p, _NUMBER, _NUMBER)
         """It takes the address of a workspace, and no VM."""
-        self.set_globals = self.entry("set_globals", _NUMBER)
         self.begin_run = self.entry("begin_run")
         self.begin_call = self.entry("begin_call", _NUMBER)
         self.end_call = self.entry("end_call")
@@ -63,13 +72,10 @@ class Kernels(Bundled):
         self.describe_callee = self.entry("describe_callee", _NUMBER)
         self.find_pusher = self.entry("find_pusher", _NUMBER, _NUMBER)
         """These three take the address of an `Inquiry`, and no VM."""
-        self.call_with_numbers = self.entry("call_with_numbers", ctypes.c_char_p, ctypes.c_char_p)
-        self.call_pushed_chunk = self.entry("call_pushed_chunk")
+        self.holds_null = self.entry("holds_null", _NUMBER)
         self.lay_out_table = self.entry("lay_out_table", _NUMBER, _NUMBER, _NUMBER, _NUMBER)
         self.watch_metatable = self.entry("watch_metatable", _NUMBER)
         self.set_fallback_at = self.entry("set_fallback_at", _NUMBER, _NUMBER)
-        self.anchor = self.entry("anchor", _NUMBER, _NUMBER)
-        self.identify = self.entry("identify", _NUMBER)
         self.global_entry = self.entry("global_entry", _NUMBER)
         self.run_rows = self.entry("run_rows", _ADDRESS)
         self.record_results = self.entry("record_results", _ADDRESS, ctypes.c_bool)

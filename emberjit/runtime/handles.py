@@ -10,6 +10,7 @@ from emberjit.runtime.loading.code import Code
 from emberjit.runtime.values.arrays import HostArray
 
 _FIRST_MARKS: Final = 64
+_NO_OBJECT: Final = (None,)
 _BYTES_PER_HANDLE: Final = 2048
 """A guess at what a function keeps alive."""
 _MOST_NEW_BYTES: Final = 1 << 20
@@ -29,6 +30,8 @@ class Handles:
         self.objects: list[Any] = [None]
         self._unused: list[int] = []
         self._slab_sizes: dict[int, int] = {}
+        self._shared: dict[int, int] = {}
+        """The handle that `share` gave, by the object's `id`."""
         self._set_marks(bytearray(_FIRST_MARKS))
 
     def _set_marks(self, marks: bytearray) -> None:
@@ -41,6 +44,7 @@ class Handles:
         clone.objects = self.objects.copy()
         clone._unused = self._unused.copy()
         clone._slab_sizes = self._slab_sizes.copy()
+        clone._shared = {}
         clone.slab_bytes = self.slab_bytes
         clone._set_marks(self._marks.copy())
         return clone
@@ -68,6 +72,32 @@ class Handles:
             self._new_bytes += _BYTES_PER_HANDLE + (item.array.nbytes if type(item) is HostArray else 0)
         return handle
 
+    def share(self, item: Any) -> int:
+        """Does what `add` does, unless it has given this object a handle since the last sweep."""
+        handle = self._shared.get(id(item), 0)
+        if handle < len(self.objects) and self.objects[handle] is item:
+            self._marks[handle] = 1
+        else:
+            handle = self._shared[id(item)] = self.add(item)
+        return handle
+
+    def reserve_last(self) -> int:
+        """Returns a handle for `put`. Every one that is added later has a higher number."""
+        self._unused = []
+        return self.add(None)
+
+    def put(self, handle: int, item: Any) -> None:
+        """Gives an object the handle that is reserved."""
+        self.objects[handle] = item
+        self._marks[handle] = 1
+
+    def truncate(self, reserved: int) -> None:
+        """Lets go of the object with the reserved handle, and of all that came after. There has been no sweep."""
+        self.objects[reserved:] = _NO_OBJECT
+        self._new_bytes = self.slab_bytes = 0
+        if self._shared or self._slab_sizes:
+            self._shared, self._slab_sizes = {}, {}
+
     @property
     def wants_collection(self) -> bool:
         """Whether enough objects have been added to be worth a collection.
@@ -93,6 +123,7 @@ class Handles:
                 self.objects[handle] = None
                 self.slab_bytes -= self._slab_sizes.pop(handle, 0)
                 self._unused.append(handle)
+        self._shared.clear()
         self.clear_marks()
 
     def clear_marks(self) -> None:

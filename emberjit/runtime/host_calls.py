@@ -1,23 +1,22 @@
-"""Answers a script's call of a Python function."""
+"""The driver's part in a script's call of the host: whatever the bridge cannot do by itself."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from emberc.limits import INTEGERS
-from emberjit.abi.codes import DELIVER, FLOAT, INTEGER, NIL
+from emberjit.abi.bridge import BAD_ARGUMENTS, BAD_RESULT, CALL_FUNCTION, CALL_METHOD, CALL_WITH, RETURNED
+from emberjit.abi.codes import DELIVER, RETRY
 from emberjit.abi.layout import Value
+from emberjit.abi.prices import REQUEST_FUEL
 from emberjit.errors import ConversionError, StateError
 from emberjit.runtime.services import BadArgument, ServiceCall, ServiceError
-from emberjit.runtime.values.exchange import Namer, argument_name, pay_nothing, result_name
-from emberjit.runtime.values.kinds import HostFunction, Service, deferred
-from emberkit.structs import WORD
+from emberjit.runtime.values.callees import called_host, called_name
+from emberjit.runtime.values.kinds import HostFunction, Service
+from emberjit.runtime.values.trails import argument_name, dotted_path
 from emberkit.workspace.steps import Steps
 
 if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
-
-_SLOT_WORDS: Final = Value.SIZE // WORD
 
 
 class Pending(NamedTuple):
@@ -26,145 +25,117 @@ class Pending(NamedTuple):
     name: str
     args: tuple[Any, ...]
     function: Callable[..., Any]
+    path: str
+    """The way to the function in the inputs, such as "github.delete"."""
     awaitable: Awaitable[Any] | None = None
+
+
+def _pending(host: HostFunction, arguments: tuple[Any, ...], awaitable: Awaitable[Any] | None = None) -> Pending:
+    return Pending(host.name, arguments, host.function, dotted_path(host.trail), awaitable)
 
 
 def waiting_call(driver: "Driver") -> Pending:
     """Reads the pending call anew from the stack of a VM that was copied or restored."""
-    host = driver.memory.host_behind(driver.memory.state.callee.bound)
-    return Pending(host.name, tuple(driver.exchange.read_from_callee(1, argument_name, pay_nothing)), host.function)
-
-
-def reply(driver: "Driver", results: Sequence[Any], name_of: Namer = result_name) -> None:
-    """Makes these the results of the call. If they cannot be converted, the call still waits."""
-    driver.push(results, name_of)
-    raw = driver.memory.raw
-    raw.callee = raw.top - len(results) * Value.SIZE
-    raw.action = DELIVER
-
-
-def _arguments(driver: "Driver") -> list[Any]:
-    """Reads the call's arguments, directly if they are all numbers."""
     memory = driver.memory
-    arguments = []
-    raw = memory.raw
-    for at in range(raw.callee // WORD + _SLOT_WORDS, raw.top // WORD, _SLOT_WORDS):
-        tag = memory.view[at * WORD]
-        if tag == INTEGER:
-            arguments.append(memory.integers[at + 1])
-        elif tag == FLOAT:
-            arguments.append(memory.floats[at + 1])  # type: ignore[arg-type]
-        else:
-            return driver.exchange.read_from_callee(1, argument_name)
-    return arguments
+    memory.raw.host_request = CALL_FUNCTION if memory.state.callee.bound.count == 1 else CALL_METHOD
+    return _pending(cast(HostFunction, called_host(memory)), driver.exchange.read_arguments())
 
 
-def _reply_plainly(driver: "Driver", result: Any) -> bool:
-    """Delivers a number or nil, which needs no tape. Returns False for any other result."""
-    memory = driver.memory
-    kind = type(result)
-    raw = memory.raw
-    callee = raw.callee
-    if kind is int and result in INTEGERS:
-        memory.view[callee], memory.integers[callee // WORD + 1] = INTEGER, result
-    elif kind is float:
-        memory.view[callee], memory.floats[callee // WORD + 1] = FLOAT, result
-    elif result is None:
-        memory.view[callee] = NIL
-    else:
-        return False
-    raw.top = callee + Value.SIZE
-    raw.action = DELIVER
-    return True
-
-
-def answer(driver: "Driver", name: str, result: Any) -> None:
-    """Delivers a host function's result. If that cannot cross, the call still waits."""
-    if not _reply_plainly(driver, result):
-        reply(driver, [result], lambda _: f"result of {name}")
-
-
-def answer_or_throw(driver: "Driver", name: str, result: Any) -> None:
+def deliver_or_throw(driver: "Driver", result: Any) -> None:
     """Delivers a host function's result, or raises an error at the call if it cannot cross."""
     try:
-        answer(driver, name, result)
-    except ConversionError as error:
+        driver.port.deliver(result)
+    except Exception as error:
+        _throw(driver, BAD_RESULT, error)
+
+
+def conclude(driver: "Driver", status: int) -> None:
+    """Ends a host call that gave an exception, or a result that the bridge has left to Python."""
+    outcome = driver.port.take_passed()
+    try:
+        if driver.stopped:
+            raise driver.stopped from None
+        if status == RETURNED:
+            (_await_later if isinstance(outcome, Awaitable) else deliver_or_throw)(driver, outcome)
+        elif isinstance(outcome, Exception):
+            _throw(driver, status, outcome)
+        else:
+            raise outcome
+    finally:
+        del outcome  # An error's traceback holds this frame, and the cycle would keep the whole VM.
+
+
+def _throw(driver: "Driver", status: int, error: Exception) -> None:
+    """Raises an error at the call, for the exception that came with a status."""
+    name = called_name(driver.memory)
+    if status == BAD_ARGUMENTS and isinstance(error, ConversionError):
+        driver.failures.throw_text(f"cannot call host function '{name}': {error}", error)
+    elif status == BAD_RESULT and isinstance(error, ConversionError):
         driver.failures.throw_text(f"bad result from host function '{name}': {error}", error)
-    except Exception as error:  # From the host's own code, such as a mapping's.
+    else:
         driver.failures.throw_exception(error, name)
 
 
-def _serve(driver: "Driver", service: Service) -> None:
-    """Runs a library function that is written in Python, or goes on with it.
+def _await_later(driver: "Driver", awaitable: Awaitable[Any]) -> None:
+    """Pauses the run for an async host function, or refuses if no event loop can await it."""
+    name = called_name(driver.memory)
+    if driver.may_await and not driver.port.host_depth:
+        driver.memory.raw.fuel -= REQUEST_FUEL
+        driver.pending = Pending(name, (), lambda: awaitable, name, awaitable)
+        return
+    if hasattr(awaitable, "close"):
+        awaitable.close()
+    raise StateError(f"the host function '{name}' is async, so it needs run_async, and no host function beneath")
 
-    In an event loop, long work stops at each of its pauses, and is left in `driver.unfinished`. Nothing else can
-    enter the VM meanwhile.
-    """
-    steps = driver.unfinished or _service_steps(driver, service)
-    driver.unfinished = steps
-    for _ in steps:
-        driver.meter.check_clock()
-        if driver.may_await and not driver.host_depth:
-            return
-    driver.unfinished = None
+
+def serving_steps(driver: "Driver") -> Steps[int]:
+    """Answers `SERVE`, and returns the next status. At each pause the clock is read, and an event loop may run."""
+    if driver.port.is_reading():
+        if (arguments := (yield from _argument_steps(driver, None))) is None:
+            return RETRY
+        driver.port.pass_on(arguments)
+        return CALL_WITH
+    host = called_host(driver.memory)
+    if type(host) is Service:
+        yield from _service_steps(driver, host)
+    elif driver.port.host_depth:
+        driver.failures.throw_text("attempt to pause beneath a host function")
+    elif (arguments := (yield from _argument_steps(driver, driver.port.first_argument()))) is not None:
+        driver.meter.check()
+        driver.pending = _pending(cast(HostFunction, host), arguments)
+    return RETRY
+
+
+def _argument_steps(driver: "Driver", first: int | None) -> Steps[tuple[Any, ...] | None]:
+    """Converts the arguments from this offset on, or goes on with them. If they cannot cross, it throws."""
+    port = driver.port
+    try:
+        arguments = None
+        if first is not None:
+            arguments = port.read(first, (driver.memory.raw.top - first) // Value.SIZE, port.mode, True, argument_name)
+        while arguments is None:
+            yield
+            driver.meter.check()
+            arguments = port.read_more()
+    except ConversionError as error:
+        _throw(driver, BAD_ARGUMENTS, error.with_traceback(None))
+    return arguments
 
 
 def _service_steps(driver: "Driver", service: Service) -> Steps[None]:
+    """Runs a library function that is written in Python."""
     request = ServiceCall(driver)
     try:
         outcome = service.serve(request)
-        results = (yield from outcome) if isinstance(outcome, GeneratorType) else outcome
+        results = cast(Sequence[Any], (yield from outcome) if isinstance(outcome, GeneratorType) else outcome)
         fuel = driver.memory.raw.fuel
-        reply(driver, cast(Sequence[Any], results))
+        driver.push(results)
+        raw = driver.memory.raw
+        raw.callee = raw.top - len(results) * Value.SIZE
+        raw.action = DELIVER
         if request.is_reply_paid:
-            driver.memory.raw.fuel = fuel
+            raw.fuel = fuel
     except BadArgument as error:
         driver.failures.throw_bad_argument(service.name, error)
     except ServiceError as error:
         driver.failures.throw_text(str(error))
-
-
-def _await_later(driver: "Driver", host: HostFunction, arguments: list[Any], awaitable: Awaitable[Any]) -> None:
-    """Pauses the run for an async host function, or refuses if no event loop can await it."""
-    if driver.may_await and not driver.host_depth:
-        driver.pending = Pending(host.name, tuple(arguments), host.function, awaitable)
-        return
-    if hasattr(awaitable, "close"):
-        awaitable.close()
-    raise StateError(f"the host function '{host.name}' is async, so it needs run_async, and no host function beneath")
-
-
-def call_host(driver: "Driver") -> None:
-    """Answers `HOST_CALL`: calls the function and delivers its result, or leaves the call pending."""
-    host = driver.memory.handles.objects[driver.memory.raw.host_handle]
-    if type(host) is Service:
-        return _serve(driver, host)
-    function = host.function
-    try:
-        arguments = _arguments(driver)
-    except ConversionError as error:
-        error.__traceback__ = None  # Its frames hold views of the array.
-        return driver.failures.throw_text(f"cannot call host function '{host.name}': {error}", error)
-    if driver.memory.raw.fuel < 0:
-        driver.meter.check()
-    if type(function) is deferred:
-        if driver.host_depth:
-            return driver.failures.throw_text("attempt to pause beneath a host function")
-        driver.pending = Pending(host.name, tuple(arguments), function)
-        return None
-    try:
-        driver.host_depth += 1
-        result = function(*arguments)
-    except Exception as error:
-        if driver.stopped:
-            raise driver.stopped from None
-        return driver.failures.throw_exception(error, host.name)
-    finally:
-        driver.host_depth -= 1
-    if driver.stopped:
-        raise driver.stopped
-    if _reply_plainly(driver, result):
-        return None
-    if isinstance(result, Awaitable):
-        return _await_later(driver, host, arguments, result)
-    return answer_or_throw(driver, host.name, result)

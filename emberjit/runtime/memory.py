@@ -26,9 +26,11 @@ from emberjit.abi.codes import (
 from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import HEAP_START, SPARE_SLOTS, Bound, State, String, Table, Thread, Value
 from emberjit.limits import LimitReached
+from emberjit.runtime.bridge import ANCHORS_OFFSET
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.handles import Handles
 from emberjit.runtime.pages import larger_array
+from emberjit.runtime.values.rules import DEFAULT_RULES, ValueRules
 from emberkit.structs import WORD, plain_fields
 
 if TYPE_CHECKING:
@@ -42,7 +44,6 @@ _RESTING_ROOM: Final = 8 << 10
 _FIRST_SPARE: Final = 16 << 10
 _SMALL_HEAP: Final = 256 << 10
 _HEADROOM: Final = 64 << 10
-_ROOM_FOR_A_NAME: Final = 512
 _MOST_OVERDRAWN: Final = 1 << 20
 
 _STACK_WORD: Final = Thread.FIELDS["stack"].offset // WORD
@@ -56,13 +57,27 @@ class Memory:
     `state` and `raw` show the same fields. `raw` is quicker, and gives references as bare offsets.
     """
 
+    rules = DEFAULT_RULES
+
     def __init__(self, kernels: Kernels, capacity: int, handles: Handles, backend: "Backend") -> None:
         self.kernels = kernels
-        self.handles = handles
+        self.port = kernels.bridge.new_port()
+        self._set_handles(handles)
         self.backend = backend
         """Whose code the array refers to, the library's included."""
-        self._swept_at = 0
         self._use(np.empty(capacity, np.uint8))
+
+    def _set_handles(self, handles: Handles) -> None:
+        address = id(handles.objects)
+        self.handles = handles
+        self.port.objects = address
+
+    def follow(self, rules: ValueRules) -> None:
+        """Sets how values cross, before any has."""
+        self.rules = rules
+        self.port.mode = rules.mode
+        self.port.gives_bytes = rules.gives_bytes
+        self.port.keeps_none = rules.keeps_none
 
     def _use(self, data: np.ndarray) -> None:
         """Makes `data` the VM's array, and renews every view."""
@@ -77,7 +92,7 @@ class Memory:
         self.view = view
         self.integers = integers
         self.floats = floats
-        self.address = address
+        self.address = self.port.vm = address
         self.state = state
         self.raw = raw
 
@@ -87,7 +102,10 @@ class Memory:
         clone = Memory(self.kernels, used + room, self.handles.copy(), self.backend)
         clone.view[:used] = self.view[:used]
         state = clone.raw
-        clone._swept_at = self._swept_at
+        clone.port.swept_at = self.port.swept_at
+        if self.rules is not DEFAULT_RULES:
+            clone.follow(self.rules)
+        state.outside_roots = id(clone.port) + ANCHORS_OFFSET
         state.capacity = state.heap_limit = used + room
         state.spare = _FIRST_SPARE
         state.marks = clone.handles.marks_address
@@ -149,11 +167,6 @@ class Memory:
         state.host_calls = 0
         state.output_length = 0
 
-    def admit_name(self) -> None:
-        """Makes room for one name, so that the host can read or clear a global however full the VM is."""
-        raw = self.raw
-        raw.heap_limit = max(raw.heap_limit, min(raw.free + _ROOM_FOR_A_NAME, raw.capacity))
-
     def shrink(self) -> bool:
         """Gives back the room that a small heap's garbage took, so that a VM at rest stays small."""
         if self.raw.live >= _SMALL_HEAP or self.raw.capacity <= self.raw.live + 2 * _FIRST_ROOM:
@@ -167,7 +180,7 @@ class Memory:
     def release(self) -> None:
         """Lets go of the heap and of the host's objects, for good."""
         self._use(self.array[:HEAP_START].copy())
-        self.handles = Handles()
+        self._set_handles(Handles())
 
     def make_room(self) -> None:
         """Answers `COLLECT`: collects garbage, and grows the array if that is not enough."""
@@ -192,6 +205,12 @@ class Memory:
         self.raw.marks = self.handles.marks_address
         return handle
 
+    def shared_handle(self, item: Any) -> int:
+        """Does what `add_handle` does for an object that many values refer to."""
+        handle = self.handles.share(item)
+        self.raw.marks = self.handles.marks_address
+        return handle
+
     def let_go_of_handles(self) -> None:
         """Frees unreachable host objects before new ones are added, collecting if many have piled up."""
         if self.handles.wants_collection:
@@ -203,10 +222,10 @@ class Memory:
     def sweep_handles(self) -> None:
         """Frees the host objects that the last collection did not reach.
 
-        Never call it while a tape is being written, whose handles the collector cannot see yet.
+        Never call it between adding a handle and making its userdata.
         """
-        if self._swept_at != (collections := self.raw.collections):
-            self._swept_at = collections
+        if self.port.swept_at != (collections := self.raw.collections):
+            self.port.swept_at = collections
             self.handles.sweep()
 
     @property
@@ -221,7 +240,7 @@ class Memory:
         return int(self.raw.fuel_granted - self.raw.fuel)
 
     def host_behind(self, bound: Bound) -> Any:
-        """Returns the `HostFunction` or `Service` that a bound built-in calls, or None if it calls neither."""
+        """Returns the host function, service or exposed object that a bound built-in calls, or None."""
         return self.handles.objects[bound.values.userdata.handle] if bound.builtin == BUILTIN_HOST_CALL else None
 
     def fields_of(self, table: Table, most: int) -> dict[str, Value]:
@@ -247,6 +266,10 @@ class Memory:
         """Returns the keys of a table that are strings."""
         offsets = [key for (tag, key), _ in self.pairs_in(table) if tag in (STRING, LONG_STRING)]
         return [as_text(self.bytes_of(String(self.view, offset))) for offset in offsets]
+
+    def loaded_modules(self) -> Value:
+        """Returns the place where the private table holds `package.loaded`."""
+        return self.fields_of(self.state.private, self.state.private.used)["loaded"]
 
     def bytes_of(self, string: String) -> bytes:
         """Returns a copy of a string's bytes."""

@@ -1,10 +1,11 @@
 """The meter of a VM, whose counts are in the VM's array, and whose runs can pause."""
 
 import functools
+import math
 from typing import Any
 
 from emberjit.abi.layout import HEAP_START
-from emberjit.limits import UNLIMITED, Limits, Meter
+from emberjit.limits import UNLIMITED, LimitReached, Limits, Meter
 from emberjit.runtime.memory import LARGEST_HEAP, Memory
 from emberkit.structs import WORD
 
@@ -23,7 +24,17 @@ class VMMeter(Meter):
 
     def __init__(self, memory: Memory, limits: Limits) -> None:
         self._memory = memory
+        self._port = memory.port
         super().__init__(limits)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the run's time is up, on the monotonic clock. The bridge sets it too."""
+        return None if self._port.deadline == math.inf else self._port.deadline
+
+    @deadline.setter
+    def deadline(self, deadline: float | None) -> None:
+        self._port.deadline = math.inf if deadline is None else deadline
 
     @property
     def gauge(self) -> Any:
@@ -55,6 +66,7 @@ class VMMeter(Meter):
         raw = self._memory.raw
         written = raw.output_limit - raw.output_allowed
         raw.fuel_limit = self.fuel_limit
+        self._port.seconds = math.inf if limits.seconds is None else limits.seconds
         raw.memory_limit, raw.depth_limit, raw.output_limit = _as_integers(limits)
         raw.output_allowed = max(raw.output_limit - written, 0)
         # Room that was left under a higher limit would put off the collection that notices this one.
@@ -64,7 +76,16 @@ class VMMeter(Meter):
         """Starts the clock of a new run."""
         self.seconds_at_stop = self.limits.seconds
         self.pause_at = UNLIMITED
+        self._port.is_interrupted = False
         self.start_clock()
+
+    def check_clock(self) -> None:
+        """Raises `LimitReached` once the deadline has passed, or the run has been interrupted."""
+        port = self._port
+        if port.is_interrupted:
+            raise LimitReached("interrupt")
+        if port.deadline != math.inf:
+            super().check_clock()
 
     def end_slice(self) -> None:
         """Makes the kernel come back at its next test of the fuel."""

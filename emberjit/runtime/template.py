@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import emberc
 from emberc import Program
-from emberjit.abi.codes import PRIVATE_TABLE, WORDS
+from emberjit.abi.codes import WORDS
 from emberjit.abi.layout import HEAP_START
 from emberjit.limits import Limits
 from emberjit.runtime.backend import Backend, Observer
@@ -19,13 +19,13 @@ from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
 from emberjit.runtime.services import SERVICES
-from emberjit.runtime.values.kinds import Anchored, Builtin
+from emberjit.runtime.values.kinds import PRIVATE_TABLE, Builtin
 from emberkit.forks import Once
 
 _BOOT_CAPACITY: Final = 1 << 20
 _CACHED_BACKENDS: Final = 8
 _LIBRARY: Final = Path(__file__).parents[1] / "stdlib"
-LIBRARY_FILES: Final = ("base", "loading", "os", "string", "table")
+LIBRARY_FILES: Final = ("base", "bridge", "loading", "os", "string", "table")
 """The Ember files that every VM has, in the order in which they are run."""
 
 
@@ -71,12 +71,12 @@ class _Maker:
         state.builtin_names_address = ctypes.addressof(kernels.builtin_texts)
         state.markers_address = kernels.markers.ctypes.data
         state.hash_key = int.from_bytes(os.urandom(8), signed=True)
-        self.driver = Driver(memory, self.run, Limits(), Output(None), Observer(memory))
+        self.driver = Driver(memory, Limits(), Output(None), Observer(memory))
         kernels.boot(memory.address)
 
     def run(self, code: Code) -> None:
         """Runs a library file, with the private table as its argument."""
-        self.driver.call(code, [Anchored(PRIVATE_TABLE)])
+        self.driver.call(code, [PRIVATE_TABLE])
 
     def make(self) -> Memory:
         """Installs the built-ins, runs the library, and returns the array."""
@@ -88,7 +88,7 @@ class _Maker:
         for index in range(len(WORDS)):
             (state.words + index).string = (first + index).string
         state.globals = (first + len(WORDS)).table
-        kernels.anchor(memory.address, PRIVATE_TABLE, (first + len(WORDS) + 1).offset)
+        state.private = (first + len(WORDS) + 1).table
         for name in LIBRARY_FILES:
             self.run(library_code(memory, name))
         kernels.seed_random(memory.address, 0, 0)

@@ -15,7 +15,8 @@ from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.template import LIBRARY_FILES, library_code
 from emberjit.runtime.values.arrays import HostArray, writable
-from emberjit.runtime.values.kinds import HostFunction, Trail, deferred, full_path, is_global_path
+from emberjit.runtime.values.kinds import HostFunction, deferred
+from emberjit.runtime.values.trails import Trail, full_path, is_global_path
 from emberkit.properties import cached_property
 
 _CACHED_PROGRAMS = 32
@@ -82,10 +83,9 @@ class Bindings:
     """Each function and array in the inputs, by the same path that it would have had in `VM(inputs)`."""
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
-        names = list(inputs)
         seen = set()
         self._found: dict[str, tuple[Any, Trail]] = {}
-        queue = [(inputs[name], Trail(None, (names.__getitem__, index))) for index, name in enumerate(names)]
+        queue = [(value, Trail(None, name)) for name, value in inputs.items()]
         for value, trail in queue:
             if not isinstance(value, Mapping | list | tuple):
                 if callable(value) or isinstance(value, np.ndarray | writable):

@@ -100,7 +100,7 @@ class RestorePlan:
         self.sizes = np.zeros(len(records), np.int64)
         """Of what the host lays out itself."""
         self.made: dict[int, Any] = {}
-        """The programs and functions of the host's, which the kernel makes from a tape."""
+        """The programs and functions of the host's, which the bridge makes."""
         self.threads: dict[int, PlannedThread] = {}
         self.arrays: dict[int, HostArray] = {}
         self.zones: dict[int, MomentHost] = {}
@@ -234,7 +234,7 @@ class RestorePlan:
         if (name := current_name(record.text)) not in SERVICES:
             raise VerifyError(f"the snapshot needs a function that an embedded VM lacks: {name!r}")
         self._count(_HOST_BYTES_PER_RECORD)
-        self.made[number] = copy.copy(SERVICES[name])  # A tape makes one function of each object.
+        self.made[number] = copy.copy(SERVICES[name])  # The bridge makes one function of each object.
         return 0
 
     def _view(self, number: int, record: Record) -> int:

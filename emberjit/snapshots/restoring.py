@@ -41,7 +41,7 @@ def _load(driver: Driver, snapshot: bytes, bindings: Bindings) -> None:
         raise LimitReached("memory")
     memory.shrink()
     require(records.text_sizes[0] <= _LONGEST_UNDECODED, "the output ends in more than one character")
-    driver.is_paused = bool(plan.state.is_paused)
+    driver.port.is_paused = bool(plan.state.is_paused)
     driver.output.undecoded = records[0].text
     if plan.state.is_pending:
         _restore_pending(driver)

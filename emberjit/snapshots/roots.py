@@ -5,7 +5,6 @@ import itertools
 from emberjit.abi import codes, layout
 from emberjit.abi.items import Item
 from emberjit.abi.layout import SPARE_SLOTS, Entry, Finalizer, Table, Thread
-from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.snapshots.planning import RestorePlan
 from emberjit.snapshots.records import ACTIONS, Kind, require
 from emberjit.snapshots.threads import ACTIVE, PlannedThread
@@ -101,7 +100,7 @@ def _set_references(heap: Heap) -> None:
     listed = plan.state_items[len(plan.roots) :]
     heap.write(state.error, heap.translate([roots.error]))
     state.globals = _table(heap, roots.globals)
-    loaded_modules(memory).table = _table(heap, roots.loaded_modules)
+    memory.loaded_modules().table = _table(heap, roots.loaded_modules)
     state.overflow = layout.String(memory.view, heap.offset_of(roots.overflow, Kind.STRING, optional=True))
     metatable = _table(heap, roots.string_metatable)
     (state.metatables + codes.STRING).table = (state.metatables + codes.LONG_STRING).table = metatable

@@ -15,10 +15,10 @@ from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.slabs import code_behind
-from emberjit.runtime.values.anchors import loaded_modules
 from emberjit.runtime.values.arrays import HostArray
-from emberjit.runtime.values.kinds import HostFunction, Service, full_path, is_global_path
+from emberjit.runtime.values.kinds import HostFunction, Service
 from emberjit.runtime.values.moments import MOMENT, MomentHost
+from emberjit.runtime.values.trails import full_path, is_global_path
 from emberjit.snapshots.bindings import qualified_name
 from emberjit.snapshots.format import encode
 from emberjit.snapshots.moments import MomentNumbers, zone_record
@@ -98,7 +98,9 @@ class _Saver:
             driver.is_paused,
             driver.pending is not None,
             ACTIONS.index(state.action),
-            0 if state.action in (codes.CONTINUE, codes.THROW) else driver.exchange.slot_of(state.callee),
+            0
+            if state.action in (codes.CONTINUE, codes.THROW)
+            else (state.callee.offset - driver.memory.stack_start) // layout.Value.SIZE,
             self.unpaid,
             driver.meter.spent,
             state.output_limit - state.output_allowed,
@@ -124,7 +126,7 @@ class _Saver:
             thread=self.object(state.thread),
             main_thread=self.object(state.main_thread),
             globals=self.object(state.globals),
-            loaded_modules=self.object(loaded_modules(self.memory).table),
+            loaded_modules=self.object(self.memory.loaded_modules().table),
             string_metatable=self.object((state.metatables + STRING).table),
             overflow=self.object(state.overflow),
         )

@@ -1,9 +1,10 @@
 """The second pass of a restore: lays the planned objects out on a new VM's heap.
 
-The kernel makes the strings, programs and host functions from a tape, and leaves room behind them. The rest is
+The bridge makes the strings, programs and host functions, and leaves room behind them. The rest is
 written into that room, with no collection between.
 """
 
+import itertools
 from typing import Final
 
 import numpy as np
@@ -32,7 +33,6 @@ _TAGS: Final = {
 _IDENTITY_SHIFT: Final = 8 * layout.Object.FIELDS["identity"].offset
 _SERIAL_SHIFT: Final = 8 * layout.String.FIELDS["bit"].offset
 _TAG_MASK: Final = 0xFF
-_TAPE_BYTES_PER_OBJECT: Final = 2 * Value.SIZE
 _TEMPLATE_BYTES: Final = 128 << 10
 
 
@@ -46,7 +46,7 @@ class Heap:
         self.memory = plan.driver.memory
         self.places = np.zeros((len(plan.records), 2), np.int64)
         """The tag and payload that each record has in the new VM."""
-        self._make_by_tape(int(plan.sizes.sum()) + spare)
+        self._make_by_bridge(int(plan.sizes.sum()) + spare)
         self._view = self.memory.view
         self._words = self.memory.array.view(np.int64)
         self._place_the_rest()
@@ -90,28 +90,22 @@ class Heap:
 
     # Giving every record its place
 
-    def _push_strings(self, strings: np.ndarray) -> None:
-        """Pushes all strings as one list, on a tape that is written a column at a time."""
+    def _texts_of(self, strings: np.ndarray) -> list[bytes]:
+        """Returns the text of each of these records, which are all of the strings."""
         records = self.records
-        count = len(strings)
-        made = np.column_stack((np.full(count, codes.STRING), records.text_sizes[strings]))
-        listed = np.column_stack((np.full(count, codes.TAPE_OBJECT), np.arange(count)))
-        tape = np.concatenate(
-            ([count + 1, 1], made.ravel(), [TABLE, count, 0, 0], listed.ravel(), [codes.TAPE_OBJECT, count])
-        )
-        text = records.text[np.repeat(records.kinds == Kind.STRING, records.text_sizes)]
-        self.memory.attempt(self.memory.kernels.read_tape, tape.ctypes.data, text.ctypes.data)
+        text = records.text[np.repeat(records.kinds == Kind.STRING, records.text_sizes)].tobytes()
+        ends = np.cumsum(records.text_sizes[strings]).tolist()
+        return [text[start:end] for start, end in itertools.pairwise([0, *ends])]
 
-    def _make_by_tape(self, room: int) -> None:
-        """Has the kernel make the strings, programs and host functions, and leave `room` bytes behind them."""
+    def _make_by_bridge(self, room: int) -> None:
+        """Has the bridge make the strings, programs and host functions, and leave `room` bytes behind them."""
         memory = self.memory
         made = self.plan.made
         strings = self.records.of_kind(Kind.STRING)
         # The limit is tested exactly at the end, when the scaffolding and the new VM's own library are gone.
         limit = memory.raw.memory_limit
-        memory.raw.memory_limit += _TEMPLATE_BYTES + _TAPE_BYTES_PER_OBJECT * (len(strings) + len(made))
-        self._push_strings(strings)
-        self.plan.driver.push([list(made.values())])
+        memory.raw.memory_limit += _TEMPLATE_BYTES + Value.SIZE * (len(strings) + len(made))
+        self.plan.driver.push([self._texts_of(strings), list(made.values())])
         memory.raw.need = room
         while memory.raw.heap_limit - memory.raw.free < room:
             memory.make_room()

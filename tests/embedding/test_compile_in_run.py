@@ -110,9 +110,9 @@ def test_a_short_text_runs_as_its_bytes_do(start):
     def new_text():
         return start + "local x = 0 " + "x = x + a " * 300 + f"return x --{next(_numbers):08}"
 
-    outcomes = {memory: outcome(new_text(), memory) for memory in range(40_000, 300_000, 10_000)}
+    outcomes = {memory: outcome(new_text(), memory) for memory in range(50_000, 300_000, 10_000)}
     assert outcomes == {memory: outcome(new_text().encode(), memory) for memory in outcomes}
-    assert outcomes[40_000].endswith("while compiling") and outcomes[290_000][0] == 600
+    assert outcomes[50_000].endswith("while compiling") and outcomes[290_000][0] == 600
 
 
 def test_a_compile_costs_no_fuel():

@@ -76,15 +76,7 @@ def test_calling_a_missing_function():
 
 
 @pytest.mark.parametrize(
-    "source",
-    [
-        "x = = 1",
-        "pritn()",
-        "while true do end",
-        "return coroutine.create(print)",
-        "f(coroutine.create(print))",
-        "error()",
-    ],
+    "source", ["x = = 1", "pritn()", "while true do end", "return {[{}] = 1}", "f({[{}] = 1})", "error()"]
 )
 def test_errors_pickle(source):
     with pytest.raises(ej.EmberError) as caught:
@@ -107,7 +99,7 @@ def test_any_value_pickles():
 
 
 def test_a_value_that_python_has_no_form_for():
-    assert failure("error(coroutine.create(print))").value == "(error object is a thread value)"
+    assert failure("error({[{}] = 1})").value == "(error object is a table value)"
 
 
 def error_object(body):
@@ -124,9 +116,7 @@ def test_an_error_object_words_itself_once(route):
     assert str(error).startswith("code 7\n")
 
 
-@pytest.mark.parametrize(
-    "body", ["error(self)", "return {}", "error(coroutine.create(print))", "coroutine.yield()", "wait()"]
-)
+@pytest.mark.parametrize("body", ["error(self)", "return {}", "error({[{}] = 1})", "coroutine.yield()", "wait()"])
 def test_an_error_object_that_cannot_word_itself(body):
     error = failure(error_object(body), {"wait": ej.deferred(print)})
     assert (error.message, error.value) == ("(error object is a table value)", {"code": 7})
@@ -148,10 +138,10 @@ FAILURES = [
     "back(error)",
     "back(function() while true do end end)",
     "strange()",
-    "back(coroutine.create(print))",
+    "back({[{}] = 1})",
     "wait()",
     "interrupt()",
-    "return coroutine.create(print)",
+    "return {[{}] = 1}",
     error_object("return 'stop'"),
 ]
 

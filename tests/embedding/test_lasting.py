@@ -107,9 +107,7 @@ def test_a_lifted_time_limit_is_forgotten():
     assert vm.call("tostring", 1) == "1"
 
 
-@pytest.mark.parametrize(
-    "use", ["return t", "error(t)", "take(t)", "while true do pcall(take, {t, coroutine.running()}) end"]
-)
+@pytest.mark.parametrize("use", ["return t", "error(t)", "take(t)", "while true do pcall(take, {t, {[{}] = 1}}) end"])
 def test_conversion_stops_at_the_fuel_limit(use):
     vm = ej.VM({"take": len})
     vm.run("t = {} for i = 1, 300000 do t[i] = {} end")
@@ -123,8 +121,7 @@ def test_conversion_stops_at_the_fuel_limit(use):
 
 
 @pytest.mark.parametrize(
-    "body",
-    ["pcall(take, {{big}, {{{coroutine.running()}}}})", "give()", "pcall(back, function() return names.mising.x end)"],
+    "body", ["pcall(take, {{big}, {{{[{}] = 1}}}})", "give()", "pcall(back, function() return names.mising.x end)"]
 )
 def test_the_hosts_work_is_paid_for(body):
     names = {f"name{index}": 1 for index in range(1000)}
@@ -148,7 +145,7 @@ def test_a_shared_value_is_converted_once():
         "while true do print(1) end",
         "local t = {} while true do t = {t} end",
         "local s = 'x' while true do s = s .. s end",
-        "back(function() return coroutine.running() end)",
+        "back(function() return {[{}] = 1} end)",
     ],
 )
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ def test_a_deep_path_is_named_briefly():
     with pytest.raises(ej.ConversionError, match=r"^x(\[0\]){8}\.\.\.(\[0\]){8}: "):
         echo(nested(DEEP, object()))
     with pytest.raises(ej.ConversionError, match=r"^result(\[0\]){8}\.\.\."):
-        ej.run(f"local t = coroutine.create(print) for i = 1, {DEEP} do t = {{t}} end return t")
+        ej.run(f"local t = {{[{{}}] = 1}} for i = 1, {DEEP} do t = {{t}} end return t")
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,6 @@ def test_an_integer_too_large_among_many():
 @pytest.mark.parametrize(
     ("expression", "complaint"),
     [
-        ("coroutine.create(print)", "thread"),
         ("{[true] = 1, 2}", "1 and True are the same"),
         ("{[0] = 1, [false] = 2}", "0 and False are the same"),
         ("{[{}] = 1}", "table cannot be a key"),
@@ -238,7 +237,7 @@ def test_ember_functions_come_back_callable():
     assert vm.globals["count"] is count
     vm.globals["again"] = count
     assert vm.run("return again == count")
-    assert ej.run("return f(1)", {"f": count}) == 6
+    assert ej.run("return f(1)", {"f": lambda by: count(by)}) == 6
 
 
 def test_many_functions_in_one_result():

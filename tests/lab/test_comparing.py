@@ -58,7 +58,7 @@ def test_counts_agree_with_a_loop_that_really_counts():
     image, vm = translate("register", program), ej.VM(engine="interpreter")
     prepared = Prepared(image)
     start_counting(vm, InstructionCounter)
-    vm._call_value(Code(prepared, "test", program, 1, False))
+    vm._port.call(Code(prepared, "test", program, 1, False))
     counters, measured = prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // 8], Counter()
     for entry, operations in zip(image.entries, operations_of("register", image), strict=True):
         for index, operation in enumerate(operations, (entry + FUNCTION.size) // INSTRUCTION.size):

@@ -26,7 +26,7 @@ def folder(tmp_path):
 def run(folder):
     def run(source, *arguments, **options):
         vm = StandaloneVM("main.lua", arguments, folder, **options)
-        result = vm._call_value(vm._driver.code_of(ej.compile(source, "main.lua")), *arguments)
+        result = vm._port.call(vm._driver.code_of(ej.compile(source, "main.lua")), *arguments)
         vm.close()
         return result
 

@@ -6,11 +6,10 @@ from importlib import resources
 from typing import Any, Final, NamedTuple
 
 import emberc
-from emberjit.abi.codes import PRIVATE_TABLE
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
-from emberjit.runtime.values.kinds import Anchored, Builtin, GlobalName
+from emberjit.runtime.values.kinds import PRIVATE_TABLE, Builtin, GlobalName
 
 _GUARD_FILE: Final = "scope.ember"
 _GUARD_BUILTINS: Final = (
@@ -67,6 +66,6 @@ def load_chunk(driver: Driver, code: Code, columns: Sequence[str], scope: ChunkG
         return code
     builtins = {name: Builtin(driver.memory.kernels.builtin_names.index(name)) for name in _GUARD_BUILTINS}
     guard = _guard_code(driver.memory.backend)
-    results = driver.call(guard, [code, scope.guard._asdict(), aliases, builtins, Anchored(PRIVATE_TABLE)])
+    results = driver.call(guard, [code, scope.guard._asdict(), aliases, builtins, PRIVATE_TABLE])
     assert results
     return results[0]

@@ -1,14 +1,13 @@
 """Sets a program up, as far as the state that each of its rows starts from."""
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Sequence
-from threading import get_ident
 from typing import IO, Any, Final
 
 from emberc import Program
 from emberc.bytecode.opcodes import VARARG
-from emberjit.abi.codes import CLOSURE, FINISHED, NIL, TYPE_NAMES
+from emberjit.abi.bridge import BUSY
+from emberjit.abi.codes import CLOSURE, NIL, TYPE_NAMES
 from emberjit.abi.layout import Userdata
 from emberjit.abi.rows import HELD_SLOTS
 from emberjit.batches.names.scope import ChunkGlobals, load_chunk
@@ -17,14 +16,13 @@ from emberjit.batches.options import Options
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, ScriptError, StateError
 from emberjit.limits import LimitReached, Limits
-from emberjit.runtime.driver import Driver
-from emberjit.runtime.guard import Guard
+from emberjit.runtime.driver import Driver, Results
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.output import Output
-from emberjit.runtime.values.kinds import Function, GlobalName
-from emberjit.vm import as_one_value
+from emberjit.runtime.values.kinds import GlobalName
+from emberjit.runtime.values.live import Function
 
 _CALL_SLOTS: Final = 2
 """A call from the host takes a slot for its marker, and one for the function."""
@@ -37,17 +35,11 @@ class BatchDriver(Driver):
     _record_results: Callable[[], bool] | None = None
 
     def __init__(self, memory: Memory, options: Options, limits: Limits, stdout: IO[Any] | None) -> None:
-        super().__init__(memory, self._call_back, limits, Output(stdout))
+        super().__init__(memory, limits, Output(stdout))
         self.modules = options.modules or {}
-        self._guard = Guard(weakref.proxy(self))  # A cycle would keep the heap after the rows have run.
-        self._guard.claims.append(object())  # The batch holds the VM for good, on this thread.
-        self.claim()
+        self.port.access = BUSY  # The batch holds the VM for good.
 
-    def claim(self) -> None:
-        """Makes this thread the one that runs the VM."""
-        self._guard.thread = get_ident()
-
-    def finish_row(self, status: int, record_results: Callable[[], bool]) -> list[Any]:
+    def finish_row(self, status: int, record_results: Callable[[], bool]) -> Results:
         """Runs a row on to its end. Its results are converted only if `record_results` does not take them."""
         self._record_results = record_results
         try:
@@ -55,19 +47,20 @@ class BatchDriver(Driver):
         finally:
             self._record_results = None
 
-    def _take_outcome(self, status: int) -> list[Any] | ConversionError | ScriptError:
-        if status == FINISHED and self._record_results and not self.host_depth:
+    def _take_results(self, mode: int, yields: bool) -> Results | ConversionError | ScriptError | None:
+        if self._record_results and not self.port.host_depth:
             try:
                 if self._record_results():
-                    return []
+                    return ()
             except (ConversionError, ScriptError) as error:
                 return error
-        return super()._take_outcome(status)
+        return super()._take_results(mode, yields)
 
-    def _call_back(self, function: Any, *arguments: Any) -> Any:
-        if not self.host_depth:
-            raise StateError("a function of a batch cannot be called once its row, or its set-up, has ended")
-        return as_one_value(self._guard.hold(self.call, function, arguments))
+    def refusal(self) -> StateError:
+        """Words the error for any other caller."""
+        if self.port.host_depth:
+            return super().refusal()
+        return StateError("a value of a batch cannot be used once its row, or its set-up, has ended")
 
     def refuse_pause(self) -> StateError:
         """Words the error for a deferred function, which no batch can wait for."""
@@ -137,7 +130,7 @@ def seal(driver: Driver, columns: Sequence[str]) -> None:
     state = memory.state
     state.top -= _SPARE_SLOTS
     state.output = Userdata(memory.view, 0)
-    driver.anchors.release_all()
+    driver.port.revoke_handles()
     memory.collect()
 
 
@@ -159,8 +152,10 @@ def _hold_chunk(driver: Driver, code: Code, chunk: Any) -> int:
 def hold_name(driver: Driver, name: str) -> int:
     """Leaves a global's value and its name on the stack, and returns the price of a call by that name."""
     before = driver.meter.spent
-    driver.push([GlobalName(name), name])
-    return driver.meter.spent - before
+    driver.push([GlobalName(name)])
+    price = driver.meter.spent - before + 1  # A call pushes a slot for its marker too.
+    driver.push([name])
+    return price
 
 
 def _check_function(driver: Driver, name: str) -> tuple[list[str], bool]:

@@ -24,9 +24,9 @@ from emberjit.batches.values.store import Store, address_of
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError
 from emberjit.limits import SLICE_FUEL, UNLIMITED, LimitReached
+from emberjit.runtime.driver import as_one_value
 from emberjit.runtime.loading.slabs import known_codes
-from emberjit.runtime.values.kinds import Function
-from emberjit.vm import as_one_value
+from emberjit.runtime.values.live import Handle
 from emberkit.structs import WORD, plain_fields
 
 _LEAST_ROOM: Final = 256 << 10
@@ -73,7 +73,7 @@ def _holds_function(value: Any) -> bool:
         if type(item) in (list, tuple, dict) and id(item) not in seen:
             seen.add(id(item))
             queue += [*item, *item.values()] if type(item) is dict else item
-    return Function in map(type, queue)
+    return any(isinstance(item, Handle) for item in queue)
 
 
 class Assignment(NamedTuple):
@@ -154,7 +154,6 @@ class RowRunner:
         driver = self.driver
         watch = work.watch
         self.point_at(work)
-        driver.claim()
         watch.attach(driver.meter)
         try:
             loop.slice_fuel = driver.meter.slice_fuel
@@ -282,8 +281,7 @@ class RowRunner:
         if loop.is_scan:
             loop.has_been_to_host = True
             self.memory.recover()
-            driver.anchors.release_all()
-        driver.anchors.forget()
+        driver.port.revoke_handles()
         self.choose_dispatch_loop()
         loop.row = row + 1
         loop.is_running = False

@@ -18,7 +18,7 @@ from emberjit.fusion.packed import PackedImage
 from emberjit.kernels.batches.isolation import forget_offsets
 from emberjit.kernels.batches.running import run_rows, wait_for_call
 from emberjit.kernels.bounds import HOST_VALUES
-from emberjit.kernels.bridge.tape import load_chunk, new_host_object
+from emberjit.kernels.bridge.blueprints import load_chunk, new_host_object
 from emberjit.kernels.diagnostics.positions import program_of, prototype_of
 from emberjit.kernels.heap.strings import grow_string_table, new_literal
 from emberjit.kernels.heap.tagged import copy, set_object

@@ -1,18 +1,16 @@
-"""The two ends of a call from the host, and short cuts for calls that end at once with a plain value."""
+"""The two ends of a call from the host, and the start of a VM."""
 
 from typing import cast
 
-from emberjit.abi.codes import DECLINED, FINISHED, FLOAT, FOR_HOST, GO, INVOKE, NIL, ON_TOSTRING, OUT_OF_FUEL
+from emberjit.abi.codes import FOR_HOST, GO, INVOKE, IS_NULL, NIL, ON_TOSTRING, RUNNING
 from emberjit.abi.layout import State, Thread
-from emberjit.kernels.calls.stacks import has_slots, push_marker, set_limits
-from emberjit.kernels.heap.strings import new_string
-from emberjit.kernels.heap.tagged import copy, pay, set_object
-from emberjit.kernels.interpreter.loop import interpret
-from emberjit.kernels.tables.lookup import metamethod, raw_get
-from emberjit.limits import SLICE_FUEL
-from emberkit.structs import Bytes, Words
-from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import span
+from emberjit.kernels.calls.stacks import new_thread, push_marker, set_limits
+from emberjit.kernels.heap.allocation import new_userdata
+from emberjit.kernels.heap.collector import SMALLEST_STRING_TABLE
+from emberjit.kernels.heap.strings import grow_string_table
+from emberjit.kernels.tables.lookup import metamethod
+from emberjit.kernels.tables.updates import new_table
+from emberkit.toolkit.functions import kernel
 
 
 @kernel
@@ -59,68 +57,23 @@ def error_has_tostring(vm: State) -> int:
     return int(metamethod(vm, vm.error, ON_TOSTRING).tag != NIL)
 
 
-@inline
-def _push_numbers(vm: State, tags: Words, payloads: Words, count: int) -> None:
-    for index in range(count):
-        (vm.top + index).tag, (vm.top + index).integer = tags[index], payloads[index]
-    vm.top += count
-
-
-@inline
-def _interpret_to_plain_result(vm: State) -> int:
-    """Runs a slice. If that ends the call with one plain value or none, it gives its tag, and otherwise the status."""
-    status = interpret(vm)
-    result_count = span(vm.callee, vm.top)
-    result = vm.callee if result_count > 0 else vm.nil
-    if status != FINISHED or result_count > 1 or result.tag > FLOAT or vm.output_length > 0 or vm.fuel < 1:
-        return status
-    pay(vm, result_count)
-    copy(vm.immediates, result)
-    end_call(vm)
-    return vm.immediates.tag
-
-
 @kernel
-def call_pushed_chunk(vm: State) -> int:
-    """Calls the chunk that an idle VM has just been given, in a run that has begun and has no deadline.
-
-    It grants the slice that the meter would, and gives a tag or a status as `call_with_numbers` does.
-    """
-    begin_call(vm, 0)
-    spent = vm.fuel_granted - vm.fuel
-    left = vm.fuel_limit - (spent - vm.run_start)
-    if left < 0 or spent >= vm.sample_at or vm.is_profiling != 0:
-        return OUT_OF_FUEL
-    vm.fuel = min(left, min(SLICE_FUEL, vm.sample_at - spent))
-    vm.fuel_granted = spent + vm.fuel
-    return _interpret_to_plain_result(vm)
-
-
-@kernel
-def call_with_numbers(vm: State, signature: Words, payloads: Words) -> int:
-    """Calls a global function of an idle VM, at the price of doing so by tape.
-
-    The signature holds the number of arguments, the length of the name, each argument's tag, and the name. If the
-    call ends at once with one plain value or none, it gives that value's tag, and the value is in `immediates`.
-    Otherwise it gives `DECLINED` with nothing done, or the status for the host to go on from.
-    """
-    count = signature[0]
-    slot = vm.top
-    if vm.host_calls != 0 or vm.is_profiling != 0 or vm.recording != 0 or not has_slots(vm, slot, count + 2):
-        return DECLINED
-    begin_run(vm)
-    vm.fuel = min(vm.fuel_limit, min(SLICE_FUEL, max(vm.sample_at - vm.run_start, 0)))
-    vm.fuel_granted = vm.run_start + vm.fuel
-    name = new_string(vm, cast(Bytes, signature + 2 + count), signature[1])
-    if not name:
-        return DECLINED
-    set_object(vm, slot, name)
-    copy(slot + 1, raw_get(vm, vm.globals, slot))
-    if (slot + 1).tag == NIL:
-        return DECLINED
-    slot.tag = NIL
-    vm.top = slot + 2
-    _push_numbers(vm, signature + 2, payloads, count)
-    pay(vm, count + 2)
-    begin_call(vm, count)
-    return _interpret_to_plain_result(vm)
+def boot(vm: State) -> int:
+    """Turns a zeroed state, with room in its heap, into an idle VM with no library."""
+    vm.string_mask = -1
+    vm.epoch = 1
+    vm.collected_at = -1
+    vm.action = INVOKE
+    grow_string_table(vm, SMALLEST_STRING_TABLE)
+    thread = vm.thread = vm.main_thread = new_thread(vm)
+    thread.status = RUNNING
+    thread.barriers = 1
+    vm.frame = thread.frame
+    vm.top = thread.top
+    vm.callee = thread.top
+    vm.base = thread.top
+    vm.fallbacks = new_table(vm, 0, 0)
+    vm.null = new_userdata(vm, 0)
+    vm.null.flags = IS_NULL
+    set_limits(vm, thread)
+    return GO

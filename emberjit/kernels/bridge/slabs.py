@@ -19,10 +19,10 @@ from emberjit.abi.layout import Closure, State, String, Value
 from emberjit.abi.prices import CHUNK_FUEL, COMPILER_WORK_FUEL, REQUEST_FUEL, SLOW_SCAN_SHIFT
 from emberjit.fusion.kernels.chunks import compile_without_pause
 from emberjit.fusion.packed import PackedImage
-from emberjit.kernels.bridge.tape import load_chunk, new_host_object
+from emberjit.kernels.bridge.blueprints import load_chunk, new_host_object
 from emberjit.kernels.builtins.arguments import builtin, give_object
 from emberjit.kernels.faults import fault
-from emberjit.kernels.heap.allocation import allocate, whole_words
+from emberjit.kernels.heap.allocation import whole_words
 from emberjit.kernels.heap.strings import add_bytes, add_literal, begin_text, finish_text, new_string
 from emberjit.kernels.heap.tagged import copy, is_string
 from emberkit.structs import WORD, Bytes
@@ -94,9 +94,6 @@ def _make_function(vm: State, handle: int, weight: int, image: PackedImage, prog
     runs out, would depend on the engine and on pauses.
     """
     is_named_twice = name.text[0] != _FILE_MARK or name.length - 1 > LONGEST_NAME
-    tape_objects = 3 if is_named_twice else 2  # Reading a tape starts with a list of them: the names and the function.
-    if not allocate(vm, tape_objects * Value.SIZE):
-        return cast(Closure, vm)
     short_name = short_chunk_name(vm, name)
     if not short_name:
         return cast(Closure, vm)

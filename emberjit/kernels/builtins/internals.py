@@ -1,24 +1,33 @@
 """What the Ember and Python halves of the library need from the kernel."""
 
-from emberjit.abi.codes import BOUND, BUILTIN, COLLECT, HOST_CALL, USERDATA
+from emberjit.abi.bridge import CALL_FUNCTION, CALL_METHOD
+from emberjit.abi.codes import BOUND, BUILTIN, COLLECT, USERDATA, USERDATA_KINDS
 from emberjit.abi.layout import State, Value
-from emberjit.abi.prices import REQUEST_FUEL
-from emberjit.kernels.builtins.arguments import builtin, give_nil, give_value
+from emberjit.kernels.builtins.arguments import builtin, give_nil, give_value, want_integer, want_table
+from emberjit.kernels.builtins.exposed import request_of_host
 from emberjit.kernels.faults import fault, value_fault
-from emberjit.kernels.heap.tagged import pay
 from emberjit.kernels.tables.lookup import metatable_of, raw_get
-from emberjit.kernels.tables.updates import set_integer_key
+from emberjit.kernels.tables.updates import set_integer_key, watch
+from emberkit.toolkit.intrinsics import below
 
 
 @builtin("_host_call")
 def host_call(vm: State, args: Value, count: int) -> int:
-    """Asks the host to call the Python function whose handle it is bound to."""
-    if (args - 1).tag != BOUND or (args - 1).bound.count != 1 or (args - 1).bound.values.tag != USERDATA:
+    """Asks the host to call the Python function that it is bound to, or with a name too, that method of an object."""
+    if (args - 1).tag != BOUND or (args - 1).bound.count == 0 or (args - 1).bound.values.tag != USERDATA:
         return fault(vm, "attempt to call no host function")
-    vm.host_handle = (args - 1).bound.values.userdata.handle
-    pay(vm, REQUEST_FUEL + count)
-    vm.native_fuel += REQUEST_FUEL  # Compiling would not save it.
-    return HOST_CALL
+    request = CALL_FUNCTION if (args - 1).bound.count == 1 else CALL_METHOD
+    return request_of_host(vm, (args - 1).bound.values.userdata, request, count)
+
+
+@builtin("_set_userdata_metatable", want_integer, want_table)
+def set_userdata_metatable(vm: State, args: Value, count: int) -> int:
+    """Sets the metatable that new userdata of one kind get: `_set_userdata_metatable(kind, metatable)`."""
+    if not below(args.integer, USERDATA_KINDS):
+        return fault(vm, "there is no such kind of userdata")
+    watch(vm, (args + 1).table)
+    (vm.userdata_metatables + args.integer).table = (args + 1).table
+    return 0
 
 
 @builtin("_set_fallback")

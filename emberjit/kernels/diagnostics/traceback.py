@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from emberjit.abi.codes import COLLECT, NIL, PRIVATE_TABLE, RETRY, STRING, TABLE, THREAD
+from emberjit.abi.codes import COLLECT, NIL, RETRY, STRING, TABLE, THREAD
 from emberjit.abi.layout import Entry, Frame, State, String, Table, Thread, Value
 from emberjit.abi.origins import Inquiry
 from emberjit.abi.prices import FAST_SCAN_SHIFT, TRACEBACK_LINE_FUEL
@@ -16,7 +16,7 @@ from emberjit.kernels.heap.strings import add_bytes, add_string, begin_text, new
 from emberjit.kernels.heap.tagged import no_table, pay, string_at
 from emberjit.kernels.numbers.numerals import add_integer
 from emberjit.kernels.slow_paths import add_text, is_text
-from emberjit.kernels.tables.lookup import find_name, get_integer
+from emberjit.kernels.tables.lookup import find_name
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import local, span
 
@@ -166,8 +166,7 @@ def _add_levels(vm: State, modules: Table, thread: Thread, first: int) -> None:
 @inline
 def _private_table(vm: State, name: String) -> Table:
     """Returns a table that the library keeps in its private one, or a false pointer."""
-    private = get_integer(vm, vm.anchors, PRIVATE_TABLE)
-    found = find_name(vm, private.table, name).value if private.tag == TABLE else vm.nil
+    found = find_name(vm, vm.private, name).value
     return found.table if found.tag == TABLE else no_table(vm)
 
 

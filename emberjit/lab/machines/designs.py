@@ -18,7 +18,7 @@ from emberjit.lab.machines.operations import Operation, functions_of, text_of
 from emberjit.lab.machines.verifier import verify
 from emberjit.policy import Machine
 from emberjit.runtime.backend import Backend
-from emberjit.runtime.entry_points import Bundled, Kernels
+from emberjit.runtime.entry_points import Bundled, Entry, Kernels
 from emberkit.workspace.steps import Steps
 
 
@@ -99,7 +99,7 @@ class MachineBackend(Backend):
         image = yield from fuse_steps(program, UNFUSED, most_bytes=most_bytes)
         return image if self.machine.design == "stack" else self.translate(program)
 
-    def loop(self, kernels: Kernels) -> Callable[[int], int]:
+    def loop(self, kernels: Kernels) -> Entry:
         """Builds the loop on first use. Unfused code needs no form that the core's loop or the register one lacks."""
         if self.machine == Machine("stack"):
             return kernels.interpret

@@ -7,14 +7,22 @@ from emberc.source import as_bytes, as_text
 from emberjit.abi.codes import LONG_STRING, STRING, THROW
 from emberjit.abi.layout import String
 from emberjit.abi.prices import FRAME_FUEL, HOST_ERROR_FUEL, NAME_FUEL
-from emberjit.errors import ConversionError, HostError, LimitExceeded, ScriptConversionError, ScriptError, StackFrame
+from emberjit.errors import (
+    ConversionError,
+    HostError,
+    Interrupted,
+    LimitExceeded,
+    ScriptConversionError,
+    ScriptError,
+    StackFrame,
+)
 from emberjit.limits import Limits
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.diagnostics.hints import closest, names_near
 from emberjit.runtime.diagnostics.tracebacks import frames_of
 from emberjit.runtime.services import BadArgument, float_text
 from emberjit.runtime.values.exchange import Exchange
-from emberjit.runtime.values.kinds import Anchored
+from emberjit.runtime.values.live import Handle
 
 _MOST_FRAMES: Final = 200
 
@@ -26,6 +34,8 @@ class _Raised(NamedTuple):
     cause: BaseException
     fault_count: int
     """How many runtime errors there had been, by which to tell whether one has come since."""
+    value: Handle | None = None
+    """What was raised, if that was no text."""
 
 
 class Failures:
@@ -35,20 +45,19 @@ class Failures:
     """Gives the VM's history, if it keeps one."""
     _history: Any = None
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Exchange, pay: Callable[[int], None]) -> None:
         self._exchange = exchange
+        self._pay = pay
         self._memory = exchange.memory
         self._frames: list[StackFrame] = []
         self._hint: str | None = None
         self._latest: _Raised | None = None
         """The last error that the host raised, if an exception lay behind it."""
-        self._escaped: tuple[ScriptError, Anchored] | None = None
+        self._escaped: tuple[ScriptError, Handle] | None = None
         """The error that a call back into the VM failed with, and its own value."""
 
     def forget(self) -> None:
         """Drops what was remembered about past errors."""
-        if self._escaped:
-            self._exchange.anchors.release(self._escaped[1].key)
         self._latest = self._escaped = None
         self._memory.raw.nil_message = 0
 
@@ -61,7 +70,7 @@ class Failures:
     def throw(self, value: Any) -> None:
         """Makes the script raise this value when it goes on."""
         self._memory.raw.action = THROW
-        self._exchange.push([value])
+        self._exchange.push([value], "error")
         state = self._memory.state
         state.top -= 1
         state.error.tag, state.error.integer = state.top.tag, state.top.integer
@@ -87,15 +96,30 @@ class Failures:
     def throw_exception(self, error: Exception, function_name: str) -> None:
         """Makes the script raise an error for a host function's exception.
 
-        The script sees only what the host meant it to: a `HostError`'s text, or an error of its own.
+        The script sees only what the host meant it to: a `HostError`'s text or value, or an error of its own.
         """
         if self._escaped and error is self._escaped[0]:
             self._remember(self._escaped[0].message, error)
             self.throw(self._escaped[1])
         elif isinstance(error, HostError):
-            self.throw_text(str(error).encode("utf-8", "backslashreplace").decode(), error)
+            if not self._throw_value(error):
+                self.throw_text(str(error).encode("utf-8", "backslashreplace").decode(), error)
         else:
             self.throw_text(f"error in host function '{function_name}'", error)
+
+    def _throw_value(self, error: HostError) -> bool:
+        """Makes the script raise the one value of a `HostError`. Returns False if that stands for text."""
+        if len(error.args) != 1 or isinstance(error.args[0], str) or type(error).__str__ is not HostError.__str__:
+            return False
+        try:
+            self.throw(error.args[0])
+        except Exception:
+            return False  # It is another exception, or something else that cannot cross.
+        raw = self._memory.raw
+        raw.nil_message = 0
+        raw.fuel -= HOST_ERROR_FUEL
+        self._latest = _Raised("", error, raw.fault_count, self._exchange.hold(self._memory.state.error))
+        return True
 
     def traceback(self) -> list[StackFrame]:
         """Returns the frames of the coroutines that the error has left, the running thread, and its resumers."""
@@ -125,6 +149,9 @@ class Failures:
         state = self._memory.state
         if self._latest is None or self._latest.fault_count != state.fault_count:
             return None
+        if self._latest.value is not None:
+            is_same = self._memory.port.value_of(self._latest.value) == (state.error.tag, state.error.integer)
+            return self._latest.cause if is_same else None
         if state.error.tag in (STRING, LONG_STRING):
             return self._latest.cause if self._error_holds(as_bytes(self._latest.text)) else None
         return self._as_escaped(self._latest.cause)
@@ -160,14 +187,13 @@ class Failures:
         else:
             names = self._names_near_nil()
         if is_nested:
-            self._exchange.pay(fuel + (NAME_FUEL * len(names[1]) if names else 0))
+            self._pay(fuel + (NAME_FUEL * len(names[1]) if names else 0))
         if names and (meant := closest(*names)):
             self._hint = f"did you mean '{meant}'?"
 
-    def script_error(self, is_nested: bool, tostring: Callable[[Anchored], str | None]) -> ScriptError:
+    def script_error(self, is_nested: bool, tostring: Callable[[Handle], str | None]) -> ScriptError:
         """Turns the error that a call failed with into an exception. `tostring` runs an object's `__tostring`."""
         memory = self._memory
-        anchors = self._exchange.anchors
         behind = self._behind_error()
         escaped = self._as_escaped(behind)
         error = memory.state.error
@@ -188,7 +214,7 @@ class Failures:
             failure.__cause__ = escaped.__cause__ if escaped else behind
         if is_nested or words_itself:
             self.forget()
-            self._escaped = failure, (held := Anchored(anchors.hold_error()))
+            self._escaped = failure, (held := self._exchange.hold(memory.state.error))
             if words_itself and (text := escaped.message if escaped else tostring(held)) is not None:
                 failure.message = text
                 failure.args = (text,)
@@ -197,16 +223,14 @@ class Failures:
     def _read_error(self) -> tuple[Any, str]:
         """Returns the current error as a Python value, and as a message."""
         state = self._memory.state
-        slot = self._exchange.slot_of(state.top)
         type_name = String(self._memory.view, self._memory.kernels.error_type_name(self._memory.address))
         description = f"(error object is a {as_text(self._memory.bytes_of(type_name))} value)"
-        state.top.tag, state.top.integer = state.error.tag, state.error.integer
-        state.top += 1
+        self._pay(1)
         try:
-            (value,) = self._exchange.read(slot, 1, lambda _: "error", self._exchange.pay)
+            (value,) = self._exchange.read(state.error.offset, 1, "error", is_paid=True)
         except ConversionError:
             value = description
-        text = float_text(value) if type(value) is float else value
+        text = float_text(value) if type(value) is float else as_text(value) if type(value) is bytes else value
         return value, str(text) if type(text) in (str, int) else description
 
     def no_such_function(self, name: str) -> ScriptError:
@@ -215,9 +239,10 @@ class Failures:
         meant = closest(name, self._memory.names_in(self._memory.state.globals))
         return ScriptError(message, message, (), meant and f"did you mean '{meant}'?")
 
-    def limit_error(self, kind: str, limits: Limits, frames: list[StackFrame]) -> LimitExceeded:
-        """Returns the error for a limit, placed at the innermost of the frames that has a line."""
+    def limit_error(self, kind: str, limits: Limits, frames: list[StackFrame]) -> ScriptError:
+        """Returns the error for a limit or an interrupt, placed at the innermost of the frames that has a line."""
         place = next((f"{frame.file}:{frame.line}: " for frame in frames if frame.line), "")
-        error = limits.exceeded(kind, frames, place)
+        message = f"{place}interrupted"
+        error = Interrupted(message, message, frames) if kind == "interrupt" else limits.exceeded(kind, frames, place)
         error.history = self.recall()
         return error

@@ -37,14 +37,6 @@ def code_at_once(text: str, memory: Memory) -> Code | None:
     return Code.find(program, memory.backend, most_bytes) if program else None
 
 
-def uncached_code(text: str, memory: Memory) -> Code | None:
-    """Does what `code_at_once` does for a source that is known to be short, but shares nothing with other VMs."""
-    if compiled := _compile(as_bytes(text), memory):
-        program, prepared, _ = compiled
-        return Code.weighed(prepared, program, is_library=False)
-    return None
-
-
 def _compile(source: bytes, memory: Memory) -> tuple[Program, Prepared, int] | None:
     """Compiles and fuses a source, and tells how many bytes that took. What fits would also fit each stage apart."""
     kernels = memory.kernels

@@ -11,7 +11,7 @@ from emberc import MAGIC, Program
 from emberc.compiling import check_source_size
 from emberc.limits import MAX_SOURCE_BYTES
 from emberc.source import as_bytes
-from emberjit.errors import LimitExceeded
+from emberjit.errors import ScriptError
 from emberjit.limits import LimitReached, Meter
 from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
 from emberkit.workspace.steps import Steps, finish, read_steps
@@ -174,7 +174,7 @@ def program_within(code: Chunk, meter: Meter) -> Program:
         raise while_compiling(meter.limits.exceeded(limit.kind)) from None
 
 
-def while_compiling(error: LimitExceeded) -> LimitExceeded:
+def while_compiling(error: ScriptError) -> ScriptError:
     """Adds to an error's message that it came before any of the chunk ran."""
     error.message += " while compiling"
     return error

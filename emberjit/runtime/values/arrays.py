@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emberjit.runtime.values.kinds import Trail
+from emberjit.runtime.values.trails import Trail
 
 _HEADER = struct.Struct("qqBBB??3x")
 """The fields of a `View` before its axes: address, position, kind, item size, rank, is swapped, is writable."""
@@ -46,6 +46,11 @@ class HostArray(NamedTuple):
             return self.array
         row: np.ndarray = np.asarray(self.array)[np.unravel_index(position, self.array.shape[:-rank])]
         return row
+
+    def described_row(self, description: bytes) -> np.ndarray:
+        """Returns the part that the fields of a `View` describe."""
+        _, position, _, _, rank, _, _ = _HEADER.unpack_from(description)
+        return self.row(rank, position)
 
     def describe(self, rank: int, position: int = 0) -> bytes:
         """Packs the fields of a `View` of the part that `row` returns."""

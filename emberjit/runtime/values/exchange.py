@@ -1,138 +1,184 @@
-"""Moving values between Python and the top of a VM's stack."""
+"""Python's part in moving values across the bridge: what the driver asks of it, and what the bridge asks in turn."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Final, NoReturn
 
-from emberjit.abi.codes import FLOAT, NIL
+from emberjit.abi import codes
+from emberjit.abi.bridge import CALL_METHOD, COPIED, LIVE, OPAQUE, READ_ATTRIBUTE, WRITE_ATTRIBUTE
 from emberjit.abi.layout import Value
-from emberjit.errors import ConversionError
+from emberjit.errors import ConversionError, HostError
+from emberjit.limits import LimitReached
 from emberjit.runtime.memory import Memory
-from emberjit.runtime.values.anchors import Anchors, NeedsRoom
-from emberjit.runtime.values.inward import Tape
-from emberjit.runtime.values.kinds import GlobalName
-from emberjit.runtime.values.outward import ValueReader, read_scalar
-from emberjit.runtime.values.plain import globals_tape
+from emberjit.runtime.values.adapting import Adapter, refuse_handle
+from emberjit.runtime.values.callees import called_name
+from emberjit.runtime.values.exposing import expose
+from emberjit.runtime.values.live import Handle, Table, bad_name
+from emberjit.runtime.values.moments import unpack_moment
+from emberjit.runtime.values.trails import Namer, Trail, argument_name, result_name, trail_to
+from emberkit.properties import cached_property
 
-Namer = Callable[[int], str]
-"""Gives the name, for an error, of the value at an index."""
-Payer = Callable[[int], None]
-
-
-def result_name(index: int) -> str:
-    """Names a result for an error."""
-    return "result" if index == 0 else f"result {index + 1}"
-
-
-def argument_name(index: int) -> str:
-    """Names an argument for an error."""
-    return f"argument {index + 1}"
-
-
-def pay_nothing(fuel: int) -> None:
-    """Charges nothing, for what the host does on its own account."""
+_VERBS: Final = {READ_ATTRIBUTE: "read", WRITE_ATTRIBUTE: "write", CALL_METHOD: "call"}
 
 
 class Exchange:
-    """Converts values to and from one VM's stack.
+    """Converts values to and from one VM's stack."""
 
-    A slot is counted from the start of the running thread's stack, since that moves.
-    """
-
-    def __init__(self, memory: Memory, anchors: Anchors, pay: Payer) -> None:
+    def __init__(self, memory: Memory, check_limits: Callable[[], object]) -> None:
         self.memory = memory
-        self.anchors = anchors
-        self.pay = pay
+        self._port = memory.port
+        self._check_limits = check_limits
+        self._port.exchange = id(self)
 
-    def slot_of(self, value: Value) -> int:
-        """Returns the slot of a value on the running thread's stack."""
-        return self._slot_at(value.offset)
+    # For the driver, which holds the VM
 
-    def _slot_at(self, offset: int) -> int:
-        return (offset - self.memory.stack_start) // Value.SIZE
-
-    def push(self, values: Sequence[Any], name_of: Namer = result_name) -> None:
+    def push(self, values: Sequence[Any], namer: Namer = result_name) -> None:
         """Converts values, and pushes them. It may collect."""
-        self.memory.let_go_of_handles()
-        Tape(self.memory).push(values, name_of)
+        self._port.push(tuple(values), namer)
 
-    def read(self, slot: int, count: int, name_of: Namer, pay: Payer) -> list[Any]:
-        """Converts `count` values from `slot` up. It may collect."""
-        self.anchors.tidy()
-        memory = self.memory
-        fuel = memory.raw.fuel
-        anchored = []
-        while True:
-            reader = ValueReader(memory, self.anchors, pay)
-            try:
-                return reader.read(memory.stack_start + slot * Value.SIZE, count, name_of)
-            except NeedsRoom:
-                # The functions so far are kept, so that each attempt gets further. Only the last is paid for.
-                anchored.append([value for value in reader.seen.values() if callable(value)])
-                memory.raw.fuel = fuel
-                memory.make_room()
-
-    def read_from_callee(self, skip: int, name_of: Namer, pay: Payer | None = None) -> list[Any]:
-        """Converts the values from `skip` slots above the callee to the top: a call's arguments or results."""
-        raw = self.memory.raw
-        count = (raw.top - raw.callee) // Value.SIZE - skip
-        if not count:
-            return []
-        pay = pay or self.pay
-        first = raw.callee + skip * Value.SIZE
-        if count == 1 and self.memory.view[first] <= FLOAT:
-            return [read_scalar(self.memory, first, pay)]
-        return self.read(self._slot_at(first), count, name_of, pay)
-
-    def _look_at_global(self, name: str, look: Callable[[int], Any]) -> Any:
-        """Pushes a global, hands its slot to `look`, and pops it again, at no cost in fuel."""
-        slot = self._slot_at(self.memory.raw.top)
-        fuel = self.memory.raw.fuel
-        self.memory.admit_name()
-        try:
-            self.push([GlobalName(name)], lambda _: name)
-            return look(slot)
-        finally:
-            self._drop_to(slot, fuel)
-
-    def get_global(self, name: str) -> Any:
-        """Returns a global's value, converted."""
-        return self._look_at_global(name, lambda slot: self.read(slot, 1, lambda _: name, pay_nothing)[0])
-
-    def has_global(self, name: str) -> bool:
-        """Tells whether a global is not nil."""
-        return bool(self._look_at_global(name, lambda _: (self.memory.state.top - 1).tag != NIL))
-
-    def set_globals(self, values: Mapping[str, Any]) -> None:
+    def set_globals(self, values: dict[str, Any]) -> None:
         """Sets globals, at no cost in fuel. Containers that the values share stay shared."""
+        self._port.set_globals_while_held(values)
+
+    def read(self, first: int, count: int, namer: Namer, *, is_paid: bool, mode: int = COPIED) -> tuple[Any, ...]:
+        """Converts `count` values, from the offset `first` in the array."""
+        values = self._port.read(first, count, mode, is_paid, namer)
+        try:
+            while values is None:
+                if is_paid:
+                    self._check_limits()
+                values = self._port.read_more()
+        finally:
+            self._port.stop_reading()
+        return values
+
+    def read_arguments(self) -> tuple[Any, ...]:
+        """Converts the arguments of the host call again, at no cost in fuel."""
+        first = self._port.first_argument()
+        count = (self.memory.raw.top - first) // Value.SIZE
+        return self.read(first, count, argument_name, is_paid=False, mode=self._port.mode)
+
+    def hold(self, value: Value) -> Handle:
+        """Returns a handle that keeps any value alive, and can be pushed."""
+        handle: Handle = self.read(value.offset, 1, None, is_paid=False, mode=OPAQUE)[0]
+        return handle
+
+    def _with_pushed(self, values: tuple[Any, ...], look: Callable[[int], Any]) -> Any:
+        """Pushes values, hands the offset of the first to `look`, and pops them again, at no cost in fuel."""
         memory = self.memory
-        slot = self._slot_at(memory.raw.top)
+        slot = memory.raw.top - memory.stack_start
         fuel = memory.raw.fuel
         try:
-            if tape := globals_tape(values):
-                words, text, _ = tape
-                memory.let_go_of_handles()
-                memory.attempt(memory.kernels.read_tape, words, text)
-            else:
-                self._push_names_and_values(values)
-            memory.attempt(memory.kernels.set_globals, len(values))
+            self._port.push(values, argument_name)
+            return look(memory.stack_start + slot)
         finally:
-            self._drop_to(slot, fuel)
+            memory.raw.top = memory.stack_start + slot
+            memory.raw.fuel = fuel
 
-    def _push_names_and_values(self, values: Mapping[str, Any]) -> None:
-        pairs: list[Any] = []
-        only_clears = True
-        for name, value in values.items():
+    def copy_of(self, table: Table) -> Any:
+        """Returns a deep copy of a live table."""
+        return self._with_pushed((table,), lambda first: self.read(first, 1, "table", is_paid=False)[0])
+
+    def new_table(self, contents: Any) -> Table:
+        """Converts a container, and returns its table."""
+        table = self._with_pushed((contents,), lambda first: self.read(first, 1, None, is_paid=False, mode=LIVE)[0])
+        if not isinstance(table, Table):
+            raise TypeError(f"a table is made from a mapping or a sequence, not {type(contents).__name__}")
+        return table
+
+    def holds_null(self, table: Table, key: Any) -> bool:
+        """Tells whether a table itself has `json.null` under a key."""
+        memory = self.memory
+        return bool(self._with_pushed((table, key), lambda first: memory.kernels.holds_null(memory.address, first)))
+
+    # For the bridge, on the way in
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        return Adapter(self.memory)
+
+    def adapt(self, value: Any, trail: tuple[Any, Any]) -> Any:
+        """Returns what to convert in the place of a value that is not plain."""
+        return self._adapter.adapt(value, Trail(*trail))
+
+    def make_room(self) -> None:
+        self.memory.make_room()
+
+    def root_trail(self, namer: Namer, index: int) -> Trail:
+        """Names one of the values that cross together.
+
+        `namer` is a function of the index, a tuple of names and values in turn, or one name. None stands for the
+        result of the host call.
+        """
+        if type(namer) is tuple:
+            return Trail(None, namer[index // 2 * 2])
+        if namer is None:
+            return Trail(None, f"result of {called_name(self.memory)}")
+        return Trail(None, namer if isinstance(namer, str) else namer(index))  # type: ignore[operator]
+
+    def check_names(self, names_and_values: tuple[Any, ...]) -> None:
+        for name in names_and_values[::2]:
             if not isinstance(name, str):
-                raise ConversionError(f"the name of a global must be a str, not {reprlib.repr(name)}")
-            pairs += name, value
-            only_clears &= value is None
-        if only_clears:
-            self.memory.admit_name()
-        self.push(pairs, lambda index: pairs[index // 2 * 2])
+                raise bad_name(name)
 
-    def _drop_to(self, slot: int, fuel: int) -> None:
-        """Puts the stack's top and the fuel back."""
-        raw = self.memory.raw
-        raw.top = self.memory.stack_start + slot * Value.SIZE
-        raw.fuel = fuel
+    def refuse_key(self, key: Any, trail: tuple[Any, Any] | None = None) -> NoReturn:
+        """Refuses a key that is nil or NaN."""
+        path = str(Trail(*trail)) if trail else ""
+        raise ConversionError(f"{reprlib.repr(key)} cannot be a key in Ember", path)
+
+    def refuse_repeated_key(self, key: Any, trail: tuple[Any, Any]) -> NoReturn:
+        path = str(Trail(*trail))
+        raise ConversionError(f"the key {reprlib.repr(key)} and an earlier one are the same in Ember", path)
+
+    def refuse_handle(self, handle: Handle) -> NoReturn:
+        raise refuse_handle(handle, self.memory)
+
+    def refuse_attribute(self, exposed: expose, name: str | None, request: int) -> NoReturn:
+        """Refuses a use of an attribute. The words are the same whether or not the object has one of that name."""
+        field = "a key that is no name" if name is None else f"field {reprlib.repr(name)}"
+        raise HostError(f"attempt to {_VERBS[request]} {field} of an object, which the host does not allow")
+
+    # For the bridge, on the way out
+
+    def revive(self, kind: int, host: Any, data: bytes) -> Any:
+        """Returns the Python object for a userdata of this kind, with this host object and these bytes."""
+        if kind == codes.IS_MOMENT:
+            return unpack_moment(data, host)
+        if kind == codes.IS_VIEW:
+            return host.described_row(data)
+        raise ConversionError("Python has no type for an Ember userdata")
+
+    def refuse_size(self) -> NoReturn:
+        raise LimitReached("memory")
+
+    def refuse_table_as_key(self) -> NoReturn:
+        raise ConversionError("a table cannot be a key in Python")
+
+    def refuse_collisions(self) -> NoReturn:
+        raise ConversionError("the table's keys collide so often in a Python dict that it would be too slow to use")
+
+    def refuse_copied_key(self, container: dict[Any, Any], key: Any, error: BaseException | None) -> NoReturn:
+        """Refuses a key that raised this error, or else that Python cannot tell from an earlier one."""
+        if isinstance(error, TypeError):
+            raise ConversionError(f"a {type(key).__name__} cannot be a key in Python")
+        if error:
+            raise error
+        earlier = next(other for other in container if other is key or other == key)
+        raise ConversionError(f"the keys {reprlib.repr(earlier)} and {reprlib.repr(key)} are the same in Python")
+
+    def locate_root(self, error: BaseException, namer: Namer, index: int) -> NoReturn:
+        """Raises an error again, with the name of the value that could not be converted."""
+        raise self._located(error, lambda: self.root_trail(namer, index))
+
+    def locate(self, error: BaseException, namer: Namer, values: tuple[Any, ...], container: Any, key: Any) -> NoReturn:
+        """Raises an error again, with the path to a key of a container that lies somewhere in the copied values."""
+
+        def trail() -> Trail:
+            roots = [(value, self.root_trail(namer, index)) for index, value in enumerate(values)]
+            return Trail(trail_to(container, roots), len(container) if type(container) is list else key)
+
+        raise self._located(error, trail)
+
+    @staticmethod
+    def _located(error: BaseException, trail: Callable[[], Trail]) -> BaseException:
+        return ConversionError(error.reason, str(trail())) if type(error) is ConversionError else error

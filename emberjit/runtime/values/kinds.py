@@ -1,54 +1,26 @@
-"""Python objects that stand for Ember values which Python has no type for, and the trails that name host objects."""
+"""Python objects that stand for Ember values which Python has no type for, and the host objects that a VM holds."""
 
 import functools
-import reprlib
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self
 
+from emberjit.abi.bridge import MAKE_PRIVATE_TABLE
+from emberjit.runtime.values.exposing import expose
+from emberjit.runtime.values.trails import Trail
 from emberkit.workspace.steps import Steps
 
-_ENDS_SHOWN: Final = 8
+
+class Blueprint(NamedTuple):
+    """Tells the bridge how to make a value. `emberjit.abi.bridge` lists the kinds."""
+
+    kind: int
+    number: int = 0
+    data: Any = b""
 
 
-class Trail(NamedTuple):
-    """The way to a value inside containers, kept cheaply and written out only for an error or a snapshot.
-
-    At the root, the key is a function that gives names, with the value's index for it.
-    """
-
-    parent: "Trail | None"
-    key: Any
-
-    def _steps(self) -> tuple[str, list[Any]]:
-        """Returns the root's name, and the keys that lead from it."""
-        trail = self
-        keys = []
-        while trail.parent is not None:
-            keys.append(trail.key)
-            trail = trail.parent
-        name_of, index = trail.key
-        return name_of(index), keys[::-1]
-
-    def __str__(self) -> str:
-        """Writes the path, leaving out the middle of a long one."""
-        root, keys = self._steps()
-        if len(keys) > 2 * _ENDS_SHOWN:
-            keys[_ENDS_SHOWN:-_ENDS_SHOWN] = [...]
-        return root + "".join("..." if key is ... else f"[{reprlib.repr(key)}]" for key in keys)
-
-
-def full_path(trail: Trail | str) -> str:
-    """Writes a path with nothing left out, so that it names one place."""
-    if isinstance(trail, str):
-        return trail
-    root, keys = trail._steps()
-    return root + "".join(f"[{key!r}]" for key in keys)
-
-
-def is_global_path(path: str) -> bool:
-    """Tells a path that starts at a global from that of an argument or a result, such as `result of get['close']`."""
-    return not path.startswith(("argument ", "result of "))
+PRIVATE_TABLE: Final = Blueprint(MAKE_PRIVATE_TABLE)
+"""The table that the library's files share."""
 
 
 class Builtin(NamedTuple):
@@ -57,16 +29,39 @@ class Builtin(NamedTuple):
     number: int
 
 
-class Anchored(NamedTuple):
-    """A value that the VM keeps for the host under this key."""
-
-    key: int
-
-
 class GlobalName(NamedTuple):
     """Stands for whatever the global of this name holds."""
 
     name: str
+
+
+class Null:
+    """The type of `null`."""
+
+    def __repr__(self) -> str:
+        return "emberjit.null"
+
+    def __reduce__(self) -> str:
+        return "null"
+
+
+null: Final = Null()
+"""Goes into a VM as `json.null`, which comes back as `None`."""
+
+
+class multiple(tuple[Any, ...]):
+    """Several results, for a host function to return. A plain tuple is one table."""
+
+    __slots__ = ()
+
+    def __new__(cls, *results: Any) -> Self:
+        return super().__new__(cls, results)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+    def __repr__(self) -> str:
+        return f"multiple({', '.join(map(repr, self))})"
 
 
 class deferred:
@@ -98,7 +93,7 @@ class HostFunction(NamedTuple):
     @property
     def name(self) -> str:
         """What messages call it: the last name on its trail, or else its own."""
-        key = self.trail.key if isinstance(self.trail, Trail) and self.trail.parent else str(self.trail)
+        key = self.trail.key if isinstance(self.trail, Trail) else self.trail
         return key if isinstance(key, str) and key.isidentifier() else self.own_name
 
     @property
@@ -113,16 +108,9 @@ class HostFunction(NamedTuple):
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
 
-class Function:
-    """An Ember function. Calling it runs it in the VM that it came from, which it keeps alive."""
+class HostObject(NamedTuple):
+    """An exposed object that a VM holds."""
 
-    def __init__(self, owner: object, key: int, call: Callable[..., Any]) -> None:
-        self.owner = owner
-        self.key = key
-        self._call = call
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._call(self, *arguments)
-
-    def __repr__(self) -> str:
-        return "<Ember function>"
+    exposed: expose
+    trail: Trail | str
+    """How it came in, which is how a snapshot names it unless it has a key."""

@@ -5,7 +5,7 @@ Indexing and `tostring` know moments, and so need no call.
 
 from typing import Final
 
-from emberjit.abi.codes import COLLECT, INTEGER, IS_MOMENT
+from emberjit.abi.codes import COLLECT, INTEGER
 from emberjit.abi.layout import State, Value
 from emberjit.abi.moments import (
     BILLION,
@@ -19,7 +19,7 @@ from emberjit.abi.moments import (
     SECONDS,
     Moment,
 )
-from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_object, want_table
+from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_object
 from emberjit.kernels.builtins.strings.pieces import give_text
 from emberjit.kernels.builtins.times.moments import (
     add_moment,
@@ -35,7 +35,6 @@ from emberjit.kernels.faults import fault, pair_fault, value_fault, wrong_type
 from emberjit.kernels.heap.strings import begin_text
 from emberjit.kernels.heap.tagged import MAX_INTEGER, as_float, is_number
 from emberjit.kernels.slow_paths import add_text, is_text
-from emberjit.kernels.tables.updates import watch
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fabs, floor
 
@@ -43,13 +42,6 @@ _LONGEST_SHIFT: Final = float(LAST_SECOND - FIRST_SECOND + DAY_SECONDS)
 _LAST_NANOSECOND_SECONDS, _LAST_NANOSECOND = divmod(MAX_INTEGER, BILLION)
 _OUT_OF_RANGE: Final = "the moment would be outside the years 1 to 9999"
 _MIXED_ZONES: Final = "attempt to mix a moment that has a time zone with one that has none"
-
-
-@builtin("_set_moment_metatable", want_table)
-def set_moment_metatable(vm: State, args: Value, count: int) -> int:
-    watch(vm, args.table)
-    (vm.userdata_metatables + IS_MOMENT).table = args.table
-    return 0
 
 
 @inline

@@ -1,17 +1,14 @@
-"""`run` gives the same outcome whether a source is new, which gets a trial, or known, or run in a `VM`."""
+"""`run` gives the same outcome as a new `VM`, whether a source is new or known, although it keeps its VMs."""
 
+import gc
 import io
 import itertools
-import random
+import weakref
 
 import pytest
 
 import emberjit as ej
 from emberjit import vm as vm_module
-from emberjit.runtime.loading.sources import DEFAULT_NAME, find_cached
-from emberjit.runtime.values import exchange
-from emberjit.runtime.values.plain import globals_tape
-from emberkit.workspace.jobs import ANY_SIZE
 
 SERIALS = itertools.count()
 SHARED = [1.5, "a"]
@@ -33,7 +30,7 @@ OTHERS = [
     "return load('return n')()",
     "return order.e.f",
     "error({n})",
-    "return coroutine.create(print)",
+    "return {[{}] = 1}",
     "local function f(k) return k == 0 and 0 or 1 + f(k - 1) end return f(9)",
     "return +",
 ]
@@ -59,7 +56,8 @@ def check_agreement(source, limits):
 
 @pytest.mark.parametrize("options", [{}, {"limits": ej.Limits(fuel=10_000, seconds=60)}])
 @pytest.mark.parametrize(("source", "expected"), ENDING_AT_ONCE.items())
-def test_a_new_short_rule_needs_no_vm(source, expected, options, monkeypatch):
+def test_a_short_rule_needs_no_new_vm(source, expected, options, monkeypatch):
+    ej.run("", **options)
     monkeypatch.delattr(vm_module, "VM")
     assert ej.run(new(source), INPUTS, **options) == expected
 
@@ -81,15 +79,6 @@ def test_fuel_runs_out_at_the_same_unit(source):
         check_agreement(source, ej.Limits(fuel=fuel))
 
 
-def test_a_source_that_comes_again_shares_its_program():
-    source = new("return n")
-    key = source.encode(), DEFAULT_NAME, True
-    ej.run(source, INPUTS)
-    assert find_cached(key, ANY_SIZE) is None
-    ej.run(source, INPUTS)
-    assert find_cached(key, ANY_SIZE).derived
-
-
 def test_output_is_written_once(monkeypatch):
     monkeypatch.setattr("sys.stdout", stream := io.StringIO())
     assert ej.run(new("print(n) return n"), INPUTS) == 4
@@ -100,41 +89,23 @@ def test_a_function_that_a_new_source_returns_can_be_called():
     assert ej.run(new("return {function() return n end}"), INPUTS)[0]() == 4
 
 
-def test_a_trial_leaves_nothing_behind():
-    ej.run(new("leak = 1 string.leak = 1"), INPUTS)
-    assert ej.run(new("return leak, string.leak, n")) == (None, None, None)
+def test_a_run_leaves_nothing_behind():
+    probe = "return leak, string.leak, n, getmetatable('').leak, math.random(9), tostring({}), collectgarbage('count')"
+    ej.run("leak = {} string.leak = 1 getmetatable('').leak = tostring(leak) math.randomseed(5)", INPUTS)
+    ej.run("collectgarbage('stop') setmetatable({}, {__gc = print}) for i = 1, 3 do load('return 1')() end")
+    assert ej.run(probe) == ej.run(probe) == ej.VM().run(probe)
 
 
-def random_value(rng, made):
-    choice = rng.randrange(6 if len(made) < 12 else 3)
-    if choice < 3:
-        return rng.choice([0, -(1 << 63), 2.5, float("inf"), True, False, "", "k1", "long" * 20, *made])
-    made.append(container := [] if choice == 3 else {})
-    for index in range(rng.randrange(10)):
-        if choice == 3:
-            container.append(random_value(rng, made))
-        else:
-            container[f"k{index}"] = random_value(rng, made) if rng.random() < 0.9 else None
-    return container
+def test_host_functions_are_let_go():
+    def function():
+        return 1
+
+    gone = weakref.ref(function)
+    assert ej.run("return f()", {"f": function}) == 1
+    del function
+    gc.collect()
+    assert gone() is None
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_plain_inputs_make_the_heap_that_the_general_tape_does(seed, monkeypatch):
-    rng = random.Random(seed)
-    made = []
-    inputs = {f"k{index}": random_value(rng, made) for index in range(3)}
-    assert globals_tape(inputs)
-
-    def contents():
-        vm = ej.VM(inputs)
-        return vm._driver.memory.raw.free, repr(vm.run("return k0, k1, k2")), vm.usage.fuel
-
-    plain = contents()
-    monkeypatch.setattr(exchange, "globals_tape", lambda _: None)
-    assert plain == contents()
-
-
-@pytest.mark.parametrize("value", ["é", b"a", [1, None], {1: 2}, (1, 2), list(range(300)), "a" * 5000, None])
-def test_other_inputs_take_the_general_tape(value):
-    assert globals_tape({"value": value}) is None
-    assert ej.run(new("return value"), {"value": value}) == ej.VM({"value": value}).run("return value")
+def test_a_run_inside_a_run():
+    assert ej.run("return n + inner(), n", {"n": 1, "inner": lambda: ej.run("n = (n or 5) return n")}) == (6, 1)
