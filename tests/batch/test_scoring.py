@@ -262,3 +262,17 @@ def test_the_example_recovers_its_formula(tmp_path):
     found = ej.batch(output.rpartition("found: ")[2], {"x": x, "y": y, "z": z}).values
     np.testing.assert_allclose(found, 0.8 * x * y + np.sin(2.7 * z), atol=0.1)
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_programs_name_counts_against_its_fuel():
+    program, data = ej.compile("return x + 1", "long" * 1000), {"x": [1.0]}
+    fuel = int(ej.batch(program, data).fuel[0])
+    assert [ej.score(program, data, [2], limits=ej.Limits(fuel=each)) for each in (fuel - 1, fuel)] == [np.inf, 0]
+
+
+def test_sources_of_every_sort_in_one_list(tmp_path):
+    (path := tmp_path / "one.lua").write_text("return x")
+    long = "return x" + " + 0" * 30_000
+    sources = ["return x", b"return x", path, "#!lua\nreturn x", "\ufeffreturn x", long, ej.compile("return x")]
+    failing = ["", "return x +", "return x\0", "return _ENV['a\\0b']", "return " + "(" * 300 + "x" + ")" * 300]
+    assert ej.score([*failing, *sources], {"x": [1.0]}, [1]).tolist() == [np.inf] * 5 + [0] * 7

@@ -7,7 +7,7 @@ from typing import Final
 from emberjit.abi.codes import FLOAT, INTEGER
 from emberjit.abi.column_jobs import BOOLEANS, FLOATS, INTEGERS, MIXED, TYPE_BITS
 from emberjit.abi.columns import IMMEDIATE, Operation
-from emberjit.abi.prices import OBJECT_FUEL
+from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.batches.columns.code import Step, pack_code, pack_words
 from emberjit.batches.columns.nodes import NONE, ColumnStore, NeedsRows
 from emberjit.batches.columns.semantics import BOOLEAN, Case, Value, only
@@ -58,7 +58,7 @@ def template_of(definition: Definition, types: int) -> bytes:
         return _NO_TEMPLATE
     slots = -min([0, *(operand for opcode, operand in code if not opcode & IMMEDIATE)])
     # Each call is allowed for making the function and its strings too, which errs on the safe side.
-    most_fuel = tracer.most_fuel + OBJECT_FUEL * len(program.pool) + len(program.source)
+    most_fuel = tracer.most_fuel + OBJECT_FUEL * len(program.pool) + len(program.source) // BYTES_PER_FUEL
     return pack_words((len(code), result_type, most_fuel, slots)) + pack_code(code)
 
 

@@ -60,6 +60,8 @@ class Formulas(NamedTuple):
     globals: tuple[str, ...]
     fields: tuple[str | Definition, ...]
     is_postfix: bool
+    longest_name: int = 0
+    """Of any program, which pays for it when it starts."""
 
 
 class Translated(NamedTuple):
@@ -81,10 +83,12 @@ def gather(programs: Sequence[object], check: Callable[[], object] = bool) -> Fo
     """
     items = []
     sizes = []
+    longest_name = 0
     for each in programs:
-        if isinstance(each, Program) and len(each.packed) + len(each.name) < _LONGEST_ITEM:
+        if isinstance(each, Program) and len(each.packed) < _LONGEST_ITEM:
             items.append(each.packed)
             sizes.append(-len(each.packed))
+            longest_name = max(longest_name, len(each.name))
         else:
             items.append(text := _source_bytes(each))
             sizes.append(len(text))
@@ -93,7 +97,7 @@ def gather(programs: Sequence[object], check: Callable[[], object] = bool) -> Fo
     size, global_count = _GATHERED.unpack_from(output)
     end = _GATHERED.size + size
     names = tuple(as_text(output[end:]).split("\0"))
-    return Formulas(output[_GATHERED.size : end], names[:global_count], names[global_count:-1], False)
+    return Formulas(output[_GATHERED.size : end], names[:global_count], names[global_count:-1], False, longest_name)
 
 
 def _source_bytes(code: object) -> bytes:
@@ -171,7 +175,7 @@ def translate(
             check()
             templates += _template(formulas, callee, jobs.FLOATS)
     counts = len(meanings), len(formulas.fields)
-    options = formulas.is_postfix, predicts, layout.width if shares_calls else 0, fuel_limit
+    options = formulas.is_postfix, predicts, layout.width if shares_calls else 0, fuel_limit - formulas.longest_name
     request = pack_words([_RULES_ADDRESS, *counts, *options, *terms])
     while True:
         output = finish(_TRANSLATE.steps(formulas.tokens, request + templates), check)

@@ -1,6 +1,5 @@
 """`fit`: tunes the float constants of many programs by least squares."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -88,14 +87,13 @@ class _Fitter:
             parts = spans(0, wave.by_columns.programs, 1 if threads == 1 else threads * _TASKS_PER_THREAD)
             tasks = [*zip(wave.by_columns.by_programs(parts), (first + part.start for part in parts), strict=True)]
             watch.map(lambda task: self._fit_by_columns(*task), tasks, threads)
-            for number in wave.row_numbers:
-                self._fit_by_rows(programs.codes[first + number], self._values_of(first + number, first + number + 1))
+            watch.map(lambda number: self._fit_by_rows(programs, first + number), wave.row_numbers, threads)
 
         planner.each_wave(fit_wave, options.threads, _WAVE)
 
     def _fit_by_columns(self, task: ColumnTask, first: int) -> None:
         """Fits the programs of a task, of which the first has the number `first`."""
-        layout = copy.copy(task.layout)
+        layout = task.layout.copy()
         layout.places = {source: place for source, place in layout.places.items() if source.name in task.data.columns}
         indices = [NO_PARAMETER] * layout.width
         for source in task.layout.places.keys() - layout.places.keys():
@@ -109,8 +107,10 @@ class _Fitter:
         self._scorer.watch.check()
         values[:] = np.frombuffer(feed.fit(task.code, request))
 
-    def _fit_by_rows(self, code: Source | Program, values: Floats) -> None:
+    def _fit_by_rows(self, programs: Programs, number: int) -> None:
         """Fits one program that the column kernel cannot take. Its derivatives are estimated from differences."""
+        code = programs.codes[number]
+        values = self._values_of(number, number + 1)
         count = len(values)
         triangle = np.tril_indices(count + 1)
         state = np.zeros(Fit.SIZE // WORD + 2 * count + 3 * len(triangle[0]))

@@ -29,7 +29,7 @@ ARITIES[[*SYMBOLS]] = [OPCODES[opcode].pops for opcode in SYMBOLS]
 
 def as_entry(value: object) -> Entry:
     """Checks a name, a number or a definition, and returns it as a plain value for a pool."""
-    if isinstance(value, Definition):
+    if isinstance(value, Definition) or (type(value) is float and not math.isnan(value)):
         return value
     if isinstance(value, str):
         return plain_name(value)

@@ -105,6 +105,7 @@ class Vocabulary:
         used = [self._definitions[each] for each in sorted(reads & self._definitions.keys() - {name})]
         if used or name in reads:
             source = _with_words(name if name in reads else None, source, used)
+            compile(f"return {source}", name)  # Words within words may nest too deeply.
         self._definitions[name] = Definition(plain_name(name), arity, source)
         return self.function(name)
 
