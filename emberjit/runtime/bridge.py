@@ -23,9 +23,9 @@ FRONTS: Final[list[type]] = []
 class Port:
     """One VM, as the bridge sees it. `emberjit.abi.bridge.Port` explains the attributes."""
 
-    __slots__ = ()
-
-    if TYPE_CHECKING:
+    if not TYPE_CHECKING:
+        __slots__ = ()
+    else:
         vm: int
         known: int
         driver: int
