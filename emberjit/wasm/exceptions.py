@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _FIRST_HANDLE: Final = 0x7E58 << 48
 """Few other words on a stack are near it, so a search is seldom misled into keeping a dead exception."""
-_BOOKKEEPING_BYTES: Final = 400
+_BOOKKEEPING_BYTES: Final = 500
 """About what Python's objects take for each exception."""
 _UNCOUNTED_BYTES: Final = 64 << 10
 """A call may hold this much without counting it, and gathers at least this much more between searches."""

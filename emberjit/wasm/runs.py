@@ -301,7 +301,8 @@ class Run(Meter):
                 self._answer(status, store)
             if self._held is not None and self._held.is_search_due:
                 self._held.search(self._fiber.words_in_use(), store.quota)
-        except MemoryError:
+        except MemoryError as error:
+            error.__traceback__ = None  # Its frames would keep the exceptions that filled the memory.
             raise self._out_of_memory(store) from None
         if self.gauge.fuel < 0:
             self.grant(0)  # Machine code would take negative fuel for `UNWINDING`.
