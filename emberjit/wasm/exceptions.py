@@ -8,14 +8,13 @@ import array
 import ctypes
 import itertools
 import weakref
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final, Self
 
 import numpy as np
 
 from emberc.wasm.types import MOST_VALUES, Signature
 from emberjit.abi.wasm.layout import WasmTag
-from emberjit.errors import ConversionError, ScriptError, StackFrame
+from emberjit.errors import ConversionError, ScriptError
 from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
 from emberkit.structs import WORD, plain_fields
 
@@ -105,16 +104,16 @@ class WasmException(ScriptError):
             words = array.array("Q", (to_word(kind, value, tag) for kind, value in zip(kinds, values, strict=True)))
         except ConversionError as error:
             raise ConversionError(error.reason, f"a value of {tag!r}") from None
-        self._present(Thrown(tag, words), ())
+        self._present(Thrown(tag, words))
 
     @classmethod
-    def of(cls, thrown: Thrown, frames: Sequence[StackFrame] = ()) -> Self:
+    def of(cls, thrown: Thrown) -> Self:
         """Presents an exception that a module has made."""
         exception = cls.__new__(cls)
-        exception._present(thrown, frames)
+        exception._present(thrown)
         return exception
 
-    def _present(self, thrown: Thrown, frames: Sequence[StackFrame]) -> None:
+    def _present(self, thrown: Thrown) -> None:
         self.thrown = thrown
         self.tag = tag = thrown.tag
         kinds = tag.type.parameters
@@ -123,7 +122,7 @@ class WasmException(ScriptError):
         plain = [
             None if kind == "exnref" else from_word(kind, word) for kind, word in zip(kinds, thrown.words, strict=True)
         ]
-        super().__init__(f"uncaught exception: {tag.name[:100]}({', '.join(shown)})", plain, frames)
+        super().__init__(f"uncaught exception: {tag.name[:100]}({', '.join(shown)})", plain)
 
     @property
     def values(self) -> tuple[Any, ...]:

@@ -9,8 +9,9 @@ from emberc.wasm.types import Signature, Types
 from emberjit.abi.wasm import layout
 from emberjit.errors import ConversionError
 from emberjit.wasm.conversion import NUMBER_FORMATS, Referent, from_word, to_word
+from emberjit.wasm.fibers import HostFiber
 from emberjit.wasm.function_instances import FunctionInstance
-from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, HostFiber, Run
+from emberjit.wasm.runs import IDLE_FIBERS, LONG_RUN, RUNNING, Run
 
 _BITS: Final = {"f32": "i32", "f64": "i64"}
 """The integer type that stands for each float in a raw call."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import FIRST_TRAP, OUTSIDE_MEMORY, OUTSIDE_TABLE, TRAPS
-from emberjit.errors import ScriptError, StackFrame
+from emberjit.errors import ScriptError
 from emberjit.wasm.exceptions import Thrown, thrown_at
 from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
 
@@ -19,10 +19,10 @@ _EXNREF_PRICE: Final = 20
 class Trap(Exception):
     """Carries the status of a trap up to the code that knows the frames, and raises its `error`."""
 
-    def error(self, frames: Sequence[StackFrame] = ()) -> ScriptError:
+    def error(self) -> ScriptError:
         """Returns the `ScriptError` that words this trap."""
         message = TRAPS[self.args[0] - FIRST_TRAP]
-        return ScriptError(message, message, frames)
+        return ScriptError(message, message)
 
 
 def _range(items: np.ndarray, start: int, count: int) -> np.ndarray:

@@ -1,75 +1,30 @@
 """Serves a call from Python while it runs: grants fuel, prepares code, calls imports and answers requests."""
 
-import array
 import collections
-import ctypes
-import mmap
 import threading
-from typing import TYPE_CHECKING, Any, Final
-
-import numpy as np
+import weakref
+from typing import TYPE_CHECKING, Final
 
 from emberjit.abi import prices
 from emberjit.abi.wasm import layout
 from emberjit.abi.wasm.forms import read_request
-from emberjit.errors import LimitExceeded, ScriptError, StackFrame
+from emberjit.errors import LimitExceeded, ScriptError
 from emberjit.limits import LimitReached, Limits, Meter
-from emberjit.wasm.exceptions import HeldExceptions, Thrown, WasmException, tag_at, thrown_at
+from emberjit.wasm.exceptions import HeldExceptions, Thrown, WasmException, thrown_at
+from emberjit.wasm.fibers import LARGEST_STACK, SMALLEST_STACK, HostFiber
 from emberjit.wasm.function_instances import FunctionInstance, function_at
 from emberjit.wasm.requests import Trap
-from emberjit.wasm.tiers.code import wasm_kernels
-from emberjit.wasm.traces import stack_trace
-from emberkit.fibers import jump_addresses, reserve
-from emberkit.structs import WORD, plain_fields
 from emberkit.workspace.jobs import OutOfRoom
 
 if TYPE_CHECKING:
     from emberjit.wasm.store import Store
 
-LARGEST_STACK: Final = 256 << 20
-SMALLEST_STACK: Final = 1 << 20
 DEEPEST_REENTRY: Final = 50
 """How many calls from Python may nest, each made by an import of the one before."""
 LONG_RUN: Final = 100_000
 """A call that spends this much fuel may have left a deep stack behind."""
 
-_BELOW_LIMIT: Final = 8 << 20
-"""Room for the largest frame, since a function tests the stack only once it has its own."""
 _FIBERS_KEPT: Final = 8
-_PlainFiber: Final[Any] = plain_fields(layout.WasmFiber)
-
-
-class HostFiber:
-    """Owns the stack that one call runs on, and the `WasmFiber` record above it. Later calls use it again."""
-
-    def __init__(self) -> None:
-        top = _BELOW_LIMIT + LARGEST_STACK
-        self._mapping = reserve(top + layout.WasmFiber.SIZE)
-        self.record = _PlainFiber.from_buffer(self._mapping, top)
-        self.view = memoryview(self._mapping)[top:]
-        self.address = ctypes.addressof(self.record)
-        self._bottom = self.address - top
-        self._words = memoryview(self._mapping).cast("Q")
-        self.record.set_jump, self.record.long_jump = jump_addresses()
-        self.record.first_kernel = wasm_kernels().address_of("wasm_begin")
-        self.start = wasm_kernels().entry("wasm_start")
-        self.resume = wasm_kernels().entry("resume_fiber")
-
-    def forget_deep_frames(self) -> None:
-        """Gives the system back all but the top of the stack."""
-        self._mapping.madvise(mmap.MADV_DONTNEED, 0, _BELOW_LIMIT + LARGEST_STACK - SMALLEST_STACK)
-
-    def arguments(self) -> memoryview:
-        """Returns the words of the stack, from the operands of the waiting import or request on."""
-        return self._words[(self.record.arguments - self._bottom) // WORD :]
-
-    def field(self, name: str) -> memoryview:
-        """Returns the words of the record, from those of this field on."""
-        return self.view[layout.WasmFiber.FIELDS[name].offset :].cast("Q")
-
-    def words_in_use(self) -> np.ndarray:
-        """Returns the stack of the suspended fiber, and its record."""
-        return np.asarray(self._words[(self.record.stack_end - self._bottom) // WORD :])
 
 
 class _Running(threading.local):
@@ -109,6 +64,8 @@ class Run(Meter):
     _held: HeldExceptions | None = None
     _raised: WasmException | None = None
     """The last exception that an import has raised for the module to catch."""
+    _inner_failure: "weakref.ref[ScriptError] | None" = None
+    """The error of the last call that an import has made back, whose stack trace this run continues."""
 
     def __init__(self, store: "Store", fiber: HostFiber, outer: "Run | None") -> None:
         allowed = store.allowed
@@ -160,9 +117,9 @@ class Run(Meter):
                 self._serve(status, function_at(self.gauge.function))
                 status = fiber.resume(fiber.address)
         except LimitReached as limit:
-            raise self._limits_behind(limit.kind).exceeded(limit.kind, self._unwind()) from None
+            raise self._unwound(self._limits_behind(limit.kind).exceeded(limit.kind)) from None
         except Trap as trap:
-            raise trap.error(self._unwind()) from None
+            raise self._unwound(trap.error()) from None
         finally:
             RUNNING.run = outer = self._outer
             if self._held is not None:
@@ -179,31 +136,35 @@ class Run(Meter):
 
     # Failing
 
-    def _trace(self) -> list[StackFrame]:
-        return stack_trace(self._fiber.field("frames"), self.gauge.frame_count)
+    def _traced(self, error: ScriptError) -> ScriptError:
+        """Adds the calls of the unwound fiber to an error, and lets the calling run add its own."""
+        error.frames += self._fiber.stack_trace()
+        error.file = next((frame.file for frame in error.frames if frame.file is not None), None)
+        if self._outer is not None:
+            self._outer._inner_failure = weakref.ref(error)
+        return error
 
-    def _unwind(self) -> list[StackFrame]:
-        """Has the suspended fiber leave all its functions, past any handler, and returns the stack trace."""
-        record = self.gauge
-        record.tag = 0
-        record.frame_count = 0
-        record.must_unwind = 1
-        self._fiber.resume(self._fiber.address)
-        return self._trace()
+    def _unwound(self, error: ScriptError) -> ScriptError:
+        """Ends the suspended fiber's call, and returns the error with its stack trace."""
+        self._fiber.unwind()
+        return self._traced(error)
+
+    def _is_from_within(self, error: ScriptError) -> bool:
+        return self._inner_failure is not None and self._inner_failure() is error
 
     def _failure(self) -> ScriptError:
         """Returns the error for a fiber that has unwound by itself."""
         record = self.gauge
         if record.tag == 0 and record.trap == layout.TOO_DEEP:
-            return LimitExceeded("call stack exhausted", "depth", self._trace())
+            return self._traced(LimitExceeded("call stack exhausted", "depth"))
         if record.tag == 0:
-            return Trap(record.trap).error(self._trace())
-        if self._raised is not None and self._raised.thrown.handle == record.handle:
-            return self._raised
-        return WasmException.of(self._in_flight(), self._trace())
+            return self._traced(Trap(record.trap).error())
+        if (raised := self._raised) is not None and raised.thrown.handle == record.handle:
+            return self._traced(raised) if self._is_from_within(raised) else raised
+        return self._traced(WasmException.of(self._fiber.in_flight()))
 
     def _out_of_memory(self, store: "Store") -> ScriptError:
-        return store.allowed.limits.exceeded("memory", self._unwind())
+        return self._unwound(store.allowed.limits.exceeded("memory"))
 
     # Exceptions
 
@@ -213,25 +174,13 @@ class Run(Meter):
             self._held = HeldExceptions()
         return self._held.hold(thrown)
 
-    def _in_flight(self) -> Thrown:
-        """Returns the object for the exception that the fiber has in flight or has just caught."""
-        if known := thrown_at(self.gauge.handle):
-            return known
-        tag = tag_at(self.gauge.tag)
-        return Thrown(tag, array.array("Q", self._fiber.field("payload")[: len(tag.type.parameters)]))
-
     def _throw(self, thrown: Thrown | None) -> None:
-        """Puts an exception in flight, for when the fiber is resumed."""
+        """Puts an exception in flight, and holds it and those among its values."""
         if thrown is None:
             raise Trap(layout.NULL_EXCEPTION)
-        record = self.gauge
-        record.tag = thrown.tag.address
-        record.handle = self._hold(thrown)
-        record.frame_count = 0
-        record.must_unwind = 1
-        self._fiber.field("payload")[: len(thrown.words)] = thrown.words
-        for each in thrown.nested:
+        for each in (thrown, *thrown.nested):
             self._hold(each)
+        self._fiber.throw(thrown)
 
     # Serving
 
@@ -253,6 +202,10 @@ class Run(Meter):
         except WasmException as exception:
             self._raised = exception
             self._throw(exception.thrown)
+        except ScriptError as error:
+            if self._is_from_within(error):
+                self._unwound(error)
+            raise
         else:
             if "exnref" in function.type.results:
                 for each in results:
@@ -269,7 +222,7 @@ class Run(Meter):
         elif status == layout.RETHROWING:
             self._throw(thrown_at(record.detail))
         else:
-            thrown = self._in_flight()
+            thrown = self._fiber.in_flight()
             record.handle = self._hold(thrown)
             for each in thrown.nested:
                 each.count_against(store.quota)

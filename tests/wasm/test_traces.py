@@ -50,3 +50,13 @@ def test_a_stack_that_overflows_is_traced(engine):
     with pytest.raises(LimitExceeded, match="call stack") as caught:
         module().instantiate(limits=Limits(depth=3), engine=engine).exports["deep"](9)
     assert names(caught.value) == ["down", "down", "down", "deep"]
+
+
+@pytest.mark.parametrize("failure", ["unreachable", "(throw 0)"])
+def test_a_trace_goes_on_through_an_import_that_calls_back(failure):
+    data = wasmtime.wat2wasm(f"""(module (import "host" "again" (func)) (tag)
+        (func (export "inner") {failure}) (func (export "outer") (call 0)))""")
+    exports = wasm.Module(data).instantiate({"host": {"again": lambda: exports["inner"]()}}).exports
+    with pytest.raises(ScriptError) as caught:
+        exports["outer"]()
+    assert (names(caught.value), caught.value.file) == (["inner", "again", "outer"], "module")
