@@ -9,7 +9,7 @@ from emberjit.abi.results import ResultWriter
 from emberkit.structs import U8, U32, Bytes, Struct, Words
 
 # How the elements of a column are stored.
-FLOAT64, INT64, TEXT, BOOLEAN, FLOAT32, SIGNED, UNSIGNED, MIXED = range(8)
+FLOAT64, INT64, CODES, BOOLEAN, FLOAT32, SIGNED, UNSIGNED, MIXED = range(8)
 
 HELD_SLOTS: Final = 3
 """The bottom of the main stack: its own first slot, the function to call, and the function's name."""
@@ -29,9 +29,10 @@ class RowSource(Struct):
     item_bits: int
     missing: int
     tags: int
-    offsets: int
-    text: int
-    text_size: int
+    parts: int
+    part_count: int
+    pool_size: int
+    """These three describe the pool that its codes refer to: see `emberjit.abi.cells`."""
     entry: int
     """Which of the globals' entries it goes to."""
 
@@ -43,7 +44,7 @@ class StagedValue(Struct):
 
     tag: U8
     has_unread: bool
-    """In the first of a row: whether one of its strings was too long to stage, or found no room."""
+    """In the first of a row: whether any of its cells is yet to be made."""
     price: U32
     """Likewise: what a tape would charge for its strings."""
     payload: int

@@ -1,6 +1,6 @@
 """Runs many programs over many rows. The rest of this package is imported at the first call."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from emberc import Program
@@ -32,6 +32,7 @@ def batch(
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     strings: type[str] | type[bytes] = str,
+    converters: Mapping[type, Callable[[Any], Any]] | None = None,
     stdout: IO[Any] | Sequence[IO[Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
@@ -48,7 +49,7 @@ def batch(
     from emberjit.batches.running import run_batch
     from emberjit.batches.watch import Watch
 
-    more = {"arguments": arguments, "returns": returns, "strings": strings}
+    more = {"arguments": arguments, "returns": returns, "strings": strings, "converters": converters}
     options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path, **more)
     return run_batch(programs, options.open(data), options, Watch(options.limits, progress), executor, stdout)
 
@@ -147,6 +148,7 @@ def score(
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,
+    converters: Mapping[type, Callable[[Any], Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
 ) -> Any:
@@ -159,7 +161,7 @@ def score(
     """
     from emberjit.batches.scoring import calls
 
-    settings = calls.Settings(function, on_error, threads, inputs, limits, engine, modules, seed, path)
+    settings = calls.Settings(function, on_error, threads, inputs, limits, engine, modules, seed, path, converters)
     scorer = calls.open_scorer(data, settings, exact, executor, stdout, progress)
     return calls.score(programs, scorer, settings, loss, target, weights, scale)
 
@@ -179,6 +181,7 @@ def predict(
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,
+    converters: Mapping[type, Callable[[Any], Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
 ) -> Any:
@@ -188,7 +191,7 @@ def predict(
     """
     from emberjit.batches.scoring import calls
 
-    settings = calls.Settings(function, on_error, threads, inputs, limits, engine, modules, seed, path)
+    settings = calls.Settings(function, on_error, threads, inputs, limits, engine, modules, seed, path, converters)
     scorer = calls.open_scorer(data, settings, exact, executor, stdout, progress)
     return calls.predict(programs, scorer, settings)
 
@@ -209,6 +212,7 @@ def fit(
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,
+    converters: Mapping[type, Callable[[Any], Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
 ) -> Any:
     """Returns the programs with their float constants tuned by least squares, in up to `steps` steps each.
@@ -218,6 +222,6 @@ def fit(
     """
     from emberjit.batches.scoring import calls
 
-    settings = calls.Settings(function, "collect", threads, inputs, limits, engine, modules, seed, path)
+    settings = calls.Settings(function, "collect", threads, inputs, limits, engine, modules, seed, path, converters)
     scorer = calls.open_scorer(data, settings, exact, None, stdout, False)
     return calls.fit(programs, scorer, settings, target, weights, steps)

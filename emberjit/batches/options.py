@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from emberc import Program
 from emberjit.abi.results import FREE_WEIGHT
+from emberjit.batches.data.objects import Converters, checked_converters
 from emberjit.batches.data.table import InputTable, plain_name
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
@@ -49,6 +50,7 @@ class Options:
         arguments: Iterable[Any] | None = None,
         returns: Any = None,
         strings: type = str,
+        converters: Converters = None,
     ) -> None:
         _check_choice("on_error", on_error, "raise", "collect")
         _check_choice("path", path, "auto", "rows")
@@ -67,6 +69,7 @@ class Options:
         self.arguments = None if arguments is None else tuple(map(plain_name, arguments))
         self.returns = None if returns is None else ResultType(returns)
         self.strings = strings
+        self.converters = checked_converters(converters)
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
         self.forces_rows = path == "rows"
@@ -82,11 +85,13 @@ class Options:
             raise ConversionError("a batch cannot take a writable array, since its rows are isolated", str(array.trail))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "base"}
+        """Leaves out the converters unless there are inputs for them, since columns travel converted."""
+        state = {name: value for name, value in vars(self).items() if name != "base"}
+        return state if self.inputs else {**state, "converters": None}
 
     def open(self, data: Any) -> InputTable:
         """Opens the caller's table."""
-        return InputTable(data)
+        return InputTable(data, self.converters)
 
     @cached_property
     def base(self) -> Memory:

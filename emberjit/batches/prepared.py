@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from typing import Any, Final, NamedTuple
 
 from emberc import EmberError
+from emberjit.batches.data.objects import Converters
 from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.binding import Binder
 from emberjit.batches.options import Options
@@ -45,7 +46,7 @@ def _types_of(data: Data) -> Hashable:
     """Returns all about some columns that a plan for the column kernel depends on."""
     return tuple(
         [
-            (each.values.dtype, each.missing is None, each.strings is None, each.tags is None)
+            (each.values.dtype, each.missing is None, each.strings is None, each.pool is None)
             for each in data.columns.values()
         ]
     )
@@ -79,7 +80,8 @@ class Rule(Batch):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles it without its executor, its streams and its progress bar."""
-        return _receive, (self._identity, self._codes[0] if self._is_single else self._codes, self._options)
+        programs = self._codes[0] if self._is_single else self._codes
+        return _receive, (self._identity, programs, self._options, self._options.converters)
 
     def __dask_tokenize__(self) -> str:
         return self._identity
@@ -181,11 +183,12 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any, most: int) -> None:
     cache[key] = value
 
 
-def _receive(identity: str, programs: Any, options: Options) -> Rule:
+def _receive(identity: str, programs: Any, options: Options, converters: Converters) -> Rule:
     """Unpickles a rule. Its set-up waits for the first call, since a scheduler may only pass it on."""
     for rule in _received.copy():
         if rule._identity == identity:
             return rule
+    options.converters = converters
     rule = Rule(programs, options, None, None, progress=False)
     rule._identity = identity
     _received.append(rule)

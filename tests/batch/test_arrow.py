@@ -108,8 +108,6 @@ def test_extensions_and_unions():
     "column",
     [
         pa.array([decimal.Decimal(1)]),
-        pa.array([1], pa.timestamp("s")).dictionary_encode(),
-        pa.array([bytes(16)], pa.uuid()),
         pa.array(pd.Series(pd.period_range("2020", periods=1, freq="D"))),
         pa.array([1 << 63], pa.uint64()),
     ],

@@ -33,7 +33,9 @@ def test_workflow(tmp_path):
     assert not saved.exists()
 
 
-@pytest.mark.parametrize("page", ["batches.md", "embedding.md", "json.md", "snapshots.md", "lab.md"])
+@pytest.mark.parametrize(
+    "page", ["batches.md", "columns.md", "moments.md", "embedding.md", "json.md", "snapshots.md", "lab.md"]
+)
 def test_docs(page):
     text = (ROOT / "docs" / page).read_text("utf-8").replace("```", "\n")
     failed, attempted = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))

@@ -1,10 +1,8 @@
 """Dates and times cross as moments, and agree with Python's own calendar."""
 
-import doctest
 import gc
 import random
 from datetime import UTC, date, datetime, timedelta, timezone
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import dateutil.tz
@@ -188,9 +186,3 @@ def test_a_shifted_moment_keeps_its_zone_alive():
 
 def test_the_host_packs_the_kernels_layout():
     assert moments.MOMENT.size == MOMENT_BYTES
-
-
-def test_docs():
-    text = (Path(__file__).parents[2] / "docs" / "moments.md").read_text("utf-8").replace("```", "\n")
-    failed, attempted = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "moments", "", 0))
-    assert attempted and not failed

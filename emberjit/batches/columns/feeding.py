@@ -15,7 +15,7 @@ from emberjit.abi.recipes import CORE
 from emberjit.batches.columns.code import END, pack_code, pack_words, step
 from emberjit.batches.columns.kernel import host_kernel
 from emberjit.batches.columns.names import Layout
-from emberjit.batches.columns.words import match
+from emberjit.batches.data.sources import match_strings
 from emberjit.batches.data.table import Data
 from emberjit.runtime.template import shared_kernels
 from emberkit.structs import codec_of
@@ -64,7 +64,7 @@ class Feed:
             column = data.columns[name]
             array = column.missing if is_missing else column.values
             if column.strings is not None and not is_missing:
-                matched[name] = matched.get(name) or match(column.strings, column.values, layout.words)
+                matched[name] = matched.get(name) or match_strings(column.strings, column.values, layout.words)
                 array = matched[name][is_length]
             assert array is not None
             self._add(place, array)

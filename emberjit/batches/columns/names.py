@@ -35,10 +35,10 @@ Meaning: TypeAlias = Stored | Value | str
 def column_meaning(name: str, data: Data, takes_strings: bool = False) -> Meaning:
     """Returns how the column kernel can read a column, or why it cannot."""
     column = data.columns[name]
-    if takes_strings and column.strings is not None and column.tags is None:
+    if takes_strings and column.strings is not None:
         return Stored(STRING, column.missing is not None)
-    if column.strings is not None or column.tags is not None:
-        return f"the column `{name}` holds {'strings' if column.tags is None else 'values of several types'}"
+    if column.pool is not None:
+        return f"the column `{name}` holds {column.contents}"
     return Stored(_KINDS[column.values.dtype.kind], column.missing is not None)
 
 

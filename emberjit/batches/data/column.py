@@ -1,86 +1,152 @@
-"""Defines a column in the form that the kernels read, and converts arrays and lists to it."""
+"""Defines a column in the form that the kernels read."""
 
-import dataclasses
-import reprlib
-import sys
-from collections.abc import Sequence
-from typing import Any, Final
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, STRING, TRUE
-from emberjit.abi.items import Item, bits_of
-from emberjit.errors import ConversionError
-from emberkit.structs import WORD
+from emberjit.abi.cells import POOLED
+from emberjit.abi.codes import FALSE, FLOAT, INTEGER
+
+if TYPE_CHECKING:
+    from emberjit.batches.data.parts import Part
 
 INTEGERS: Final = range(-(1 << 63), 1 << 63)
+_FIRST_CODES: Final = np.arange(1 << 16, dtype=np.uint16)
+_FIRST_CODES.flags.writeable = False
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Strings:
-    """Packs many strings in one buffer. String `code` is `text[offsets[code] : offsets[code + 1]]`."""
+class CellError(Exception):
+    """A cell cannot be read, or with no `row` a whole column. It becomes a `ConversionError` that names the column."""
 
-    offsets: np.ndarray
-    text: np.ndarray
+    def __init__(self, reason: str, row: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.row = row
 
-    @classmethod
-    def of(cls, lengths: np.ndarray, text: bytes | np.ndarray) -> "Strings":
-        """Makes one from strings that lie end to end."""
-        offsets = np.zeros(len(lengths) + 1, np.int64)
-        offsets[1:] = lengths
-        return cls(np.cumsum(offsets, out=offsets), np.frombuffer(text, np.uint8))
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, code: int) -> bytes:
-        return self.text[self.offsets[code] : self.offsets[code + 1]].tobytes()
-
-    def only(self, codes: np.ndarray) -> "Strings":
-        """Returns just these strings. The codes are distinct and rising, and each run of them is copied at once."""
-        starts = self.offsets[codes]
-        ends = self.offsets[codes + 1]
-        is_first = np.ones(len(codes), bool)
-        is_first[1:] = starts[1:] != ends[:-1]
-        runs = zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), strict=True)
-        return Strings.of(ends - starts, b"".join(self.text[start:end].tobytes() for start, end in runs))
+    def moved(self, row_of: Callable[[int], Any]) -> "CellError":
+        """Returns the error for the column that holds this one, which has each of these rows in `row_of` it."""
+        row = None if self.row is None else row_of(self.row)
+        return CellError(self.reason, None if row is None else int(row))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Column:
-    """Holds one value for each row. Indexing it selects rows."""
+def refuse_rows(is_bad: np.ndarray, missing: np.ndarray | None, reason: str) -> None:
+    """Raises `CellError` for the first bad row that is not missing, if there is one."""
+    if missing is not None:
+        is_bad = is_bad & ~missing
+    if is_bad.any():
+        raise CellError(reason, int(is_bad.argmax()))
 
-    values: np.ndarray
-    """Numbers, booleans or codes of strings, with any stride. Where one is missing, it may be anything."""
-    missing: np.ndarray | None = None
-    strings: Strings | None = None
-    tags: np.ndarray | None = None
-    """For a column of several types, which also has `strings`. Its `values` are then payloads."""
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Column":
-        missing, tags = (None if each is None else each[rows] for each in (self.missing, self.tags))
-        return Column(self.values[rows], missing, self.strings, tags)
+def no_type(kind: object, example: str = "") -> CellError:
+    """Words the error for a type that Ember lacks. `example` is an entry of `converters` that would do."""
+    advice = f"pass converters={{{example}}}" if example else "convert the column first"
+    return CellError(f"Ember has no type for {kind}: {advice}")
 
-    def decode(self, codes: np.ndarray) -> "Column":
-        """Takes this column as a dictionary, and returns the entry for each code. A negative code is nil."""
-        missing = codes < 0
-        if missing.all():
-            return all_nil(len(codes))
-        column = self[codes]
-        return dataclasses.replace(
-            column, missing=any_of(missing if column.missing is None else missing | column.missing)
-        )
+
+class Pool:
+    """Numbers the strings, moments and tables of a column, which lie in some parts."""
+
+    __slots__ = ("description", "is_text", "parts", "size")
+
+    def __init__(self, parts: Sequence["Part"]) -> None:
+        self.parts = parts
+        self.size = 0
+        self.is_text = True
+        for part in parts:
+            self.size += len(part)
+            self.is_text &= part.IS_TEXT
+        self.description: Any = None
+        """What the kernels read, once it has been made, if it is the same for every VM."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles only the strings that its own rows use."""
-        if self.strings is None:
+        return Pool, (self.parts,)
+
+    def only(self, codes: np.ndarray) -> "Pool":
+        """Returns a pool of just these cells, in memory of its own. The codes are distinct and rising."""
+        starts = np.cumsum([0, *map(len, self.parts)])
+        cuts = codes.searchsorted(starts)
+        used = np.flatnonzero(np.diff(cuts)).tolist()
+        return Pool([self.parts[at].only(codes[cuts[at] : cuts[at + 1]] - starts[at]) for at in used])
+
+
+class Column:
+    """Holds one value for each row, and never changes. Indexing it selects rows."""
+
+    __slots__ = ("missing", "pool", "tags", "values")
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        missing: np.ndarray | None = None,
+        pool: Pool | None = None,
+        tags: np.ndarray | None = None,
+    ) -> None:
+        self.values = values
+        """Numbers, booleans or the pool's codes, with any stride. Where one is missing, it may be anything."""
+        self.missing = missing
+        self.pool = pool
+        self.tags = tags
+        """For a column of several types, which also has a pool. Its `values` are then payloads."""
+
+    @property
+    def strings(self) -> Pool | None:
+        """The pool, if every cell is a string or nil."""
+        return self.pool if self.pool and self.pool.is_text and self.tags is None else None
+
+    @property
+    def contents(self) -> str:
+        """What a column that has a pool holds, in words."""
+        return "strings" if self.strings else "moments or tables" if self.tags is None else "values of several types"
+
+    @property
+    def nbytes(self) -> int:
+        """About how many bytes it holds, with its whole pool."""
+        return self.values.nbytes + (sum(part.nbytes for part in self.pool.parts) if self.pool else 0)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Column":
+        missing = None if self.missing is None else self.missing[rows]
+        return Column(self.values[rows], missing, self.pool, None if self.tags is None else self.tags[rows])
+
+    def decode(self, codes: np.ndarray, missing: np.ndarray | None) -> "Column":
+        """Takes this column as a dictionary, and returns the entry for each code that is not missing."""
+        count = len(self.values)
+        if not count or (missing is not None and missing.all()):
+            return all_nil(len(codes))
+        if codes.view(f"u{codes.itemsize}").max(initial=0) >= min(count, np.iinfo(codes.dtype).max):
+            refuse_rows((codes < 0) | (codes >= count), missing, "the index is not in the column's dictionary")
+        if self.pool and self.tags is None and self.missing is None and _are_all_codes(self.values):
+            return Column(codes, missing, self.pool)  # The codes serve as they are, with no copy.
+        column = self[codes if missing is None else np.where(missing, 0, codes)]
+        if missing is not None:
+            column.missing = missing if column.missing is None else missing | column.missing
+        return column
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles only the cells that its own rows use."""
+        if self.pool is None:
             return Column, (self.values, self.missing)
-        is_string = np.ones(len(self.values), bool) if self.tags is None else self.tags == STRING
+        is_pooled = np.ones(len(self.values), bool) if self.tags is None else self.tags == POOLED
         if self.missing is not None:
-            is_string &= ~self.missing
+            is_pooled &= ~self.missing
         values = self.values.copy()
-        codes, values[is_string] = np.unique(values[is_string].astype(np.int64), return_inverse=True)
-        return Column, (values, self.missing, self.strings.only(codes), self.tags)
+        codes, values[is_pooled] = np.unique(values[is_pooled].astype(np.int64), return_inverse=True)
+        return Column, (values, self.missing, self.pool.only(codes), self.tags)
+
+
+def all_codes(count: int) -> np.ndarray:
+    """Returns the numbers from zero up to `count`, in a narrow type."""
+    return _FIRST_CODES[:count] if count <= len(_FIRST_CODES) else np.arange(count, dtype=np.min_scalar_type(count))
+
+
+def _are_all_codes(values: np.ndarray) -> bool:
+    return np.array_equal(values, all_codes(len(values)))
+
+
+def pooled(part: "Part", missing: np.ndarray | None = None) -> Column:
+    """Makes a column that has one of a part's cells for each row."""
+    pool = Pool((part,))
+    return Column(all_codes(pool.size), missing, pool)
 
 
 def all_nil(rows: int) -> Column:
@@ -93,92 +159,55 @@ def any_of(missing: np.ndarray | None) -> np.ndarray | None:
     return np.ascontiguousarray(missing, bool) if missing is not None and missing.any() else None
 
 
-def _place_of(name: str, row: int | None = None) -> str:
-    return f"column {name!r}" if row is None else f"column {name!r}, row {row}"
+def _tag_of(column: Column) -> int | None:
+    """Returns the tag that a column's cells share, or None if they share none. `FALSE` stands for booleans."""
+    if column.pool:
+        return POOLED if column.tags is None else None
+    return {"b": FALSE, "f": FLOAT}.get(column.values.dtype.kind, INTEGER)
 
 
-def no_type(name: str, kind: object) -> ConversionError:
-    """Words the error for a column of a type that Ember lacks."""
-    return ConversionError(f"Ember has no type for {kind}: convert it to numbers or strings", _place_of(name))
+def concatenate(columns: Sequence[Column]) -> Column:
+    """Joins columns of any types end to end. Numbers and codes are copied, but the parts of pools are not."""
+    if len(columns) == 1:
+        return columns[0]
+    rows = sum(len(each.values) for each in columns)
+    starts = np.cumsum([0, *(len(each.values) for each in columns)]).tolist()
+    present = [(start, each) for start, each in zip(starts, columns, strict=False) if not _is_all_nil(each)]
+    if not present:
+        return all_nil(rows)
+    missing = None
+    if any(each.missing is not None for each in columns):
+        missing = np.concatenate([np.zeros(len(c.values), bool) if c.missing is None else c.missing for c in columns])
+    pools = [*dict.fromkeys(each.pool for _, each in present if each.pool)]
+    first_codes = dict(zip(pools, np.cumsum([0, *(pool.size for pool in pools)]).tolist(), strict=False))
+    pool = Pool([part for each in pools for part in each.parts])
+    kinds = {_tag_of(each) for _, each in present}
+    if len(kinds) > 1 or None in kinds:
+        values = np.zeros(rows, np.int64)
+        tags = np.zeros(rows, np.uint8)
+        for start, each in present:
+            rows_of = slice(start, start + len(each.values))
+            tags[rows_of], values[rows_of] = _as_payloads(each, first_codes[each.pool] if each.pool else 0)
+        return Column(values, missing, pool, tags)
+    dtype = np.min_scalar_type(pool.size) if pools else np.result_type(*{each.values.dtype for _, each in present})
+    values = np.zeros(rows, dtype)
+    for start, each in present:
+        target = values[start : start + len(each.values)]
+        target[:] = each.values
+        if each.pool:
+            target += first_codes[each.pool]
+    return Column(values, missing, pool if pools else None)
 
 
-def text_column(strings: Strings, missing: np.ndarray | None) -> Column:
-    """Makes a column that has one of the strings for each row."""
-    codes = np.arange(len(strings), dtype=np.min_scalar_type(len(strings)))
-    return Column(codes, any_of(missing), strings)
+def _is_all_nil(column: Column) -> bool:
+    return not len(column.values) or (column.missing is not None and bool(column.missing.all()))
 
 
-def from_array(name: str, array: np.ndarray, missing: np.ndarray | None = None) -> Column:
-    """Converts a numpy array, without a copy where its type allows. `missing` flags the rows that are nil."""
-    if hasattr(array, "mask"):
-        array, missing = np.ma.getdata(array), np.ma.getmaskarray(array)
-    kind = array.dtype.kind
-    size = array.dtype.itemsize
-    missing = any_of(missing)
-    if kind in "OUST":  # Objects, Unicode, bytes, or strings of any length.
-        return from_list(name, np.ma.array(array, mask=np.ma.nomask if missing is None else missing).tolist())
-    if kind not in "biuf" or size > WORD:  # Booleans, integers or floats.
-        raise no_type(name, array.dtype)
-    array = np.asarray(array, np.float32 if array.dtype.type is np.float16 else array.dtype.newbyteorder("="))
-    if array.dtype == np.uint64:
-        array = array.view(np.int64)
-        is_too_large = array < 0 if missing is None else (array < 0) & ~missing
-        if is_too_large.any():
-            raise _too_large(name, int(is_too_large.argmax()))
-    return Column(array, missing)
-
-
-def _too_large(name: str, row: int) -> ConversionError:
-    return ConversionError("the integer does not fit in Ember's signed 64 bits", _place_of(name, row))
-
-
-def _joined(items: Sequence[Any]) -> Strings | None:
-    """Packs the items at once if each is a `str` without a zero byte, or else returns None."""
-    try:
-        text = np.frombuffer(("\0".join(items) + "\0").encode("utf-8", "surrogateescape"), np.uint8)
-    except (TypeError, UnicodeEncodeError):
-        return None
-    ends = np.flatnonzero(text == 0)
-    return Strings.of(np.diff(ends, prepend=-1) - 1, text[text != 0]) if len(ends) == len(items) else None
-
-
-def from_list(name: str, items: Sequence[Any]) -> Column:
-    """Converts a sequence, each of whose items keeps its own type."""
-    if strings := _joined(items):
-        return text_column(strings, None)
-    kinds = set(map(type, items))
-    if kinds in ({float}, {bool}) or (kinds == {int} and min(items) in INTEGERS and max(items) in INTEGERS):
-        return Column(np.array(items, kinds.pop()))
-    codes: dict[bytes, int] = {}
-    cells = np.array([_cell(name, row, item, codes) for row, item in enumerate(items)], np.int64).reshape(-1, 2)
-    tags, payloads = cells[:, 0].astype(np.uint8), cells[:, 1].copy()
-    present = set(np.unique(tags).tolist()) - {NIL}
-    missing = any_of(tags == NIL)
-    if present <= {INTEGER} or present == {FLOAT}:
-        return Column(payloads.view(np.float64) if FLOAT in present else payloads, missing)
-    if present <= {FALSE, TRUE}:
-        return Column(tags == TRUE, missing)
-    strings = Strings.of(np.array([*map(len, codes)], np.int64), b"".join(codes))
-    return Column(payloads, missing, strings, None if present == {STRING} else tags)
-
-
-def _cell(name: str, row: int, item: Any, codes: dict[bytes, int]) -> Item:
-    """Returns the tag and payload of one item. A string's payload is its number in `codes`."""
-    if isinstance(item, str | bytes):
-        try:
-            text = item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item
-        except UnicodeEncodeError:
-            raise ConversionError("a lone surrogate has no UTF-8 form", _place_of(name, row)) from None
-        return STRING, codes.setdefault(text, len(codes))
-    if isinstance(item, bool | np.bool_):
-        return TRUE if item else FALSE, 0
-    if isinstance(item, int | np.integer) and not isinstance(item, np.timedelta64):
-        if int(item) not in INTEGERS:
-            raise _too_large(name, row)
-        return INTEGER, int(item)
-    if isinstance(item, float | np.float32 | np.float16):
-        return FLOAT, bits_of(float(item))
-    if item is None or item is getattr(sys.modules.get("pandas"), "NA", None):
-        return NIL, 0
-    reason = f"a cell must be a number, a boolean, a string or None, not {reprlib.repr(item)}"
-    raise ConversionError(reason, _place_of(name, row))
+def _as_payloads(column: Column, first_code: int) -> tuple[Any, Any]:
+    """Returns a column's tags and payloads, with its codes counted from `first_code`."""
+    tag = _tag_of(column)
+    if tag == FLOAT:
+        return tag, column.values.astype(np.float64).view(np.int64)
+    payloads = column.values.astype(np.int64)
+    tags = column.tags if tag is None else FALSE + payloads if tag == FALSE else tag
+    return tags, payloads + first_code * (tags == POOLED)

@@ -2,12 +2,30 @@
 
 from typing import Any
 
+import nanoarrow
 import narwhals as nw
 import numpy as np
 from narwhals import dependencies
 
-from emberjit.batches.data.column import Column, Strings, all_nil, any_of, from_array, no_type, text_column
+from emberjit.abi.moments import FROM_PANDAS
+from emberjit.batches.data.arrays import NOT_A_TIME, from_array
+from emberjit.batches.data.arrow import from_chunks
+from emberjit.batches.data.chunks import Chunk, chunks_of
+from emberjit.batches.data.column import CellError, Column, any_of
+from emberjit.batches.data.objects import Converters, converter_for, from_list
 from emberjit.batches.data.table import RawTable
+from emberjit.batches.data.times import duration_column, moment_column
+from emberjit.runtime.values.moments import host_of
+
+
+class StreamColumn:
+    """One column of a stream that has been read."""
+
+    def __init__(self, batches: list[Chunk], place: int) -> None:
+        self.chunks = [batch.field(place) for batch in batches]
+
+    def __len__(self) -> int:
+        return sum(chunk.length for chunk in self.chunks)
 
 
 def open_frame(table: Any) -> RawTable | None:
@@ -17,79 +35,86 @@ def open_frame(table: Any) -> RawTable | None:
         return RawTable(len(table), table.columns.tolist(), lambda place: table.iloc[:, place], index)
     if dependencies.is_polars_dataframe(table):
         return RawTable(len(table), table.columns, table.to_series)
-    if not _speaks_arrow(table) or dependencies.is_polars_lazyframe(table):
+    pyarrow = dependencies.get_pyarrow()
+    if pyarrow and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
+        return RawTable(len(table), table.schema.names, table.column)
+    is_series = dependencies.is_pandas_like_series(table) or dependencies.is_polars_series(table)
+    if not _speaks_arrow(table) or is_series or dependencies.is_polars_lazyframe(table):
         return None
-    import pyarrow as pa
-
-    if not isinstance(table, pa.Table | pa.RecordBatch):
-        try:
-            table = pa.table(table)
-        except pa.ArrowInvalid as error:
-            if "non-struct" in str(error):  # One column speaks the same protocol as a table.
-                return None
-            raise
-    return RawTable(len(table), table.schema.names, table.column)
+    stream = nanoarrow.c_array_stream(table)
+    schema = stream.get_schema()
+    if schema.format != "+s":  # One column speaks the same protocol as a table.
+        return None
+    batches = [*map(Chunk.whole, stream)]
+    names = [field.name or "" for field in schema.children]
+    return RawTable(sum(batch.length for batch in batches), names, lambda place: StreamColumn(batches, place))
 
 
 def _speaks_arrow(data: Any) -> bool:
     return hasattr(type(data), "__arrow_c_stream__") or hasattr(type(data), "__arrow_c_array__")
 
 
-def read_series(name: str, column: Any) -> Column | None:
+def read_series(column: Any, converters: Converters) -> Column | None:
     """Converts a series of one of those libraries, or returns None for anything else."""
+    if isinstance(column, StreamColumn):
+        return from_chunks(column.chunks, converters)
     pandas = dependencies.get_pandas()
     if pandas and isinstance(column, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
-        return _from_pandas(name, column if isinstance(column, pandas.Series) else pandas.Series(column))
-    if dependencies.is_polars_series(column) or dependencies.is_pandas_like_series(column):
-        return _from_plain_series(name, nw.from_native(column, series_only=True))
-    if not _speaks_arrow(column):
-        return None
-    from emberjit.batches.data.arrow import from_arrow
+        return _from_pandas(column if isinstance(column, pandas.Series) else pandas.Series(column), converters)
+    if dependencies.is_polars_series(column):
+        if column.dtype.is_object():  # Polars would export their addresses.
+            return from_list(column.to_list(), converters)
+    elif dependencies.is_pandas_like_series(column):
+        return _from_plain_series(nw.from_native(column, series_only=True), converters)
+    return from_chunks(chunks_of(column), converters) if _speaks_arrow(column) else None
 
-    return from_arrow(name, column)
 
-
-def _from_pandas(name: str, native: Any) -> Column:
-    if native.dtype == "category":
-        return _from_categories(name, native)
-    if getattr(native.dtype, "storage", None) == "pyarrow":
-        from emberjit.batches.data.arrow import from_arrow
-
-        return from_arrow(name, native.array.__arrow_array__())
+def _from_pandas(native: Any, converters: Converters) -> Column:
+    dtype = native.dtype
+    if dtype == "category":
+        return _from_categories(native, converters)
+    if getattr(dtype, "storage", None) == "pyarrow":
+        return from_chunks(chunks_of(native.array.__arrow_array__()), converters)
+    if dtype.kind in "Mm" and hasattr(native.array, "unit"):
+        return _from_times(native, converters)
     series = nw.from_native(native, series_only=True)
     if native.dtype == object or series.dtype == nw.String:
-        return from_array(name, np.asarray(native.array, object), native.isna().to_numpy())
-    return _from_plain_series(name, series)
+        return from_array(np.asarray(native.array, object), native.isna().to_numpy(), converters)
+    return _from_plain_series(series, converters)
 
 
-def _from_categories(name: str, native: Any) -> Column:
+def _from_times(native: Any, converters: Converters) -> Column:
+    """Converts timestamps, with or without a zone, or durations."""
+    pandas = dependencies.get_pandas()
+    is_duration = native.dtype.kind == "m"
+    if converter_for(pandas.Timedelta if is_duration else pandas.Timestamp, converters):
+        return from_list(native.tolist(), converters)
+    unit = native.array.unit
+    counts = np.asarray(native.array, f"{native.dtype.kind}8[{unit}]").view(np.int64)
+    missing = any_of(counts == NOT_A_TIME)
+    if is_duration:
+        return duration_column(counts, missing, unit)
+    zone = native.array.tz
+    return moment_column(counts, missing, unit, FROM_PANDAS, None if zone is None else host_of(zone))
+
+
+def _from_categories(native: Any, converters: Converters) -> Column:
     codes = native.array.codes
-    if (codes < 0).all():
-        return all_nil(len(codes))
-    categories = _from_pandas(name, dependencies.get_pandas().Series(native.array.categories))
-    if categories.strings and categories.tags is None and (categories.values == range(len(categories.values))).all():
-        return Column(codes, any_of(codes < 0), categories.strings)  # The codes serve as they are, with no copy.
-    return categories.decode(codes)
+    try:
+        categories = _from_pandas(dependencies.get_pandas().Series(native.array.categories), converters)
+    except CellError as error:
+        raise error.moved(lambda code: next(iter(np.flatnonzero(codes == code)), None)) from error.__cause__
+    return categories.decode(codes, any_of(codes < 0))
 
 
-def _from_plain_series(name: str, series: nw.Series[Any]) -> Column:
+def _from_plain_series(series: nw.Series[Any], converters: Converters) -> Column:
     """Converts a series that needs nothing of its own library but what Narwhals offers."""
     dtype = series.dtype
     missing = series.is_null().to_numpy() if series.null_count() else None
-    if series.implementation.is_polars() and dtype in (nw.String, nw.Categorical, nw.Enum):
-        return text_column(_polars_strings(series.to_native()), missing)
     if dtype.is_float():
-        return from_array(name, series.to_numpy(), missing)
-    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        return from_array(series.to_numpy(), missing, converters)
+    if dtype == nw.Boolean or dtype.is_integer():
         # With a gap in it, an array of integers would come as floats.
         filled = series if missing is None else series.fill_null(False if dtype == nw.Boolean else 0)
-        return from_array(name, filled.to_numpy(), missing)
-    if dtype.is_temporal() or dtype.is_nested() or dtype.is_decimal():
-        raise no_type(name, dtype)
-    return from_array(name, np.fromiter(series.to_list(), object, len(series)), missing)
-
-
-def _polars_strings(native: Any) -> Strings:
-    """Copies the strings out, since Polars shows its buffers only through Arrow, which may not be installed."""
-    strings = native.cast(str).fill_null("")
-    return Strings.of(strings.str.len_bytes().to_numpy(), strings.str.join("").cast(bytes).item())
+        return from_array(filled.to_numpy(), missing, converters)
+    return from_array(np.fromiter(series.to_list(), object, len(series)), missing, converters)

@@ -11,7 +11,9 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from emberc.source import as_text
-from emberjit.batches.data.column import INTEGERS, Column, from_array, from_list
+from emberjit.batches.data.arrays import from_array
+from emberjit.batches.data.column import INTEGERS, CellError, Column
+from emberjit.batches.data.objects import Converters, from_list
 from emberjit.errors import ColumnError, ConversionError
 from emberjit.runtime.diagnostics.hints import closest
 
@@ -19,7 +21,7 @@ _MOST_NAMES_SHOWN: Final = 12
 _KEPT_HEADINGS: Final = 16
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class Data:
     """Holds some columns of a table, in the form that the kernels read."""
 
@@ -34,9 +36,7 @@ class Data:
     @property
     def size(self) -> int:
         """About how many bytes the columns hold."""
-        return sum(
-            each.values.nbytes + (len(each.strings.text) if each.strings else 0) for each in self.columns.values()
-        )
+        return sum(each.nbytes for each in self.columns.values())
 
     def only(self, names: Iterable[str]) -> "Data":
         """Selects columns."""
@@ -90,7 +90,8 @@ _kept_heading = functools.lru_cache(_KEPT_HEADINGS)(_heading)
 class InputTable:
     """Wraps the caller's data, and converts a column when a program first needs it. None is one empty row."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, converters: Converters = None) -> None:
+        self.converters = converters
         self._source = source = _open(data)
         self.is_given = data is not None
         self.rows = source.rows
@@ -135,11 +136,14 @@ class InputTable:
                     if len(places) > 1:
                         count = f"{len(places)} are called {name!r}"
                         raise ColumnError(f"the columns that are read must have different names: {count}")
-                    self._columns[name] = read_column(name, self._source.column_at(places[0]))
+                    self._columns[name] = read_column(name, self._source.column_at(places[0]), self.converters)
                 except (ColumnError, ConversionError) as error:
                     self._refusals[name] = error
         # Each program adds its own place to the error.
-        return copy.copy(self._refusals.get(name))
+        refusal = copy.copy(self._refusals.get(name))
+        if refusal:
+            refusal.__cause__ = self._refusals[name].__cause__
+        return refusal
 
     def column(self, name: str) -> Column:
         """Returns a converted column, or raises the reason why it cannot be read."""
@@ -164,18 +168,26 @@ class InputTable:
         return ColumnError(f"{subject} is not a column{' or an input' if others else ''}. {advice}")
 
 
-def read_column(name: str, column: Any) -> Column:
+def read_column(name: str, column: Any, converters: Converters = None) -> Column:
     """Converts an array, a list, or a series of any library."""
+    try:
+        return _read_cells(name, column, converters)
+    except CellError as error:
+        place = f"column {name!r}" if error.row is None else f"column {name!r}, row {error.row}"
+        raise ConversionError(error.reason, place) from error.__cause__
+
+
+def _read_cells(name: str, column: Any, converters: Converters) -> Column:
     if isinstance(column, np.ndarray):
         if column.ndim != 1:
             raise ColumnError(f"column {name!r} must have one dimension, but its shape is {column.shape}")
-        return from_array(name, column)
+        return from_array(column, None, converters)
     _length_of(name, column)
     if isinstance(column, Sequence):
-        return from_list(name, column)
+        return from_list(column, converters)
     from emberjit.batches.data.frames import read_series
 
-    converted = read_series(name, column)
+    converted = read_series(column, converters)
     if converted is None:
         raise _not_a_column(name, column)
     return converted

@@ -8,19 +8,18 @@ from typing import IO, Any, Final, NamedTuple, cast
 import numpy as np
 
 from emberc.source import as_bytes
-from emberjit.abi import rows
 from emberjit.abi.codes import GO, OUT_OF_FUEL, OUT_OF_MEMORY
 from emberjit.abi.layout import CARD_SHIFT, NO_CARD
 from emberjit.abi.results import FOR_THE_HOST, MISFIT, NEEDS_ROOM, TOO_HEAVY
-from emberjit.abi.rows import KNOWN_STRINGS, STAGED_ROWS, KnownString, RowLoop, RowSource, StagedValue
-from emberjit.batches.data.column import Column
+from emberjit.abi.rows import KNOWN_STRINGS, STAGED_ROWS, KnownString, RowLoop, StagedValue
+from emberjit.batches.data.sources import Describer, SourceRecord, address_of
 from emberjit.batches.options import Options
 from emberjit.batches.rows.groups import Rows
 from emberjit.batches.rows.images import BatchDriver, RowImage
 from emberjit.batches.rows.outcomes import ErrorStore, Outcomes
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.writer import Writer
-from emberjit.batches.values.store import Store, address_of
+from emberjit.batches.values.store import Store
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError
 from emberjit.limits import SLICE_FUEL, UNLIMITED, LimitReached
@@ -35,34 +34,7 @@ _MOST_IDLE_GROWTH: Final = 32 << 20
 _DRAWS_AT_ONCE: Final = 1024
 
 _Loop: Final = plain_fields(RowLoop)
-_Source: Final = plain_fields(RowSource)
 _Cache: Final = ctypes.c_char * (KNOWN_STRINGS * KnownString.SIZE)
-_FORMS: Final = {"b": rows.BOOLEAN, "i": rows.SIGNED, "u": rows.UNSIGNED, "f": rows.FLOAT32}
-_WIDE_FORMS: Final = {"i": rows.INT64, "f": rows.FLOAT64}
-"""The kernel's form for each of numpy's kinds: boolean, signed, unsigned and float. Wide ones have 64 bits."""
-
-
-def _address(array: np.ndarray | None) -> int:
-    return 0 if array is None else array.ctypes.data
-
-
-def _describe(source: Any, column: Column) -> None:
-    """Fills in the record by which the kernel reads a column."""
-    values = column.values
-    kind = column.values.dtype.kind
-    source.values = _address(values)
-    source.stride = values.strides[0]
-    source.item_bits = 8 * values.itemsize
-    source.missing = _address(column.missing)
-    source.tags = _address(column.tags)
-    if column.strings is None:
-        source.form = (_WIDE_FORMS if source.item_bits == 64 else _FORMS)[kind]
-    else:
-        source.form = rows.TEXT if column.tags is None else rows.MIXED
-        strings = column.strings
-        source.offsets = _address(strings.offsets)
-        source.text = _address(strings.text)
-        source.text_size = len(strings.text)
 
 
 def _holds_function(value: Any) -> bool:
@@ -115,11 +87,12 @@ class RowRunner:
         self.driver = BatchDriver(memory, options, options.limits, stdout)
         self._cards = np.zeros((pile >> CARD_SHIFT) + 1, np.uint32)
         memory.raw.boundary = pristine.strings
-        memory.raw.card_links = _address(self._cards)
+        memory.raw.card_links = address_of(self._cards)
         memory.raw.last_card = NO_CARD
         self.writer = Writer(options.returns)
+        self._describer = Describer(memory)
         self._arguments = _Cache()
-        self.sources: Any = (_Source * len(image.columns))()
+        self.sources: Any = (SourceRecord * len(image.columns))()
         for source, entry in zip(self.sources, image.entries, strict=False):
             source.entry = entry
         self._names = packed_strings([*map(as_bytes, image.columns)])
@@ -134,9 +107,9 @@ class RowRunner:
         loop.entry_fuel = image.entry_fuel
         loop.sources = ctypes.addressof(self.sources)
         loop.source_count = len(image.columns)
-        loop.names, loop.name_ends = map(_address, self._names)
+        loop.names, loop.name_ends = map(address_of, self._names)
         loop.arguments = ctypes.addressof(self._arguments)
-        loop.stage = _address(self._stage)
+        loop.stage = address_of(self._stage)
         loop.writer = self.writer.address
         loop.free_weight = options.free_weight
         loop.sets_globals = options.function is None
@@ -182,8 +155,7 @@ class RowRunner:
         loop = self.loop
         data, loop.first_row, groups = work.rows
         part = work.part
-        for source, name in zip(self.sources, self._image.columns, strict=True):
-            _describe(source, data.columns[name])
+        self._describer.describe_all(self.sources, [data.columns[name] for name in self._image.columns])
         self.writer.point_at(part.store)
         self.choose_dispatch_loop()
         loop.row = loop.staged_count = loop.draw_capacity = loop.has_been_to_host = 0
@@ -196,7 +168,7 @@ class RowRunner:
         loop.fuel = address_of(part.fuel)
         loop.is_scan = groups is not None
         if groups:
-            loop.numbers, loop.starts_group = map(_address, groups)
+            loop.numbers, loop.starts_group = map(address_of, groups)
 
     def choose_dispatch_loop(self) -> None:
         """Points the kernel at the dispatch loop that the VM is to use now."""

@@ -9,7 +9,7 @@ from typing import IO, Any, Final, NamedTuple
 import numpy as np
 
 from emberc import Program
-from emberjit.batches.data.table import InputTable
+from emberjit.batches.data.objects import Converters
 from emberjit.batches.options import Options
 from emberjit.batches.running import check_destinations
 from emberjit.batches.scoring.fitting import fit_programs
@@ -37,10 +37,12 @@ class Settings(NamedTuple):
     modules: Mapping[str, Source | Program] | None
     seed: int
     path: str
+    converters: Converters
 
     def options(self) -> Options:
         """Returns the checked options. A search repeats them at every call, so those that cannot change are kept."""
-        if self.inputs is None and self.modules is None and isinstance(self.engine, str) and not self.function:
+        has_no_objects = self.inputs is None and self.modules is None and self.converters is None
+        if has_no_objects and isinstance(self.engine, str) and not self.function:
             return _kept_options(self.threads or usable_processors(), *self)
         return _new_options(*self)
 
@@ -50,7 +52,8 @@ class Settings(NamedTuple):
 
 
 def _new_options(*settings: Any) -> Options:
-    options = Options(*settings)
+    *others, converters = settings
+    options = Options(*others, converters=converters)
     options.collects = False  # One failing row settles a program's score.
     return options
 
@@ -67,7 +70,7 @@ def open_scorer(
     options = settings.options()
     check_destinations(executor, (stdout,))
     watch = Watch(options.limits, progress)
-    return Scorer(InputTable(data), options, bool(exact), watch, executor, stdout)
+    return Scorer(options.open(data), options, bool(exact), watch, executor, stdout)
 
 
 def score(given: Any, scorer: Scorer, settings: Settings, name: str, target: Any, weights: Any, scales: bool) -> Any:

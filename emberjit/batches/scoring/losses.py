@@ -88,7 +88,7 @@ def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np
     values = column.values
     if column.tags is not None and np.isin(column.tags, (INTEGER, FLOAT)).all():
         values = np.where(column.tags == FLOAT, values.view(np.float64), values)
-    elif column.strings is not None:
+    elif column.pool is not None:
         raise ColumnError(f"the {role} must be all numbers, or all booleans")
     if column.missing is not None and column.missing.any():
         raise ColumnError(f"row {column.missing.argmax()} of the {role} is missing")
@@ -108,7 +108,7 @@ def _column(role: str, given: Any, table: InputTable) -> Column:
             return table.column(name)
         if isinstance(given, str | bytes | Integral):
             raise table.no_column(f"the {role} {given!r}", plain_name(given))
-    column = read_column(role, given)
+    column = read_column(role, given, table.converters)
     if len(column.values) != table.rows:
         raise ColumnError(f"the data has {table.rows:,} rows, and the {role} {len(column.values):,}")
     return column

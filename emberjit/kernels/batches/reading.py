@@ -7,66 +7,41 @@ does not do from one call of a function to the next. A staged row is the functio
 from typing import Final, cast
 
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
-from emberjit.abi.codes import FALSE, FLOAT, GO, INTEGER, NIL, RETRY, STRING, TRUE
+from emberjit.abi.cells import POOLED, CellText
+from emberjit.abi.codes import FLOAT, GO, INTEGER, RETRY, STRING, TAG_COUNT
 from emberjit.abi.layout import State, Value
 from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
 from emberjit.abi.rows import (
-    BOOLEAN,
-    FLOAT32,
     FLOAT64,
     HELD_SLOTS,
     INT64,
     KNOWN_STRINGS,
-    MIXED,
-    SIGNED,
     STAGED_ROWS,
-    UNSIGNED,
     KnownString,
     RowLoop,
     RowSource,
     StagedValue,
 )
+from emberjit.kernels.batches.cells import read_cell
+from emberjit.kernels.batches.pools import cell_payload, cell_tag, first_bytes, holds_strings, locate_string, part_of
 from emberjit.kernels.heap.sizing import make_room
 from emberjit.kernels.heap.strings import new_string
-from emberjit.kernels.heap.tagged import copy, is_string, pay, set_object
-from emberkit.structs import WORD, Bytes, HalfWords, Words
+from emberjit.kernels.heap.tagged import copy, is_string, pay
+from emberkit.structs import WORD, Bytes, Words
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import (
-    bits_of,
-    byte_span,
-    compare_bytes,
-    float_from_single,
-    likely,
-    pointer_to,
-    shift_right,
-    unlikely,
-)
+from emberkit.toolkit.intrinsics import byte_span, compare_bytes, likely, local, pointer_to, shift_right, unlikely
 
 _SPREAD: Final = 0x61C8864680B583EB
 _LINE_SHIFT: Final = 64 - (KNOWN_STRINGS - 1).bit_length()
 _KEY_BYTES: Final = 2 * WORD
+_UNREAD: Final = TAG_COUNT
+"""The tag of a staged cell that is made only when its row starts: a long string, a moment or a table."""
 
 
 @inline
 def cache_line(cache: int, key: int) -> KnownString:
     """Picks a key's line in a direct-mapped cache of strings, by multiplicative hashing."""
     return pointer_to(KnownString, cache) + shift_right(key * _SPREAD, _LINE_SHIFT)
-
-
-@inline
-def _bits_at(cell: Bytes, count: int) -> int:
-    """Reads an unsigned cell of `count` bits."""
-    if count == 64:
-        return cast(Words, cell)[0]
-    if count == 32:
-        return cast(HalfWords, cell)[0]
-    return cell[0] if count == 8 else cell[0] | cell[1] << 8
-
-
-@inline
-def _first_bytes(word: int, count: int) -> int:
-    """Keeps the low `count` bytes of a word. It takes two shifts, since one cannot go as far as 64."""
-    return word & (1 << 4 * count << 4 * count) - 1
 
 
 @inline
@@ -77,9 +52,9 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
     """
     if length >= _KEY_BYTES or readable < _KEY_BYTES:
         return byte_span(vm, new_string(vm, text, length))
-    start = _first_bytes(cast(Words, text)[0], min(length, WORD))
+    start = first_bytes(cast(Words, text)[0], min(length, WORD))
     # The low byte holds the length plus one, so that no key is zero as an empty line's is.
-    key = _first_bytes(cast(Words, text)[1], max(length - WORD, 0)) << 8 | length + 1
+    key = first_bytes(cast(Words, text)[1], max(length - WORD, 0)) << 8 | length + 1
     line = cache_line(loop.arguments, start + key)
     if unlikely((line.key ^ key) | (line.start ^ start) != 0):
         line.answer = byte_span(vm, new_string(vm, text, length))
@@ -90,15 +65,19 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
 
 @inline
 def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue, slot: StagedValue) -> None:
-    """Replaces the code in a slot with its string, or marks the row as having a string still to read."""
-    offsets = pointer_to(Words, source.offsets) + slot.payload
-    start = offsets[0]
-    length = offsets[1] - offsets[0]
+    """Replaces the code in a slot with its string, if that is what it stands for, and the string is short."""
+    part = part_of(source, slot.payload)
+    text = local(CellText, 1)
     offset = 0
-    if likely(length <= MAX_SHORT_STRING):
-        offset = _short_string(vm, loop, pointer_to(Bytes, source.text) + start, length, source.text_size - start)
+    length = 0
+    if likely(holds_strings(part)):
+        locate_string(part, slot.payload, text)
+        length = text.length
+        if likely(length <= MAX_SHORT_STRING):
+            offset = _short_string(vm, loop, text.start, length, text.readable)
     if offset == 0:
         row.has_unread = True
+        slot.tag = _UNREAD
         return
     slot.payload = offset
     earlier = row
@@ -111,23 +90,6 @@ def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue,
 
 
 @inline
-def _stage_narrow(source: RowSource, row: int, cell: Bytes, slot: StagedValue) -> None:
-    """Stages a cell that is not a plain 64-bit number."""
-    form = source.form
-    bits = _bits_at(cell, source.item_bits)
-    if form == BOOLEAN:
-        slot.tag = TRUE if bits != 0 else FALSE
-    elif form == FLOAT32:
-        slot.tag, slot.payload = FLOAT, bits_of(float_from_single(bits))
-    elif form == SIGNED:
-        # Shifting up and back extends the sign.
-        slot.tag, slot.payload = INTEGER, bits << 64 - source.item_bits >> 64 - source.item_bits
-    else:
-        slot.tag = pointer_to(Bytes, source.tags)[row] if form == MIXED else INTEGER if form == UNSIGNED else STRING
-        slot.payload = bits
-
-
-@inline
 def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
     source = pointer_to(RowSource, loop.sources) + column
     rows = pointer_to(StagedValue, loop.stage)
@@ -136,21 +98,19 @@ def _stage_column(vm: State, loop: RowLoop, column: int, count: int) -> None:
     first = loop.row
     stride = source.stride
     cells = pointer_to(Bytes, source.values) + first * stride
-    if source.form <= INT64:
+    if source.form <= INT64 and source.missing == 0:
         tag = FLOAT if source.form == FLOAT64 else INTEGER
         for index in range(count):
             slot = slots + index * width
             slot.tag, slot.payload = tag, cast(Words, cells + index * stride)[0]
-    else:
+        return
+    for index in range(count):
+        payload = cell_payload(source, first + index)
+        slot = slots + index * width
+        slot.tag, slot.payload = cell_tag(source, first + index, payload), payload
+    if source.parts != 0:
         for index in range(count):
-            _stage_narrow(source, first + index, cells + index * stride, slots + index * width)
-    if source.missing != 0:
-        for index in range(count):
-            slot = slots + index * width
-            slot.tag = NIL if pointer_to(Bytes, source.missing)[first + index] != 0 else slot.tag
-    if source.offsets != 0:
-        for index in range(count):
-            if (slots + index * width).tag == STRING:
+            if (slots + index * width).tag == POOLED:
                 _stage_string(vm, loop, source, rows + index * width, slots + index * width)
 
 
@@ -181,19 +141,19 @@ def _same_text(vm: State, left: Value, right: Value) -> bool:
 
 
 @inline
-def _make_string(vm: State, source: RowSource, code: int) -> int:
-    """Makes a column's string at `vm.top` free of charge, collecting if need be."""
-    offsets = pointer_to(Words, source.offsets) + code
+def _make_cell(vm: State, loop: RowLoop, source: RowSource) -> int:
+    """Makes the row's cell at `vm.top`, collecting if need be. A string is free of charge for now."""
     fuel = vm.fuel
-    while True:
-        string = new_string(vm, pointer_to(Bytes, source.text) + offsets[0], offsets[1] - offsets[0])
+    while not read_cell(vm, source, loop.row, vm.top):
         vm.fuel = fuel
-        if string:
-            set_object(vm, vm.top, string)
-            return GO
         status = make_room(vm)
         if status != RETRY:
             return status
+    if is_string(vm.top):
+        vm.fuel = fuel
+    elif loop.sets_globals != 0:
+        vm.run_start += fuel - vm.fuel  # Globals cost the row nothing, but the work still uses up the slice.
+    return GO
 
 
 @inline
@@ -211,19 +171,18 @@ def _share_or_pay(vm: State, loop: RowLoop) -> None:
 
 @kernel
 def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
-    """Pushes a row with strings that were not staged. Returns `GO`, or a status for the host if room is short.
-
-    Making a string may move those that are staged, so it makes them all again.
-    """
+    """Pushes a row with cells that were not staged. Returns `GO`, or a status for the host if room is short."""
+    collections = vm.collections
     for column in range(loop.source_count):
-        source = pointer_to(RowSource, loop.sources) + column
         slot = row + (column + 1)
-        vm.top.tag, vm.top.integer = slot.tag, slot.payload
-        if is_string(vm.top):
-            cell = pointer_to(Bytes, source.values) + loop.row * source.stride
-            status = _make_string(vm, source, _bits_at(cell, source.item_bits))
+        # A collection leaves the staged strings behind.
+        if slot.tag == _UNREAD or (slot.tag == STRING and vm.collections != collections):
+            status = _make_cell(vm, loop, pointer_to(RowSource, loop.sources) + column)
             if status != GO:
                 return status
+        else:
+            vm.top.tag, vm.top.integer = slot.tag, slot.payload
+        if is_string(vm.top):
             _share_or_pay(vm, loop)
         vm.top += 1
     return GO

@@ -50,6 +50,10 @@ class MomentHost(NamedTuple):
     subclass: type[date] | None = None
     """The moment's type, if that derives from `date` or `datetime` and is not pandas's."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves out the table, whose address means nothing to another process."""
+        return host_of, (self.zone, self.subclass)
+
     @property
     def zone_name(self) -> str | None:
         """The name from which `zone_named` makes the same zone, or None if it has none."""
@@ -59,16 +63,18 @@ class MomentHost(NamedTuple):
         return getattr(self.zone, "key", None) or getattr(self.zone, "zone", None)
 
 
-_hosts: dict[tuple[int, type[date] | None], MomentHost] = {}
+_hosts: dict[tuple[object, type[date] | None], MomentHost] = {}
 
 
 def host_of(zone: tzinfo | None, subclass: type[date] | None = None) -> MomentHost:
     """Returns the host object for moments in this zone and of this type."""
-    host = _hosts.get((id(zone), subclass))
+    # Parsing gives each value a `timezone` of its own, and some libraries' zones cannot be hashed.
+    key = zone.__reduce__()[1] if type(zone) is timezone else id(zone), subclass
+    host = _hosts.get(key)
     if host is None:
         if len(_hosts) >= _CACHED_HOSTS:
             _hosts.clear()
-        host = _hosts[id(zone), subclass] = MomentHost(zone, None if zone is None else zone_table(zone), subclass)
+        host = _hosts[key] = MomentHost(zone, None if zone is None else zone_table(zone), subclass)
     return host
 
 

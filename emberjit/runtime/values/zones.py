@@ -29,6 +29,9 @@ class ZoneTable:
     def __init__(self, periods: list[bytes]) -> None:
         self._memory = ctypes.create_string_buffer(struct.pack("q", len(periods)) + b"".join(periods))
         self.address = ctypes.addressof(self._memory)
+        self.first_offset: int = _PERIOD.unpack(periods[0])[1]
+        self.last_offset: int = _PERIOD.unpack(periods[-1])[1]
+        """The seconds east of UTC at the start of the calendar, and at the turn of any late year."""
 
 
 _tables: dict[int, tuple[tzinfo, ZoneTable]] = {}
