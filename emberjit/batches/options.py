@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from emberc import Program
 from emberjit.abi.results import FREE_WEIGHT
-from emberjit.batches.data.objects import Converters, checked_converters
+from emberjit.batches.data.objects import Converters
 from emberjit.batches.data.table import InputTable, plain_name
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
@@ -15,6 +15,7 @@ from emberjit.limits import Limits
 from emberjit.policy import Machine, TierPolicy, policy_for
 from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.values.rules import checked_converters
 from emberjit.vm import memory_with
 from emberkit.properties import cached_property
 from emberkit.worker.cores import usable_processors
@@ -69,7 +70,7 @@ class Options:
         self.arguments = None if arguments is None else tuple(map(plain_name, arguments))
         self.returns = None if returns is None else ResultType(returns)
         self.strings = strings
-        self.converters = checked_converters(converters)
+        self.converters = checked_converters(converters) or None
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
         self.forces_rows = path == "rows"
@@ -96,7 +97,8 @@ class Options:
     @cached_property
     def base(self) -> Memory:
         """The array of a VM that holds the inputs. Every program starts from a copy of it."""
-        return memory_with(self.inputs, limits=self.limits, engine=self._engine, modules=self.modules, seed=self.seed)
+        more = {"modules": self.modules, "seed": self.seed, "converters": self.converters}
+        return memory_with(self.inputs, limits=self.limits, engine=self._engine, **more)
 
     @cached_property
     def memory_limit(self) -> int:

@@ -240,6 +240,9 @@ def test_converters_cover_subclasses_nested_cells_and_whole_columns():
     assert cells(pl.Series([[{"price": Decimal("1.5")}]]), converters=converters) == [[{"price": 1.5}]]
     for column in TIMES, pd.Series(TIMES), pa.array([None, *TIMES])[1:], pl.Series(LOCAL[:3] + TIMES[1:2]):
         assert cells(column, converters=converters)[:3] == [2024, None, 2024]
+    assert cells([Order(Decimal(2)), 1j], converters={Order: lambda each: each.price, object: str}) == ["2", "1j"]
+    inputs = {"rate": Decimal(2), "fee": lambda: Decimal(3)}
+    assert cells([1], "return x * rate + fee()", inputs=inputs, converters=converters) == [5.0]
     prices = {"x": pa.array([Decimal("1.5")]), "y": [Decimal(2)]}
     assert ej.score("return x", prices, "y", converters={Decimal: float}) == 0.25
     rule = pickle.loads(pickle.dumps(ej.prepare("return x", converters={Decimal: float})))

@@ -31,7 +31,7 @@ def _decimal(words: np.ndarray, scale: int) -> Decimal:
 
 def decimal_column(words: np.ndarray, missing: np.ndarray | None, scale: int, converters: Converters) -> Column:
     """Applies the converter for `Decimal`. `float` is applied to the whole column at once, with the same results."""
-    converter = converter_for(Decimal, converters)
+    converter = converter_for(Decimal, converters) or (converters or {}).get(object)
     if converter is None:
         raise no_type("decimals", "Decimal: float")
     is_present = np.ones(len(words), bool) if missing is None else ~missing

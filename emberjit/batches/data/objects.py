@@ -6,7 +6,6 @@ import reprlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from types import NoneType
 from typing import Any, Final, TypeAlias
 from uuid import UUID
 
@@ -18,36 +17,23 @@ from emberjit.abi.items import Item, bits_of
 from emberjit.abi.moments import MOMENT_BYTES
 from emberjit.batches.data.column import INTEGERS, CellError, Column, Pool, any_of, pooled, refuse_rows
 from emberjit.batches.data.parts import Lists, Moments, Part, Strings
+from emberjit.runtime.values import rules
 from emberjit.runtime.values.moments import MomentHost, is_not_a_time, pack_moment, seconds_of
 
-Converters: TypeAlias = Mapping[type, Callable[[Any], Any]] | None
+Converters: TypeAlias = Mapping[type, rules.Converter] | None
 
 DEEPEST: Final = 100
 """How deeply cells may be nested. The kernel that builds them recurses."""
 TOO_DEEP: Final = f"the cell is nested more than {DEEPEST} levels deep, or contains itself"
 TOO_LARGE: Final = "the integer does not fit in Ember's signed 64 bits"
 
-_PLAIN_TYPES: Final = frozenset({NoneType, bool, int, float, str, bytes, list, dict})
 _STRING, _MOMENT, _LIST, _MAP = _POOLED_KINDS = range(TAG_COUNT, TAG_COUNT + 4)
 """These stand for tags until the parts are numbered."""
 
 
-def checked_converters(converters: Converters) -> Converters:
-    """Returns a copy of the option, or raises `TypeError`."""
-    if converters is None:
-        return None
-    if isinstance(converters, Mapping) and all(
-        isinstance(kind, type) and callable(converters[kind]) for kind in converters
-    ):
-        return dict(converters)
-    raise TypeError("converters must map types to functions, as {Decimal: float} does")
-
-
-def converter_for(kind: type, converters: Converters) -> Callable[[Any], Any] | None:
-    """Returns the converter of a type, or of its nearest base that has one. Ember's own types have none."""
-    if not converters or kind in _PLAIN_TYPES:
-        return None
-    return next((converters[base] for base in kind.__mro__ if base in converters), None)
+def converter_for(kind: type, converters: Converters) -> rules.Converter | None:
+    """Returns the converter that a VM would apply to a type, if any."""
+    return rules.converter_for(kind, converters) if converters and kind not in rules.PLAIN_TYPES else None
 
 
 def from_list(items: Sequence[Any], converters: Converters = None, depth: int = 0) -> Column:
@@ -73,18 +59,26 @@ def check_keys(keys: Column) -> None:
 
 
 def _converted(items: Sequence[Any], converters: Converters) -> Sequence[Any]:
-    """Applies each converter to the items of its type."""
-    functions = {kind: function for kind in set(map(type, items)) if (function := converter_for(kind, converters))}
-    if not functions:
-        return items
-    results: list[Any] = []
-    try:
-        for item in items:
+    """Applies each converter to the items of its type, and then to what the others give, but not to its own results."""
+    latest: dict[int, rules.Converter] = {}
+    for _ in range(len(converters or ())):
+        functions = {kind: function for kind in set(map(type, items)) if (function := converter_for(kind, converters))}
+        if not functions:
+            break
+        items = [*items]
+        for row, item in enumerate(items):
             function = functions.get(type(item))
-            results.append(item if function is None or _is_missing(item) else function(item))
+            if function and function is not latest.get(row) and not _is_missing(item):
+                items[row] = _apply(function, item, row)
+                latest[row] = function
+    return items
+
+
+def _apply(converter: rules.Converter, item: Any, row: int) -> Any:
+    try:
+        return converter(item)
     except Exception as error:
-        raise CellError(f"the converter for {type(item).__name__} raised {error!r}", len(results)) from error
-    return results
+        raise CellError(f"the converter for {type(item).__name__} raised {error!r}", row) from error
 
 
 def _is_missing(item: Any) -> bool:
@@ -189,7 +183,7 @@ class _Sorter:
             self._maps.part(self._converters, self._depth + 1),
         ]
 
-    def _cell(self, row: int, item: Any) -> Item:
+    def _cell(self, row: int, item: Any, is_last_try: bool = False) -> Item:
         """Returns the tag and payload of one item. A pooled one's payload is its code within its own part."""
         if isinstance(item, str | bytes | bytearray):
             try:
@@ -205,11 +199,20 @@ class _Sorter:
             return INTEGER, int(item)
         if isinstance(item, float | np.float32 | np.float16):
             return FLOAT, bits_of(float(item))
-        return (NIL, 0) if _is_missing(item) else self._other_cell(row, item)
+        return (NIL, 0) if _is_missing(item) else self._other_cell(row, item, is_last_try)
 
-    def _other_cell(self, row: int, item: Any) -> Item:
+    def _replaced(self, row: int, item: Any, is_last_try: bool) -> Item:
+        """Returns the tag and payload of what stands in for a row's item."""
+        try:
+            (converted,) = _converted([item], self._converters)
+        except CellError as error:
+            raise error.moved(lambda _: row) from error.__cause__
+        return self._cell(row, converted, is_last_try)
+
+    def _other_cell(self, row: int, item: Any, is_last_try: bool) -> Item:
+        """Converts a rarer item. The converter for `object` takes what nothing else does, unless it has been tried."""
         if isinstance(item, Enum | UUID):
-            return self._cell(row, item.value if isinstance(item, Enum) else str(item))
+            return self._replaced(row, item.value if isinstance(item, Enum) else str(item), is_last_try)
         if isinstance(item, Mapping) or (isinstance(item, tuple) and hasattr(item, "_fields")):
             return _MAP, self._maps.add(row, item, _pairs_of)
         if isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim):
@@ -222,6 +225,8 @@ class _Sorter:
                 return self._cell(row, seconds)
         except ValueError as error:
             raise CellError(str(error), row) from None
+        if self._converters and object in self._converters and not is_last_try:
+            return self._replaced(row, _apply(self._converters[object], item, row), is_last_try=True)
         name = type(item).__name__
         example = f"{name}: {'float' if hasattr(item, '__float__') else 'str'}"
         raise CellError(f"a cell cannot be {reprlib.repr(item)}: pass converters, such as {{{example}}}", row)
