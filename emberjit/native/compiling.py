@@ -5,7 +5,6 @@ All of this runs on the compiler's threads. The planning and LLVM are a worker's
 
 import functools
 import time
-import traceback
 from typing import Final
 
 import numpy as np
@@ -35,7 +34,12 @@ def reason_for(error: Exception) -> str:
     """Words a failed compilation for the report."""
     if isinstance(error, Unsupported | BuildError):
         return str(error)
-    return NO_MEMORY if isinstance(error, MemoryError) else f"failed\n{traceback.format_exc().rstrip()}"
+    if isinstance(error, MemoryError):
+        return NO_MEMORY
+    with delaying_forks():
+        import traceback  # Only now, since importing takes the GIL from the script.
+
+    return f"failed\n{traceback.format_exc().rstrip()}"
 
 
 class _Delivery:

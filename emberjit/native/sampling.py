@@ -9,13 +9,13 @@ import dataclasses
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Final
 
 from emberc import Program
 from emberjit.limits import SLICE_FUEL, Meter
-from emberjit.native.reviews import Commission, CompileBudget, Findings, Review, Sample
+from emberjit.native.reviews import Commission, CompileBudget, Review, Sample
 from emberjit.native.tier import ProfilingWindow, Tier, tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.backend import Backend, Observer
@@ -31,6 +31,8 @@ from emberkit.worker.queue import LONG_TASK_SECONDS
 _FUEL_PER_EXIT: Final = 80
 """What it costs to leave native code and come back, in the time of base instructions."""
 _FRAMES_SAMPLED: Final = 4
+_SLOWING_WHILE_COMPILING: Final = 8
+"""Samples are this much rarer while they can only say that the program is still running."""
 _RUNS_PER_WINDOW: Final = 16
 _MOST_RECENT: Final = 8
 _NEGLIGIBLE: Final = 0.03
@@ -91,46 +93,43 @@ class Sampler(Observer):
             self._budget = CompileBudget(self.memory.raw.runs, self.policy.budget)
         return self._budget
 
-    def _where(self) -> list[Sample]:
-        """Returns the innermost frames that run code."""
+    def _where(self) -> Iterator[Sample]:
+        """Yields the innermost frames that run code."""
         memory = self.memory
         thread = self.memory.state.thread
         depth = stack.depth_of(memory, thread)
         frames = (thread.frames + index for index in range(depth - 1, max(depth - 1 - _FRAMES_SAMPLED, 0), -1))
-        return [Sample(stack.code_of(memory, frame), frame.address) for frame in frames if frame.block]
+        return (Sample(stack.code_of(memory, frame), frame.address) for frame in frames if frame.block)
 
     def sample(self) -> None:
         """Adds to the running program's heat, and opens or closes a profiling window when one is due."""
         raw = self.memory.raw
+        fuel = self.policy.sample_fuel
         if self.window:
             self._close_window(may_stop=True)
         else:
             elapsed = max(self.memory.fuel_spent - self._started, 1)
             native = 0 if self.policy.at_first_call else raw.native_fuel
             lost = raw.native_exits * _FUEL_PER_EXIT
-            if (cold := min((elapsed - native + lost) / elapsed, 1.0)) > _NEGLIGIBLE and (samples := self._where()):
-                self._add_heat(samples, cold, exits_dominate=lost > raw.native_fuel)
-        self._schedule(self.window.fuel if self.window else self.policy.sample_fuel)
+            cold = min((elapsed - native + lost) / elapsed, 1.0)
+            if cold > _NEGLIGIBLE and (running := next(self._where(), None)) and not self._catch_up(running):
+                tier = tier_of(running.code.prepared)
+                if COMPILER.is_busy and self._awaits_compiler(tier):
+                    fuel *= _SLOWING_WHILE_COMPILING
+                else:
+                    self._add_heat(tier, cold, exits_dominate=lost > raw.native_fuel)
+        self._schedule(self.window.fuel if self.window else fuel)
 
-    def _add_heat(self, samples: list[Sample], cold: float, exits_dominate: bool) -> None:
+    def _add_heat(self, tier: Tier, cold: float, exits_dominate: bool) -> None:
         """Counts a sample of which the interpreter ran the `cold` part, and opens a window if that is due."""
-        policy = self.policy
-        tier = tier_of(samples[0].code.prepared)
-        if policy.cache:
-            unit_count = len(tier.units)
-            self._catch_up(samples)
-            if len(tier.units) > unit_count:  # The sample was taken without them.
-                return
-        if COMPILER.is_busy and self._awaits_compiler(tier):
-            return
-        tier.heat += int(cold * policy.sample_fuel)
+        tier.heat += int(cold * self.policy.sample_fuel)
         if self._is_due(tier):
             tier.heat = 0
-            self._samples = samples
+            self._samples = [*self._where()]
             self._exits_dominate = exits_dominate
-            self._remember(samples[0].code)
+            self._remember(self._samples[0].code)
             # A second look is longer, since the first has evidently missed something.
-            fuel = min(policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
+            fuel = min(self.policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
             self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
 
     def _awaits_compiler(self, tier: Tier) -> bool:
@@ -221,7 +220,7 @@ class Sampler(Observer):
 
     def enter_function(self) -> None:
         """Compiles the function before its first call goes on."""
-        (code, address) = self._where()[0]
+        (code, address) = next(self._where())
         function = code.index_at(address)
         commission = self._commission(code, function)
         tier = tier_of(code.prepared)
@@ -238,11 +237,13 @@ class Sampler(Observer):
 
     # The code cache
 
-    def _look_up(self, code: Code) -> None:
-        """Installs a program's code from the cache, once. If it has any, the VM's other programs may have too."""
-        if self._restore(code):
-            for other in self._loaded():
-                self._restore(other)
+    def _look_up(self, code: Code) -> bool:
+        """Installs a program's code from the cache, once, and tells whether it had any. Then others may have too."""
+        if not self._restore(code):
+            return False
+        for other in self._loaded():
+            self._restore(other)
+        return True
 
     def _restore(self, code: Code) -> bool:
         if self.policy.cache is None or (tier := tier_of(code.prepared)).keeper:
@@ -255,19 +256,21 @@ class Sampler(Observer):
             keeper = tier.keeper = Keeper(code, self.policy, os.fspath(self.policy.cache))
             return keeper.restore(tier, code, self.policy, self.memory.kernels)
 
-    def _catch_up(self, samples: list[Sample]) -> None:
-        """Looks up the running programs, and resumes any review of theirs that an earlier process left unfinished."""
-        for code, address in samples:
-            self._look_up(code)
-            keeper = tier_of(code.prepared).keeper
-            if keeper and keeper.is_inherited and keeper.unfinished:
-                keeper.is_inherited = False
-                self._resume(keeper.unfinished, self._commission(code, code.index_at(address)))
-
-    def _resume(self, findings: Findings, commission: Commission) -> None:
-        self._remember(commission.code)
+    def _catch_up(self, running: Sample) -> bool:
+        """Takes up a program where an earlier process left it. Tells whether that has made the sample stale."""
+        if self.policy.cache is None:
+            return False
+        code = running.code
+        was_restored = self._look_up(code)
+        keeper = tier_of(code.prepared).keeper
+        if not (keeper and keeper.is_inherited and (findings := keeper.unfinished)):
+            return was_restored
+        keeper.is_inherited = False
+        commission = self._commission(code, code.index_at(running.address))
+        self._remember(code)
         self._submit(commission, lambda: _compiling().resume_review(findings, commission))
         self._wait_if_due(commission)
+        return True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`emberjit dis --stage` and `emberjit run --tiering`."""
 
 import re
+from pathlib import Path
 
 import hot_programs
 import pytest
@@ -73,3 +74,11 @@ def test_the_report_follows_even_an_error(engine, report):
     result = emberjit("run", "--tiering", "--engine", engine, "-e", f"{SCRIPT} error('late')")
     assert (result.exit_code, result.stdout) == (1, "27.5\n")
     assert report in result.stderr
+
+
+def test_the_examples_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs/native.md").read_text("utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert examples
+    for example in examples:
+        exec(example, {})

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import emberkit.environment  # noqa: F401 (It notes the working folder before the host can change it.)
 from emberkit.cache import find_or_make, key_of
 from emberkit.forks import delaying_forks
 from emberkit.loading.linker import Linked
