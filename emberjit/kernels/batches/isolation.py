@@ -5,7 +5,8 @@ from typing import Final, cast
 from emberjit.abi.layout import BYTE_VALUES, CARD_BYTES, CARD_SHIFT, HEAP_START, NO_CARD, State, Table, Thread
 from emberjit.abi.rows import KNOWN_STRINGS, KnownString, RowLoop
 from emberjit.kernels.batches.writing import forget_seen
-from emberkit.structs import Bytes, HalfWords, Words
+from emberjit.kernels.heap.strings import grow_string_table
+from emberkit.structs import WORD, Bytes, HalfWords, Words
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import byte_span, fill_bytes, likely, move_bytes, pointer_to, shifted, unlikely
 
@@ -56,6 +57,7 @@ def forget_offsets(vm: State, loop: RowLoop) -> None:
 def undo_everything(vm: State, loop: RowLoop) -> None:
     """Copies the whole heap back. That drops the garbage, and with it every string that is staged or cached."""
     pristine = pointer_to(State, loop.pristine)
+    string_slots = vm.string_mask + 1
     vm.free = pristine.free
     vm.live = pristine.live
     vm.spare = pristine.spare
@@ -65,6 +67,10 @@ def undo_everything(vm: State, loop: RowLoop) -> None:
     vm.strings = shifted(cast(Words, vm), vm.boundary)
     vm.string_mask = pristine.string_mask
     vm.string_count = pristine.string_count
+    if vm.string_mask + 1 < string_slots and 2 * WORD * string_slots <= loop.most_free - vm.free:
+        # The next rows will make as many strings, and growing the table in one step spares most of the work.
+        vm.heap_limit = loop.most_free
+        grow_string_table(vm, string_slots)
     fill_bytes(vm.characters, 0, BYTE_VALUES * HalfWords.SIZE)
     forget_offsets(vm, loop)
     loop.collections = vm.collections

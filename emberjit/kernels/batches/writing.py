@@ -100,6 +100,15 @@ def _append(store: ResultStore, tag: int, payload: int) -> None:
 
 
 @inline
+def _append_values(store: ResultStore, first: Value, count: int) -> None:
+    tags = store.tags + store.item_count
+    payloads = store.payloads + store.item_count
+    store.item_count += count
+    for index in range(count):
+        tags[index], payloads[index] = (first + index).tag, (first + index).integer
+
+
+@inline
 def _begin_run(vm: State, writer: ResultWriter, count: int) -> int:
     """Starts a run of `count` items, unless a limit has been passed or there is no room. Returns a status."""
     store = writer.store
@@ -171,7 +180,7 @@ def _store_list(vm: State, writer: ResultWriter, elements: Value, length: int) -
         differences = 0
         for index in range(count):
             differences |= (first + index).tag ^ first.tag
-            _append(writer.store, (first + index).tag, (first + index).integer)
+        _append_values(writer.store, first, count)
         writer.price += count * (prices.NUMBER_IN_BULK if differences == 0 and is_number(first) else prices.VALUE)
         start += count
     return status
@@ -296,8 +305,8 @@ def _store_root(vm: State, writer: ResultWriter, first: Value, count: int) -> in
     writer.price += prices.VALUE * (count - 1)
     writer.tag, writer.payload = SEVERAL, writer.store.item_count
     status = _begin_run(vm, writer, count)
-    for index in range(count if status == GO else 0):
-        _append(writer.store, (first + index).tag, (first + index).integer)
+    if likely(status == GO):
+        _append_values(writer.store, first, count)
     return status
 
 
@@ -318,10 +327,12 @@ def store_values(vm: State, writer: ResultWriter, first: Value, count: int) -> i
     writer.first_item = at = store.item_count
     status = _store_root(vm, writer, first, count)
     tag, payload = writer.tag, writer.payload
+    tags = store.tags
+    payloads = store.payloads
     while at < store.item_count and status == GO:
-        if store.tags[at] > FLOAT and store.tags[at] != HANDLE:
-            status = _convert(vm, writer, store.tags[at], store.payloads[at])
-            store.tags[at], store.payloads[at] = writer.tag, writer.payload
+        if below(tags[at] - (FLOAT + 1), HANDLE - (FLOAT + 1)):  # It is still as it was in the VM.
+            status = _convert(vm, writer, tags[at], payloads[at])
+            tags[at], payloads[at] = writer.tag, writer.payload
         at += 1
     writer.tag, writer.payload = tag, payload
     if unlikely(status != GO):
