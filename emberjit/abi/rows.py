@@ -145,6 +145,8 @@ class Grading(Struct):
     """A zero follows each source, as the lexer needs, and counts as part of it here."""
     number: int
     stop: int
+    most_slices: int
+    """How long one submission's cases may run."""
     entry_fuel: int
     """The price of a call, apart from its arguments."""
 

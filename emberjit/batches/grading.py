@@ -45,6 +45,10 @@ _Grading: Final = plain_fields(Grading)
 _HEAP_BYTES: Final = 16 << 20
 """The kernel's array, most of which is never touched. A submission that needs more runs as in a batch."""
 _SET_UP_BYTES: Final = 1 << 20
+_MOST_SLICES: Final = 16
+"""A submission that runs for longer is worth the native tier."""
+_SLOWEST_SLICE: Final = 0.05
+"""In seconds. The kernel has no clock, so it gives up on a submission before its time can have run out."""
 _LEAST_SHARE: Final = 256
 """Fewer submissions are not worth a thread's own VM."""
 _PATH: Final = Path("rows", "submissions run by rows")
@@ -146,6 +150,8 @@ class _GradingKernel:
         grading.base_size = len(self._base)
         grading.image_capacity = len(self._pristine)
         grading.job = memory.kernels.chunk_job
+        seconds = runner.driver.meter.limits.seconds
+        grading.most_slices = _MOST_SLICES if seconds is None else int(min(_MOST_SLICES, seconds / _SLOWEST_SLICE))
         grading.entry_fuel = entry_fuel
         grading.columns = ctypes.addressof(self._columns)
         grading.column_count = len(self._columns)

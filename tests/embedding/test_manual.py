@@ -34,7 +34,7 @@ def test_workflow(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["batches.md", "columns.md", "moments.md", "embedding.md", "json.md", "snapshots.md", "lab.md"]
+    "page", ["batches.md", "columns.md", "moments.md", "embedding.md", "json.md", "snapshots.md", "lab.md", "rules.md"]
 )
 def test_docs(page):
     text = (ROOT / "docs" / page).read_text("utf-8").replace("```", "\n")

@@ -10,7 +10,7 @@ from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
 from emberjit.abi.moments import BILLION, DAY_SECONDS, UNIT_NAMES
 from emberjit.abi.results import BINARY, DICT, LIST, MOMENT, OBJECT, RECORD, SEVERAL, TEXT, VALUE_WEIGHT
 from emberjit.batches.values.numbers import as_numbers, exact_dtype
-from emberjit.batches.values.store import Cells, Room, Store
+from emberjit.batches.values.store import Cells, Room, Store, repeated
 from emberjit.batches.values.types import DEEPEST, TICKS, ResultType, arrow
 from emberjit.errors import ConversionError
 from emberkit.properties import cached_property
@@ -163,8 +163,8 @@ class ArrowMaker:
         counts = store.lengths(cells, cells.tags != NIL) >> ~is_list
         offsets = self._offsets(counts)
         numbers = store.places(np.zeros_like(counts), counts)
-        in_list = np.repeat(is_list, counts)
-        places = np.repeat(cells.payloads, counts) + (numbers << ~in_list)
+        in_list = repeated(is_list, counts)
+        places = repeated(cells.payloads, counts) + (numbers << ~in_list)
         keys = store.items.at(places - 1)
         keys.tags[in_list] = INTEGER
         keys.payloads[in_list] = numbers[in_list]

@@ -77,6 +77,13 @@ class Room:
             raise ConversionError(f"as columns they would outgrow the memory limit, since {cause}", "results")
 
 
+def repeated(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Does what `np.repeat` does, but without the GIL."""
+    ends = np.cumsum(counts)
+    total = int(ends[-1]) if len(ends) else 0
+    return values.take(np.cumsum(np.bincount(ends[:-1], minlength=total)[:total]))
+
+
 def _enlarged(array: np.ndarray, used: int, size: int) -> np.ndarray:
     larger = np.empty(size, array.dtype)
     larger[:used] = array[:used]
@@ -221,8 +228,10 @@ class Store:
 
     def places(self, runs: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
         """Returns where `counts` items of each run are, end to end. They are its first, and every `step` after."""
+        if len(counts) and counts.min() == counts.max():
+            return np.add.outer(runs, np.arange(1, counts[0] * step + 1, step)).ravel()
         ends = np.cumsum(counts)
-        places: np.ndarray = np.repeat(runs + 1 - (ends - counts) * step, counts)
+        places: np.ndarray = repeated(runs + 1 - (ends - counts) * step, counts)
         places += np.arange(0, len(places) * step, step)
         return places
 
@@ -257,7 +266,7 @@ class Store:
         room.take(
             (len(names) * len(cells.tags) - len(keys)) * VALUE_WEIGHT, f"they have {len(names):,} different fields"
         )
-        owners = np.repeat(rows, counts)
+        owners = repeated(rows, counts) if len(keys) < len(names) * len(cells.tags) else rows
         groups = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
         fields = {}
         for name, own in sorted(zip(names, groups, strict=True), key=lambda pair: pair[1][0]):

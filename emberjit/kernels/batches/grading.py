@@ -8,7 +8,7 @@ from typing import Final, cast
 
 from emberc.bytecode.kernels.reading import locals_of, text_of
 from emberjit.abi.chunks import HOST_BYTES_PER_PROGRAM, CompiledChunk
-from emberjit.abi.codes import CLOSURE, FINISHED, GO, INVOKE
+from emberjit.abi.codes import CLOSURE, FINISHED, GO, INVOKE, OUT_OF_FUEL
 from emberjit.abi.feedback import PLANE_COUNT
 from emberjit.abi.layout import CARD_SHIFT, HEAP_START, NO_CARD, Closure, State, String
 from emberjit.abi.results import NEEDS_ROOM
@@ -150,7 +150,13 @@ def _run_cases(vm: State, grading: Grading) -> int:
     loop.row = 0
     loop.is_running = 0
     loop.ending = 0
-    return run_rows(vm, loop)
+    status = run_rows(vm, loop)
+    slices = 1
+    # A row that is out of fuel for good has been marked, unless it has printed.
+    while status == OUT_OF_FUEL and slices < grading.most_slices and vm.output_length == 0:
+        status = run_rows(vm, loop)
+        slices += 1
+    return status
 
 
 @kernel
