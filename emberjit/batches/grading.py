@@ -88,7 +88,7 @@ class Exam(NamedTuple):
         outcomes = Outcomes.pending(len(codes), self.cases.rows)
         options = self.options
         driver = BatchDriver(options.base.copy(), options, options.limits, None)
-        if not (driver.runs_plain_images and driver.port.loop):
+        if not driver.runs_plain_images:
             return outcomes
         assert options.function is not None
         entry_fuel = hold_name(driver, options.function)

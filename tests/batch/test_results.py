@@ -26,7 +26,7 @@ def stays_in_kernel(result):
 
 
 def random_value(chance, depth):
-    leaves = "x", "x / 2", "x > 1", "'s' .. x", "'é\\0'", "'\\xff'", "shared", "noon + x", "day", "{}", "long"
+    leaves = "x", "x / 2", "x > 1", "'s' .. x", "'é\\0'", "'\\xff'", "shared", "noon + x", "day", "null", "{}", "long"
     if depth == 0 or chance.random() < 0.3:
         return chance.choice(leaves)
     keys = chance.choice([[""] * 4, ["a = ", "b = ", "c = "], ["", "[7] = ", "name = "], ["", "nil, "]])
@@ -37,7 +37,7 @@ def random_value(chance, depth):
 def test_any_result_is_what_a_call_gives_for_the_same_fuel(threads):
     chance = random.Random(15)
     results = [", ".join(random_value(chance, 3) for _ in range(chance.choice([1, 1, 3]))) for _ in range(60)]
-    start = "local shared, long = {1, {2}}, ('long'):rep(20)"
+    start = "local shared, null, long = {1, {2}}, require('json').null, ('long'):rep(20)"
     programs = [f"{start} function f(x) return {each} end" for each in results]
     result = ej.batch(programs, X, function="f", inputs=INPUTS, threads=threads)
     assert stays_in_kernel(result)

@@ -9,11 +9,8 @@ from typing import Final, cast
 from emberjit.abi import prices
 from emberjit.abi.codes import (
     BOUND,
-    ENDS_IN_NONE,
     FLOAT,
-    FROM_DICT,
     GO,
-    HOLDS_NONE,
     INTEGER,
     IS_MOMENT,
     IS_NULL,
@@ -47,6 +44,7 @@ from emberjit.abi.results import (
     SeenObject,
     Shape,
 )
+from emberjit.kernels.bridge.outward import list_length, string_price
 from emberjit.kernels.builtins.strings.utf8 import count_invalid_bytes
 from emberjit.kernels.heap.tagged import is_number, string_at
 from emberkit.structs import Words
@@ -59,12 +57,6 @@ _PRICED_RUN: Final = 4096
 """A list is priced this many elements at a time."""
 _MOST_INTEGER_KEYS: Final = 64
 """More could be chosen to collide in a Python dict, which the host guards against."""
-
-
-@inline
-def string_price(string: String) -> int:
-    """Returns the fuel for handing a string to Python."""
-    return prices.STRING + string.length // prices.BYTES_PER_UNIT
 
 
 @inline
@@ -154,23 +146,6 @@ def store_string(vm: State, writer: ResultWriter, string: String, line: SeenObje
 
 
 @inline
-def _list_length(vm: State, table: Table) -> int:
-    """Returns the length of the list that a table becomes in Python, or -1 if it becomes a dict."""
-    if table.flags & FROM_DICT != 0:
-        return -1
-    for index in range(table.used):
-        if (table.entries + index).tag != NIL:
-            return -1
-    length = table.length
-    while length > 0 and table.flags & ENDS_IN_NONE == 0 and (table.array + (length - 1)).tag == NIL:
-        length -= 1
-    for index in range(length if table.flags & HOLDS_NONE == 0 else 0):
-        if (table.array + index).tag == NIL:
-            return -1
-    return length
-
-
-@inline
 def _store_list(vm: State, writer: ResultWriter, elements: Value, length: int) -> int:
     status = _begin_run(vm, writer, length)
     start = 0
@@ -229,7 +204,7 @@ def store_table(vm: State, writer: ResultWriter, table: Table, line: SeenObject)
     if unlikely(writer.price > writer.most_price):
         return OUT_OF_FUEL
     line.payload = writer.store.item_count
-    length = _list_length(vm, table)
+    length = list_length(vm, table)
     if length < 0:
         return _store_dict(vm, writer, table, line)
     line.tag = LIST
@@ -256,9 +231,9 @@ def store_rare_value(vm: State, writer: ResultWriter, tag: int, offset: int, lin
     """Stores what is neither a string nor a table. Only a moment or a null can be stored."""
     userdata = shifted(cast(Userdata, vm), offset)
     line.tag = NIL
+    writer.price += prices.HANDLE
     if tag == USERDATA and userdata.flags == IS_NULL:
         return GO
-    writer.price += prices.HANDLE
     if tag == USERDATA and userdata.flags == IS_MOMENT:
         return _store_moment(vm, writer, userdata, line)
     if writer.is_typed == 0 and (tag == USERDATA or tag == BOUND):  # It may be an object of the host's own.
@@ -283,7 +258,7 @@ def _convert(vm: State, writer: ResultWriter, tag: int, offset: int) -> int:
     if likely(tag == STRING or tag == LONG_STRING):
         string = string_at(vm, offset)
         writer.weight += string.length
-        writer.price += string_price(string) if line.serial != writer.serial else 0
+        writer.price += string_price(string.length) if line.serial != writer.serial else 0
         if line.serial == 0:
             status = store_string(vm, writer, string, line)
     elif line.serial != writer.serial and tag == TABLE:

@@ -115,7 +115,7 @@ def _take_room(port: Port, byte_count: int) -> bool:
 
 
 @inline
-def _list_length(vm: State, table: Table) -> int:
+def list_length(vm: State, table: Table) -> int:
     """Returns the length of the list that a table is copied to, or -1 if it becomes a dict.
 
     The key after the array's last is never among the entries, so only a table without any can be a list.
@@ -140,7 +140,7 @@ def _new_container(vm: State, reading: Reading, value: Value) -> PyObject:
     """Returns an empty list or dict for a table, and queues it to be filled."""
     table = value.table
     _pay(vm, reading, prices.TABLE + table.length + table.used)
-    length = _list_length(vm, table)
+    length = list_length(vm, table)
     if length == 0:
         return new_list(0)
     container = new_dict() if length < 0 else new_list(0)
