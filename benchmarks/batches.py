@@ -181,7 +181,7 @@ class Results:
     """Rules that give more than a number, from new source and a table to the results, as a share of lupa's time."""
 
     RULES = {  # noqa: RUF012
-        "several": ("price", "if price > 5 then return false, 'too high' end return true"),
+        "several": ("price", "return false, 'too high'"),
         "captures": ("email", "return email:match('^(.-)@(.+)$')"),
         "list": ("price", "return {price, price * 2, price + 1}"),
         "date": ("seconds", "return os.date('!%Y-%m-%d', seconds)"),
