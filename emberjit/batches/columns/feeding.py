@@ -15,7 +15,7 @@ from emberjit.abi.recipes import CORE
 from emberjit.batches.columns.code import END, pack_code, pack_words, step
 from emberjit.batches.columns.kernel import host_kernel
 from emberjit.batches.columns.names import Layout
-from emberjit.batches.data.sources import match_strings
+from emberjit.batches.data.sources import address_of, match_strings
 from emberjit.batches.data.table import Data
 from emberjit.runtime.template import shared_kernels
 from emberkit.structs import codec_of
@@ -71,7 +71,7 @@ class Feed:
 
     def _add(self, place: int, array: np.ndarray) -> None:
         self._arrays.append(array)
-        self._columns += place, _STORAGE[array.dtype], array.ctypes.data, array.strides[0]
+        self._columns += place, _STORAGE[array.dtype], address_of(array), array.strides[0]
 
     def _add_as_floats(self, place: int, array: np.ndarray) -> None:
         self._add(place, array)
@@ -98,7 +98,7 @@ class Feed:
         """Runs programs, and fills the arrays. If `check` raises, each row is in all of the arrays or in none."""
         request = [len(fillings), fillings[0].array.strides[0]]
         for array, place, fixed in fillings:
-            request += place if fixed is None else jobs.NO_PLACE, _STORAGE[array.dtype], array.ctypes.data, fixed or 0
+            request += place if fixed is None else jobs.NO_PLACE, _STORAGE[array.dtype], address_of(array), fixed or 0
         self._run(_STORE, code, pack_words(request))
 
     def total(self, code: bytes, loss: bytes, scales: bool, keeps_chunks: bool) -> bytes:

@@ -24,6 +24,9 @@ class Stored(NamedTuple):
     has_missing: bool
 
 
+_NUMBERS: Final = {(code, gaps): Stored(kind, gaps) for code, kind in _KINDS.items() for gaps in (False, True)}
+
+
 class Parameter(float):
     """An input that `fit` tunes. It is planned as a column, so that no constant is worked out from it."""
 
@@ -39,7 +42,7 @@ def column_meaning(name: str, data: Data, takes_strings: bool = False) -> Meanin
         return Stored(STRING, column.missing is not None)
     if column.pool is not None:
         return f"the column `{name}` holds {column.contents}"
-    return Stored(_KINDS[column.values.dtype.kind], column.missing is not None)
+    return _NUMBERS[column.values.dtype.kind, column.missing is not None]
 
 
 def global_meaning(name: str, data: Data | None, inputs: Mapping[str, Any], takes_strings: bool = False) -> Meaning:

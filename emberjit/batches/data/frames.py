@@ -71,6 +71,9 @@ def read_series(column: Any, converters: Converters) -> Column | None:
 
 def _from_pandas(native: Any, converters: Converters) -> Column:
     dtype = native.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        values = native.to_numpy()
+        return from_array(values, np.isnan(values) if dtype.kind == "f" else None, converters)
     if dtype == "category":
         return _from_categories(native, converters)
     if getattr(dtype, "storage", None) == "pyarrow":

@@ -139,10 +139,10 @@ class InputTable:
                     self._columns[name] = read_column(name, self._source.column_at(places[0]), self.converters)
                 except (ColumnError, ConversionError) as error:
                     self._refusals[name] = error
-        # Each program adds its own place to the error.
-        refusal = copy.copy(self._refusals.get(name))
-        if refusal:
-            refusal.__cause__ = self._refusals[name].__cause__
+        if name in self._columns:
+            return None
+        refusal = copy.copy(self._refusals[name])  # Each program adds its own place to the error.
+        refusal.__cause__ = self._refusals[name].__cause__
         return refusal
 
     def column(self, name: str) -> Column:

@@ -83,6 +83,13 @@ class Loss(NamedTuple):
         return self._replace(target=self.target[rows], weights=None if self.weights is None else self.weights[rows])
 
 
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """Returns the least and the greatest value, which are NaN if any is."""
+    if len(values) <= CHUNK_ROWS:  # This way starts far sooner, but may copy the array.
+        return values.item(values.argmin()), values.item(values.argmax())
+    return values.min().item(), values.max().item()
+
+
 def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np.inf) -> np.ndarray:
     """Returns the values of the target or the weights, which must all be finite numbers within the bounds."""
     values = column.values
@@ -92,8 +99,8 @@ def _numbers(role: str, column: Column, least: float = -np.inf, most: float = np
         raise ColumnError(f"the {role} must be all numbers, or all booleans")
     if column.missing is not None and column.missing.any():
         raise ColumnError(f"row {column.missing.argmax()} of the {role} is missing")
-    ends = (float(np.minimum.reduce(values)), float(np.maximum.reduce(values))) if len(values) else ()
-    if not all(math.isfinite(end) and least <= end <= most for end in ends):
+    low, high = _extremes(values) if len(values) else (0, 0)
+    if not (math.isfinite(low) and math.isfinite(high) and least <= low and high <= most):
         floats = values.astype(np.float64)
         row = np.argmin(np.isfinite(floats) & (floats >= least) & (floats <= most))
         wanted = "finite" if least == -np.inf else f"finite and from {least:,} to {most:,}"

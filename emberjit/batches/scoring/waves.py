@@ -41,13 +41,14 @@ class Programs(NamedTuple):
     """The programs of one call."""
 
     codes: Sequence[Source | Program]
+    """A list, or else a population."""
     is_single: bool
     """Whether one was given, and not a collection."""
 
     @classmethod
     def of(cls, given: Any) -> "Programs":
         """Takes one program, a population, or any other collection of programs."""
-        if type(given) in (Population, list):
+        if type(given) is list or type(given) is Population:
             return cls(given, False)
         if isinstance(given, (str, Program)) or is_one_program(given):
             return cls([given], True)
@@ -74,7 +75,7 @@ class WavePlanner:
         self.shares_calls = True
         """Whether a call on a bare column is worked out once for a wave."""
         self._codes = programs.codes
-        self._is_population = isinstance(programs.codes, Population)
+        self._is_population = type(programs.codes) is not list
         # With one program, or one vocabulary, a wrong name is the caller's mistake.
         self._raises_for_names = programs.is_single or self._is_population
         self._table = table
@@ -140,8 +141,10 @@ class WavePlanner:
         codes = self._codes
         if self._is_population:
             return codes.formulas(start, stop)  # type: ignore[attr-defined, no-any-return]
-        if len(codes) == 1 and type(code := codes[0]) is str and len(code) < _MOST_KEPT_BYTES:
-            return _kept_formula(code)
+        if len(codes) == 1 and type(code := codes[0]) in (str, Program):
+            size = len(code.packed) + len(code.source) if isinstance(code, Program) else len(code)  # type: ignore[arg-type]
+            if size < _MOST_KEPT_BYTES:
+                return _kept_formula(code)  # type: ignore[arg-type]
         return gather(codes[start:stop], self._watch.check)
 
     def _meaning(self, name: str, data: Data) -> Meaning:
@@ -181,8 +184,8 @@ _kept_translation = functools.lru_cache(_KEPT_PLANS)(_translation)
 
 
 @functools.lru_cache(_KEPT_PLANS)
-def _kept_formula(source: str) -> Formulas:
-    return gather([source])
+def _kept_formula(code: str | Program) -> Formulas:
+    return gather([code])
 
 
 def _relocated(program: ColumnProgram, layout: Layout) -> bytes:
