@@ -8,10 +8,12 @@ import sys
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 from observing import BLIND
 
 import emberjit as ej
+from emberjit.batches.columns import kernel
 from emberkit.worker import COMPILER, Demand, Task, processes, queue
 from emberkit.worker.calls import in_worker
 
@@ -119,6 +121,15 @@ def test_code_is_interpreted_if_no_worker_starts(no_idle_workers, monkeypatch, e
     result, (refusal,) = outcome()
     assert result == 42 and reason in refusal
     assert os.listdir("/dev/fd") == open_files
+
+
+def test_a_batch_runs_by_rows_if_no_worker_can_make_the_column_kernel(no_idle_workers, monkeypatch):
+    ej.batch("return x", {"x": [1]}, path="rows")
+    monkeypatch.setattr(kernel, "_kernel_for", kernel.ColumnKernel)
+    monkeypatch.setattr(kernel, "find_or_make", lambda file, make: make())
+    monkeypatch.setattr(sys, "executable", "")
+    result = ej.batch("return x * 2", {"x": np.arange(50_000)})
+    assert result.values[21] == 42 and "no Python to run" in result.paths[0].reason
 
 
 def test_a_worker_of_another_build_makes_no_code(monkeypatch):

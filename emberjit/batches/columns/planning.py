@@ -16,6 +16,7 @@ from emberjit.abi.rows import PENDING
 from emberjit.batches.columns import formulas
 from emberjit.batches.columns.code import pack_code
 from emberjit.batches.columns.feeding import Feed, Filling
+from emberjit.batches.columns.kernel import host_kernel
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored, column_meaning, global_meaning
 from emberjit.batches.columns.nodes import ALL, ColumnStore, NeedsRows
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant, only
@@ -24,6 +25,7 @@ from emberjit.batches.data.table import Data
 from emberjit.batches.names.usage import usage_of
 from emberjit.fusion.image import fuse
 from emberjit.limits import Limits
+from emberkit.errors import BuildError
 
 _PAYLOADS, _TAGS, _FUEL = range(3)
 _ROWS_AT_ONCE: Final = 1 << 19
@@ -137,6 +139,11 @@ def plan(
         if len(known) >= _PLANS_PER_PROGRAM:
             known.clear()
         known[request] = planned
+    if not isinstance(planned, str):
+        try:
+            host_kernel()
+        except BuildError as failure:
+            return f"the column kernel cannot be made: {failure}"
     return planned
 
 
