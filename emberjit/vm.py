@@ -365,14 +365,24 @@ def count_instructions(
     return counter.counts()
 
 
-def restore(snapshot: bytes, inputs: Mapping[str, Any] | None = None, **options: Any) -> VM:
-    """Makes a VM from `VM.snapshot`. Its host functions and arrays are taken from `inputs`, by name.
+def restore(
+    snapshot: bytes,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    objects: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> VM:
+    """Makes a VM from `VM.snapshot`. Its host functions, arrays and exposed objects are taken from `inputs`, by name.
+
+    `objects` has those that were exposed with a key. For a snapshot from others, give each as an `expose`, since a bare
+    one gets the lists that the snapshot names.
 
     The options are those of `VM`, so the limits are the caller's and never the snapshot's.
     """
     from emberjit.snapshots.restoring import load
 
     _check_type("inputs", inputs, Mapping, "a mapping of global names to values")
+    _check_type("objects", objects, Mapping, "a mapping of keys to objects")
     vm = VM(**options)
-    load(vm._driver, snapshot, inputs or {})
+    load(vm._driver, snapshot, inputs or {}, objects)
     return vm

@@ -5,22 +5,28 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 import emberc
+from emberjit.abi.bridge import MAKE_HOST_FUNCTION, MAKE_NAMED_TUPLE, MAKE_USERDATA
+from emberjit.abi.codes import IS_EXPOSED, IS_VIEW
 from emberjit.errors import ConversionError
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.template import LIBRARY_FILES, library_code
 from emberjit.runtime.values.arrays import HostArray, writable
-from emberjit.runtime.values.kinds import HostFunction, deferred
-from emberjit.runtime.values.trails import Trail, full_path, is_global_path
+from emberjit.runtime.values.exposing import expose
+from emberjit.runtime.values.kinds import Blueprint, HostFunction, HostObject, deferred
+from emberjit.runtime.values.rules import PLAIN_TYPES
+from emberjit.runtime.values.trails import IN_KEY, Trail, full_path, is_global_path
 from emberkit.properties import cached_property
 
 _CACHED_PROGRAMS = 32
 _LARGEST_CACHED_PROGRAM = 1 << 18
+_SCALARS: Final = PLAIN_TYPES - {list, tuple, dict}
+_HOSTED: Final = (MAKE_HOST_FUNCTION, MAKE_USERDATA + IS_VIEW, MAKE_USERDATA + IS_EXPOSED)
 
 _cached_program = functools.lru_cache(_CACHED_PROGRAMS)(emberc.from_bytes)
 
@@ -80,20 +86,49 @@ class SavedFunction(NamedTuple):
 
 
 class Bindings:
-    """Each function and array in the inputs, by the same path that it would have had in `VM(inputs)`."""
+    """Each function, array and exposed object in the inputs, by the path that it would have had in `VM(inputs)`."""
 
-    def __init__(self, inputs: Mapping[str, Any]) -> None:
-        seen = set()
+    def __init__(self, driver: Driver, inputs: Mapping[str, Any]) -> None:
+        self._driver = driver
         self._found: dict[str, tuple[Any, Trail]] = {}
+        self.keyed: dict[str, HostObject] = {}
+        """The exposed objects that have a key."""
+        met: dict[int, Any] = {}
         queue = [(value, Trail(None, name)) for name, value in inputs.items()]
-        for value, trail in queue:
-            if not isinstance(value, Mapping | list | tuple):
-                if callable(value) or isinstance(value, np.ndarray | writable):
-                    self._found[full_path(trail)] = value, trail
-            elif id(value) not in seen:
-                seen.add(id(value))
-                items = value.items() if isinstance(value, Mapping) else enumerate(value)
-                queue += [(item, Trail(trail, key)) for key, item in items]
+        for given, trail in queue:  # The queue keeps each alive, so no `id` comes twice.
+            is_new = id(given) not in met
+            value = met[id(given)] = self.converted(given, trail) if is_new else met[id(given)]
+            if callable(value) or isinstance(value, np.ndarray | writable | expose):
+                self._found[full_path(trail)] = value, trail
+                if isinstance(value, expose) and value.key is not None:
+                    self.keyed.setdefault(value.key, HostObject(value, trail))
+            elif is_new and isinstance(value, Mapping | list | tuple):
+                for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+                    if type(key) not in _SCALARS:
+                        queue.append((key, Trail(trail, IN_KEY)))
+                    if type(item) not in _SCALARS:
+                        queue.append((item, Trail(trail, key)))
+
+    def converted(self, value: Any, trail: Trail | str) -> Any:
+        """Returns what the VM's converters make of a value. One that cannot cross stays, as it may not be needed."""
+        if type(value) in PLAIN_TYPES:
+            return value
+        try:
+            adapted = self._driver.exchange.adapt(value, trail if isinstance(trail, Trail) else (None, trail))
+        except ConversionError:
+            return value
+        if type(adapted) is not Blueprint:
+            return adapted
+        if adapted.kind == MAKE_NAMED_TUPLE:
+            return adapted.data[0]
+        host = self._driver.memory.handles.objects[adapted.number] if adapted.kind in _HOSTED else None
+        if isinstance(host, HostArray):
+            return writable(host.array) if host.is_writable else host.array
+        return host and host[0]
+
+    def at(self, path: str) -> tuple[Any, Trail | str]:
+        """Returns what is at a path, or None, and the way to it."""
+        return self._found.get(path, (None, path))
 
     def functions(self, wanted: Sequence[SavedFunction]) -> list[HostFunction]:
         """Finds each function by its path or, if it came as an argument or a result, by its qualified name."""
@@ -102,7 +137,7 @@ class Bindings:
         for saved in wanted:
             is_ambiguous = sharers[saved.path] > 1 and not is_global_path(saved.path)
             key = f"{saved.path} ({saved.own_name})" if is_ambiguous else saved.path
-            function, trail = self._found.get(key, (None, key))
+            function, trail = self.at(key)
             if function is None and not is_global_path(saved.path):
                 # Without a qualified name, a global of the same name is a sign that the name means something else.
                 function = self._by_name(saved) if saved.qualified_name or saved.own_name not in sharers else None
@@ -115,7 +150,7 @@ class Bindings:
         """Finds a function by its qualified name or, in a version 1 snapshot, by its own."""
         if saved.qualified_name is not None:
             return self._by_qualified_name.get(saved.qualified_name)
-        function = self._found.get(saved.own_name, (None,))[0]
+        function = self.at(saved.own_name)[0]
         return function if getattr(function, "__name__", None) == saved.own_name else None
 
     @cached_property
@@ -125,7 +160,7 @@ class Bindings:
 
     def array(self, path: str, dtype: str, shape: tuple[int, ...], is_writable: bool) -> HostArray:
         """Finds the array at a path, and checks that it is like the one that was saved."""
-        given, _ = self._found.get(path, (None, None))
+        given, _ = self.at(path)
         array = given.array if isinstance(given, writable) else given
         if not isinstance(array, np.ndarray):
             raise ConversionError("the snapshot needs this array in the inputs", path)

@@ -17,7 +17,7 @@ from emberkit.structs import WORD
 
 MAGIC: Final = b"\x1bEmberVM"
 VERSION: Final = 2
-"""Version 1 is a subset: it has no null, moment, list marked as holding `None`, or qualified name of a function."""
+"""Version 1 is a subset: it has no record past a thread, list marked as holding `None`, or qualified name."""
 
 _HEADER: Final = struct.Struct("<8sIQ32s")
 _DIRECTORY_WORDS: Final = 4

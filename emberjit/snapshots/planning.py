@@ -5,7 +5,7 @@ Tables, cells and strings can number millions, so they are handled a column at a
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from emberc import VerifyError
 from emberc.source import as_text
 from emberjit.abi import layout
+from emberjit.abi.bridge import MAY_CALL, MAY_READ, MAY_WRITE
+from emberjit.abi.codes import INTEGER, NIL
 from emberjit.abi.items import Item
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Value
 from emberjit.abi.moments import Moment
@@ -26,6 +28,7 @@ from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.frames import FrameFunction
 from emberjit.snapshots.moments import MomentNumbers, moment_from, zone_from
+from emberjit.snapshots.objects import SavedObject, find_object
 from emberjit.snapshots.records import (
     ACTIONS,
     REFERENCE,
@@ -69,6 +72,8 @@ _FIELDS: Final = {
     Kind.NULL: (1, 1, 0, 0),
     Kind.ZONE: (2, 2, 0, 0),
     Kind.MOMENT: (len(MomentNumbers._fields), len(MomentNumbers._fields), 0, 0),
+    Kind.EXPOSED: (1, 1, 1, _MANY),
+    Kind.METHOD: (1, 1, 2, 2),
 }
 """The fewest and the most numbers that a record has, and likewise values."""
 _SHAPES: Final = np.array([_FIELDS[kind] for kind in Kind]).T
@@ -81,10 +86,11 @@ class RestorePlan:
     Nothing in a snapshot is trusted, and the work stops as soon as it passes the caller's memory or time.
     """
 
-    def __init__(self, driver: Driver, records: Records, bindings: Bindings) -> None:
+    def __init__(self, driver: Driver, records: Records, bindings: Bindings, objects: Mapping[str, Any]) -> None:
         self.driver = driver
         self.records = records
         self._bindings = bindings
+        self._objects = objects
         self.check_time = driver.meter.check_clock
         self._room_left = driver.memory.raw.memory_limit + LIBRARY_BYTES
         self._builtins = {name: number for number, name in enumerate(driver.memory.kernels.builtin_names)}
@@ -100,7 +106,7 @@ class RestorePlan:
         self.sizes = np.zeros(len(records), np.int64)
         """Of what the host lays out itself."""
         self.made: dict[int, Any] = {}
-        """The programs and functions of the host's, which the bridge makes."""
+        """The programs, functions and objects of the host's, which the bridge makes."""
         self.threads: dict[int, PlannedThread] = {}
         self.arrays: dict[int, HostArray] = {}
         self.zones: dict[int, MomentHost] = {}
@@ -261,6 +267,23 @@ class RestorePlan:
         self.moments[number] = moment_from(stored, host), stored.zone
         return Moment.SIZE
 
+    def _exposed(self, number: int, record: Record) -> int:
+        self._count(_HOST_BYTES_PER_RECORD + len(record.text) // 2 + WORD * len(record.values))
+        key, *listed = record.items
+        rights = listed[1::2]
+        is_sound = all(tag == INTEGER and 0 < bits <= MAY_READ | MAY_WRITE | MAY_CALL for tag, bits in rights)
+        require(is_sound and len(listed) % 2 == 0, "an exposed object has unknown rights")
+        names = {self._name(name): bits for name, (_, bits) in zip(listed[::2], rights, strict=True)}
+        saved = SavedObject(as_text(record.text), None if key[0] == NIL else self._name(key), names)
+        self.made[number] = find_object(saved, self._bindings, self._objects)
+        return 0
+
+    def _method(self, number: int, record: Record) -> int:
+        subject, name = record.items
+        self.number_of(subject, Kind.EXPOSED)
+        self.number_of(name, Kind.STRING)
+        return self._bound(number, record)
+
     def _thread(self, number: int, record: Record) -> int:
         is_main = (REFERENCE, number) == self.roots.main_thread
         thread = self.threads[number] = plan_thread(record, self.state, is_main, self.callee_of)
@@ -278,5 +301,7 @@ _PLANNERS: Final[dict[Kind, Callable[[RestorePlan, int, Record], int]]] = {
     Kind.NULL: RestorePlan._null,
     Kind.ZONE: RestorePlan._zone,
     Kind.MOMENT: RestorePlan._moment,
+    Kind.EXPOSED: RestorePlan._exposed,
+    Kind.METHOD: RestorePlan._method,
 }
 """In an order in which each finds planned what it depends on."""

@@ -32,6 +32,8 @@ class Kind(enum.IntEnum):
     NULL = 13
     ZONE = 14
     MOMENT = 15
+    EXPOSED = 16
+    METHOD = 17
 
 
 # Stored numbers are indexes into these, so that the kernel's own may change.
@@ -45,7 +47,7 @@ MARKERS: Final = (
 WITHHELD: Final = frozenset((
     *("_upvalue_cell", "_get_upvalue", "_share_upvalue", "_get_any_metatable", "_set_any_metatable"),
     *("_doom_all", "_new_userdata", "_file_write", "_as_written", "_bound_count", "_host_call", "_upvalue_id"),
-    *("_replace_upvalue", "_flush"),
+    *("_replace_upvalue", "_flush", "_set_userdata_metatable"),
 ))  # fmt: skip
 """Built-ins that only `emberjit run` uses, or that trust their values. They are saved as false, and refused."""
 

@@ -7,7 +7,7 @@ from emberjit.abi.codes import BOUND, INVOKE
 from emberjit.limits import LimitReached
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.host_calls import waiting_call
-from emberjit.runtime.values.kinds import HostFunction
+from emberjit.runtime.values.kinds import HostFunction, HostObject
 from emberjit.snapshots.bindings import Bindings
 from emberjit.snapshots.format import Records, unseal
 from emberjit.snapshots.planning import LIBRARY_BYTES, RestorePlan
@@ -20,21 +20,21 @@ _STORED_BYTES_PER_LIVE_BYTE: Final = 2.5
 _LONGEST_UNDECODED: Final = 3
 
 
-def load(driver: Driver, snapshot: bytes, inputs: Mapping[str, Any]) -> None:
+def load(driver: Driver, snapshot: bytes, inputs: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> None:
     """Restores a snapshot into a VM that has run nothing. If it fails, that VM must not be used."""
     if not isinstance(snapshot, bytes | bytearray | memoryview):
         raise TypeError(f"a snapshot is bytes, not {type(snapshot).__name__}")
     driver.meter.start_clock()
     try:
-        _load(driver, bytes(snapshot), Bindings(inputs))
+        _load(driver, bytes(snapshot), Bindings(driver, inputs), objects or {})
     except LimitReached as limit:
         raise driver.failures.limit_error(limit.kind, driver.meter.limits, []) from None
 
 
-def _load(driver: Driver, snapshot: bytes, bindings: Bindings) -> None:
+def _load(driver: Driver, snapshot: bytes, bindings: Bindings, objects: Mapping[str, Any]) -> None:
     memory = driver.memory
     records = Records(unseal(snapshot, LIBRARY_BYTES + int(_STORED_BYTES_PER_LIVE_BYTE * memory.raw.memory_limit)))
-    plan = RestorePlan(driver, records, bindings)
+    plan = RestorePlan(driver, records, bindings, objects)
     set_roots(Heap(plan, room_for_roots(plan)))
     memory.collect()
     if memory.raw.live > memory.raw.memory_limit:
@@ -52,5 +52,5 @@ def _restore_pending(driver: Driver) -> None:
     state = driver.memory.state
     require(driver.is_paused and state.action == INVOKE, "no call is pending")
     host = state.callee.tag == BOUND and driver.memory.host_behind(state.callee.bound)
-    require(isinstance(host, HostFunction), "the pending call is not of a host function")
+    require(isinstance(host, HostFunction | HostObject), "the pending call is not of a host function")
     driver.pending = waiting_call(driver)

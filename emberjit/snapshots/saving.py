@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from emberc.source import as_bytes
 from emberjit.abi import codes, layout
-from emberjit.abi.codes import BUILTIN, CELL, FALSE, FLOAT, NIL, STRING, TABLE, THREAD, TRUE
+from emberjit.abi.codes import BUILTIN, CELL, FALSE, FLOAT, INTEGER, NIL, STRING, TABLE, THREAD, TRUE
 from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import Entry, Finalizer, Frame, Object, Value
 from emberjit.errors import ConversionError
@@ -16,7 +16,7 @@ from emberjit.runtime.driver import Driver
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.values.arrays import HostArray
-from emberjit.runtime.values.kinds import HostFunction, Service
+from emberjit.runtime.values.kinds import HostFunction, HostObject, Service
 from emberjit.runtime.values.moments import MOMENT, MomentHost
 from emberjit.runtime.values.trails import full_path, is_global_path
 from emberjit.snapshots.bindings import qualified_name
@@ -49,6 +49,8 @@ class _Saver:
         """Each record's number, by the object's offset, by a built-in's number negated, or by a text."""
         self.queue: list[tuple[int, int, int]] = []
         self.named: dict[tuple[str, str], object] = {}
+        self.objects: dict[tuple[str, str | None], object] = {}
+        """The exposed ones, by their path or key."""
         self.host_functions: dict[int, HostFunction] = {}
         """By the number of each one's record."""
         self.zones: dict[object, int] = {}
@@ -185,6 +187,8 @@ class _Saver:
         if (host := self.memory.host_behind(bound)) is None:
             name = self.builtins[bound.builtin].encode()
             return Record(Kind.BOUND, [bound.identity], self.values(bound.values, bound.count), name)
+        if isinstance(host, HostObject):
+            return Record(Kind.METHOD, [bound.identity], self.values(bound.values, bound.count))
         if isinstance(host, Service):
             return Record(Kind.SERVICE, [bound.identity], [], host.name.encode())
         self.host_functions[self.numbers[bound.offset]] = host
@@ -229,11 +233,25 @@ class _Saver:
         zone = self._zone(self.memory.handles.objects[moment.handle])
         return Record(Kind.MOMENT, MomentNumbers(moment.identity, seconds, zone, *rest), [])
 
+    def _exposed(self, userdata: layout.Userdata) -> Record:
+        exposed, trail = self.memory.handles.objects[userdata.handle]
+        path = full_path(trail)
+        name = (path, None) if exposed.key is None else (f"objects[{exposed.key!r}]", exposed.key)
+        if self.objects.setdefault(name, exposed.target) is not exposed.target:
+            reason = "the VM holds two exposed objects of this name, so a snapshot needs a different `key` on each"
+            raise ConversionError(reason, name[0])
+        values = [*((NIL, 0) if exposed.key is None else self.text(as_bytes(exposed.key)))]
+        for attribute, rights in exposed.access.values():
+            values += (*self.text(as_bytes(attribute)), INTEGER, rights)
+        return Record(Kind.EXPOSED, [userdata.identity], values, as_bytes(path))
+
     def _userdata(self, view: layout.View) -> Record:
         if view.flags == codes.IS_NULL:
             return Record(Kind.NULL, [view.identity], [])
         if view.flags == codes.IS_MOMENT:
             return self._moment(view)
+        if view.flags == codes.IS_EXPOSED:
+            return self._exposed(view)
         if view.flags != codes.IS_VIEW:
             return Record(Kind.BUFFER, [view.identity], [], self.view[view.data.offset :][: view.size].tobytes())
         host: HostArray = self.memory.handles.objects[view.handle]

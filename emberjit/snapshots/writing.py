@@ -1,6 +1,6 @@
 """The second pass of a restore: lays the planned objects out on a new VM's heap.
 
-The bridge makes the strings, programs and host functions, and leaves room behind them. The rest is
+The bridge makes the strings, programs, host functions and exposed objects, and leaves room behind them. The rest is
 written into that room, with no collection between.
 """
 
@@ -24,6 +24,7 @@ _TAGS: Final = {
     Kind.CELL: codes.CELL,
     Kind.CLOSURE: codes.CLOSURE,
     Kind.BOUND: codes.BOUND,
+    Kind.METHOD: codes.BOUND,
     Kind.VIEW: codes.USERDATA,
     Kind.BUFFER: codes.USERDATA,
     Kind.THREAD: codes.THREAD,
@@ -168,10 +169,10 @@ class Heap:
         offset_of = self.places[:, 1].item
         for number, record in plan.each(Kind.CLOSURE):
             self._write_closure(layout.Closure(view, offset_of(number)), number, record.items)
-        for number, record in plan.each(Kind.BOUND):
+        for number, record in itertools.chain(plan.each(Kind.BOUND), plan.each(Kind.METHOD)):
             bound = layout.Bound(view, offset_of(number))
             bound.count = len(record.values) // 2
-            bound.builtin = plan.builtin_named(record.text)
+            bound.builtin = plan.builtin_named(record.text) if record.kind == Kind.BOUND else codes.BUILTIN_HOST_CALL
             self.write(bound.values, self._values_of(number))
         for number, record in plan.each(Kind.BUFFER):
             self._write_userdata(offset_of(number), record.text)

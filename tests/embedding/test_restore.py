@@ -229,7 +229,8 @@ def test_a_snapshot_may_name_a_built_in_by_its_former_name():
 def test_whatever_only_the_command_line_uses_is_withheld():
     uses = {path.stem: set(re.findall(r"private\.(\w+)", path.read_text())) for path in LIBRARY.glob("*.ember")}
     names = {f"_{name}" for name in uses.pop("standalone").difference(*uses.values())}
-    assert names & set(ej.VM()._driver.memory.kernels.builtin_names) == WITHHELD - {"_host_call"}
+    trusting = {"_host_call", "_set_userdata_metatable"}
+    assert names & set(ej.VM()._driver.memory.kernels.builtin_names) == WITHHELD - trusting
 
 
 def test_the_command_lines_vm_cannot_be_carried_over(tmp_path):

@@ -210,7 +210,7 @@ class Adapter:
     def _host_function(self, host: HostFunction | Service, trail: Trail) -> Blueprint:
         return Blueprint(bridge.MAKE_HOST_FUNCTION, self._add(host))
 
-    def _exposed(self, exposed: expose, trail: Trail) -> Blueprint:
+    def _exposed(self, exposed: expose, trail: Trail | str) -> Blueprint:
         return Blueprint(MAKE_USERDATA + codes.IS_EXPOSED, self._add(HostObject(exposed, trail)), exposed_data(exposed))
 
     def _view(self, host: HostArray) -> Any:
@@ -241,6 +241,7 @@ _OWN_KINDS: Final[dict[type, Callable[[Adapter, Any, Trail], Any]]] = {
     HostFunction: Adapter._host_function,
     Service: Adapter._host_function,
     expose: Adapter._exposed,
+    HostObject: lambda adapter, host, _: adapter._exposed(*host),
     Builtin: lambda _, builtin, trail: Blueprint(bridge.MAKE_BUILTIN, builtin.number),
     GlobalName: lambda _, wanted, trail: Blueprint(bridge.MAKE_GLOBAL, 0, _utf8(wanted.name)),
 }

@@ -3,7 +3,9 @@
 from typing import Any
 
 from emberc.source import as_text
-from emberjit.abi.codes import BOUND, LONG_STRING, STRING
+from emberjit.abi.bridge import MAY_CALL
+from emberjit.abi.codes import BOUND, BUILTIN_HOST_CALL, LONG_STRING, STRING
+from emberjit.errors import ConversionError
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.kinds import HostFunction, HostObject, Service
 from emberjit.runtime.values.trails import Trail
@@ -13,7 +15,8 @@ def _callee(memory: Memory) -> tuple[Any, str | None]:
     """Returns the host object, and the name of the attribute if it is an exposed one."""
     callee = memory.state.callee
     # A method is bound to its object and its name, and `__index` and `__newindex` are passed both.
-    subject = callee.bound.values if callee.tag == BOUND else callee + 1
+    is_call = callee.tag == BOUND and callee.bound.builtin == BUILTIN_HOST_CALL
+    subject = callee.bound.values if is_call else callee + 1
     host = memory.handles.objects[subject.userdata.handle]
     name = subject + 1
     is_attribute = type(host) is HostObject and name.tag in (STRING, LONG_STRING)
@@ -32,4 +35,9 @@ def called_host(memory: Memory) -> HostFunction | Service:
     if attribute is None:
         return host  # type: ignore[no-any-return]
     parent = host.trail if isinstance(host.trail, Trail) else Trail(None, host.trail)
-    return HostFunction(getattr(host.exposed.target, attribute), Trail(parent, attribute))
+    trail = Trail(parent, attribute)
+    # A snapshot can say that any name is being called.
+    is_allowed = attribute in host.exposed.names(MAY_CALL)
+    if not callable(method := getattr(host.exposed.target, attribute, None) if is_allowed else None):
+        raise ConversionError("the script waits for this method, so the object must have it and list it", str(trail))
+    return HostFunction(method, trail)

@@ -23,7 +23,13 @@ def access_to(read: tuple[str, ...], write: tuple[str, ...], call: tuple[str, ..
                 raise TypeError(f"the name of an attribute must be a str, not {name!r}")
             name = sys.intern(str(name))
             access[name] = name, access.get(name, (name, 0))[1] | right
-    return access
+    return _shared_access(tuple(access.values()))
+
+
+@functools.lru_cache(_CACHED_LISTS)
+def _shared_access(permits: tuple[tuple[str, int], ...]) -> Access:
+    """Returns one dict for all lists that come to the same, as those of a restored object do."""
+    return {permit[0]: permit for permit in permits}
 
 
 class expose:
