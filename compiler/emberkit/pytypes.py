@@ -11,7 +11,7 @@ from typing import Any, Final
 from emberkit.pyobjects import SYMBOL_PREFIX, PyObject
 from emberkit.structs import Embedded, Reference, Struct
 
-_SLOTS: Final = {"__setitem__": 3, "__getitem__": 5, "__dealloc__": 52, "__traverse__": 71}
+_SLOTS: Final = {"__setitem__": 3, "__getitem__": 5, "__dealloc__": 52, "__traverse__": 71, "__finalize__": 80}
 _CALL_SLOT, _METHODS_SLOT, _MEMBERS_SLOT = 50, 64, 72
 """These numbers, and those below, are fixed by the stable ABI."""
 _HAS_VECTORCALL, _HAS_GC, _CANNOT_BE_MADE = 1 << 11, 1 << 14, 1 << 7

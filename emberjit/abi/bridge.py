@@ -22,6 +22,11 @@ CALLING_HOST: Final = 3
 """The host function that the holder is running."""
 AWAITING: Final = 4
 """An async host function that the holder is awaiting."""
+WATCHED: Final = 5
+"""Whoever `Watch.access` says, once `Port.wake` has undone what Python's last full collection did."""
+
+# What a `Proxy` stands for.
+FOR_HOST, FOR_HANDLE, FOR_FINALIZER = range(3)
 
 # What a `HOST_CALL` wants, in `State.host_request`.
 CALL_FUNCTION, CALL_METHOD, READ_ATTRIBUTE, WRITE_ATTRIBUTE = range(4)
@@ -128,6 +133,13 @@ class Known(Struct):
     coroutine_type: PyObject
     opaque_type: PyObject
     globals_type: PyObject
+    proxy_type: PyObject
+    gc_callbacks: PyObject
+    gc_callback: PyObject
+    """The bridge's entry for that list, until it has been added."""
+    generation_key: PyObject
+    first_port: Port
+    """The list of the ports that have ever had a handle."""
     clock: PyObject
     argument_name: PyObject
     result_name: PyObject
@@ -183,6 +195,30 @@ class Reading(Struct):
     """Which of those is being filled, and how far, as `next_pair` counts."""
 
 
+class Watch(Struct):
+    """A VM's part in Python's full collections: see `emberjit.kernels.cycles`."""
+
+    OUTSIDE = True
+
+    next: Port
+    previous: Port
+    is_listed: bool
+    has_nothing_to_lend: bool
+    """Whether a search has found so, and nothing has claimed the VM since."""
+    must_collect: bool
+    is_retry: bool
+    """Whether only the handles that were dropped last time may be dropped."""
+    access: int
+    lent_from: int
+    """The address of the list of host objects while some are lent, or zero."""
+    proxies: Records = inline()
+    """Borrowed pointers to those of the mirror."""
+    held: PyObject
+    """A list of the parts of the mirror that must survive, or null if there is no mirror."""
+    debt: int
+    paid_at: float
+
+
 class Port(PyObject):
     """One VM, as the bridge sees it. Each field is an attribute in Python.
 
@@ -228,6 +264,7 @@ class Port(PyObject):
     free_anchor: int
     """The first unused one, counted from one."""
     handle_count: int
+    watch: Watch = inline()
     reading: Reading = inline()
     passed: PyObject
     """The object that comes with a status, until it is handed on."""
@@ -249,6 +286,27 @@ class Handle(PyObject):
     owner: PyObject
     anchor: int
     """Which of the port's anchors holds the value."""
+    proxy: PyObject
+    """Leads to the mirror of the value, during a full collection."""
+    was_dropped: bool
+    """Whether the last of those found it unreachable, before a finalizer brought it back."""
+
+
+class Proxy(PyObject):
+    """An object of a mirror, which notes what Python's collector decides about it."""
+
+    item: PyObject
+    port: Port
+    """It is borrowed, and null once the mirror has been removed."""
+    index: int
+    """Its place among the port's proxies."""
+    role: int
+    number: int
+    """That of the host object, or the offset of the finalizer."""
+    is_dropped: bool
+    """Whether the collector has found it unreachable."""
+    traversals: int
+    """How often it has been traversed since then."""
 
 
 class Anchor(OutsideRoot):

@@ -8,7 +8,7 @@ from threading import get_ident
 from typing import Any, Final, TypeVar
 
 from emberc.watching import watched_by
-from emberjit.abi.bridge import AWAITING, BUSY, FREE
+from emberjit.abi.bridge import AWAITING, BUSY, FREE, WATCHED
 from emberjit.limits import SLICE_FUEL, LimitReached
 from emberjit.runtime.driver import AWAITED_FOR, Driver, Results, as_one_value
 from emberjit.runtime.loading.sources import Chunk
@@ -31,6 +31,8 @@ async def hold(driver: Driver, work: Callable[..., Awaitable[Result]], *argument
     thread = get_ident()
     is_held = False
     try:
+        while port.access == WATCHED:
+            port.wake()
         if port.access != FREE:
             raise driver.refusal()
         port.access = BUSY

@@ -1,6 +1,7 @@
 """Joins the bridge's kernels to Python: makes the types whose methods they are, and shows them what they need."""
 
 import ctypes
+import gc
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Final, TypeVar
@@ -46,6 +47,12 @@ class Port:
         gives_bytes: bool
         keeps_none: bool
         handle_count: int
+
+        def wake(self) -> None:
+            """Ends the access `WATCHED`, as a claim does first."""
+
+        def note_collection(self, phase: str, details: dict[str, int], /) -> None:
+            """Shows Python's collector the cycles that pass through any VM, as one of `gc.callbacks`."""
 
         # These claim the VM, and have the driver put it right after an exception.
 
@@ -108,6 +115,12 @@ class Port:
             """Copies back an earlier state from this address, unless the VM has collected, grown or lent a value."""
 
 
+class Proxy:
+    """Stands for a part of a VM during a full collection: see `emberjit.kernels.cycles`."""
+
+    __slots__ = ()
+
+
 class Bridge:
     """The types and objects that all ports of the process share."""
 
@@ -116,6 +129,10 @@ class Bridge:
             kernels = {name: address for owner in owners for name, address in kernels_of(owner, symbols).items()}
             return new_type(base, layouts.Handle, kernels_of("Handle", symbols) | kernels, owned=("port", "driver"))
 
+        self._room = (ctypes.c_char * layouts.Known.SIZE)()
+        self._known_address = ctypes.addressof(self._room)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Ports use the room even as the interpreter shuts down.
+        self._port_type = new_type(Port, layouts.Port, kernels_of("Port", symbols))
         self._objects: dict[str, object] = {
             "none": None,
             "true": True,
@@ -134,17 +151,18 @@ class Bridge:
             "coroutine_type": handle_type(live.Coroutine, "Coroutine"),
             "opaque_type": handle_type(live.Handle),
             "globals_type": handle_type(live.Globals, "Table"),
+            "proxy_type": new_type(Proxy, layouts.Proxy, kernels_of("Proxy", symbols), owned=("item",)),
+            "gc_callbacks": gc.callbacks,
+            "gc_callback": self.new_port().note_collection,
+            "generation_key": "generation",
             "clock": time.monotonic,
             "argument_name": argument_name,
             "result_name": result_name,
         }
-        self._room = (ctypes.c_char * layouts.Known.SIZE)()
-        self._known_address = ctypes.addressof(self._room)
         for name, item in self._objects.items():
             ctypes.c_size_t.from_buffer(self._room, layouts.Known.FIELDS[name].offset).value = id(item)
         call_slot = ctypes.c_size_t.from_buffer(self._room, layouts.Known.FIELDS["function_call"].offset)
         call_slot.value = kernels_of("Function", symbols)["__call__"]
-        self._port_type = new_type(Port, layouts.Port, kernels_of("Port", symbols))
         for front in FRONTS:
             install_methods(front, kernels_of(front.__name__, symbols))
 

@@ -135,6 +135,11 @@ def list_length(items: PyObject) -> int: ...
 def list_item(items: PyObject, index: int) -> PyObject: ...
 
 
+@_giving_int("PyList_SetItem")
+def give_to_list(items: PyObject, index: int, item: PyObject) -> int:
+    """Replaces an item of a list, which takes over the caller's reference."""
+
+
 @_giving_int("PyList_Append")
 def append_to_list(items: PyObject, item: PyObject) -> int: ...
 

@@ -5,7 +5,7 @@ No Python code runs between the test and the claim, or between the work and the 
 
 from typing import Final
 
-from emberjit.abi.bridge import AWAITING, BUSY, FREE, Port
+from emberjit.abi.bridge import AWAITING, BUSY, FREE, WATCHED, Port
 from emberjit.abi.codes import NIL
 from emberjit.abi.layout import State
 from emberjit.kernels.calls.stacks import grow_stack, has_slots
@@ -21,7 +21,7 @@ from emberkit.toolkit.cpython import (
     thread_identity,
 )
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import likely
+from emberkit.toolkit.intrinsics import likely, unlikely
 
 REFUSED: Final = -1
 
@@ -43,6 +43,8 @@ def tell(subject: PyObject, name: str, arguments: PyObject) -> bool:
 @inline
 def claim(port: Port) -> int:
     """Makes the VM busy for this thread. Returns the access to restore afterwards, or `REFUSED` with an error."""
+    if unlikely(port.access == WATCHED) and not tell(port, "wake", new_tuple(0)):
+        return REFUSED
     access = port.access
     if likely(access == FREE):
         port.holder = thread_identity()

@@ -12,6 +12,7 @@ from emberjit.kernels.bridge.scratch import enlarge_vector, free_vector
 from emberjit.kernels.heap.tagged import identity_of, set_table
 from emberkit.pyobjects import PyObject
 from emberkit.toolkit.cpython import (
+    append_to_list,
     clear_weak_references,
     exists,
     free_instance,
@@ -62,12 +63,38 @@ def _set_free(port: Port, index: int) -> None:
     port.free_anchor = index + 1
 
 
+@inline
+def _list_port(port: Port) -> bool:
+    """Adds a port to those that Python's full collections look at. The first also adds the callback which does so."""
+    known = port.known
+    if exists(known.gc_callback) and append_to_list(known.gc_callbacks, known.gc_callback) != 0:
+        return False
+    known.gc_callback = no_object()
+    if exists(known.first_port):
+        known.first_port.watch.previous = port
+    port.watch.next = known.first_port
+    port.watch.is_listed = True
+    known.first_port = port
+    return True
+
+
+@inline
+def unlist_port(port: Port) -> None:
+    watch = port.watch
+    if exists(watch.next):
+        watch.next.watch.previous = watch.previous
+    if exists(watch.previous):
+        watch.previous.watch.next = watch.next
+    elif watch.is_listed:
+        port.known.first_port = watch.next
+
+
 @kernel
 def add_anchors(port: Port) -> bool:
     """Doubles the number of anchors, which are all in use."""
     used = port.anchors.count
     port.anchors.stride = Anchor.SIZE
-    if not enlarge_vector(port.anchors):
+    if not (port.watch.is_listed or _list_port(port)) or not enlarge_vector(port.anchors):
         return False
     port.anchors.count = port.anchors.capacity
     for index in range(port.anchors.count):
@@ -188,6 +215,7 @@ def free_handle(handle: Handle) -> None:
         release_anchor(handle.port, handle)
     if exists(handle.weak_references):
         clear_weak_references(handle)
+    release(handle.proxy)
     release(handle.owner)
     release(handle.driver)
     release(handle.port)
@@ -196,12 +224,14 @@ def free_handle(handle: Handle) -> None:
 
 
 @inline
-def _visit(visit: int, item: PyObject, context: int) -> int:
+def visit_object(visit: int, item: PyObject, context: int) -> int:
+    """Does what C's `Py_VISIT` does, and returns its outcome."""
     return call_address(visit, item, context) & _C_INT_MASK if exists(item) else 0
 
 
 @method_of("Handle", "__traverse__")
 def traverse_handle(handle: Handle, visit: int, context: int) -> int:
-    """Shows Python's collector what a handle holds. The driver's own dict is where a cycle is broken."""
-    outcome = _visit(visit, handle.driver, context)
-    return outcome if outcome != 0 else _visit(visit, handle.owner, context)
+    """Shows Python's collector what a handle holds. A cycle is broken at the driver's dict, or in the mirror."""
+    outcome = visit_object(visit, handle.driver, context)
+    outcome = outcome if outcome != 0 else visit_object(visit, handle.owner, context)
+    return outcome if outcome != 0 else visit_object(visit, handle.proxy, context)

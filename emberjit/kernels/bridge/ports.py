@@ -9,12 +9,13 @@ from emberjit.abi.bridge import CONVERTING, GLOBALS_ANCHOR, Handle, Port
 from emberjit.abi.codes import GO, OUT_OF_FUEL
 from emberjit.abi.layout import State, Value
 from emberjit.kernels.bridge.access import REFUSED, claim, find_room, leave, pop_values, tell
-from emberjit.kernels.bridge.anchors import anchor_at, new_bare_handle, read_handle, release_anchor
+from emberjit.kernels.bridge.anchors import anchor_at, new_bare_handle, read_handle, release_anchor, unlist_port
 from emberjit.kernels.bridge.host_calls import deliver_result, first_argument
 from emberjit.kernels.bridge.inward import push_tuple
 from emberjit.kernels.bridge.outward import read_some, read_values, stop_reading, take_passed
 from emberjit.kernels.bridge.running import read_results, run_on
 from emberjit.kernels.bridge.scratch import free_vector
+from emberjit.kernels.cycles.mirrors import remove_mirror
 from emberjit.kernels.tables.updates import raw_set
 from emberkit.pyobjects import ObjectArray, PyObject
 from emberkit.structs import Words
@@ -242,6 +243,9 @@ def traverse_port(port: Port, visit: int, context: int) -> int:
 def free_port(port: Port) -> None:
     kind = port.kind
     hide_from_collector(port)
+    unlist_port(port)
+    if exists(port.watch.held):
+        remove_mirror(port)
     stop_reading(port.reading)
     release(take_passed(port))
     free_vector(port.anchors)

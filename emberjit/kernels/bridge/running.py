@@ -41,7 +41,7 @@ _HOST_CALLS_PER_TURN: Final = 1024
 
 
 @inline
-def _now(port: Port) -> float:
+def read_clock(port: Port) -> float:
     reading = call_with_tuple(port.known.clock, no_object())
     now = float_value(reading)
     release(reading)
@@ -51,7 +51,7 @@ def _now(port: Port) -> float:
 @inline
 def _is_overdue(port: Port) -> bool:
     """Tells whether the run has been interrupted, or its time has run out."""
-    return unlikely(port.is_interrupted) or (unlikely(port.deadline != _NEVER) and _now(port) > port.deadline)
+    return unlikely(port.is_interrupted) or (unlikely(port.deadline != _NEVER) and read_clock(port) > port.deadline)
 
 
 @inline
@@ -115,7 +115,7 @@ def start_run(port: Port, access: int) -> bool:
         return tell(port.driver, "begin", new_tuple(0))
     if likely(port.host_depth == 0):
         port.is_interrupted = False
-        port.deadline = _NEVER if likely(port.seconds == _NEVER) else _now(port) + port.seconds
+        port.deadline = _NEVER if likely(port.seconds == _NEVER) else read_clock(port) + port.seconds
         _grant_first_slice(port.vm, SLICE_FUEL if port.seconds == _NEVER else TIMED_SLICE_FUEL)
     return True
 
