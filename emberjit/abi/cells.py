@@ -55,6 +55,8 @@ class Part(Struct):
     ticks_per_second: int
     seconds_per_tick: int
     """One of these two is 1."""
+    nanoseconds_per_tick: int
+    """For a tick of a second or less."""
 
 
 class StringView(Struct):
@@ -95,6 +97,7 @@ class Word(Struct):
     OUTSIDE = True
 
     head: int
-    """Its first eight bytes, padded with zeros."""
+    tail: int
+    """The two words of its `StringView`. The second counts only if the string lies in the view."""
     length: int
     text: Bytes

@@ -46,7 +46,7 @@ class StagedValue(Struct):
     has_unread: bool
     """In the first of a row: whether any of its cells is yet to be made."""
     price: U32
-    """Likewise: what a tape would charge for its strings."""
+    """Likewise: the price of its staged strings."""
     payload: int
 
 

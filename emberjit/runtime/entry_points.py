@@ -77,7 +77,7 @@ class Kernels(Bundled):
         self.watch_metatable = self.entry("watch_metatable", _NUMBER)
         self.set_fallback_at = self.entry("set_fallback_at", _NUMBER, _NUMBER)
         self.match_strings = self.entry("match_strings", _NUMBER, _ADDRESS, _NUMBER, _ADDRESS, _ADDRESS)
-        self.copy_strings = self.entry("copy_strings", _NUMBER, _ADDRESS)
+        self.copy_strings = self.entry("copy_strings", _NUMBER, _ADDRESS, _ADDRESS)
         """These two take the address of a `RowSource`, and no VM."""
         self.global_entry = self.entry("global_entry", _NUMBER)
         self.run_rows = self.entry("run_rows", _ADDRESS)

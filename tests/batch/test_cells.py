@@ -293,3 +293,20 @@ def test_polars_needs_no_pyarrow_and_emberjit_imports_neither():
         import polars as pl
         assert ej.batch("return x[1].a", pl.DataFrame({"x": [[{"a": "b"}]]})).tolist() == ["b"]"""
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+def test_strings_match_on_the_column_kernel_as_they_do_by_rows(kind):
+    words = ["", "a", "a\0", "abcd", "abcde", "abcdefghijkl", "abcdefghijklm", "abcdefghijkln", "é" * 20, "x" * 41]
+    rng = random.Random(0)
+    columns = {name: pa.array(rng.choices([*words, None], k=700), kind) for name in "ab"}
+    tests = [
+        f'if {name} == "{word}" then n = n + {weight << place} end'.replace("\0", "\\0")
+        for name, weight in (("a", 1), ("b", 1024))
+        for place, word in enumerate(words[:-1])
+    ]
+    source = f"function f(a, b) local n = 0 {' '.join(tests)} return n end"
+    for table in columns, {name: pa.chunked_array([each[300:], each[:300]]) for name, each in columns.items()}:
+        quick, slow = (ej.batch(source, table, function="f", path=path) for path in ("auto", "rows"))
+        assert quick.paths[0].kind == "columns"
+        assert (quick.tolist(), quick.fuel.tolist()) == (slow.tolist(), slow.fuel.tolist())

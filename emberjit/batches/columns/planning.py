@@ -208,25 +208,18 @@ class _Planner:
         node = self._tracer.make(Operation.LOAD, self._layout.place(source))
         return self._tracer.make(Operation.INTEGER_NEG, node) if is_mask else node
 
-    def _pay_for_strings(self, function: str, parameters: Sequence[str], arguments: Sequence[Value]) -> None:
-        """Charges for a string argument.
-
-        A string is free if it repeats one before it, which only the function's name can be known to.
-        """
+    def _pay_for_strings(self, parameters: Sequence[str], arguments: Sequence[Value]) -> None:
+        """Charges for each argument that is a string."""
         tracer = self._tracer
-        strings = [(name, case) for name, value in zip(parameters, arguments, strict=True) for case in value]
-        strings = [(name, case) for name, case in strings if case.kind == STRING]
-        if len(strings) > 1:
-            raise NeedsRows("more than one of its parameters is a string")
-        for name, case in strings:
-            repeats = tracer.equal(
-                only(STRING, case.payload), tracer.literal(function.encode("utf-8", "surrogateescape"))
-            )
-            # A negative count shifts right, which divides the length by `BYTES_PER_FUEL`.
-            extra = tracer.make(Operation.SHIFT_LEFT, self._length(name)[0].payload, 1 - BYTES_PER_FUEL.bit_length())
-            price = tracer.make(Operation.INTEGER_ADD, extra, OBJECT_FUEL)
-            tracer.varying_charges.append(tracer.both(price, tracer.both(case.mask, tracer.invert(repeats))))
-            tracer.most_fuel += _string_fuel(bytes(MAX_SHORT_STRING))
+        cases = [(name, case) for name, value in zip(parameters, arguments, strict=True) for case in value]
+        for name, case in cases:
+            if case.kind == STRING:
+                # A negative count shifts right, which divides the length by `BYTES_PER_FUEL`.
+                shift = 1 - BYTES_PER_FUEL.bit_length()
+                extra = tracer.make(Operation.SHIFT_LEFT, self._length(name)[0].payload, shift)
+                price = tracer.make(Operation.INTEGER_ADD, extra, OBJECT_FUEL)
+                tracer.varying_charges.append(tracer.both(price, case.mask))
+                tracer.most_fuel += _string_fuel(bytes(MAX_SHORT_STRING))
 
     def _call(self) -> Value:
         tracer = self._tracer
@@ -240,7 +233,7 @@ class _Planner:
                 self._value(each, columns.get(each, f"its parameter `{each}` is no column"))
                 for each in tracer.parameters(function)
             ]
-            self._pay_for_strings(name, tracer.parameters(function), arguments)
+            self._pay_for_strings(tracer.parameters(function), arguments)
         tracer.charge(_entry_fuel(self._program, name) + len(arguments))
         result, *others = tracer.call(function, arguments) or [only(NIL)]
         if others:

@@ -34,6 +34,11 @@ _UUID_DASHES: Final = (8, 12, 16, 20)
 _HEX_DIGITS: Final = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
+def from_chunk(chunk: Chunk, converters: Converters) -> Column:
+    """Converts a column that is in one chunk."""
+    return _Reader(converters).read(chunk)
+
+
 def from_chunks(chunks: Sequence[Chunk], converters: Converters) -> Column:
     """Converts the chunks of one column."""
     reader = _Reader(converters)

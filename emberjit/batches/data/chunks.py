@@ -1,7 +1,7 @@
 """Imports arrays through Arrow's C interface, and views their buffers. nanoarrow releases them when they are unused."""
 
 import ctypes
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import nanoarrow
 import numpy as np
@@ -17,13 +17,16 @@ class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
     __slots__ = ("owner",)
 
 
-class Chunk(NamedTuple):
+class Chunk:
     """Some consecutive values of one of nanoarrow's arrays."""
 
-    array: Any
-    start: int
-    """Counted in the array's buffers, and so including its own offset."""
-    length: int
+    __slots__ = ("array", "length", "start")
+
+    def __init__(self, array: Any, start: int, length: int) -> None:
+        self.array = array
+        self.start = start
+        """Counted in the array's buffers, and so including its own offset."""
+        self.length = length
 
     @classmethod
     def whole(cls, array: Any) -> "Chunk":

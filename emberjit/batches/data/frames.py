@@ -1,6 +1,6 @@
 """Converts the columns of pandas, Polars and Arrow. Each library's own notion of a missing value becomes nil."""
 
-from typing import Any
+from typing import Any, Final
 
 import nanoarrow
 import narwhals as nw
@@ -9,45 +9,69 @@ from narwhals import dependencies
 
 from emberjit.abi.moments import FROM_PANDAS
 from emberjit.batches.data.arrays import NOT_A_TIME, from_array
-from emberjit.batches.data.arrow import from_chunks
+from emberjit.batches.data.arrow import from_chunk, from_chunks
 from emberjit.batches.data.chunks import Chunk, chunks_of
 from emberjit.batches.data.column import CellError, Column, any_of
 from emberjit.batches.data.objects import Converters, converter_for, from_list
-from emberjit.batches.data.table import RawTable
+from emberjit.batches.data.table import OPENERS, RawTable
 from emberjit.batches.data.times import duration_column, moment_column
 from emberjit.runtime.values.moments import host_of
 
-
-class StreamColumn:
-    """One column of a stream that has been read."""
-
-    def __init__(self, batches: list[Chunk], place: int) -> None:
-        self.chunks = [batch.field(place) for batch in batches]
-
-    def __len__(self) -> int:
-        return sum(chunk.length for chunk in self.chunks)
+_NARROW: Final = 6
+"""pyarrow exports a batch of up to this many columns sooner than it picks two of them out."""
 
 
 def open_frame(table: Any) -> RawTable | None:
     """Opens a table of one of those libraries, or returns None. Columns go by position, since labels may repeat."""
-    if dependencies.is_pandas_like_dataframe(table):
-        index = table.index if dependencies.is_pandas_dataframe(table) else None
-        return RawTable(len(table), table.columns.tolist(), lambda place: table.iloc[:, place], index)
-    if dependencies.is_polars_dataframe(table):
-        return RawTable(len(table), table.columns, table.to_series)
     pyarrow = dependencies.get_pyarrow()
-    if pyarrow and isinstance(table, pyarrow.Table | pyarrow.RecordBatch):
-        return RawTable(len(table), table.schema.names, table.column)
+    if dependencies.is_pandas_like_dataframe(table):
+        opener = _open_pandas
+    elif dependencies.is_polars_dataframe(table):
+        opener = _open_polars
+    elif pyarrow and isinstance(table, pyarrow.RecordBatch):
+        opener = _open_record_batch
+    elif pyarrow and isinstance(table, pyarrow.Table):
+        opener = _open_arrow_table
+    else:
+        return _open_stream(table)
+    OPENERS[type(table)] = opener
+    return opener(table)
+
+
+def _open_pandas(table: Any) -> RawTable:
+    index = table.index if dependencies.is_pandas_dataframe(table) else None
+    return RawTable(len(table), table.columns.tolist(), lambda place: table.iloc[:, place], index)
+
+
+def _open_polars(table: Any) -> RawTable:
+    return RawTable(len(table), table.columns, table.to_series, None, _from_polars)
+
+
+def _open_arrow_table(table: Any) -> RawTable:
+    return RawTable(len(table), table.schema.names, table.column, None, _from_exporter)
+
+
+def _open_record_batch(table: Any) -> RawTable:
+    names = table.schema.names
+    if len(names) > _NARROW:
+        return RawTable(len(table), names, table.column, None, _from_exporter)
+    batch = Chunk.whole(nanoarrow.c_array(table))
+    return RawTable(batch.length, names, batch.field, None, from_chunk)
+
+
+def _open_stream(table: Any) -> RawTable | None:
+    """Reads a stream to its end, or returns None if this is none, or is one column and not a table."""
     is_series = dependencies.is_pandas_like_series(table) or dependencies.is_polars_series(table)
     if not _speaks_arrow(table) or is_series or dependencies.is_polars_lazyframe(table):
         return None
     stream = nanoarrow.c_array_stream(table)
     schema = stream.get_schema()
-    if schema.format != "+s":  # One column speaks the same protocol as a table.
+    if schema.format != "+s":
         return None
     batches = [*map(Chunk.whole, stream)]
     names = [field.name or "" for field in schema.children]
-    return RawTable(sum(batch.length for batch in batches), names, lambda place: StreamColumn(batches, place))
+    rows = sum(batch.length for batch in batches)
+    return RawTable(rows, names, lambda place: [batch.field(place) for batch in batches], None, from_chunks)
 
 
 def _speaks_arrow(data: Any) -> bool:
@@ -56,17 +80,24 @@ def _speaks_arrow(data: Any) -> bool:
 
 def read_series(column: Any, converters: Converters) -> Column | None:
     """Converts a series of one of those libraries, or returns None for anything else."""
-    if isinstance(column, StreamColumn):
-        return from_chunks(column.chunks, converters)
     pandas = dependencies.get_pandas()
     if pandas and isinstance(column, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
         return _from_pandas(column if isinstance(column, pandas.Series) else pandas.Series(column), converters)
     if dependencies.is_polars_series(column):
-        if column.dtype.is_object():  # Polars would export their addresses.
-            return from_list(column.to_list(), converters)
-    elif dependencies.is_pandas_like_series(column):
+        return _from_polars(column, converters)
+    if dependencies.is_pandas_like_series(column):
         return _from_plain_series(nw.from_native(column, series_only=True), converters)
-    return from_chunks(chunks_of(column), converters) if _speaks_arrow(column) else None
+    return _from_exporter(column, converters) if _speaks_arrow(column) else None
+
+
+def _from_exporter(column: Any, converters: Converters) -> Column:
+    return from_chunks(chunks_of(column), converters)
+
+
+def _from_polars(column: Any, converters: Converters) -> Column:
+    if column.dtype.is_object():  # Polars would export their addresses.
+        return from_list(column.to_list(), converters)
+    return from_chunks(chunks_of(column), converters)
 
 
 def _from_pandas(native: Any, converters: Converters) -> Column:
@@ -77,7 +108,7 @@ def _from_pandas(native: Any, converters: Converters) -> Column:
     if dtype == "category":
         return _from_categories(native, converters)
     if getattr(dtype, "storage", None) == "pyarrow":
-        return from_chunks(chunks_of(native.array.__arrow_array__()), converters)
+        return _from_exporter(native.array.__arrow_array__(), converters)
     if dtype.kind in "Mm" and hasattr(native.array, "unit"):
         return _from_times(native, converters)
     series = nw.from_native(native, series_only=True)

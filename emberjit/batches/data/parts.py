@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from emberjit.abi import cells
+from emberjit.abi.moments import BILLION
 from emberjit.batches.data.column import Column, Pool
 from emberjit.batches.data.sources import Describer, PartRecord, address_of, packed_strings
 from emberjit.runtime.values.moments import MomentHost
@@ -40,7 +41,7 @@ class _Text(Part):
     IS_TEXT = True
 
     def only(self, codes: np.ndarray) -> "Strings":
-        return Strings.of(*packed_strings(Pool((self,)), codes))
+        return Strings(*packed_strings(Pool((self,)), codes))
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -124,6 +125,7 @@ class Ticks(Part):
         record.item_size = self.counts.itemsize
         record.ticks_per_second = self.ticks_per_second
         record.seconds_per_tick = self.seconds_per_tick
+        record.nanoseconds_per_tick = BILLION // self.ticks_per_second
         record.unit = self.unit
         record.origin = self.origin
         record.zones = describer.zones((self.host,))

@@ -1,6 +1,8 @@
 """Describes columns to the kernels, and calls those that work on strings without a VM."""
 
 import ctypes
+import functools
+import struct
 from collections.abc import Sequence
 from typing import Any, Final, TypeAlias
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from emberjit.abi import cells, rows
 from emberjit.batches.data.column import Column, Pool
+from emberjit.runtime.entry_points import Entry
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.template import shared_kernels
 from emberjit.runtime.values.moments import MomentHost
@@ -21,6 +24,8 @@ _Part: Final = plain_fields(cells.Part)
 _FORMS: Final = {"b": rows.BOOLEAN, "i": rows.SIGNED, "u": rows.UNSIGNED, "f": rows.FLOAT32}
 _WIDE_FORMS: Final = {"i": rows.INT64, "f": rows.FLOAT64}
 """The kernel's form for each of numpy's kinds: boolean, signed, unsigned and float. Wide ones have 64 bits."""
+_WORD: Final = struct.Struct(f"i{cells.INLINE_VIEW_BYTES}sqq")
+_CACHED_WORDS: Final = 256
 _word_at: Final = ctypes.c_int64.from_address
 _HEADER_BYTES: Final = object.__basicsize__
 
@@ -112,33 +117,40 @@ class Describer:
         return address_of(records)
 
 
+@functools.lru_cache(_CACHED_WORDS)
+def _word_records(words: tuple[bytes, ...]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Returns a `Word` for each, and the memory that those lead to."""
+    texts = [np.frombuffer(word, np.uint8) for word in words]
+    records = [_WORD.pack(len(text), text.tobytes(), len(text), address_of(text)) for text in texts]
+    return np.frombuffer(b"".join(records), np.uint8), texts
+
+
 def match_strings(strings: Pool, codes: np.ndarray, words: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """Returns, for each code, the number of its word from 1, or zero, and its length.
 
-    A missing value's code may be anything.
+    A missing value's code may be anything, and then so may both of these.
     """
     if not strings.size:
-        return np.zeros(len(codes), np.uint8), np.zeros(len(codes), np.int64)
+        return np.zeros(len(codes), np.uint8), np.zeros(len(codes), np.int32)
     numbers = np.empty(len(codes), np.uint8)
-    lengths = np.empty(len(codes), np.int64)
-    texts = [np.frombuffer(word, np.uint8) for word in words]
-    heads = [int.from_bytes(word[:WORD].ljust(WORD, b"\0"), "little", signed=True) for word in words]
-    records = np.array([*zip(heads, map(len, words), map(address_of, texts), strict=True)], np.int64)
-    outputs = address_of(numbers), address_of(lengths)
-    _call("match_strings", Column(codes, None, strings), address_of(records), len(words), *outputs)
+    lengths = np.empty(len(codes), np.int32)
+    records, _texts = _word_records(tuple(words))
+    arguments = address_of(records), len(words), address_of(numbers), address_of(lengths)
+    _call(shared_kernels().match_strings, Column(codes, None, strings), *arguments)
     return numbers, lengths
 
 
 def packed_strings(strings: Pool, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the lengths of some strings, and a copy of their bytes, end to end."""
-    _, lengths = match_strings(strings, codes, ())
-    text = np.empty(lengths.sum(), np.uint8)
-    _call("copy_strings", Column(codes, None, strings), address_of(text))
-    return lengths, text
+    """Copies some strings end to end. Returns zero and where each ends, and then their bytes."""
+    offsets = np.zeros(len(codes) + 1, np.int64)
+    copy = functools.partial(_call, shared_kernels().copy_strings, Column(codes, None, strings))
+    text = np.empty(copy(address_of(offsets) + WORD, 0), np.uint8)
+    copy(address_of(offsets) + WORD, address_of(text))
+    return offsets, text
 
 
-def _call(kernel: str, column: Column, *arguments: int) -> None:
+def _call(kernel: Entry, column: Column, *arguments: int) -> int:
     source = SourceRecord()
     describer = Describer()
     describer.describe(source, column)
-    getattr(shared_kernels(), kernel)(ctypes.addressof(source), len(column.values), *arguments)
+    return kernel(ctypes.addressof(source), len(column.values), *arguments)

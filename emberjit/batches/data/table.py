@@ -52,6 +52,12 @@ class RawTable(NamedTuple):
     column_at: Callable[[int], Any]
     index: Any = None
     """The labels of the rows of a pandas table."""
+    convert: Callable[[Any, Converters], Column] | None = None
+    """Converts what `column_at` gives, where that is of a known type."""
+
+
+OPENERS: Final[dict[type, Callable[[Any], RawTable]]] = {}
+"""What opens each type of table that has been seen, which spares the next one the search for its library."""
 
 
 def plain_name(label: Any) -> str:
@@ -129,6 +135,8 @@ class InputTable:
 
     def refusal(self, name: str) -> ColumnError | ConversionError | None:
         """Converts a column unless that has been tried, and returns the reason why it cannot be read, if any."""
+        if name in self._columns:
+            return None
         with self._lock:
             if name not in self._columns and name not in self._refusals:
                 places = self._places[name]
@@ -136,10 +144,12 @@ class InputTable:
                     if len(places) > 1:
                         count = f"{len(places)} are called {name!r}"
                         raise ColumnError(f"the columns that are read must have different names: {count}")
-                    self._columns[name] = read_column(name, self._source.column_at(places[0]), self.converters)
+                    source = self._source
+                    column = source.column_at(places[0])
+                    self._columns[name] = read_column(name, column, self.converters, source.convert)
                 except (ColumnError, ConversionError) as error:
                     self._refusals[name] = error
-        if name in self._columns:
+        if name not in self._refusals:
             return None
         refusal = copy.copy(self._refusals[name])  # Each program adds its own place to the error.
         refusal.__cause__ = self._refusals[name].__cause__
@@ -147,7 +157,7 @@ class InputTable:
 
     def column(self, name: str) -> Column:
         """Returns a converted column, or raises the reason why it cannot be read."""
-        if refusal := self.refusal(name):
+        if name not in self._columns and (refusal := self.refusal(name)):
             raise refusal
         return self._columns[name]
 
@@ -168,10 +178,12 @@ class InputTable:
         return ColumnError(f"{subject} is not a column{' or an input' if others else ''}. {advice}")
 
 
-def read_column(name: str, column: Any, converters: Converters = None) -> Column:
-    """Converts an array, a list, or a series of any library."""
+def read_column(
+    name: str, column: Any, converters: Converters = None, convert: Callable[[Any, Converters], Column] | None = None
+) -> Column:
+    """Converts an array, a list, or a series of any library. `convert` does so, if it is given."""
     try:
-        return _read_cells(name, column, converters)
+        return convert(column, converters) if convert else _read_cells(name, column, converters)
     except CellError as error:
         place = f"column {name!r}" if error.row is None else f"column {name!r}, row {error.row}"
         raise ConversionError(error.reason, place) from error.__cause__
@@ -211,6 +223,8 @@ def _length_of(name: Hashable, column: Any) -> int:
 def _open(data: Any) -> RawTable:
     if data is None:
         return RawTable(1, (), [].__getitem__)
+    if opener := OPENERS.get(type(data)):
+        return opener(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):

@@ -42,20 +42,29 @@ def _set_zone(moment: Moment, zone: ZoneHandle) -> None:
 
 
 @inline
+def _whole_seconds(ticks: int, per_second: int) -> int:
+    """Divides by 1, a thousand, a million or a billion. A constant divisor is far quicker than a variable one."""
+    if per_second == 1_000_000:
+        return ticks // 1_000_000
+    return ticks // BILLION if per_second == BILLION else ticks // 1000 if per_second == 1000 else ticks
+
+
+@inline
 def _moment_of_ticks(vm: State, part: Part, index: int) -> Moment:
     moment = new_moment(vm)
     if moment:
         ticks = integer_at(part.values + index * part.stride, part.item_size)
-        seconds = ticks // part.ticks_per_second * part.seconds_per_tick
+        seconds = _whole_seconds(ticks, part.ticks_per_second)
         if part.unit == DAYS:
-            moment.seconds = seconds - seconds % DAY_SECONDS
+            moment.seconds = seconds * part.seconds_per_tick // DAY_SECONDS * DAY_SECONDS
         else:
-            moment.seconds = seconds
-            moment.nanoseconds = ticks % part.ticks_per_second * (BILLION // part.ticks_per_second)
+            moment.seconds = seconds * part.seconds_per_tick
+            moment.nanoseconds = (ticks - seconds * part.ticks_per_second) * part.nanoseconds_per_tick
         moment.origin = part.origin
         moment.unit = part.unit
         _set_zone(moment, pointer_to(ZoneHandle, part.zones))
-        set_clock(moment)
+        if moment.zone_address != 0:
+            set_clock(moment)
     return moment
 
 

@@ -11,6 +11,7 @@ from emberkit.toolkit.intrinsics import (
     below,
     bits_of,
     compare_bytes,
+    fill_bytes,
     float_from_single,
     likely,
     local,
@@ -20,6 +21,10 @@ from emberkit.toolkit.intrinsics import (
 )
 
 _LENGTH_BYTES: Final = 4
+_PREFIX_BYTES: Final = 4
+_LONGEST: Final = (1 << 31) - 1
+"""No Lua string is longer, nor any that a view can describe."""
+_BLOCK_ROWS: Final = 256
 
 
 @inline
@@ -115,55 +120,96 @@ def locate_string(part: Part, code: int, text: CellText) -> None:
 
 
 @inline
-def _head_of(text: CellText) -> int:
-    """Returns a string's first eight bytes, padded with zeros."""
-    count = min(text.length, WORD)
-    if likely(text.readable >= WORD):
-        return first_bytes(cast(Words, text.start)[0], count)
-    head = 0
+def _bytes_from(text: CellText, first: int, most: int) -> int:
+    """Returns up to eight of a string's bytes as a number, padded with zeros."""
+    count = max(min(text.length - first, most), 0)
+    if likely(text.readable >= first + WORD):
+        return first_bytes(cast(Words, text.start + first)[0], count)
+    word = 0
     for index in range(count):
-        head |= text.start[index] << 8 * index
-    return head
+        word |= text.start[first + index] << 8 * index
+    return word
 
 
 @inline
-def _word_number(text: CellText, words: Word, word_count: int) -> int:
-    head = _head_of(text)
-    number = 0
-    for index in range(word_count):
-        word = words + index
-        is_word = (word.head ^ head) | (word.length ^ text.length) == 0
-        # Rows match at random, so a short word is chosen without a branch.
-        if unlikely(word.length > WORD) and is_word:
-            is_word = compare_bytes(word.text, text.start, word.length) == 0
-        number += is_word * (index + 1)
-    return number
+def _code_at(source: RowSource, row: int) -> int:
+    """Returns a row's code, or zero in place of one that is not in the pool, as that of a missing value may be."""
+    code = bits_at(pointer_to(Bytes, source.values + row * source.stride), source.item_bits)
+    return code if below(code, source.pool_size) else 0
+
+
+@inline
+def _find_keys(source: RowSource, first: int, count: int, heads: Words, tails: Words) -> None:
+    """Writes the two words that each row's string has, or would have, as a `StringView`."""
+    text = local(CellText, 1)
+    for index in range(count):
+        code = _code_at(source, first + index)
+        part = part_of(source, code)
+        if part.form == STRING_VIEWS:
+            view = cast(Words, pointer_to(StringView, part.values) + (code - part.first_code))
+            heads[index] = view[0]
+            tails[index] = view[1]
+        else:
+            locate_string(part, code, text)
+            heads[index] = min(text.length, _LONGEST) | _bytes_from(text, 0, _PREFIX_BYTES) << 32
+            tails[index] = _bytes_from(text, _PREFIX_BYTES, WORD)
+
+
+@inline
+def _is_word(source: RowSource, row: int, word: Word) -> bool:
+    text = local(CellText, 1)
+    code = _code_at(source, row)
+    locate_string(part_of(source, code), code, text)
+    return text.length == word.length and compare_bytes(word.text, text.start, word.length) == 0
 
 
 @kernel
-def match_strings(source: RowSource, count: int, words: Word, word_count: int, numbers: Bytes, lengths: Words) -> int:
+def match_strings(
+    column: RowSource, count: int, words: Word, word_count: int, numbers: Bytes, lengths: HalfWords
+) -> int:
     """Writes the length of each row's string, and which of some different words it is, from 1, or else zero.
 
-    A code that is not in the pool, as that of a missing value may be, stands for the first string.
+    Rows match at random, so it works on a block at a time in loops that do not branch on a match.
     """
-    text = local(CellText, 1)
-    for row in range(count):
-        code = bits_at(pointer_to(Bytes, source.values + row * source.stride), source.item_bits)
-        code = code if below(code, source.pool_size) else 0
-        locate_string(part_of(source, code), code, text)
-        numbers[row] = _word_number(text, words, word_count)
-        lengths[row] = text.length
+    source = local(RowSource, 1)  # No store can change a copy, so its fields stay in registers.
+    move_bytes(source, column, RowSource.SIZE)
+    heads = local(Words, _BLOCK_ROWS)
+    tails = local(Words, _BLOCK_ROWS)
+    found = local(Words, _BLOCK_ROWS)
+    candidates = local(Words, _BLOCK_ROWS)
+    for first in range(0, count, _BLOCK_ROWS):
+        size = min(_BLOCK_ROWS, count - first)
+        _find_keys(source, first, size, heads, tails)
+        fill_bytes(found, 0, size * WORD)
+        for number in range(1, word_count + 1):
+            word = words + (number - 1)
+            head, tail = word.head, word.tail
+            if word.length <= INLINE_VIEW_BYTES:
+                for index in range(size):
+                    found[index] |= number * ((heads[index] ^ head) | (tails[index] ^ tail) == 0)
+                continue
+            candidate_count = 0
+            for index in range(size):
+                candidates[candidate_count] = index
+                candidate_count += heads[index] == head
+            for index in range(candidate_count):
+                found[candidates[index]] |= number * _is_word(source, first + candidates[index], word)
+        for index in range(size):
+            numbers[first + index] = found[index]
+            lengths[first + index] = heads[index] & _LONGEST
     return count
 
 
 @kernel
-def copy_strings(source: RowSource, count: int, target: Bytes) -> int:
-    """Copies the rows' strings end to end, and returns their size. None may be missing."""
+def copy_strings(source: RowSource, count: int, ends: Words, target: Bytes) -> int:
+    """Writes where each row's string ends if they lie end to end, and copies them to `target` unless it is null."""
     text = local(CellText, 1)
     size = 0
     for row in range(count):
-        code = cell_payload(source, row)
+        code = _code_at(source, row)
         locate_string(part_of(source, code), code, text)
-        move_bytes(target + size, text.start, text.length)
+        if target != pointer_to(Bytes, 0):
+            move_bytes(target + size, text.start, text.length)
         size += text.length
+        ends[row] = size
     return size

@@ -1,7 +1,7 @@
 """Turning the cells of rows into values.
 
 Rows are staged a few dozen at a time, column by column. Such short loops let the processor fetch ahead, which it
-does not do from one call of a function to the next. A staged row is the function's name, and then the arguments.
+does not do from one call of a function to the next. A staged row is a heading, and then the arguments.
 """
 
 from typing import Final, cast
@@ -9,27 +9,17 @@ from typing import Final, cast
 from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.cells import POOLED, CellText
 from emberjit.abi.codes import FLOAT, GO, INTEGER, RETRY, STRING, TAG_COUNT
-from emberjit.abi.layout import State, Value
+from emberjit.abi.layout import State
 from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
-from emberjit.abi.rows import (
-    FLOAT64,
-    HELD_SLOTS,
-    INT64,
-    KNOWN_STRINGS,
-    STAGED_ROWS,
-    KnownString,
-    RowLoop,
-    RowSource,
-    StagedValue,
-)
+from emberjit.abi.rows import FLOAT64, INT64, KNOWN_STRINGS, STAGED_ROWS, KnownString, RowLoop, RowSource, StagedValue
 from emberjit.kernels.batches.cells import read_cell
 from emberjit.kernels.batches.pools import cell_payload, cell_tag, first_bytes, holds_strings, locate_string, part_of
 from emberjit.kernels.heap.sizing import make_room
 from emberjit.kernels.heap.strings import new_string
-from emberjit.kernels.heap.tagged import copy, is_string, pay
+from emberjit.kernels.heap.tagged import pay
 from emberkit.structs import WORD, Bytes, Words
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import byte_span, compare_bytes, likely, local, pointer_to, shift_right, unlikely
+from emberkit.toolkit.intrinsics import byte_span, likely, local, pointer_to, shift_right, unlikely
 
 _SPREAD: Final = 0x61C8864680B583EB
 _LINE_SHIFT: Final = 64 - (KNOWN_STRINGS - 1).bit_length()
@@ -64,6 +54,11 @@ def _short_string(vm: State, loop: RowLoop, text: Bytes, length: int, readable: 
 
 
 @inline
+def _string_price(length: int) -> int:
+    return OBJECT_FUEL + length // BYTES_PER_FUEL
+
+
+@inline
 def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue, slot: StagedValue) -> None:
     """Replaces the code in a slot with its string, if that is what it stands for, and the string is short."""
     part = part_of(source, slot.payload)
@@ -80,13 +75,7 @@ def _stage_string(vm: State, loop: RowLoop, source: RowSource, row: StagedValue,
         slot.tag = _UNREAD
         return
     slot.payload = offset
-    earlier = row
-    repeats = 0
-    while earlier < slot:
-        # Both differences are zero only for the same string, which is paid for once. This form needs no branch.
-        repeats += (earlier.payload ^ offset) | (earlier.tag ^ STRING) == 0
-        earlier += 1
-    row.price += OBJECT_FUEL + length // BYTES_PER_FUEL if repeats == 0 else 0
+    row.price += _string_price(length)
 
 
 @inline
@@ -119,11 +108,9 @@ def stage_rows(vm: State, loop: RowLoop) -> None:
     """Stages the next rows. It runs between rows, and its strings count as garbage and take no fuel yet."""
     count = min(STAGED_ROWS, loop.stop - loop.row)
     fuel = vm.fuel
-    name = vm.thread.stack + (HELD_SLOTS - 1)
     vm.heap_limit = loop.most_free
     for index in range(count):
         row = pointer_to(StagedValue, loop.stage) + index * (loop.source_count + 1)
-        row.tag, row.payload = name.tag, name.integer
         row.price = 0
         row.has_unread = False
     for column in range(loop.source_count):
@@ -134,57 +121,35 @@ def stage_rows(vm: State, loop: RowLoop) -> None:
 
 
 @inline
-def _same_text(vm: State, left: Value, right: Value) -> bool:
-    if not is_string(left) or left.string.length != right.string.length:
-        return False
-    return left.integer == right.integer or compare_bytes(left.string.text, right.string.text, left.string.length) == 0
-
-
-@inline
-def _make_cell(vm: State, loop: RowLoop, source: RowSource) -> int:
-    """Makes the row's cell at `vm.top`, collecting if need be. A string is free of charge for now."""
+def _make_cell(vm: State, source: RowSource, row: int) -> int:
+    """Makes a cell at `vm.top` and pays for it, collecting if need be."""
     fuel = vm.fuel
-    while not read_cell(vm, source, loop.row, vm.top):
+    while not read_cell(vm, source, row, vm.top):
         vm.fuel = fuel
         status = make_room(vm)
         if status != RETRY:
             return status
-    if is_string(vm.top):
-        vm.fuel = fuel
-    elif loop.sets_globals != 0:
-        vm.run_start += fuel - vm.fuel  # Globals cost the row nothing, but the work still uses up the slice.
     return GO
-
-
-@inline
-def _share_or_pay(vm: State, loop: RowLoop) -> None:
-    """Replaces the string at `vm.top` with an equal earlier one, or else pays for it, as a tape would."""
-    earlier = vm.thread.stack + (HELD_SLOTS - 1)
-    while earlier < vm.top:
-        if _same_text(vm, earlier, vm.top):
-            copy(vm.top, earlier)
-            return
-        earlier += 1
-    if loop.sets_globals == 0:
-        pay(vm, OBJECT_FUEL + vm.top.string.length // BYTES_PER_FUEL)
 
 
 @kernel
 def push_with_unread(vm: State, loop: RowLoop, row: StagedValue) -> int:
     """Pushes a row with cells that were not staged. Returns `GO`, or a status for the host if room is short."""
     collections = vm.collections
+    fuel = vm.fuel
     for column in range(loop.source_count):
         slot = row + (column + 1)
         # A collection leaves the staged strings behind.
         if slot.tag == _UNREAD or (slot.tag == STRING and vm.collections != collections):
-            status = _make_cell(vm, loop, pointer_to(RowSource, loop.sources) + column)
+            status = _make_cell(vm, pointer_to(RowSource, loop.sources) + column, loop.row)
             if status != GO:
                 return status
         else:
             vm.top.tag, vm.top.integer = slot.tag, slot.payload
-        if is_string(vm.top):
-            _share_or_pay(vm, loop)
+            pay(vm, _string_price(vm.top.string.length) if slot.tag == STRING else 0)
         vm.top += 1
+    if loop.sets_globals != 0:
+        vm.run_start += fuel - vm.fuel  # Globals cost the row nothing, but the work still uses up the slice.
     return GO
 
 

@@ -12,7 +12,7 @@ from emberjit.kernels.heap.tagged import pay
 from emberkit.structs import I32, Bytes, Struct, Words, overlay
 from emberkit.structs import inline as in_place
 from emberkit.toolkit.functions import external, inline, kernel
-from emberkit.toolkit.intrinsics import literal, local
+from emberkit.toolkit.intrinsics import literal, local, unsigned_quotient, unsigned_remainder
 
 UNKNOWN: Final = -1
 """Leaves it to the time zone whether a date is in summer time."""
@@ -24,6 +24,10 @@ _EPOCH_WEEKDAY: Final = 4
 """It was a Thursday."""
 _CYCLE_YEARS: Final = 400
 _CYCLE_DAYS: Final = 146_097
+_FOUR_YEARS_DAYS: Final = 1461
+_DAYS_FROM_MARCH_ON: Final = 306
+_DAYS_FROM_FIRST_MARCH: Final = 719_468
+"""From March of the year 0 to the start of 1970."""
 
 
 class Date(Struct):
@@ -104,30 +108,39 @@ def _days_before_month(month: int, year_length: int) -> int:
     return spread if month <= 2 else spread - (367 - year_length)
 
 
+@inline
+def split_days(date: Date, days: int) -> None:
+    """Works out the fields that tell the day, from the days since 1970."""
+    # In years that start in March, a leap day comes last, so each length below is a mean, taken in quarter days.
+    cycle = (days + _DAYS_FROM_FIRST_MARCH) // _CYCLE_DAYS
+    quarters = 4 * (days + _DAYS_FROM_FIRST_MARCH - cycle * _CYCLE_DAYS) + 3
+    century = unsigned_quotient(quarters, _CYCLE_DAYS)
+    quarters = unsigned_remainder(quarters, _CYCLE_DAYS) | 3
+    year = unsigned_quotient(quarters, _FOUR_YEARS_DAYS)
+    since_march = unsigned_remainder(quarters, _FOUR_YEARS_DAYS) >> 2
+    # From March on, every five months have 153 days.
+    months = unsigned_quotient(5 * since_march + 2, 153)
+    is_next_year = since_march >= _DAYS_FROM_MARCH_ON
+    is_leap = (year if year != 0 else century) & 3 == 0
+    date.year = cycle * _CYCLE_YEARS + century * 100 + year + is_next_year
+    date.month = months + 3 - 12 * is_next_year
+    date.day = since_march - unsigned_quotient(153 * months + 2, 5) + 1
+    date.year_day = since_march - _DAYS_FROM_MARCH_ON + 1 + (0 if is_next_year else 365 + is_leap)
+    date.weekday = (days + _EPOCH_WEEKDAY) % 7 + 1
+
+
 @kernel
 def split_in_utc(date: Date) -> bool:
     """Works out a date from its `seconds`. Returns false if C could not hold its year."""
-    days = date.seconds // DAY_SECONDS
-    year = _EPOCH_YEAR + days * _CYCLE_YEARS // _CYCLE_DAYS + 1
-    while days_before_year(year) > days:
-        year -= 1
-    year_length = days_in_year(year)
-    days_past = days - days_before_year(year)
-    month = days_past // 31 + 1
-    month += days_past >= _days_before_month(month + 1, year_length)
+    split_days(date, date.seconds // DAY_SECONDS)
     time_of_day = date.seconds % DAY_SECONDS
-    date.year = year
-    date.month = month
-    date.day = days_past - _days_before_month(month, year_length) + 1
-    date.hour = time_of_day // 3600
-    date.minute = time_of_day // 60 % 60
-    date.second = time_of_day % 60
-    date.year_day = days_past + 1
-    date.weekday = (days + _EPOCH_WEEKDAY) % 7 + 1
+    date.hour = unsigned_quotient(time_of_day, 3600)
+    date.minute = unsigned_remainder(unsigned_quotient(time_of_day, 60), 60)
+    date.second = unsigned_remainder(time_of_day, 60)
     date.summer_time = 0
     date.offset = 0
     date.zone = literal("GMT")
-    return -C_LARGEST_INT - 1 <= year - C_FIRST_YEAR <= C_LARGEST_INT
+    return -C_LARGEST_INT - 1 <= date.year - C_FIRST_YEAR <= C_LARGEST_INT
 
 
 @inline

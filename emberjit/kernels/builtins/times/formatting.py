@@ -7,12 +7,12 @@ from emberjit.abi.layout import State
 from emberjit.abi.prices import CONVERSION_FUEL, FAST_SCAN_SHIFT
 from emberjit.kernels.builtins.strings.pieces import exceeds_memory_limit
 from emberjit.kernels.builtins.times.dates import Date, days_in_year
-from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal
+from emberjit.kernels.heap.strings import add_byte, add_bytes, add_literal, extend_text
 from emberjit.kernels.heap.tagged import pay
 from emberjit.kernels.numbers.numerals import add_integer
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import find_byte, literal_bytes, literal_length
+from emberkit.toolkit.intrinsics import find_byte, literal_bytes, literal_length, unsigned_quotient, unsigned_remainder
 
 _SPACE: Final = ord(" ")
 _PERCENT: Final = ord("%")
@@ -47,8 +47,10 @@ def add_listed_name(vm: State, names: str, index: int, is_abbreviated: bool) -> 
 @kernel
 def add_two_digits(vm: State, number: int) -> None:
     """Appends a number from 0 to 99, with a leading zero."""
-    add_byte(vm, ZERO + number // 10)
-    add_byte(vm, ZERO + number % 10)
+    digits = extend_text(vm, 2)
+    if digits:
+        digits[0] = ZERO + unsigned_quotient(number, 10)
+        digits[1] = ZERO + unsigned_remainder(number, 10)
 
 
 @inline
@@ -76,7 +78,10 @@ def _add_iso_week_part(vm: State, date: Date, letter: int) -> None:
 @inline
 def _add_calendar_part(vm: State, date: Date, letter: int) -> bool:
     """Appends a conversion that tells the day. Returns false if the letter is not one of those."""
-    if _is(letter, "Y"):
+    if _is(letter, "Y") and 1000 <= date.year <= 9999:
+        add_two_digits(vm, date.year // 100)
+        add_two_digits(vm, date.year % 100)
+    elif _is(letter, "Y"):
         add_integer(vm, date.year)
     elif _is(letter, "y"):
         add_two_digits(vm, date.year % 100)

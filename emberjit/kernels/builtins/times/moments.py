@@ -7,7 +7,7 @@ from emberjit.abi.codes import IS_MOMENT, NIL, STRING, USERDATA
 from emberjit.abi.layout import State, Value
 from emberjit.abi.moments import BILLION, DAY_SECONDS, DAYS, FIRST_SECOND, LAST_SECOND, MOMENT_BYTES, Moment
 from emberjit.abi.prices import DATE_FUEL
-from emberjit.kernels.builtins.times.dates import Date, split_in_utc
+from emberjit.kernels.builtins.times.dates import Date, split_days, split_in_utc
 from emberjit.kernels.builtins.times.zones import period_of
 from emberjit.kernels.heap.allocation import new_userdata
 from emberjit.kernels.heap.strings import add_byte, add_literal, extend_text
@@ -108,11 +108,11 @@ def read_moment_field(vm: State, moment: Moment, key: Value, target: Value) -> N
         set_boolean(target, moment.zone_address != 0 and period_of(moment).is_summer != 0)
     elif name == _YEAR or name == _MONTH or name == _DAY:
         date = local(Date, 1)
-        _split_clock(moment, date)
+        split_days(date, clock_seconds(moment) // DAY_SECONDS)
         set_integer(target, date.year if name == _YEAR else date.month if name == _MONTH else date.day)
     elif name == _WDAY or name == _YDAY:
         date = local(Date, 1)
-        _split_clock(moment, date)
+        split_days(date, clock_seconds(moment) // DAY_SECONDS)
         set_integer(target, date.weekday if name == _WDAY else date.year_day)
     else:
         target.tag = NIL
