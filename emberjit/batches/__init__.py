@@ -33,6 +33,7 @@ def batch(
     seed: int = 0,
     strings: type[str] | type[bytes] = str,
     converters: Mapping[type, Callable[[Any], Any]] | None = None,
+    none: Any = None,
     stdout: IO[Any] | Sequence[IO[Any]] | None = None,
     path: Literal["auto", "rows"] = "auto",
     progress: bool | None = None,
@@ -49,7 +50,7 @@ def batch(
     from emberjit.batches.running import run_batch
     from emberjit.batches.watch import Watch
 
-    more = {"arguments": arguments, "returns": returns, "strings": strings, "converters": converters}
+    more = {"arguments": arguments, "returns": returns, "strings": strings, "converters": converters, "none": none}
     options = Options(function, on_error, threads, inputs, limits, engine, modules, seed, path, **more)
     return run_batch(programs, options.open(data), options, Watch(options.limits, progress), executor, stdout)
 

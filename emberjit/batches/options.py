@@ -52,11 +52,10 @@ class Options:
         returns: Any = None,
         strings: type = str,
         converters: Converters = None,
+        none: Any = None,
     ) -> None:
         _check_choice("on_error", on_error, "raise", "collect")
         _check_choice("path", path, "auto", "rows")
-        if strings is not str and strings is not bytes:
-            raise ValueError(f"strings must be str or bytes, not {strings!r}")
         if function is not None and not isinstance(function, str):
             raise TypeError(f"function must be the name of a global function, not {type(function).__name__}")
         if threads is not None and (threads := operator.index(threads)) < 1:
@@ -70,6 +69,7 @@ class Options:
         self.arguments = None if arguments is None else tuple(map(plain_name, arguments))
         self.returns = None if returns is None else ResultType(returns)
         self.strings = strings
+        self._none = none
         self.converters = checked_converters(converters) or None
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
@@ -98,6 +98,7 @@ class Options:
     def base(self) -> Memory:
         """The array of a VM that holds the inputs. Every program starts from a copy of it."""
         more = {"modules": self.modules, "seed": self.seed, "converters": self.converters}
+        more |= {"strings": self.strings, "none": self._none}
         return memory_with(self.inputs, limits=self.limits, engine=self._engine, **more)
 
     @cached_property

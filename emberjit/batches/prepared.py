@@ -17,7 +17,7 @@ from emberjit.batches.result import BatchResult, Path
 from emberjit.batches.rows.jobs import BatchJob, prepare
 from emberjit.batches.running import Batch, Plan, Streams
 from emberjit.batches.watch import Watch
-from emberjit.errors import ConversionError, LimitExceeded
+from emberjit.errors import ColumnError, ConversionError, LimitExceeded
 from emberjit.runtime.loading.sources import program_within
 
 _MOST_BINDINGS: Final = 16
@@ -38,8 +38,12 @@ class _Binding(NamedTuple):
     plans: dict[Hashable, tuple[list[BatchJob], list[Path]]]
     """By the types of the needed columns."""
 
-    def suits(self, table: InputTable) -> bool:
-        return not any(map(table.refusal, self.needed)) and all(map(table.refusal, self.refused))
+    def read(self, table: InputTable) -> Data | None:
+        """Converts the needed columns, or returns None if the table is one that these jobs do not suit."""
+        try:
+            return table.read(self.needed) if not self.refused or all(map(table.refusal, self.refused)) else None
+        except (ColumnError, ConversionError):
+            return None
 
 
 def _types_of(data: Data) -> Hashable:
@@ -72,7 +76,7 @@ class Rule(Batch):
         self._lock = threading.Lock()
         self._started: dict[int, BatchJob] = {}
         """Each program that has been compiled, with its image or its error once it has been set up."""
-        self._bindings: dict[tuple[str, ...], _Binding] = {}
+        self._bindings: dict[Hashable, _Binding] = {}
 
     def __repr__(self) -> str:
         function = f" '{self._options.function}'" if self._options.function else ""
@@ -148,16 +152,12 @@ class Rule(Batch):
 
     def _plan(self, table: InputTable, watch: Watch) -> Plan:
         """Does what `Batch` does, once for each set of names and types of columns."""
-        key = table.names if table.is_given else ("",) * 2
+        key = table.names if table.is_given else None
         binding = self._bindings.get(key)
-        if binding is None or not binding.suits(table):
-            with self._lock:
-                binding = self._bindings.get(key)
-                if binding is None or not binding.suits(table):
-                    binding = self._new_binding(table, watch)
-                    if all(_is_lasting(job.error) for job in binding.jobs):
-                        _remember(self._bindings, key, binding, _MOST_BINDINGS)
-        data = table.read(binding.needed)
+        data = binding.read(table) if binding else None
+        if binding is None or data is None:
+            binding = self._binding_for(key, table, watch)
+            data = table.read(binding.needed)
         known = binding.plans.get(types := _types_of(data))
         if known is None:
             known = self._choose_paths(binding.jobs, table, watch)[:2]
@@ -165,12 +165,19 @@ class Rule(Batch):
                 _remember(binding.plans, types, known, _MOST_PLANS)
         return Plan(*known, data)
 
-    def _new_binding(self, table: InputTable, watch: Watch) -> _Binding:
-        jobs = self._bind_all(table, watch)
-        needed = _distinct(name for job in jobs for name in job.columns)
-        guards = [job.scope.guard for job in jobs if job.scope.guard and not self._options.function]
-        refused = _distinct(name for guard in guards for name in guard.refusals if name in table)
-        return _Binding(jobs, needed, refused, {})
+    def _binding_for(self, key: Hashable, table: InputTable, watch: Watch) -> _Binding:
+        """Matches the programs with a table's columns, unless another thread has just done so."""
+        with self._lock:
+            if (binding := self._bindings.get(key)) and binding.read(table):
+                return binding
+            jobs = self._bind_all(table, watch)
+            needed = _distinct(name for job in jobs for name in job.columns)
+            guards = [job.scope.guard for job in jobs if job.scope.guard and not self._options.function]
+            refused = _distinct(name for guard in guards for name in guard.refusals if name in table)
+            binding = _Binding(jobs, needed, refused, {})
+            if all(_is_lasting(job.error) for job in jobs):
+                _remember(self._bindings, key, binding, _MOST_BINDINGS)
+            return binding
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from emberc import EmberError, Program
 from emberc.watching import watched_by
+from emberjit.batches.data.sources import address_of
 from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.binding import Binder
 from emberjit.batches.names.scope import ChunkGlobals
@@ -14,7 +15,6 @@ from emberjit.batches.options import Options
 from emberjit.batches.rows.images import RowImage, set_up
 from emberjit.batches.rows.outcomes import Outcomes
 from emberjit.batches.rows.writer import Writer
-from emberjit.batches.values.store import address_of
 from emberjit.batches.watch import Watch
 from emberjit.runtime.loading.sources import Source, program_within
 from emberjit.runtime.template import shared_kernels

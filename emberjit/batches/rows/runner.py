@@ -97,7 +97,6 @@ class RowRunner:
             source.entry = entry
         self._names = packed_strings([*map(as_bytes, image.columns)])
         self._stage = np.empty(STAGED_ROWS * (len(image.columns) + 1) * StagedValue.SIZE, np.uint8)
-        self._dispatch_loop: Any = None
         self.loop = loop = cast(Any, _Loop())
         self.loop_address = ctypes.addressof(loop)
         loop.pristine = image.memory.address
@@ -157,7 +156,7 @@ class RowRunner:
         part = work.part
         self._describer.describe_all(self.sources, [data.columns[name] for name in self._image.columns])
         self.writer.point_at(part.store)
-        self.choose_dispatch_loop()
+        loop.interpret = self.driver.dispatch_loop().address
         loop.row = loop.staged_count = loop.draw_capacity = loop.has_been_to_host = 0
         loop.stop = data.rows
         loop.last_wanted = UNLIMITED
@@ -169,12 +168,6 @@ class RowRunner:
         loop.is_scan = groups is not None
         if groups:
             loop.numbers, loop.starts_group = map(address_of, groups)
-
-    def choose_dispatch_loop(self) -> None:
-        """Points the kernel at the dispatch loop that the VM is to use now."""
-        if (dispatch_loop := self.driver.dispatch_loop()) is not self._dispatch_loop:
-            self._dispatch_loop = dispatch_loop
-            self.loop.interpret = ctypes.cast(cast(Any, dispatch_loop), ctypes.c_void_p).value
 
     def _run_slice(self, work: Assignment) -> int:
         """Runs the kernel. Returns `GO` if it can go on by itself, or else the status to finish the row from."""
@@ -189,7 +182,7 @@ class RowRunner:
                     driver.meter.check()
                 if not driver.serve_routine(status):
                     return status
-                self.choose_dispatch_loop()
+                self.loop.interpret = driver.dispatch_loop().address
         except LimitReached as limit:
             return OUT_OF_MEMORY if limit.kind == "memory" else OUT_OF_FUEL
         return GO
@@ -254,6 +247,6 @@ class RowRunner:
             loop.has_been_to_host = True
             self.memory.recover()
         driver.port.revoke_handles()
-        self.choose_dispatch_loop()
+        loop.interpret = driver.dispatch_loop().address
         loop.row = row + 1
         loop.is_running = False

@@ -7,7 +7,8 @@ import numpy as np
 
 from emberjit.abi.codes import TYPE_NAMES
 from emberjit.abi.results import PLAIN_TAGS, ResultWriter, SeenObject
-from emberjit.batches.values.store import Store, address_of
+from emberjit.batches.data.sources import address_of
+from emberjit.batches.values.store import Store
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
 from emberkit.structs import plain_fields

@@ -54,14 +54,15 @@ def _bitmap(flags: np.ndarray) -> Any:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _flat_array(kind: Any, values: np.ndarray, tags: np.ndarray) -> Any:
-    """Wraps numbers or booleans as an array, which is null where the tag is nil."""
+def _flat_array(kind: Any, values: np.ndarray, cells: Cells) -> Any:
+    """Wraps numbers or booleans as an array, which is null where a cell is nil."""
     data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(kind, len(tags), [None if tags.all() else _bitmap(tags != NIL), data])
+    return pa.Array.from_buffers(kind, len(values), [_bitmap(cells.tags != NIL) if cells.has_nil else None, data])
 
 
-def _nulls(tags: np.ndarray) -> Any:
-    return None if tags.all() else pa.Array.from_buffers(pa.bool_(), len(tags), [None, _bitmap(tags == NIL)])
+def _nulls(cells: Cells) -> Any:
+    is_nil = cells.tags == NIL
+    return pa.Array.from_buffers(pa.bool_(), len(is_nil), [None, _bitmap(is_nil)]) if cells.has_nil else None
 
 
 def _tags_among(tags: np.ndarray) -> set[int]:
@@ -88,7 +89,7 @@ class ArrowMaker:
 
     def _typed(self, cells: Cells, wanted: ResultType, kind: Any, place: Place) -> Any:
         if wanted.dtype is not None:
-            return _flat_array(kind, as_numbers(cells, wanted.dtype), cells.tags)
+            return _flat_array(kind, as_numbers(cells, wanted.dtype), cells)
         match wanted.shape.kind:
             case results.AS_TEXT | results.AS_BINARY:
                 array = self._strings(cells, wanted.shape.kind == results.AS_TEXT)
@@ -104,7 +105,7 @@ class ArrowMaker:
                 fields = self._store.by_name(cells, self._room)
                 absent = Cells.nils(len(cells.tags))
                 arrays = [self.array(fields.get(each.name, absent), each, place) for each in wanted.parts]
-                return pa.StructArray.from_arrays(arrays, fields=list(kind), mask=_nulls(cells.tags))
+                return pa.StructArray.from_arrays(arrays, fields=list(kind), mask=_nulls(cells))
             case _:
                 return pa.nulls(len(cells.tags))
         try:
@@ -136,12 +137,12 @@ class ArrowMaker:
             if RECORD not in filled or LIST not in filled:
                 return self._maps(cells, None, None, place)
         elif dtype := exact_dtype(cells, np.count_nonzero(cells.tags)):
-            return _flat_array(pa.from_numpy_dtype(dtype), as_numbers(cells, dtype), cells.tags)
+            return _flat_array(pa.from_numpy_dtype(dtype), as_numbers(cells, dtype), cells)
         raise _no_one_type(cells, place)
 
     def _structs(self, cells: Cells, fields: dict[str, Cells], place: Place) -> Any:
         arrays = [self._inferred(field, place.field(name)) for name, field in fields.items()]
-        return pa.StructArray.from_arrays(arrays, [*map(column_name, fields)], mask=_nulls(cells.tags))
+        return pa.StructArray.from_arrays(arrays, [*map(column_name, fields)], mask=_nulls(cells))
 
     def _offsets(self, counts: np.ndarray) -> np.ndarray:
         offsets = np.zeros(len(counts) + 1, np.int64)
@@ -154,7 +155,7 @@ class ArrowMaker:
         offsets = self._offsets(counts)
         elements = self._store.items.at(self._store.places(cells.payloads, counts))
         kind = pa.ListArray if offsets.dtype == np.int32 else pa.LargeListArray
-        return kind.from_arrays(offsets, self.array(elements, wanted, place.elements(offsets)), mask=_nulls(cells.tags))
+        return kind.from_arrays(offsets, self.array(elements, wanted, place.elements(offsets)), mask=_nulls(cells))
 
     def _maps(self, cells: Cells, key_type: ResultType | None, value_type: ResultType | None, place: Place) -> Any:
         """Converts tables to maps. A list among them has the keys 1, 2 and so on."""
@@ -170,7 +171,7 @@ class ArrowMaker:
         keys.payloads[in_list] = numbers[in_list]
         inner = place.elements(offsets)
         arrays = self.array(keys, key_type, inner), self.array(store.items.at(places), value_type, inner)
-        return pa.MapArray.from_arrays(offsets, *arrays, mask=_nulls(cells.tags))
+        return pa.MapArray.from_arrays(offsets, *arrays, mask=_nulls(cells))
 
     @cached_property
     def _string_lengths(self) -> np.ndarray:
@@ -179,8 +180,8 @@ class ArrowMaker:
     def _strings(self, cells: Cells, is_text: bool) -> Any:
         """Picks strings out of the store, whose own buffers are an Arrow array as they stand."""
         ends = self._store.text_ends
-        numbers = cells.payloads if cells.tags.all() else cells.payloads * (cells.tags != NIL)
-        size = int(self._string_lengths.take(numbers).sum(where=cells.tags != NIL)) if ends[-1] else 0
+        numbers = cells.payloads * (cells.tags != NIL) if cells.has_nil else cells.payloads
+        size = int((self._string_lengths.take(numbers) * (cells.tags != NIL)).sum()) if ends[-1] else 0
         self._room.take(size, _SHARING)
         if max(size, ends[-1]) <= _MOST_SMALL:
             kind = pa.string() if is_text else pa.binary()
@@ -188,7 +189,7 @@ class ArrowMaker:
         else:
             kind = pa.large_string() if is_text else pa.large_binary()
         stored = pa.Array.from_buffers(kind, len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(self._store.text)])
-        return stored.take(_flat_array(pa.int64(), numbers, cells.tags))
+        return stored.take(_flat_array(pa.int64(), numbers, cells))
 
     def _moment_words(self, cells: Cells, word: int) -> np.ndarray:
         """Returns one word of each moment, and zero for nil."""
@@ -199,10 +200,10 @@ class ArrowMaker:
         fraction = self._moment_words(cells, results.MOMENT_FRACTION)
         if pa.types.is_timestamp(kind):
             tick = TICKS[kind.unit]
-            return _flat_array(kind, seconds * (BILLION // tick) + (fraction & 0xFFFFFFFF) // tick, cells.tags)
+            return _flat_array(kind, seconds * (BILLION // tick) + (fraction & 0xFFFFFFFF) // tick, cells)
         clock = seconds + (fraction >> 32)
         return _flat_array(
-            kind, (clock // DAY_SECONDS).astype(np.int32) if kind == pa.date32() else clock * 1000, cells.tags
+            kind, (clock // DAY_SECONDS).astype(np.int32) if kind == pa.date32() else clock * 1000, cells
         )
 
     def _moment_type(self, cells: Cells, place: Place) -> Any:
@@ -235,7 +236,7 @@ def _durations(cells: Cells, kind: Any) -> Any:
     per_second = BILLION // TICKS[kind.unit]
     fraction, whole = np.modf(np.where(cells.tags == FLOAT, cells.payloads.view(np.float64), 0))
     seconds = np.where(cells.tags == INTEGER, cells.payloads, whole.astype(np.int64))
-    return _flat_array(kind, seconds * per_second + np.rint(fraction * per_second).astype(np.int64), cells.tags)
+    return _flat_array(kind, seconds * per_second + np.rint(fraction * per_second).astype(np.int64), cells)
 
 
 def _no_one_type(cells: Cells, place: Place) -> ConversionError:

@@ -20,7 +20,7 @@ def as_numbers(cells: Cells, dtype: np.dtype[Any]) -> np.ndarray:
         (FLOAT, floats, INTEGER, payloads) if dtype.kind == "f" else (INTEGER, payloads, FLOAT, floats)
     )
     is_own = tags == own_tag
-    if not is_own.all():
+    if np.count_nonzero(is_own) < len(tags):
         own = np.where(is_own, own, np.nan if dtype.kind == "f" else 0)
         places = np.flatnonzero(tags == other_tag)
         own[places] = other[places]

@@ -1,6 +1,5 @@
 """Holds the strings, tables and objects that results refer to, as `emberjit.abi.results` lays them out."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
@@ -22,6 +21,7 @@ from emberjit.abi.results import (
     VALUE_WEIGHT,
     ResultStore,
 )
+from emberjit.batches.data.sources import address_of
 from emberjit.errors import ConversionError
 from emberkit.structs import plain_fields
 
@@ -33,13 +33,6 @@ _LEAST_TEXT: Final = 1 << 15
 
 _Header: Final = plain_fields(ResultStore)
 _NO_STRINGS: Final = np.zeros(1, np.int64)
-
-
-def address_of(array: np.ndarray) -> int:
-    """Returns where a writable, contiguous array with something in it lies. It is quicker than numpy's own way."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
-
-
 _NO_STRINGS_ADDRESS: Final = address_of(_NO_STRINGS)
 
 
@@ -52,6 +45,10 @@ class Cells(NamedTuple):
     @classmethod
     def nils(cls, count: int) -> "Cells":
         return cls(np.zeros(count, np.uint8), np.zeros(count, np.int64))
+
+    @property
+    def has_nil(self) -> bool:
+        return bool(np.count_nonzero(self.tags) < len(self.tags))
 
     def at(self, places: np.ndarray) -> "Cells":
         return Cells(self.tags.take(places), self.payloads.take(places))
