@@ -8,14 +8,15 @@ import numpy as np
 
 from emberc import EmberError
 from emberjit.abi.codes import NIL
-from emberjit.abi.results import DICT, FIRST_FAILURE, LIST, RECORD, STATUSES
+from emberjit.abi.results import DICT, FIRST_FAILURE, LIST, MOMENT, RECORD, STATUSES
 from emberjit.batches.options import Options
 from emberjit.batches.rows.outcomes import Outcomes
 from emberjit.batches.rows.replay import Replayer
+from emberjit.batches.values.moments import TimeType, ticks_of, time_type
 from emberjit.batches.values.numbers import as_numbers, exact_dtype
 from emberjit.batches.values.objects import ObjectMaker, object_array
 from emberjit.batches.values.store import Cells, Room
-from emberjit.batches.values.types import ResultType, arrow
+from emberjit.batches.values.types import TICKS, ResultType, arrow
 from emberkit.properties import cached_property
 
 
@@ -277,9 +278,24 @@ class BatchResult:
             return self._arrow_array(column, room).to_pandas().array
         is_missing = column.cells.tags == NIL
         dtype = kind.dtype if kind else exact_dtype(column.cells, np.count_nonzero(~is_missing))
+        if dtype is None and kind is None and (times := self._pandas_times(column.cells)) is not None:
+            return times
         if dtype is None:
             return ObjectMaker(self._outcomes.store, kind.given if kind else self._strings).objects(column.cells)
         numbers = as_numbers(column.cells, dtype)
         if dtype.kind == "f" or not (self._returns or is_missing.any()):
             return numbers
         return (pd.arrays.BooleanArray if dtype.kind == "b" else pd.arrays.IntegerArray)(numbers, is_missing)
+
+    def _pandas_times(self, cells: Cells) -> Any:
+        """Converts values to pandas' timestamps, or returns None unless they are all times that one dtype holds."""
+        import pandas as pd
+
+        store = self._outcomes.store
+        is_missing = cells.tags == NIL
+        found = time_type(store, cells) if (is_missing | (cells.tags == MOMENT)).all() else None
+        if not isinstance(found, TimeType) or found.unit not in TICKS:
+            return None
+        times = ticks_of(store, cells, found.unit).view(f"M8[{found.unit}]")
+        times[is_missing] = "NaT"
+        return pd.array(times).tz_localize("UTC").tz_convert(found.zone) if found.zone else times

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from emberc import EmberError
 from emberjit.batches.options import Options
+from emberjit.batches.result import BatchResult
+from emberjit.batches.rows.outcomes import Outcomes
 from emberjit.batches.values.types import arrow
 from emberjit.errors import ConversionError
 
@@ -26,7 +28,7 @@ class _Source(NamedTuple):
     """A source of chunks that has not been read yet."""
 
     sample: Any
-    """A table with its columns, which may have no rows."""
+    """A table with its columns, which may have no rows, or None if it has no table at all."""
     read: Callable[[list[str]], Iterable[Any]]
     """Reads it. It may leave out all but the columns with these names."""
 
@@ -85,8 +87,9 @@ def _with_kept(results: Any, chunk: Any, keep: Sequence[str]) -> Any:
     """Puts some columns of a chunk ahead of its results. A result that has one's name gets `_` after its own."""
     if not keep:
         return results
-    kept = [chunk[name] for name in keep]
-    kept = [pa.chunked_array(each) if hasattr(each, "__arrow_c_stream__") else each for each in kept]
+    columns = [chunk[name] for name in keep]
+    columns = [pa.chunked_array(each if hasattr(each, "__arrow_c_stream__") else [each]) for each in columns]
+    kept = [each[: len(results)] for each in columns]  # With no results, it gives only the schema.
     names = list(keep)
     for name in results.column_names:
         own = name
@@ -172,8 +175,9 @@ def open_stream(rule: "Rule", options: Options, source: Any, keep: Sequence[str]
     if isinstance(keep, str):
         raise TypeError("keep must be a list of the columns' names, not str")
     sample, read = _open_source(source)
+    nothing = BatchResult(Outcomes.pending(1, 0), [], options, None, is_single=True).to_arrow()
     if sample is None:
-        raise ValueError("the source gave no table, so its columns are unknown")
+        return nothing.to_reader()
     table = options.open(sample)
     for name in keep:
         if name not in table:
@@ -182,9 +186,9 @@ def open_stream(rule: "Rule", options: Options, source: Any, keep: Sequence[str]
     names = [name for name in table.names if name in wanted] or list(table.names[:1])  # One must count the rows.
     results = _results(rule, read(names), keep, first_row)
     schema = None
-    if not options.returns or table.rows:
+    if not options.returns:
         schema, results = _look_ahead(results)
     if schema is None:
-        schema = _with_kept(rule(sample).to_arrow(), sample, keep).schema
+        schema = _with_kept(nothing, sample, keep).schema
     tables = (_conformed(schema, table, first_row) for first_row, table in results)
     return pa.RecordBatchReader.from_batches(schema, (batch for table in tables for batch in table.to_batches()))

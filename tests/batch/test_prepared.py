@@ -137,6 +137,7 @@ def test_a_stream_without_returns_keeps_its_first_types():
 def test_a_stream_checks_its_columns_at_once():
     rule = ej.prepare(SOURCE, **OPTIONS)
     assert rule.stream(TABLE.slice(0, 0)).read_all().schema == pa.schema({"value": pa.float64()})
+    assert rule.stream([]).read_all().schema == pa.schema({"value": pa.float64()})
     with pytest.raises(ej.ColumnError, match="'Amount'"):
         rule.stream(pl.LazyFrame({"region": ["north"]}))
     with pytest.raises(ej.ColumnError, match="'id', which is to be kept"):

@@ -124,6 +124,13 @@ def test_arrow_infers_a_type(source, kind, last):
     assert last is None or table["value"][3].as_py() == last
 
 
+@pytest.mark.parametrize("kind", [pa.timestamp("ns", "Asia/Tokyo"), pa.timestamp("s"), pa.date64()], ids=str)
+def test_a_column_of_moments_returns_as_it_came(kind):
+    table = pa.table({"value": pa.array([86_400_000, None, -86_400_000], kind)})
+    result = ej.batch("return value", table)
+    assert result.to_arrow() == table and result.to_pandas().equals(table.to_pandas())
+
+
 def test_tables_have_the_columns_of_pandas():
     result = ej.batch("return {status = 6 // x, tags = {'t' .. x}}", X, on_error="collect")
     assert result.to_arrow().column_names == result.to_polars().columns == list(result.to_pandas())

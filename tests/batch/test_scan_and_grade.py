@@ -55,6 +55,11 @@ def test_keys_of_every_kind():
     data = {"a": [1, None, 1.0, None, float("nan"), "1", float("nan")], "b": [0, 0, 0, 1, 0, 0, 0]}
     assert ej.scan(count, data, by="a").tolist() == [1, 1, 2, 2, 1, 1, 2]
     assert ej.scan(count, data, by=["a", "b"]).tolist() == [1, 1, 2, 1, 1, 1, 2]
+    far = {"a": [1 << 62, None, -(1 << 62), 1 << 62, None], "b": [None, 3, None, None, 3]}
+    assert ej.scan(count, far, by=["b", "a"]).tolist() == [1, 1, 1, 2, 2]
+    assert ej.scan(count, {"t": np.array([5, 6, 5], "M8[ns]")}, by="t").tolist() == [1, 1, 2]
+    with pytest.raises(ej.ConversionError, match="column 'a', row 1: a list or a struct cannot be the key"):
+        ej.scan(count, {"a": [None, [1]]}, by="a")
     assert ej.scan(count, data).tolist() == [1, 2, 3, 4, 5, 6, 7]
     assert ej.scan([count, "return b"], {"b": []}, by="b").shape == (2, 0)
     with pytest.raises(ej.ColumnError, match="the key 'c' in `by` is not a column"):

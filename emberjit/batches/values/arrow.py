@@ -5,10 +5,11 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from emberjit.abi import moments, results
+from emberjit.abi import results
 from emberjit.abi.codes import FALSE, FLOAT, INTEGER, NIL, TRUE
-from emberjit.abi.moments import BILLION, DAY_SECONDS, UNIT_NAMES
+from emberjit.abi.moments import BILLION, DAY_SECONDS
 from emberjit.abi.results import BINARY, DICT, LIST, MOMENT, OBJECT, RECORD, SEVERAL, TEXT, VALUE_WEIGHT
+from emberjit.batches.values.moments import Mismatch, days_of, ticks_of, time_type
 from emberjit.batches.values.numbers import as_numbers, exact_dtype
 from emberjit.batches.values.store import Cells, Room, Store, repeated
 from emberjit.batches.values.types import DEEPEST, TICKS, ResultType, arrow
@@ -191,39 +192,17 @@ class ArrowMaker:
         stored = pa.Array.from_buffers(kind, len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(self._store.text)])
         return stored.take(_flat_array(pa.int64(), numbers, cells))
 
-    def _moment_words(self, cells: Cells, word: int) -> np.ndarray:
-        """Returns one word of each moment, and zero for nil."""
-        return self._store.lengths(Cells(cells.tags, cells.payloads + word), cells.tags != NIL)
-
     def _moments(self, cells: Cells, kind: Any) -> Any:
-        seconds = self._moment_words(cells, results.MOMENT_SECONDS)
-        fraction = self._moment_words(cells, results.MOMENT_FRACTION)
         if pa.types.is_timestamp(kind):
-            tick = TICKS[kind.unit]
-            return _flat_array(kind, seconds * (BILLION // tick) + (fraction & 0xFFFFFFFF) // tick, cells)
-        clock = seconds + (fraction >> 32)
-        return _flat_array(
-            kind, (clock // DAY_SECONDS).astype(np.int32) if kind == pa.date32() else clock * 1000, cells
-        )
+            return _flat_array(kind, ticks_of(self._store, cells, kind.unit), cells)
+        days = days_of(self._store, cells)
+        return _flat_array(kind, days.astype(np.int32) if kind == pa.date32() else days * (DAY_SECONDS * 1000), cells)
 
     def _moment_type(self, cells: Cells, place: Place) -> Any:
-        """Returns the type that holds these moments: the finest of their units, and their zone if they share one."""
-        runs = cells.payloads[cells.tags != NIL]
-        items = self._store.items
-        origins, units = items.payloads[runs + results.MOMENT_FORM].view(np.uint8).reshape(len(runs), -1).T[:2]
-        if units.max() <= moments.DAYS:
-            return pa.date64() if (origins == moments.FROM_ARROW_DATE64).all() else pa.date32()
-        unit = UNIT_NAMES[max(units.max(), moments.SECONDS)]
-        is_far = np.abs(self._moment_words(cells, results.MOMENT_SECONDS)) >= (1 << 63) // BILLION
-        if unit == "ns" and is_far.any():
-            raise place.error(int(is_far.argmax()), "the moment is too far off for a column of nanoseconds")
-        tags, numbers = items.at(runs + results.MOMENT_ZONE)
-        hosts = [self._store.objects[each] for each in np.flatnonzero(np.bincount(numbers[tags == OBJECT])).tolist()]
-        zones = {host.zone and (host.zone_name or "UTC") for host in hosts} | ({None} if not tags.all() else set())
-        if None in zones and len(zones) > 1:
-            index = np.flatnonzero(cells.tags)[tags.argmin()]
-            raise place.error(int(index), "this moment has no time zone, and others have one")
-        return pa.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
+        found = time_type(self._store, cells)
+        if isinstance(found, Mismatch):
+            raise place.error(*found)
+        return pa.timestamp(*found) if found.unit in TICKS else pa.type_for_alias(found.unit)
 
 
 def column_name(name: str) -> str:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from emberjit.abi.results import BINARY, DICT, LIST, MOMENT, MOMENT_FORM, MOMENT
 from emberjit.batches.values.store import Cells, Store
 from emberjit.runtime.values.moments import unpack_moment
 from emberkit.properties import cached_property
+
+_SHORT_ON_AVERAGE: Final = 32
+"""Longer strings are decoded one by one, which takes no second copy of them all."""
+
+
+def _decode(text: memoryview) -> str:
+    return str(text, "utf-8", "surrogateescape")
 
 
 def object_array(items: Iterable[Any], count: int) -> np.ndarray:
@@ -66,21 +73,20 @@ class ObjectMaker:
     def _strings(self) -> np.ndarray:
         text = self._store.text
         ends = self._store.text_ends
+        count = len(ends) - 1
         pieces: Iterable[Any]
-        if text.all():  # No string has a zero byte, so zeros can part them, and one call splits them all.
-            parted = np.zeros(len(text) + len(ends) - 1, np.uint8)
+        if len(text) <= _SHORT_ON_AVERAGE * count and text.all():
+            # No string has a zero byte, so zeros can part them, and one call splits them all.
+            parted = np.zeros(len(text) + count, np.uint8)
             is_text = np.ones(len(parted), bool)
-            is_text[ends[1:] + np.arange(len(ends) - 1)] = False
+            is_text[ends[1:] + np.arange(count)] = False
             parted[is_text] = text
-            pieces = (
-                bytes(parted).split(b"\0")
-                if self._gives_bytes
-                else str(parted.data, "utf-8", "surrogateescape").split("\0")
-            )
+            pieces = bytes(parted).split(b"\0") if self._gives_bytes else _decode(parted.data).split("\0")
         else:
-            pieces = (text[start:end].tobytes() for start, end in itertools.pairwise(ends.tolist()))
-            pieces = pieces if self._gives_bytes else (piece.decode("utf-8", "surrogateescape") for piece in pieces)
-        return object_array(pieces, len(ends) - 1)
+            view = text.data
+            views = (view[start:end] for start, end in itertools.pairwise(ends.tolist()))
+            pieces = map(bytes, views) if self._gives_bytes else map(_decode, views)
+        return object_array(pieces, count)
 
     def _moments(self, runs: np.ndarray) -> np.ndarray:
         items = self._store.items
