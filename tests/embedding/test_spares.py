@@ -9,6 +9,8 @@ import pytest
 
 import emberjit as ej
 from emberjit import vm as vm_module
+from emberjit.runtime.loading.sources import DEFAULT_NAME, find_cached
+from emberkit.workspace.jobs import ANY_SIZE
 
 SERIALS = itertools.count()
 SHARED = [1.5, "a"]
@@ -94,6 +96,12 @@ def test_a_run_leaves_nothing_behind():
     ej.run("leak = {} string.leak = 1 getmetatable('').leak = tostring(leak) math.randomseed(5)", INPUTS)
     ej.run("collectgarbage('stop') setmetatable({}, {__gc = print}) for i = 1, 3 do load('return 1')() end")
     assert ej.run(probe) == ej.run(probe) == ej.VM().run(probe)
+
+
+def test_a_vm_that_is_dropped_shares_its_code():
+    source = new("collectgarbage()")
+    ej.run(source)
+    assert find_cached((source.encode(), DEFAULT_NAME, True), ANY_SIZE).derived
 
 
 def test_host_functions_are_let_go():

@@ -3,12 +3,13 @@
 Whatever fails here is done again in the general way, which words errors and can pause.
 """
 
-from typing import Final
+from typing import Final, NamedTuple
 
 from emberc import Program
 from emberc.source import as_bytes
 from emberjit.abi.chunks import CompiledChunk
 from emberjit.fusion.image import Image
+from emberjit.runtime.backend import Backend
 from emberjit.runtime.loading.code import Code, Prepared, share
 from emberjit.runtime.loading.sources import DEFAULT_NAME, find_cached, keep_cached
 from emberjit.runtime.memory import Memory
@@ -22,23 +23,35 @@ LONGEST_SOURCE: Final = 8 << 10
 _CHUNK: Final = codec_of(CompiledChunk)
 
 
+class Unshared(NamedTuple):
+    """The code of a short source, which no other VM can find yet."""
+
+    code: Code
+    needed: int
+    """The bytes that compiling it took."""
+
+    def share(self, backend: Backend) -> Program:
+        """Puts it in the process's cache, and returns the program that stands there for its source."""
+        program = keep_cached((self.code.program.source, DEFAULT_NAME, True), self.code.program, self.needed)
+        share(program, backend, self.code.prepared, self.needed)
+        return program
+
+
+def find_or_compile(text: str, memory: Memory) -> Program | Unshared | None:
+    """Returns a short source's program from the cache, or its new code. It gives None if that needs the general way."""
+    source = as_bytes(text)
+    return find_cached((source, DEFAULT_NAME, True), memory.raw.memory_limit) or _compile(source, memory)
+
+
 def code_at_once(text: str, memory: Memory) -> Code | None:
     """Returns the code of a short source for a VM that runs plain images, or None if that needs the general way."""
-    if len(text) > LONGEST_SOURCE:
-        return None
-    source = as_bytes(text)
-    key = source, DEFAULT_NAME, True
-    most_bytes = memory.raw.memory_limit
-    program = find_cached(key, most_bytes)
-    if program is None and (compiled := _compile(source, memory)):
-        program, prepared, needed = compiled
-        program = keep_cached(key, program, needed)
-        share(program, memory.backend, prepared, needed)
-    return Code.find(program, memory.backend, most_bytes) if program else None
+    found = find_or_compile(text, memory) if len(text) <= LONGEST_SOURCE else None
+    program = found.share(memory.backend) if isinstance(found, Unshared) else found
+    return Code.find(program, memory.backend, memory.raw.memory_limit) if program else None
 
 
-def _compile(source: bytes, memory: Memory) -> tuple[Program, Prepared, int] | None:
-    """Compiles and fuses a source, and tells how many bytes that took. What fits would also fit each stage apart."""
+def _compile(source: bytes, memory: Memory) -> Unshared | None:
+    """Compiles and fuses a source. What fits would also fit each stage apart."""
     kernels = memory.kernels
     space = borrow_workspace()
     try:
@@ -53,4 +66,4 @@ def _compile(source: bytes, memory: Memory) -> tuple[Program, Prepared, int] | N
         needed = space.header.free - HEADER_BYTES
     finally:
         space.release()
-    return Program.from_packed(DEFAULT_NAME, source, packed), prepared, needed
+    return Unshared(Code.weighed(prepared, Program.from_packed(DEFAULT_NAME, source, packed), False), needed)
