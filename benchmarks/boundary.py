@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 from lupa import lua54  # type: ignore[import-untyped]
 
 import emberjit as ej
+from examples import game_loop
 
 SOURCE: Final = """
 state = {hits = 7}
@@ -90,6 +91,7 @@ CASES: Final = {
         "ej.run(ORDER_RULE % next(serials), {'order': ORDER})",
         "run_in_lupa(ORDER_RULE % next(serials), {'order': ORDER})",
     ),
+    "game_frame": Case("A frame of examples/game_loop.py, with 5,000 entities", "game.frame()", "game.frame()"),
     "new_vm": Case("A new VM", "ej.VM()", "lua54.LuaRuntime()"),
 }
 _SERIALS: Final = itertools.count()
@@ -99,6 +101,22 @@ _SERIALS: Final = itertools.count()
 class Player:
     def __init__(self) -> None:
         self.hp = 100.0
+
+
+class LupaGame:
+    """The same game on lupa. It looks `update` up once, which is the quickest way there."""
+
+    def __init__(self) -> None:
+        lua = lua54.LuaRuntime()
+        names = lua.globals()
+        names.world = world = game_loop.World()
+        names.play_sound = world.play_sound
+        lua.execute(game_loop.BEHAVIOUR)
+        self.entities = [names.spawn(*point) for point in game_loop.starting_points()]
+        self.update = self.entities[0].update
+
+    def frame(self) -> list[float]:
+        return [self.update(entity, game_loop.FRAME_SECONDS) for entity in self.entities]
 
 
 def run_in_lupa(source: str, inputs: dict[str, Any]) -> object:
@@ -122,10 +140,10 @@ def timers(case: Case) -> tuple[timeit.Timer, timeit.Timer]:
     vm = ej.VM()
     vm.run(SOURCE)
     player = ej.expose(Player(), read=["hp"], write=["hp"])
-    ours = _namespace(vm.globals, vm=vm, player=player, program=ej.compile(SMALL_RULE))
+    ours = _namespace(vm.globals, vm=vm, player=player, program=ej.compile(SMALL_RULE), game=game_loop.Game())
     lua = lua54.LuaRuntime()
     lua.execute(f"{SOURCE} price, count = 2.5, 4")
-    lupas = _namespace(lua.globals(), lua=lua, player=Player())
+    lupas = _namespace(lua.globals(), lua=lua, player=Player(), game=LupaGame())
     set_up = "import gc; gc.enable()"
     return (
         timeit.Timer(case.ours, set_up, time.thread_time, ours),

@@ -490,7 +490,8 @@ class Driver:
         port = self.port
         self.memory.recover()
         if isinstance(error, LimitReached):
-            raise self._stop(self.limit_error(error.kind)) from None
+            failure = self.limit_error(error.kind)
+            raise (failure if port.is_paused else self._stop(failure)) from None
         if not port.host_depth and not port.is_paused:
             self.abandon()
         elif port.host_depth and not isinstance(error, Exception):

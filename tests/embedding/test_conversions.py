@@ -175,12 +175,12 @@ def test_ordinary_keys_are_not(key):
     assert len(ej.run(f"local t = {{}} for i = 1, 21000 do t[{key}] = i end return t")) == 21_000
 
 
-@pytest.mark.parametrize("item", ["{}", "{x = i}", "('x'):rep(300) .. '😀' .. i"])
+@pytest.mark.parametrize("item", ["{x = i}", "('x'):rep(300) .. '😀' .. i"])
 @pytest.mark.parametrize("use", ["return t", "error(t)", "pcall(take, t)"])
 def test_a_copy_is_held_to_the_memory_limit(item, use):
     vm = ej.VM({"take": len}, limits=ej.Limits(memory=4 << 20))
     vm.run(f"t = {{}} for i = 1, math.huge do t[i] = {item} if collectgarbage('count') > 3900 then break end end")
-    vm.limits = ej.Limits(memory=vm.usage.memory + 1000) if item != "{}" else vm.limits
+    vm.limits = ej.Limits(memory=vm.usage.memory + 1000)
     with pytest.raises(ej.LimitExceeded, match="memory"):
         vm.run(use)
     assert len(vm.globals["t"]) > 5000

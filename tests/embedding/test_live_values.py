@@ -32,7 +32,7 @@ def test_a_table_is_the_scripts_own(vm):
 
 def test_a_table_is_a_mapping(vm):
     table = vm.table({"a": 1, 2.0: "b", True: [1]})
-    assert (list(table), len(table), dict(table.items())["a"], table[2]) == (["a", 2, True], 3, 1, "b")
+    assert (list(table), len(table), dict(table.items())["a"], table[2]) == ([2, "a", True], 3, 1, "b")
     assert ("a" in table, "z" in table, None in table, table.get("z", 5)) == (True, False, False, 5)
     assert (table.pop("a"), table.pop("a", 0), table.setdefault("c", 3)) == (1, 0, 3)
     table.update({"d": 4}, c=None)

@@ -33,9 +33,22 @@ def test_workflow(tmp_path):
     assert not saved.exists()
 
 
-@pytest.mark.parametrize(
-    "page", ["batches.md", "columns.md", "moments.md", "embedding.md", "json.md", "snapshots.md", "lab.md", "rules.md"]
-)
+def test_game_loop():
+    assert example("game_loop.py") == ["after 60 frames: 5000 entities, 25379 bounces, 1265 resting"]
+
+
+def test_rules_service():
+    assert example("rules_service.py") == [
+        "A-1: 81.00 due 2025-04-28, gold customer",
+        "A-2: 1200.00 due 2025-04-13, needs review",
+        "A-3: refused: {'code': 'expired', 'days': 28}",
+    ]
+
+
+PAGES = "batches columns moments embedding values lupa json snapshots lab rules"
+
+
+@pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES.split()])
 def test_docs(page):
     text = (ROOT / "docs" / page).read_text("utf-8").replace("```", "\n")
     failed, attempted = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))

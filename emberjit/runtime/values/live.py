@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Final, NoReturn
 
+from emberc.source import as_text
 from emberjit.abi.codes import DEAD, NORMAL, RUNNING
 from emberjit.errors import ConversionError, LimitExceeded, StateError
 
@@ -148,8 +149,7 @@ class Globals(Table):
     __slots__ = ()
 
     def __iter__(self) -> Iterator[str]:
-        memory = self._driver.memory
-        return iter(self._port.look(lambda: memory.names_in(memory.state.globals)))
+        return iter([key if type(key) is str else as_text(key) for key in self._keys() if type(key) in (str, bytes)])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
