@@ -144,7 +144,7 @@ def _global_term(name: str, meaning: Meaning | None, layout: Layout, is_postfix:
         return MATH_TABLE, 0, 0
     match meaning:
         case ((kind, _, int(payload)),) if kind in _TYPES:
-            return CONSTANT, _TYPES[kind], payload  # type: ignore[index]
+            return CONSTANT, _TYPES[kind], payload
     return _NO_TERM
 
 
