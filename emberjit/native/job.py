@@ -1,26 +1,14 @@
-"""What one compilation knows, and the operations that passes may add to those of the lowering."""
+"""What one compilation knows, and what its passes share. The table of operations is in `operations.py`."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
 from emberc.bytecode.opcodes import OPCODES
-from emberc.ir import lowering
-from emberc.ir.checker import Shape
 from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import ALL, Origin, Scope
 from emberjit.native.feedback import ProgramFeedback, Seen
 from emberjit.native.types import Types
-
-DIALECT: Final = lowering.DIALECT | {
-    "guard": Shape(0, 1),
-    "guard_builtin": Shape(0, 1),
-    "guard_function": Shape(0, 1),
-    "is_function": Shape(1, 1),
-    "metamethod": Shape(1, 1),
-    "intrinsic": Shape(None, None),
-    "exit": Shape(0, 0, ends_block=True),
-}
 
 ONE: Final = "one"
 """The detail of a `call` whose open list is expected to hold exactly one value."""
@@ -48,8 +36,8 @@ class UnitJob:
         self.passes = passes
         self.is_loop_entry = start != self.program.functions[function].start
         self.failures = failures
-        self.speculates = speculates
         """How many earlier compilations had to be given up because of a guard at each offset."""
+        self.speculates = speculates
         self.sites: dict[Op, Origin] = {}
         """For a tail call that was moved into its caller: where it came from."""
         self.inlined: set[int] = set()

@@ -6,7 +6,8 @@ from typing import Final
 from emberc.ir.checker import check
 from emberc.ir.graph import Graph
 from emberjit.native.emission.function import emit
-from emberjit.native.job import DIALECT, UnitJob
+from emberjit.native.job import UnitJob
+from emberjit.native.operations import DIALECT
 from emberjit.native.passes import specialise
 from emberjit.native.records import Outline
 from emberjit.policy import Candidate, TierPolicy
