@@ -190,6 +190,6 @@ def test_the_host_packs_the_kernels_layout():
 
 def test_every_day_of_a_calendar_cycle():
     days = pd.date_range("1799-12-01", "2200-03-31", unit="s")
-    expected = (days.year.to_numpy(np.int64) * 10**4 + days.month * 100 + days.day) * 1000 + days.dayofyear
+    expected = (days.year.to_numpy(np.int64) * 10**4 + days.month * 100 + days.day) * 1000 + days.day_of_year
     source = "return (t.year * 10000 + t.month * 100 + t.day) * 1000 + t.yday"
     assert (ej.batch(source, {"t": days}).values == expected).all()

@@ -72,6 +72,6 @@ class Chunk:
 
 def chunks_of(exporter: Any) -> list[Chunk]:
     """Imports an array, or a stream to its end."""
-    if hasattr(exporter, "__arrow_c_array__"):
+    if hasattr(type(exporter), "__arrow_c_array__"):
         return [Chunk.whole(nanoarrow.c_array(exporter))]
     return [*map(Chunk.whole, nanoarrow.c_array_stream(exporter))]

@@ -32,7 +32,7 @@ MOMENT: Final = struct.Struct("qqIiBBB5x")
 _EPOCH: Final = datetime(1970, 1, 1)
 _EPOCH_DAY: Final = _EPOCH.toordinal()
 _UNITS: Final = {name: unit for unit, name in enumerate(UNIT_NAMES)}
-_ATTOSECONDS: Final = {
+_ATTOSECONDS: Final[dict[str, int]] = {
     **{
         name: seconds * 10**18 for name, seconds in (("W", 7 * DAY_SECONDS), ("D", DAY_SECONDS), ("h", 3600), ("m", 60))
     },
@@ -121,7 +121,8 @@ def _pack_datetime(
     nanoseconds = value.microsecond * 1000 + extra_nanoseconds
     offset = value.utcoffset()
     if offset is None:
-        return MOMENT.pack(clock, 0, nanoseconds, 0, origin, unit, value.fold), subclass and host_of(None, subclass)
+        data = MOMENT.pack(clock, 0, nanoseconds, 0, origin, unit, value.fold)
+        return data, host_of(None, subclass) if subclass else None
     host = host_of(value.tzinfo, subclass)
     assert host.table
     east = whole_seconds(offset)
@@ -176,10 +177,10 @@ def unpack_moment(data: bytes, host: Any) -> Any:
     return time
 
 
-def _datetime64(seconds: int, nanoseconds: int, unit: int) -> np.datetime64:
+def _datetime64(seconds: int, nanoseconds: int, unit: int) -> Any:
     name: Any = UNIT_NAMES[unit]
     if name not in _ATTOSECONDS:
-        return np.datetime64(np.datetime64(seconds, "s"), name)
+        return np.datetime64(seconds, "s").astype(f"M8[{name}]")
     return np.datetime64((seconds * BILLION + nanoseconds) * BILLION // _ATTOSECONDS[name], name)
 
 
