@@ -9,7 +9,7 @@ import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
-from typing import Final
+from typing import Final, cast
 
 import click
 import wasmtime
@@ -25,7 +25,18 @@ PEER: Final = "wasmtime"
 _PLENTY: Final = 1 << 50
 _WARMING_RUNS: Final = 12
 _CALLS: Final = 5000
-_ADD: Final = '(module (func (export "add") (param i32 i32) (result i32) (i32.add (local.get 0) (local.get 1))))'
+_BOUNDARY: Final = """(module
+  (import "env" "next" (func $next (param i32) (result i32)))
+  (import "wasi_snapshot_preview1" "clock_time_get" (func $clock (param i32 i64 i32) (result i32)))
+  (memory (export "memory") 1)
+  (func (export "call") (param i32 i32) (result i32) (i32.add (local.get 0) (local.get 1)))
+  (func (export "import") (param $count i32) (local $done i32)
+    (loop (br_if 0 (i32.lt_u (local.tee $done (call $next (local.get $done))) (local.get $count)))))
+  (func (export "WASI call") (param $count i32)
+    (loop
+      (drop (call $clock (i32.const 1) (i64.const 0) (i32.const 0)))
+      (br_if 0 (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))))"""
+CROSSINGS: Final = ("call", "import", "WASI call")
 _FOLDER: Final = tempfile.TemporaryDirectory()
 
 
@@ -75,12 +86,48 @@ def warm_runner(data: bytes, engine: str) -> Callable[[], bytes]:
     return run
 
 
-def call_times() -> dict[str, float]:
-    data, store = bytes(wasmtime.wat2wasm(_ADD)), _peer_store(engine := _peer_engine())
-    theirs = wasmtime.Instance(store, wasmtime.Module(engine, data), []).exports(store)["add"]
-    ours = wasm.Module(data).instantiate().exports["add"]
-    calls = {"emberjit": lambda: ours(1, 2), PEER: lambda: theirs(store, 1, 2)}
-    return {name: min(timeit.repeat(call, number=_CALLS)) / _CALLS for name, call in calls.items()}
+def _next(number: int) -> int:
+    return number + 1
+
+
+def _peer_exports(data: bytes) -> dict[str, Callable[..., object]]:
+    store = _peer_store(engine := _peer_engine())
+    store.set_wasi(wasmtime.WasiConfig())
+    (linker := wasmtime.Linker(engine)).define_wasi()
+    linker.define_func("env", "next", wasmtime.FuncType([wasmtime.ValType.i32()], [wasmtime.ValType.i32()]), _next)
+    exports = linker.instantiate(store, wasmtime.Module(engine, data)).exports(store)
+    return {name: functools.partial(cast(wasmtime.Func, exports[name]), store) for name in CROSSINGS}
+
+
+def crossing_runner(crossing: str, runtime: str) -> Callable[[], object]:
+    """Returns a job that crosses between Python and WebAssembly `_CALLS` times."""
+    data = bytes(wasmtime.wat2wasm(_BOUNDARY))
+    if runtime == PEER:
+        function = _peer_exports(data)[crossing]
+    else:
+        function = wasm.Module(data).instantiate({"env": {"next": _next}}, wasi=wasm.Wasi()).exports[crossing]
+
+    def call_often() -> None:
+        for _ in range(_CALLS):
+            function(1, 2)
+
+    return call_often if crossing == "call" else functools.partial(function, _CALLS)
+
+
+def crossing_times(crossing: str) -> dict[str, float]:
+    jobs = {runtime: crossing_runner(crossing, runtime) for runtime in ("emberjit", PEER)}
+    return {name: min(timeit.repeat(job, timer=time.thread_time, number=1)) / _CALLS for name, job in jobs.items()}
+
+
+class Crossings:
+    params = (list(CROSSINGS), ["emberjit", PEER])
+    param_names = ("crossing", "runtime")
+
+    def setup(self, crossing: str, runtime: str) -> None:
+        self.run = crossing_runner(crossing, runtime)
+
+    def time_crossings(self, crossing: str, runtime: str) -> None:
+        self.run()
 
 
 class Programs:
@@ -96,8 +143,20 @@ class Programs:
 
 
 def track_call_against_wasmtime() -> float:
-    times = call_times()
+    times = crossing_times("call")
     return times["emberjit"] / times[PEER]
+
+
+def track_import_against_wasmtime() -> float:
+    times = crossing_times("import")
+    return times["emberjit"] / times[PEER]
+
+
+def print_crossings() -> None:
+    print_heading("crossing", "emberjit", PEER, "ratio")
+    for crossing in CROSSINGS:
+        ours, theirs = crossing_times(crossing).values()
+        print_row(crossing, f"{ours * 1e9:.0f} ns", f"{theirs * 1e9:.0f} ns", f"{ours / theirs:.3f}")
 
 
 @click.command()
@@ -119,9 +178,8 @@ def main(rounds: int, names: tuple[str, ...]) -> None:
         rows.append([times[column] / times[PEER] for column in columns])
         print_row(name, milliseconds(times[PEER]), *(f"{ratio:.2f}" for ratio in rows[-1]))
     print_row("geometric mean", "", *(f"{statistics.geometric_mean(each):.2f}" for each in zip(*rows, strict=True)))
-    click.echo(
-        "\nA call from Python: " + ", ".join(f"{name} {each * 1e6:.2f} µs" for name, each in call_times().items())
-    )
+    click.echo()
+    print_crossings()
 
 
 if __name__ == "__main__":

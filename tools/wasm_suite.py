@@ -75,7 +75,7 @@ class Script:
         try:
             given = export.raw(*map(_argument, action.forms))
         finally:
-            self.fuel = export.owner.fuel_used
+            self.fuel = export.owner.account.fuel_used
         return (given,) if len(export.type.results) == 1 else given or ()
 
     def run(self, command: Form) -> str | None:

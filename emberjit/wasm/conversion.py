@@ -2,19 +2,22 @@
 
 import copy
 import ctypes
+import functools
 import operator
 import struct
 import weakref
 from typing import Any, Final, Self
 
+from emberc.wasm.types import Signature
+from emberjit.abi.wasm.bridge import KINDS, WasmShape
 from emberjit.errors import ConversionError
-
-KINDS: Final = ("i32", "i64", "f32", "f64", "funcref", "externref", "exnref")
-NUMBER_FORMATS: Final = {"i32": "i4x", "i64": "q", "f32": "f4x", "f64": "d"}
-"""The `struct` format of each number, padded to a word."""
+from emberkit.structs import codec_of
 
 _WORD: Final = struct.Struct("<Q")
-_NUMBERS: Final = {kind: struct.Struct(f"<{form}") for kind, form in NUMBER_FORMATS.items()}
+_FORMATS: Final = {"i32": "<i4x", "i64": "<q", "f32": "<f4x", "f64": "<d"}
+"""The `struct` format of each number, padded to a word."""
+_NUMBERS: Final = {kind: struct.Struct(form) for kind, form in _FORMATS.items()}
+_SHAPE: Final = codec_of(WasmShape)
 
 
 class Holder:
@@ -47,8 +50,15 @@ class Holder:
 class Referent:
     """Marks an object that can be passed as a `funcref`."""
 
-    address: int
-    owner: Holder
+    __slots__ = ()
+
+    @property
+    def address(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def owner(self) -> Holder:
+        raise NotImplementedError
 
 
 class _Extern:
@@ -59,6 +69,13 @@ class _Extern:
 
 
 _EXTERNS: Final = weakref.WeakValueDictionary[int, _Extern]()
+
+
+@functools.lru_cache(1024)
+def shape_of(signature: Signature) -> bytes:
+    """Packs a signature as a `WasmShape`, by which the kernels convert plain numbers."""
+    parameters, results = signature
+    return _SHAPE.pack(len(parameters), len(results)) + bytes(map(KINDS.index, parameters + results))
 
 
 def _reference(kind: str, value: Any, holder: Holder) -> int:

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Final, Self
 import numpy as np
 
 from emberc.wasm.types import MOST_VALUES, Signature
+from emberjit.abi.wasm.bridge import KINDS
 from emberjit.abi.wasm.layout import WasmTag
 from emberjit.errors import ConversionError, ScriptError
-from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
+from emberjit.wasm.conversion import Holder, from_word, to_word
 from emberkit.structs import WORD, plain_fields
 
 if TYPE_CHECKING:

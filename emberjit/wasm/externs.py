@@ -9,9 +9,10 @@ import numpy as np
 
 from emberc.wasm.layout import MOST_ELEMENTS
 from emberc.wasm.types import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
+from emberjit.abi.wasm.bridge import KINDS
 from emberjit.abi.wasm.layout import Extent
 from emberjit.limits import UNLIMITED, Limits
-from emberjit.wasm.conversion import KINDS, Holder, from_word, to_word
+from emberjit.wasm.conversion import Holder, from_word, to_word
 from emberjit.wasm.exceptions import Thrown, thrown_at
 from emberkit.fibers import reserve
 from emberkit.structs import WORD, plain_fields

@@ -9,6 +9,7 @@ import numpy as np
 
 from emberc.source import clip
 from emberjit.abi.wasm import layout
+from emberjit.abi.wasm.bridge import WasmCall
 from emberjit.abi.wasm.layout import KEPT_FRAMES
 from emberjit.errors import StackFrame
 from emberjit.wasm.exceptions import Thrown, tag_at, thrown_at
@@ -23,6 +24,7 @@ SMALLEST_STACK: Final = 1 << 20
 _BELOW_LIMIT: Final = 8 << 20
 """Room for the largest frame, since a function tests the stack only once it has its own."""
 _LONGEST_NAME: Final = 1000
+_PlainCall: Final[Any] = plain_fields(WasmCall)
 _PlainFiber: Final[Any] = plain_fields(layout.WasmFiber)
 
 
@@ -45,8 +47,10 @@ class HostFiber:
         self._words = memoryview(self._mapping).cast("Q")
         self.record.set_jump, self.record.long_jump = jump_addresses()
         self.record.first_kernel = wasm_kernels().address_of("wasm_begin")
-        self.start = wasm_kernels().entry("wasm_start")
-        self.resume = wasm_kernels().entry("resume_fiber")
+        self._resume = wasm_kernels().entry("resume_fiber")
+        self.call = _PlainCall(owner=id(self), fiber=self.address)
+        self.call_address = ctypes.addressof(self.call)
+        self.deadline = ctypes.c_double.from_buffer(self.call, WasmCall.FIELDS["deadline"].offset)
 
     def forget_deep_frames(self) -> None:
         """Gives the system back all but the top of the stack."""
@@ -80,7 +84,7 @@ class HostFiber:
     def unwind(self) -> None:
         """Has the suspended fiber leave all its functions, past any handler."""
         self._order_unwinding(0)
-        self.resume(self.address)
+        self._resume(self.address)
 
     def _order_unwinding(self, tag: int) -> None:
         self.record.tag = tag

@@ -11,9 +11,10 @@ import numpy as np
 
 from emberc.wasm.records import dtype_of
 from emberc.wasm.structure import Structure
+from emberjit.abi.wasm.bridge import WasmImport
 from emberjit.abi.wasm.layout import WasmFunction
 from emberjit.errors import ConversionError
-from emberjit.wasm.conversion import from_word, to_word
+from emberjit.wasm.conversion import shape_of, to_word
 from emberjit.wasm.tiers.code import Body, wasm_kernels
 from emberkit.structs import plain_fields
 from emberkit.workspace.jobs import OutOfRoom
@@ -28,6 +29,7 @@ So a small module may have a limit that just fits its linear memory.
 """
 
 _RECORD: Final = dtype_of(WasmFunction)
+_PlainImport: Final[Any] = plain_fields(WasmImport)
 _PlainFunction: Final[Any] = plain_fields(WasmFunction)
 _STORES: Final = weakref.WeakValueDictionary[int, "Store"]()
 _FUNCTIONS: Final = weakref.WeakValueDictionary[int, "FunctionInstance"]()
@@ -43,9 +45,9 @@ def function_at(address: int) -> "FunctionInstance":
 
 
 @functools.cache
-def _stand_in(kernel: str) -> Any:
-    """Returns a body that has no steps, and this kernel as its entry."""
-    return Body(entry=wasm_kernels().address_of(kernel))
+def _unprepared() -> Any:
+    """Returns the body that stands in for a function until it is first called."""
+    return Body(entry=wasm_kernels().address_of("wasm_prepare"))
 
 
 class FunctionRecords:
@@ -63,7 +65,7 @@ class FunctionRecords:
         self._uncounted_left = UNCOUNTED_BYTES
         types = code.module.function_types
         self._records = records = np.zeros(len(types), _RECORD)
-        records["body"] = ctypes.addressof(_stand_in("wasm_prepare"))
+        records["body"] = ctypes.addressof(_unprepared())
         records["instance"] = store.address
         records["signature"] = code.signatures[types]
         records["result_count"] = code.result_counts[types]
@@ -76,8 +78,6 @@ class FunctionRecords:
 
     def at(self, index: int, host: Callable[..., Any] | None = None) -> "FunctionInstance":
         """Returns one of the instance's own functions. Giving a `host` makes it a Python import."""
-        if host is not None:
-            self._bodies[index] = ctypes.addressof(_stand_in("wasm_call_host"))
         if index not in self._made:
             made = FunctionInstance(self._store, self._code.module, self._records, index, host)
             _FUNCTIONS[made.address] = self._made.setdefault(index, made)
@@ -124,6 +124,11 @@ class FunctionInstance:
         self.host = host
         self.type = module.signature_of(index)
         self.address: int = records.ctypes.data + index * WasmFunction.SIZE
+        if host is not None:
+            self._shape = shape_of(self.type)
+            entry = wasm_kernels().address_of("wasm_call_host")
+            self._body = _PlainImport(entry=entry, host=id(host), shape=id(self._shape))
+            records["body"][index] = ctypes.addressof(self._body)
 
     @property
     def name(self) -> str:
@@ -135,11 +140,9 @@ class FunctionInstance:
         assert store is not None, "whoever holds a function's address keeps its store"
         return store
 
-    def call_host(self, words: memoryview) -> Sequence[Any]:
-        """Calls the Python import with the arguments in `words`. Writes its results over them, and returns them."""
-        assert self.host is not None
-        parameters, kinds = self.type
-        given = self.host(*map(from_word, parameters, words))
+    def store_results(self, given: Any, words: memoryview) -> Sequence[Any]:
+        """Writes what the Python import gave into `words`, and returns it as a sequence."""
+        kinds = self.type.results
         results = (given,) if len(kinds) == 1 else given if kinds else ()
         try:
             if not isinstance(results, tuple | list) or len(results) != len(kinds):

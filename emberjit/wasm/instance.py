@@ -8,7 +8,6 @@ from typing import Any
 from emberc.wasm.structure import Import, Structure
 from emberjit.limits import Limits, Usage
 from emberjit.wasm.externs import Memory
-from emberjit.wasm.runs import CallLimits
 from emberjit.wasm.store import Imports, Store
 from emberjit.wasm.tiers.code import ModuleCode
 from emberjit.wasm.wasi.calls import NAMESPACES, link
@@ -38,13 +37,13 @@ class Instance:
     def limits(self, limits: Limits) -> None:
         if limits.memory != self.limits.memory:
             raise ValueError("the memory limit is fixed when a module is instantiated")
-        self._store.allowed = CallLimits(limits)
+        self._store.set_limits(limits)
 
     @property
     def usage(self) -> Usage:
         """Returns the fuel of the last call, and the bytes of the instance's memory, tables, files and counted code."""
         used = self._store.quota.used
-        return Usage(self._store.fuel_used, lambda: used)
+        return Usage(self._store.account.fuel_used, lambda: used)
 
 
 class _Exports(Mapping[str, Any]):

@@ -1,19 +1,26 @@
-"""Serves a call from Python while it runs: grants fuel, prepares code, calls imports and answers requests."""
+"""Serves a call from Python in what its kernels cannot: grants fuel, prepares code, answers requests, words errors."""
 
-import collections
-import threading
+import ctypes
+import math
+import time
 import weakref
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from emberjit.abi import prices
 from emberjit.abi.wasm import layout
+from emberjit.abi.wasm.bridge import KINDS, LONG_RUN, WasmAllowance, WasmBridge
 from emberjit.abi.wasm.forms import read_request
 from emberjit.errors import LimitExceeded, ScriptError
-from emberjit.limits import LimitReached, Limits, Meter
+from emberjit.limits import UNLIMITED, LimitReached, Limits, Meter
+from emberjit.wasm.conversion import from_word
 from emberjit.wasm.exceptions import HeldExceptions, Thrown, WasmException, thrown_at
 from emberjit.wasm.fibers import LARGEST_STACK, SMALLEST_STACK, HostFiber
 from emberjit.wasm.function_instances import FunctionInstance, function_at
 from emberjit.wasm.requests import Trap
+from emberjit.wasm.tiers.code import wasm_kernels
+from emberkit.forks import Once
+from emberkit.pytypes import kernels_of, new_type
+from emberkit.structs import codec_of
 from emberkit.workspace.jobs import OutOfRoom
 
 if TYPE_CHECKING:
@@ -21,63 +28,49 @@ if TYPE_CHECKING:
 
 DEEPEST_REENTRY: Final = 50
 """How many calls from Python may nest, each made by an import of the one before."""
-LONG_RUN: Final = 100_000
-"""A call that spends this much fuel may have left a deep stack behind."""
 
-_FIBERS_KEPT: Final = 8
-
-
-class _Running(threading.local):
-    """Holds each thread's innermost run."""
-
-    run: "Run | None" = None
-
-
-IDLE_FIBERS: Final = collections.deque[HostFiber](maxlen=_FIBERS_KEPT)
-RUNNING: Final = _Running()
-
-
-def current_run() -> "Run":
-    """Returns this thread's innermost run, so that a host function can pay for its work."""
-    assert RUNNING.run is not None
-    return RUNNING.run
+_CLOCK: Final = time.monotonic
+_ALLOWANCE: Final = codec_of(WasmAllowance)
+_AllowanceBytes: Final = ctypes.c_char * WasmAllowance.SIZE
 
 
 class CallLimits:
-    """Holds an instance's limits as the integers that each call starts from, so that no call works them out."""
+    """Holds an instance's limits as the numbers that each call starts from, so that no call works them out."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         meter = Meter(limits)
         meter.start_clock()
         self.fuel = meter.fuel_limit
-        self.first_slice = min(self.fuel, meter.slice_fuel)
-        self.seconds = limits.seconds
-        self.depth = limits.whole("depth")
         self.output = limits.whole("output")
-        self.stack = min(max(limits.whole("memory"), SMALLEST_STACK), LARGEST_STACK)
+        first_slice = min(self.fuel, meter.slice_fuel)
+        stack = min(max(limits.whole("memory"), SMALLEST_STACK), LARGEST_STACK)
+        seconds = math.inf if limits.seconds is None else limits.seconds
+        self.record = _AllowanceBytes()
+        _ALLOWANCE.pack_into(self.record, 0, id(self), first_slice, limits.whole("depth"), stack, seconds)
 
 
 class Run(Meter):
-    """Serves and meters a call from Python that needs the host. One that an import makes shares its caller's limits."""
+    """Serves and meters a call from Python that needs the host. One that an import makes shares its caller's limits.
+
+    The kernels make it when they first need it, and call its public methods.
+    """
 
     _held: HeldExceptions | None = None
     _raised: WasmException | None = None
     """The last exception that an import has raised for the module to catch."""
     _inner_failure: "weakref.ref[ScriptError] | None" = None
     """The error of the last call that an import has made back, whose stack trace this run continues."""
+    _is_from_import = False
+    """Whether that error has come out of the import again."""
 
-    def __init__(self, store: "Store", fiber: HostFiber, outer: "Run | None") -> None:
-        allowed = store.allowed
-        # As `set_limits` does, but from what `CallLimits` has worked out, since this is on the way of each timed call.
+    def __init__(self, allowed: CallLimits, fiber: HostFiber, outer: "Run | None") -> None:
         self.limits = allowed.limits
         self.fuel_limit = allowed.fuel
-        self.seconds_at_stop = allowed.seconds
-        self.start_clock()
+        self.deadline = None if fiber.deadline.value == math.inf else fiber.deadline.value
         self.gauge = fiber.record
-        self.granted = allowed.first_slice
+        self.granted = fiber.call.granted
         self.output_left = allowed.output
-        self._store = store
         self._fiber = fiber
         self._outer = outer
         self._nesting: int = 0
@@ -85,6 +78,7 @@ class Run(Meter):
         """For each kind of limit on which a caller is tighter, that caller's limits, which word the error."""
         if outer is not None:
             self._inherit(outer)
+        self._output_at_start = self.output_left
 
     def _inherit(self, outer: "Run") -> None:
         """Tightens each limit to what the calling run has left."""
@@ -92,7 +86,7 @@ class Run(Meter):
             self.fuel_limit = fuel_left
             self._inherited["fuel"] = outer._limits_behind("fuel")
         if outer.deadline is not None and (self.deadline is None or outer.deadline < self.deadline):
-            self.deadline = outer.deadline
+            self.deadline = self._fiber.deadline.value = outer.deadline
             self._inherited["seconds"] = outer._limits_behind("seconds")
         if outer.output_left < self.output_left:
             self.output_left = outer.output_left
@@ -104,35 +98,32 @@ class Run(Meter):
     def _limits_behind(self, kind: str) -> Limits:
         return self._inherited.get(kind, self.limits)
 
-    def finish(self, status: int | None = None) -> None:
-        """Serves the fiber until the call returns. `status` is why it last stopped, if it has been started."""
-        fiber = self._fiber
-        output_at_start = self.output_left
+    def grant(self, most: int = UNLIMITED) -> None:
+        super().grant(most)
+        self._fiber.call.granted = self.granted
+
+    def pay(self, fuel: int) -> None:
+        """Charges the run. No slice goes past the limit, so there is nothing to check of fuel until one runs out."""
+        self.gauge.fuel = left = self.gauge.fuel - fuel
+        if left < 0 or self.deadline is not None:
+            self.check()
+
+    def close(self, error: BaseException | None) -> None:
+        """Ends the run. If `error` stands for a limit or a trap, it raises the one that users see."""
         try:
-            RUNNING.run = self
-            status = fiber.start(fiber.address) if status is None else status
-            while status != layout.FINISHED:
-                if status == layout.UNWOUND:
-                    raise self._failure()
-                self._serve(status, function_at(self.gauge.function))
-                status = fiber.resume(fiber.address)
-        except LimitReached as limit:
-            raise self._unwound(self._limits_behind(limit.kind).exceeded(limit.kind)) from None
-        except Trap as trap:
-            raise self._unwound(trap.error()) from None
+            if isinstance(error, LimitReached):
+                raise self._unwound(self._limits_behind(error.kind).exceeded(error.kind)) from None
+            if isinstance(error, Trap):
+                raise self._unwound(error.error()) from None
+            if self._is_from_import and isinstance(error, ScriptError):
+                self._unwound(error)
         finally:
-            RUNNING.run = outer = self._outer
-            if self._held is not None:
-                self.gauge.handle = 0
-                self._raised = None
-                if status != layout.FINISHED:
-                    self._held = None  # An error's traceback may keep this run for long.
-            self._store.fuel_used = spent = self.spent
-            if spent > LONG_RUN:
-                fiber.forget_deep_frames()
-            if outer is not None:
+            self._held = self._raised = None  # An error's traceback may keep this run for long.
+            if (spent := self.spent) > LONG_RUN:
+                self._fiber.forget_deep_frames()
+            if (outer := self._outer) is not None:
                 outer.gauge.fuel -= spent
-                outer.output_left -= output_at_start - self.output_left
+                outer.output_left -= self._output_at_start - self.output_left
 
     # Failing
 
@@ -163,7 +154,8 @@ class Run(Meter):
             return self._traced(raised) if self._is_from_within(raised) else raised
         return self._traced(WasmException.of(self._fiber.in_flight()))
 
-    def _out_of_memory(self, store: "Store") -> ScriptError:
+    def _out_of_memory(self, store: "Store", cause: BaseException) -> ScriptError:
+        cause.__traceback__ = None  # Its frames would keep whatever has filled the memory.
         return self._unwound(store.allowed.limits.exceeded("memory"))
 
     # Exceptions
@@ -189,27 +181,41 @@ class Run(Meter):
         store = function.store
         try:
             store.functions.pay_for(function.index, self.check)
-        except (OutOfRoom, MemoryError):
-            raise self._out_of_memory(store) from None
+        except (OutOfRoom, MemoryError) as error:
+            raise self._out_of_memory(store, error) from None
         if is_entered:
             store.functions.prepare(function.index, self.check)
         self.check()
 
-    def _call_import(self, function: FunctionInstance) -> None:
-        """Calls a Python function. Of the exceptions that it may raise, a module can catch only its own kind."""
-        try:
-            results = function.call_host(self._fiber.arguments())
-        except WasmException as exception:
-            self._raised = exception
-            self._throw(exception.thrown)
-        except ScriptError as error:
-            if self._is_from_within(error):
-                self._unwound(error)
-            raise
+    def take_results(self, given: Any) -> None:
+        """Converts what an import has returned, which is more than plain numbers."""
+        function = function_at(self.gauge.function)
+        results = function.store_results(given, self._fiber.arguments())
+        if "exnref" in function.type.results:
+            for each in results:
+                self._hold(each.thrown if isinstance(each, WasmException) else None)
+            self.settle()
+
+    def take_exception(self, error: BaseException) -> None:
+        """Looks at what an import has raised. A module can catch only its own kind, which this puts in flight."""
+        if isinstance(error, WasmException):
+            self._raised = error
+            self._throw(error.thrown)
+            self.settle()
         else:
-            if "exnref" in function.type.results:
-                for each in results:
-                    self._hold(each.thrown if isinstance(each, WasmException) else None)
+            self._is_from_import = isinstance(error, ScriptError) and self._is_from_within(error)
+
+    def settle(self) -> None:
+        """Holds the run to its limits, after work that the host has done for it."""
+        self.check()
+        if self._held is not None and self._held.is_search_due:
+            store = function_at(self.gauge.function).store
+            try:
+                self._held.search(self._fiber.words_in_use(), store.quota)
+            except MemoryError as error:
+                raise self._out_of_memory(store, error) from None
+        if self.gauge.fuel < 0:
+            self.grant(0)  # Machine code would take negative fuel for `UNWINDING`.
 
     def _answer(self, status: int, store: "Store") -> None:
         """Carries out a request, or makes or throws an `exnref`. May raise `MemoryError`."""
@@ -227,9 +233,12 @@ class Run(Meter):
             for each in thrown.nested:
                 each.count_against(store.quota)
 
-    def _serve(self, status: int, function: FunctionInstance) -> None:
-        """Does what the fiber stopped for in `function`, or raises if that ends the call."""
+    def serve(self, status: int) -> None:
+        """Does what the fiber stopped for, other than an import, or raises if that ends the call."""
+        if status == layout.UNWOUND:
+            raise self._failure()
         record = self.gauge
+        function = function_at(record.function)
         store = function.store
         if status == layout.OUT_OF_FUEL:
             self.check()
@@ -241,21 +250,49 @@ class Run(Meter):
         elif status == layout.AT_COMPILED_LOOP:
             record.detail = store.code.loop_entries[record.detail]
         else:
-            self._work_for(status, function, store)
-
-    def _work_for(self, status: int, function: FunctionInstance, store: "Store") -> None:
-        """Does work that the module pays for: an import, a request, or making or throwing an `exnref`."""
-        self.pay(prices.WASM_HOST_CALL)
-        if status == layout.CALLING_HOST:
-            self._call_import(function)
-            self.check()
-        try:
-            if status != layout.CALLING_HOST:
+            self.pay(prices.WASM_HOST_CALL)
+            try:
                 self._answer(status, store)
-            if self._held is not None and self._held.is_search_due:
-                self._held.search(self._fiber.words_in_use(), store.quota)
-        except MemoryError as error:
-            error.__traceback__ = None  # Its frames would keep the exceptions that filled the memory.
-            raise self._out_of_memory(store) from None
-        if self.gauge.fuel < 0:
-            self.grant(0)  # Machine code would take negative fuel for `UNWINDING`.
+            except MemoryError as error:
+                raise self._out_of_memory(store, error) from None
+            self.settle()
+
+
+class Bridge:
+    """Holds the state of the kernels that make calls: see `emberjit.abi.wasm.bridge.WasmBridge`."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def new_function(self, kind: type, callee: object, store: "Store", shape: bytes, /, *addresses: int) -> Any:
+            """Makes a `Function`, given the addresses of its `WasmFunction` and its `WasmAccount`."""
+
+        def current_run(self) -> Run: ...
+
+    # What the kernels ask for
+
+    new_fiber = HostFiber
+    new_run = Run
+
+    @staticmethod
+    def reference_to(kind: int, word: int) -> Any:
+        return from_word(KINDS[kind], word)
+
+
+@Once
+def wasm_bridge() -> Bridge:
+    """Returns the bridge of this process."""
+    symbols = wasm_kernels().symbols
+    bridge = new_type(Bridge, WasmBridge, kernels_of("WasmBridge", symbols))()
+    for kind in (int, bool, float, tuple):
+        setattr(bridge, f"{kind.__name__}_type", id(kind))
+    bridge.none = id(None)
+    bridge.clock = id(_CLOCK)
+    bridge.function_call = kernels_of("WasmCallable", symbols)["__call__"]
+    return bridge  # type: ignore[no-any-return]
+
+
+def current_run() -> Run:
+    """Returns this thread's innermost run, so that a host function can pay for its work."""
+    return wasm_bridge().current_run()

@@ -12,6 +12,7 @@ from emberc.wasm.layout import FROM_FUNCTION, FROM_GLOBAL
 from emberc.wasm.operations import INSTRUCTIONS
 from emberc.wasm.structure import Import, Initializer
 from emberc.wasm.types import REFERENCES, Bounds, GlobalType, Signature
+from emberjit.abi.wasm.bridge import WasmAccount
 from emberjit.abi.wasm.layout import WasmInstance
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
@@ -30,6 +31,7 @@ Imports = Mapping[str, Mapping[str, Any]]
 
 _CLASSES: Final = {"function": Function, "table": Table, "memory": Memory, "global": Global, "tag": Tag}
 _KEPT_REFERENCES: Final = REFERENCES - {"exnref"}
+_PlainAccount: Final[Any] = plain_fields(WasmAccount)
 _PlainInstance: Final[Any] = plain_fields(WasmInstance)
 
 
@@ -56,8 +58,8 @@ class Store(Holder):
     def __init__(self, code: ModuleCode, imports: Imports, limits: Limits) -> None:
         super().__init__()
         self.code = code
-        self.allowed = CallLimits(limits)
-        self.fuel_used = 0
+        self.account = _PlainAccount()
+        self.set_limits(limits)
         self.quota = MemoryQuota(limits.whole("memory"))
         self._record = _PlainInstance()
         self.address = ctypes.addressof(self._record)
@@ -74,6 +76,11 @@ class Store(Holder):
             self._fill()
         except Trap as trap:
             raise trap.error() from None
+
+    def set_limits(self, limits: Limits) -> None:
+        """Replaces the limits of the calls that begin from now on."""
+        allowed = CallLimits(limits)
+        self.account.allowance, self.allowed = ctypes.addressof(allowed.record), allowed
 
     def extern(self, space: str, index: int) -> Any:
         """Returns a function, table, memory, global or tag in the form that Python may hold."""

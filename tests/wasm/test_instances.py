@@ -1,4 +1,5 @@
 import concurrent.futures
+import ctypes
 import gc
 import signal
 import threading
@@ -11,7 +12,9 @@ import wasmtime
 
 import emberjit
 from emberjit import ConversionError, LimitExceeded, Limits, ScriptError, wasm
-from emberjit.wasm.runs import IDLE_FIBERS
+from emberjit.abi.wasm.bridge import WasmCall
+from emberjit.wasm.runs import wasm_bridge
+from emberkit.structs import plain_fields
 from emberkit.worker import COMPILER
 
 ADD_TO_BYTE = (Path(__file__).parents[2] / "examples" / "add_to_byte.wat").read_text()
@@ -158,7 +161,8 @@ def test_a_memory_made_in_python_grows_to_its_maximum_by_any_kind_of_integer():
 def test_a_deep_stack_is_given_back_after_a_call_that_never_needed_the_host():
     deep = wasm.Module(wasmtime.wat2wasm(ARITHMETIC)).instantiate(engine="interpreter").exports["sum"]
     assert (deep(1), deep(60_000)) == (1, 1_800_030_000)
-    stack = np.frombuffer(IDLE_FIBERS[-1]._mapping, np.uint8)
+    last_call = plain_fields(WasmCall).from_address(wasm_bridge().idle)
+    stack = np.frombuffer(ctypes.cast(last_call.owner, ctypes.py_object).value._mapping, np.uint8)
     assert not stack[-(3 << 20) : -(2 << 20)].any()
 
 

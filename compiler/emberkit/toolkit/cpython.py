@@ -300,6 +300,20 @@ def raise_again(error: PyObject) -> None:
 def thread_identity() -> int: ...
 
 
+@external("PyThreadState_Get")
+def _thread_state() -> int: ...
+
+
+@external("PyThreadState_GetID")
+def _number_of(thread_state: int) -> int: ...
+
+
+@inline
+def thread_state_number() -> int:
+    """Returns a number for this thread which, unlike its identity, no later thread will have, even after a fork."""
+    return _number_of(_thread_state())
+
+
 @external("PyEval_SaveThread")
 def drop_gil() -> int:
     """Lets other threads run, and returns what `take_gil` needs."""

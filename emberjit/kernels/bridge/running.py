@@ -11,14 +11,13 @@ from emberjit.kernels.bridge.entering import begin_call, begin_run, end_call
 from emberjit.kernels.bridge.host_calls import answer_host_call, is_out_of_fuel
 from emberjit.kernels.bridge.outward import read_values, take_passed
 from emberjit.kernels.bridge.revealing import reveal_scalar
+from emberjit.kernels.gil import NEVER, fuel_to_withhold, has_passed, keeps_gil, read_clock
 from emberjit.kernels.heap.tagged import pay
 from emberjit.limits import MOST_NESTED_CALLS, SLICE_FUEL, TIMED_SLICE_FUEL
 from emberkit.pyobjects import PyObject
 from emberkit.toolkit.cpython import (
-    call_with_tuple,
     drop_gil,
     exists,
-    float_value,
     new_reference,
     new_tuple,
     new_tuple_of,
@@ -31,9 +30,6 @@ from emberkit.toolkit.cpython import (
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import call_address, likely, span, unlikely
 
-_NEVER: Final = float("inf")
-_FUEL_WITH_GIL: Final = 40_000
-"""A call keeps the GIL for this long, some tens of microseconds. Taking it back from a busy thread costs 5 ms."""
 _LARGEST_HEAP_WITH_GIL: Final = 16 << 20
 """In a larger heap, a single collection or built-in can take long."""
 _HOST_CALLS_PER_TURN: Final = 1024
@@ -41,23 +37,15 @@ _HOST_CALLS_PER_TURN: Final = 1024
 
 
 @inline
-def read_clock(port: Port) -> float:
-    reading = call_with_tuple(port.known.clock, no_object())
-    now = float_value(reading)
-    release(reading)
-    return now
-
-
-@inline
 def _is_overdue(port: Port) -> bool:
     """Tells whether the run has been interrupted, or its time has run out."""
-    return unlikely(port.is_interrupted) or (unlikely(port.deadline != _NEVER) and read_clock(port) > port.deadline)
+    return unlikely(port.is_interrupted) or has_passed(port.deadline, port.known.clock)
 
 
 @inline
 def _interpret_with_gil(vm: State, loop: int) -> int:
     """Runs the start of the slice. Gives `RETRY` if there is more of it."""
-    withheld = max(vm.fuel - _FUEL_WITH_GIL, 0)
+    withheld = fuel_to_withhold(vm.fuel)
     vm.fuel -= withheld
     vm.fuel_granted -= withheld
     status = call_address(loop, vm)
@@ -69,7 +57,7 @@ def _interpret_with_gil(vm: State, loop: int) -> int:
 @inline
 def _interpret(vm: State, loop: int, may_end_soon: bool) -> int:
     """Runs the dispatch loop until it has a status for the host, and lets other threads run unless that is soon."""
-    if likely((may_end_soon or vm.fuel <= _FUEL_WITH_GIL) and vm.heap_limit <= _LARGEST_HEAP_WITH_GIL):
+    if likely(keeps_gil(vm.fuel, may_end_soon) and vm.heap_limit <= _LARGEST_HEAP_WITH_GIL):
         status = _interpret_with_gil(vm, loop)
         if likely(status != RETRY):
             return status
@@ -115,8 +103,8 @@ def start_run(port: Port, access: int) -> bool:
         return tell(port.driver, "begin", new_tuple(0))
     if likely(port.host_depth == 0):
         port.is_interrupted = False
-        port.deadline = _NEVER if likely(port.seconds == _NEVER) else read_clock(port) + port.seconds
-        _grant_first_slice(port.vm, SLICE_FUEL if port.seconds == _NEVER else TIMED_SLICE_FUEL)
+        port.deadline = NEVER if likely(port.seconds == NEVER) else read_clock(port.known.clock) + port.seconds
+        _grant_first_slice(port.vm, SLICE_FUEL if port.seconds == NEVER else TIMED_SLICE_FUEL)
     return True
 
 

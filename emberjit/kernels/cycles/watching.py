@@ -8,9 +8,9 @@ from typing import Final
 from emberjit.abi.bridge import AWAITING, BUSY, CALLING_HOST, FREE, WATCHED, Port
 from emberjit.abi.layout import State
 from emberjit.kernels.bridge.access import recover, tell
-from emberjit.kernels.bridge.running import read_clock
 from emberjit.kernels.cycles.graph import HeapGraph, free_heap_graph, make_heap_graph
 from emberjit.kernels.cycles.mirrors import build_mirror, can_be_lent, remove_mirror, take_back_hosts
+from emberjit.kernels.gil import read_clock
 from emberjit.kernels.heap.collector import capacity_to_collect
 from emberjit.kernels.heap.sizing import collect_now
 from emberkit.pyobjects import ObjectArray, PyObject
@@ -86,7 +86,7 @@ def make_room_to_collect(port: Port) -> bool:
 @inline
 def _pays_off_debt(port: Port, host_count: int) -> bool:
     watch = port.watch
-    now = read_clock(port)
+    now = read_clock(port.known.clock)
     earned = _WORK_PER_COLLECTION + _WORK_PER_HOST * host_count + int(_WORK_PER_SECOND * (now - watch.paid_at))
     watch.debt = max(watch.debt - earned, 0)
     watch.paid_at = now

@@ -20,7 +20,7 @@ from emberjit.abi.wasm.layout import (
     WasmFunction,
 )
 from emberjit.kernels.wasm.intrinsics import address_of, save_all_registers, stack_pointer, store_one_word
-from emberkit.toolkit.fibers import enter_fiber, leave_fiber, pause_fiber
+from emberkit.toolkit.fibers import leave_fiber, pause_fiber
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import call_address, pointer_to, unlikely
 
@@ -150,10 +150,3 @@ def wasm_begin(fiber: WasmFiber) -> None:
     if fuel < 0:
         leave_fiber(fiber, UNWOUND)
     fiber.fuel = fuel
-
-
-@kernel
-def wasm_start(fiber: WasmFiber) -> int:
-    """Starts the call that the fiber describes, and returns the status with which it stops."""
-    enter_fiber(fiber, fiber.first_kernel)
-    return fiber.status

@@ -48,6 +48,7 @@ def _emit_direct(frame: Frame) -> None:
     parameters, results = frame.function.code.signature
     names = [f"%p{index}" for index in range(len(parameters))]
     frame.set_first(parameters, names)
+    frame.fuel = "%given"
     if frame.index != next(iter(frame.unit.functions)):
         _pay_for_code(frame)
     _begin_call(frame)
@@ -77,7 +78,6 @@ def _emit_entry(frame: Frame, loop: Block | None) -> None:
 def _pay_for_code(frame: Frame) -> None:
     """Has the host count this function against the instance's memory, since a direct call skips its entry."""
     unit = frame.unit
-    frame.fuel = "%given"
     with frame.rarely_if(unit.compare("eq", unit.get(frame.record(), WasmFunction, "is_paid_for"), 0)):
         frame.call_or_leave("wasm_pay_for_code", "i64 %given")
 
@@ -88,7 +88,7 @@ def _begin_call(frame: Frame) -> None:
     code = frame.function.code
     for index in range(len(code.signature.parameters), len(code.locals)):
         frame.set(index, code.locals[index], frame.hidden(code.locals[index], "zeroinitializer"))
-    frame.fuel = unit.integer("sub", "%given", code.price)
+    frame.pay(code.price)
     frame.trap_if(unit.compare("sle", "%allowed", 0), layout.TOO_DEEP)
     if any("call" in op.name for block in frame.function.blocks for op in block.ops):
         here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
