@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Final
 
-from emberjit.abi.results import PENDING as PENDING
 from emberjit.abi.results import ResultWriter
 from emberkit.structs import U8, U32, Bytes, Struct, Words
 

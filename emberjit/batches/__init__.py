@@ -11,7 +11,7 @@ from emberjit.runtime.loading.sources import Source
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from emberjit.batches.grading import Grades
+    from emberjit.batches.answers import Grades
     from emberjit.batches.prepared import Rule
     from emberjit.batches.result import BatchResult
 

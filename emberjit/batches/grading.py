@@ -17,17 +17,18 @@ import numpy as np
 from emberc import EmberError
 from emberc.source import as_bytes
 from emberjit.abi.codes import GO
-from emberjit.abi.results import PENDING, TABLE_WEIGHT, VALUE_WEIGHT
+from emberjit.abi.results import PENDING
 from emberjit.abi.rows import Grading
+from emberjit.batches.answers import Grades, weight_of
 from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.binding import check_arguments
 from emberjit.batches.options import Options
-from emberjit.batches.result import BatchResult, Path
+from emberjit.batches.result import Path
 from emberjit.batches.rows.groups import Rows
 from emberjit.batches.rows.images import BatchDriver, RowImage, hold_name, seal
 from emberjit.batches.rows.jobs import BatchJob
 from emberjit.batches.rows.local import run_rows
-from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes
+from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes, set_up_error
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.remote import LEAST_TASKS, results_of
 from emberjit.batches.rows.replay import Replayer
@@ -125,7 +126,7 @@ class Exam(NamedTuple):
                 names = InputTable(dict.fromkeys([*self.cases.columns, *self.refusals], ()))
                 check_arguments(program.name, image.parameters, names, self.options)
         except EmberError as error:
-            return BatchJob(error=error.with_traceback(None))
+            return BatchJob(error=set_up_error(error))
         return job
 
 
@@ -185,58 +186,6 @@ class _GradingKernel:
             workspace.release()
 
 
-def _weight_of(value: Any) -> int:
-    """Returns at least what a result weighs that equals this value."""
-    if isinstance(value, list | tuple | dict):
-        items = [*value, *value.values()] if isinstance(value, dict) else value
-        return VALUE_WEIGHT + TABLE_WEIGHT + sum(map(_weight_of, items))
-    if isinstance(value, str | bytes):
-        return VALUE_WEIGHT + len(as_bytes(value) if isinstance(value, str) else value)
-    return VALUE_WEIGHT if value is None or isinstance(value, int | float) else VALUE_WEIGHT + 2 * TABLE_WEIGHT
-
-
-def _is_same(result: Any, expected: Any) -> bool:
-    """Compares as Lua would, and tables by their contents. So 1 is 1.0 and is not true, and NaN is itself too."""
-    if isinstance(expected, list | tuple | dict) and isinstance(result, list | tuple | dict):
-        if isinstance(result, tuple) and not isinstance(expected, tuple):
-            return False  # Several results are not a table.
-        left, right = (_contents(each) for each in (result, expected))
-        return left.keys() == right.keys() and all(_is_same(left[key], item) for key, item in right.items())
-    if isinstance(result, bool) != isinstance(expected, bool | np.bool_) or isinstance(result, np.ndarray):
-        return False
-    if isinstance(result, str | bytes) and isinstance(expected, str | bytes) and type(result) is not type(expected):
-        return len({as_bytes(each) if isinstance(each, str) else each for each in (result, expected)}) == 1
-    return bool(result == expected or (result != result and expected != expected))
-
-
-def _contents(table: list[Any] | tuple[Any, ...] | dict[Any, Any]) -> dict[Any, Any]:
-    """Returns the keys and values that Lua would see in a table."""
-    pairs = table.items() if isinstance(table, dict) else enumerate(table, 1)
-    return {key: item for key, item in pairs if item is not None}
-
-
-class Grades(BatchResult):
-    """What `grade` returns: a batch's result, which also says which results were the expected ones."""
-
-    passed: np.ndarray
-    """Whether each submission passed each case."""
-
-    def __repr__(self) -> str:
-        return f"<Grades of shape {self.shape}: {np.count_nonzero(self.passed):,} passed>"
-
-    def compare(self, expected: Sequence[Any]) -> None:
-        """Sets `passed`."""
-        shape = self._outcomes.tags.shape
-        results = self._flat_objects().reshape(shape)
-        passed = np.zeros(shape, bool)
-        for case, answer in enumerate(expected):
-            # Most results are numbers or text of the answer's own type, for which `==` is enough.
-            kind = type(answer) if type(answer) in (bool, int, float, str) and answer == answer else None
-            own = results[:, case].tolist()
-            passed[:, case] = [each == answer if type(each) is kind else _is_same(each, answer) for each in own]
-        self.passed = passed.reshape(self.shape) & self.ok
-
-
 def _open_cases(cases: Any, options: Options) -> InputTable:
     """Opens a table of cases. A list of tuples becomes one whose columns go by position, and one of dicts by name."""
     if not isinstance(cases, list | tuple):
@@ -293,7 +242,7 @@ def run_grading(
     answers, table = _answers(expected, _open_cases(cases, options), options)
     check_arguments("grade", (), table, options)
     # A right answer never draws on the pool, so no verdict depends on what the pool is.
-    options.free_weight = max([options.free_weight, *map(_weight_of, answers)])
+    options.free_weight = max([options.free_weight, *map(weight_of, answers)])
     refusals = {name: refusal for name in table.names if (refusal := table.refusal(name))}
     data = table.read(name for name in table.names if name not in refusals)
     count = max(len(codes), 1)

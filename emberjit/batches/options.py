@@ -97,7 +97,7 @@ class Options:
     @cached_property
     def base(self) -> Memory:
         """The array of a VM that holds the inputs. Every program starts from a copy of it."""
-        more = {"modules": self.modules, "seed": self.seed, "converters": self.converters}
+        more: dict[str, Any] = {"modules": self.modules, "seed": self.seed, "converters": self.converters}
         more |= {"strings": self.strings, "none": self._none}
         return memory_with(self.inputs, limits=self.limits, engine=self._engine, **more)
 

@@ -15,6 +15,7 @@ from emberjit.batches.names.binding import Binder
 from emberjit.batches.options import Options
 from emberjit.batches.result import BatchResult, Path
 from emberjit.batches.rows.jobs import BatchJob, prepare
+from emberjit.batches.rows.outcomes import set_up_error
 from emberjit.batches.running import Batch, Plan, Streams
 from emberjit.batches.watch import Watch
 from emberjit.errors import ColumnError, ConversionError, LimitExceeded
@@ -131,7 +132,7 @@ class Rule(Batch):
             if options.function and not Binder(job.program, InputTable(None), options).computes_names():
                 job.image = job.image_for(options, watch)
         except EmberError as error:
-            job = BatchJob(error=error.with_traceback(None))
+            job = BatchJob(error=set_up_error(error))
         self._started[number] = job
 
     def _bind(self, number: int, table: InputTable, watch: Watch) -> BatchJob:
@@ -147,7 +148,7 @@ class Rule(Batch):
             try:
                 job.image = job.image_for(self._options, watch)
             except EmberError as error:
-                return BatchJob(error=error.with_traceback(None))
+                return BatchJob(error=set_up_error(error))
         return job
 
     def _plan(self, table: InputTable, watch: Watch) -> Plan:

@@ -92,7 +92,8 @@ class BatchResult:
 
     def _status_codes(self) -> np.ndarray:
         """Returns zero for each row that succeeded, and one more than the place of its status for any other."""
-        return np.maximum(self._outcomes.tags.reshape(-1), FIRST_FAILURE - 1) - (FIRST_FAILURE - 1)
+        codes: np.ndarray = np.maximum(self._outcomes.tags.reshape(-1), FIRST_FAILURE - 1) - (FIRST_FAILURE - 1)
+        return codes
 
     def error(self, program: int, row: int | None = None) -> EmberError | None:
         """Returns why a row failed, or None.

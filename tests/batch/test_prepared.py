@@ -117,6 +117,14 @@ def test_a_stream_reads_no_further_than_it_is_read():
     assert [len(reader.read_next_batch()) for _ in range(3)] == [2, 2, 2] and len([*source]) == 97
 
 
+def test_a_stream_holds_little_of_its_file(tmp_path):
+    path = tmp_path / "large.parquet"
+    parquet.write_table(pa.table({"x": np.arange(4e6)}), path, 100_000, compression="none", use_dictionary=False)
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in ej.prepare("return x * 2", returns=float).stream(path)]
+    assert len(held) >= 40 and max(held) < path.stat().st_size / 4
+
+
 def test_earlier_chunks_outlast_an_error():
     reader = ej.prepare("return 6 // x", returns=int).stream(chunks([1, 2], [3], [6, 0]))
     assert [reader.read_next_batch()["value"].to_pylist() for _ in range(2)] == [[6, 3], [2]]

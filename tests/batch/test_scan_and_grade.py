@@ -135,6 +135,12 @@ def test_each_submission_has_its_own_time():
     assert grades.status[:, 2].tolist() == ["seconds", "ok", "seconds", "ok"] and grades.passed[1::2].all()
 
 
+def test_huge_errors_of_set_up_are_cut_short():
+    grades = ej.grade(["error(('a'):rep(1 << 20))", "error({('a'):rep(1 << 20)})"], CASES, [1, 4, 12])
+    assert all(len(pickle.dumps(grades.error(program, 0))) < 1 << 16 for program in range(2))
+    assert grades.error(0, 2).message.startswith("script:1: aaa")
+
+
 def test_a_heavy_answer_passes_whatever_the_others_return():
     hog, right = (f"function solve(a) return ('a'):rep({count}) end" for count in (400_000, 50_000))
     grades = ej.grade([hog] * 30 + [right], CASES, ["a" * 50_000] * 3, limits=ej.Limits(memory=1 << 20))

@@ -12,7 +12,7 @@ from emberc.bytecode.opcodes import MAX_SHORT_STRING
 from emberjit.abi.codes import FLOAT, INTEGER, NIL, STRING
 from emberjit.abi.columns import Operation
 from emberjit.abi.prices import BYTES_PER_FUEL, OBJECT_FUEL
-from emberjit.abi.rows import PENDING
+from emberjit.abi.results import PENDING
 from emberjit.batches.columns import formulas
 from emberjit.batches.columns.code import pack_code
 from emberjit.batches.columns.feeding import Feed, Filling

@@ -13,7 +13,7 @@ from emberjit.batches.names.scope import ChunkGlobals
 from emberjit.batches.names.usage import usage_of
 from emberjit.batches.options import Options
 from emberjit.batches.rows.images import RowImage, set_up
-from emberjit.batches.rows.outcomes import Outcomes
+from emberjit.batches.rows.outcomes import Outcomes, set_up_error
 from emberjit.batches.rows.writer import Writer
 from emberjit.batches.watch import Watch
 from emberjit.runtime.loading.sources import Source, program_within
@@ -128,4 +128,4 @@ def prepare(
             job.program, job.columns, job.scope = Binder(program, table, options).bind_chunk()
         return job
     except EmberError as error:
-        return BatchJob(error=error.with_traceback(None))
+        return BatchJob(error=set_up_error(error))

@@ -10,7 +10,7 @@ from emberjit.batches.data.table import Data
 from emberjit.batches.options import Options
 from emberjit.batches.rows.groups import Groups, Rows
 from emberjit.batches.rows.jobs import BatchJob
-from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes
+from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcomes, set_up_error
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.runner import Assignment, RowRunner
 from emberjit.batches.watch import Watch
@@ -99,7 +99,7 @@ def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunn
         try:
             runner = RowRunner(job.image_for(options, watch), options, job.stdout)
         except ScriptError as error:
-            part.fail(part.tags == PENDING, error.with_traceback(None))
+            part.fail(part.tags == PENDING, set_up_error(error))
             return
     runner.run(work)
     if not runner.is_large:

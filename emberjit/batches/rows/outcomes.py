@@ -12,6 +12,7 @@ from emberjit.errors import LimitExceeded, ScriptError, flatten, unflatten
 
 KEPT_ERROR_BYTES: Final = 32 << 20
 
+_LARGEST_SET_UP_ERROR: Final = 128 << 10
 _BYTES_PER_ERROR: Final = 2048
 _BYTES_PER_FRAME: Final = 256
 
@@ -20,6 +21,21 @@ def _failure_tag(error: EmberError) -> int:
     if isinstance(error, LimitExceeded):
         return FIRST_FAILURE + STATUSES.index(error.kind)
     return FIRST_FAILURE + STATUSES.index("compile" if isinstance(error, CompileError | VerifyError) else "error")
+
+
+def _detach(error: ScriptError) -> int:
+    """Cuts an error's ties to its VM, which a function in its value would keep alive. Returns about what it takes."""
+    nodes = flatten(error.value)
+    error.value = unflatten(nodes)
+    return _BYTES_PER_FRAME * len(error.frames) + sum(2 * sys.getsizeof(content) for _, content in nodes)
+
+
+def set_up_error(error: EmberError) -> EmberError:
+    """Readies a program's error to be kept. Every program may have one, so a huge one is cut short."""
+    if isinstance(error, ScriptError) and _detach(error) + len(error.message) > _LARGEST_SET_UP_ERROR:
+        error.value = error.message = error.message[: _LARGEST_SET_UP_ERROR // 8]
+        error.args = (error.message,)
+    return error.with_traceback(None)
 
 
 class Outcomes:
@@ -127,9 +143,7 @@ class ErrorStore:
                 key = type(error), error.message, error.hint, *error.frames
             if key in self._known:
                 return self._known[key]
-            nodes = flatten(error.value)
-            error.value = unflatten(nodes)  # A function in it would keep a whole VM alive.
-            size += _BYTES_PER_FRAME * len(error.frames) + sum(2 * sys.getsizeof(content) for _, content in nodes)
+            size += _detach(error)
         if size > self._room:
             return None
         self._room -= size

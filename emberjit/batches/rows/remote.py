@@ -124,11 +124,10 @@ def run_on(executor: Executor, jobs: Sequence[BatchJob], rows: Rows, options: Op
     tasks = []
     for first, span in places:
         own = jobs[first : first + programs]
-        data, first_row, groups = rows._replace(
-            data=rows.data.only(name for job in own for name in job.columns)
-        ).between(*span)
-        shares = {"error_room": KEPT_ERROR_BYTES // len(places), "pool_size": share, "groups": groups}
-        tasks.append(functools.partial(run_rows, own, data, first_row, options, options.threads_per_task, **shares))
+        needed = rows._replace(data=rows.data.only(name for job in own for name in job.columns))
+        data, first_row, groups = needed.between(*span)
+        run = functools.partial(run_rows, error_room=KEPT_ERROR_BYTES // len(places), pool_size=share, groups=groups)
+        tasks.append(functools.partial(run, own, data, first_row, options, options.threads_per_task))
     last_program = len(jobs)
     with contextlib.closing(results_of(executor, tasks, watch)) as results:
         for number, part in results:

@@ -37,7 +37,9 @@ def _words(store: Store, cells: Cells, word: int) -> np.ndarray:
 def ticks_of(store: Store, cells: Cells, unit: str) -> np.ndarray:
     """Returns each moment's distance from 1970 in UTC, in one of Arrow's units."""
     nanoseconds = _words(store, cells, MOMENT_FRACTION) & 0xFFFFFFFF
-    return _words(store, cells, MOMENT_SECONDS) * (BILLION // TICKS[unit]) + nanoseconds // TICKS[unit]
+    whole = _words(store, cells, MOMENT_SECONDS) * (BILLION // TICKS[unit])
+    ticks: np.ndarray = whole + nanoseconds // TICKS[unit]
+    return ticks
 
 
 def days_of(store: Store, cells: Cells) -> np.ndarray:

@@ -14,7 +14,7 @@ def as_numbers(cells: Cells, dtype: np.dtype[Any]) -> np.ndarray:
     """Converts values to a dtype that holds those that are numbers or booleans. The rest are NaN, 0 or False."""
     tags, payloads = cells
     if dtype.kind == "b":
-        return np.equal(tags, TRUE)
+        return np.asarray(tags == TRUE)
     floats = payloads.view(np.float64)
     own_tag, own, other_tag, other = (
         (FLOAT, floats, INTEGER, payloads) if dtype.kind == "f" else (INTEGER, payloads, FLOAT, floats)
@@ -27,7 +27,7 @@ def as_numbers(cells: Cells, dtype: np.dtype[Any]) -> np.ndarray:
     return own.astype(dtype, copy=False)
 
 
-def exact_dtype(cells: Cells, count: int) -> np.dtype[Any] | None:
+def exact_dtype(cells: Cells, count: int | np.integer[Any]) -> np.dtype[Any] | None:
     """Returns the one dtype that holds exactly the `count` values that are present, if there is one."""
     tags, payloads = cells
     floats = np.count_nonzero(tags == FLOAT)

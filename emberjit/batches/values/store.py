@@ -221,12 +221,13 @@ class Store:
         """Returns how many items are in the runs of some values, with zero for the rest."""
         if not self.header.item_count:
             return np.zeros(len(is_run), np.int64)
-        return self._payloads.take(cells.payloads, mode="clip") * is_run
+        lengths: np.ndarray = self._payloads.take(cells.payloads, mode="clip") * is_run
+        return lengths
 
     def places(self, runs: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
         """Returns where `counts` items of each run are, end to end. They are its first, and every `step` after."""
         if len(counts) and counts.min() == counts.max():
-            return np.add.outer(runs, np.arange(1, counts[0] * step + 1, step)).ravel()
+            return np.ravel(runs[:, None] + np.arange(1, counts[0] * step + 1, step))
         ends = np.cumsum(counts)
         places: np.ndarray = repeated(runs + 1 - (ends - counts) * step, counts)
         places += np.arange(0, len(places) * step, step)
