@@ -14,7 +14,7 @@ from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.binding import Binder
 from emberjit.batches.options import Options
 from emberjit.batches.result import BatchResult, Path
-from emberjit.batches.rows.jobs import BatchJob, prepare
+from emberjit.batches.rows.jobs import BatchJob, prepare_job
 from emberjit.batches.rows.outcomes import set_up_error
 from emberjit.batches.running import Batch, Plan, Streams
 from emberjit.batches.watch import Watch
@@ -140,7 +140,7 @@ class Rule(Batch):
         if started.error:
             return started
         image = started.image
-        job = prepare(self._codes[number], table, self._options, watch, self._streams[number], image)
+        job = prepare_job(self._codes[number], table, self._options, watch, self._streams[number], image)
         job.idle_runners = [] if image is None or started.idle_runners is None else started.idle_runners
         if self._options.function:
             self._started[number] = job if job.image else started

@@ -14,7 +14,7 @@ from emberjit.batches.names.usage import ValueKind, usage_of
 from emberjit.batches.options import Options
 from emberjit.batches.result import BatchResult, Path
 from emberjit.batches.rows.groups import Groups, Rows
-from emberjit.batches.rows.jobs import BatchJob, prepare
+from emberjit.batches.rows.jobs import BatchJob, prepare_job
 from emberjit.batches.rows.local import run_rows
 from emberjit.batches.rows.outcomes import Outcomes
 from emberjit.batches.rows.replay import GroupReplayer, Replayer
@@ -91,7 +91,7 @@ class Batch:
 
     def _bind(self, number: int, table: InputTable, watch: Watch) -> BatchJob:
         """Matches one program with a table's columns, which takes compiling it and running its set-up."""
-        return prepare(self._codes[number], table, self._options, watch, self._streams[number])
+        return prepare_job(self._codes[number], table, self._options, watch, self._streams[number])
 
     def _bind_all(self, table: InputTable, watch: Watch) -> list[BatchJob]:
         """Makes a job of each program, and raises the first error among them unless that is to be collected."""

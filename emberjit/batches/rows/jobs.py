@@ -99,7 +99,7 @@ class BatchJob:
         return set_up(program, self.columns, self.scope, options, watch, self.stdout)
 
 
-def prepare(
+def prepare_job(
     code: Source | Program,
     table: InputTable,
     options: Options,

@@ -16,7 +16,7 @@ from emberjit.batches.columns.planning import ColumnProgram, tight_limit
 from emberjit.batches.columns.tracing import MATH
 from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.options import Options
-from emberjit.batches.rows.jobs import BatchJob, prepare
+from emberjit.batches.rows.jobs import BatchJob, prepare_job
 from emberjit.batches.running import is_one_program
 from emberjit.batches.scoring.population import Population
 from emberjit.batches.scoring.tasks import ColumnTask, RowTask
@@ -160,7 +160,7 @@ class WavePlanner:
 
     def _plan_alone(self, code: Source | Program, layout: Layout) -> bytes | BatchJob:
         """Returns a program's column code, or else its job if it has to run by rows."""
-        job = prepare(code, self._table, self._options, self._watch, self._stdout)
+        job = prepare_job(code, self._table, self._options, self._watch, self._stdout)
         self._watch.check()
         if self._raises_for_names and isinstance(job.error, ColumnError | ConversionError):
             raise job.error
