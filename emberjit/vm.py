@@ -194,12 +194,17 @@ class VM:
 
     @property
     def pending(self) -> Pending | None:
-        """The call of a `deferred` function that the VM is waiting on."""
-        return self._driver.pending
+        """The call of a `deferred` function that the VM is waiting on, or the first of its `calls`."""
+        return self._driver.first_waiting
+
+    @property
+    def calls(self) -> list[Pending]:
+        """The calls of `deferred` functions that wait, one for each task that has made one."""
+        return self._driver.deferred_calls()
 
     def reply(self, value: Any = None) -> None:
         """Answers the `pending` call, after which `resume` goes on. An exception counts as raised by the function."""
-        self._port.hold(self._driver.reply, value, value if isinstance(value, Exception) else None)
+        self._driver.accept_reply(self.pending, value)
 
     # Running in an event loop
 
@@ -224,7 +229,7 @@ class VM:
         return self.result
 
     async def resume_async(self) -> bool:
-        """Runs on to the end, or to a `deferred` call. Returns True when finished, with `result` set."""
+        """Runs on until only `deferred` calls are left, or to the end. Returns True then, with `result` set."""
         from emberjit.runtime import awaiting
 
         results = await awaiting.hold(self._driver, awaiting.run_to_end)

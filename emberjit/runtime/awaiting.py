@@ -11,7 +11,9 @@ from emberc.watching import watched_by
 from emberjit.abi.bridge import AWAITING, BUSY, FREE, WATCHED
 from emberjit.limits import SLICE_FUEL, LimitReached
 from emberjit.runtime.driver import AWAITED_FOR, Driver, Results, as_one_value
+from emberjit.runtime.flights import Flights
 from emberjit.runtime.loading.sources import Chunk
+from emberjit.runtime.waiting import step_set_aside
 from emberkit.workspace.jobs import OutOfRoom
 
 Result = TypeVar("Result")
@@ -66,22 +68,31 @@ async def finish(driver: Driver) -> Any:
 
 
 async def run_to_end(driver: Driver) -> Results | None:
-    """Runs a paused VM in slices, and returns its results, or None at a `deferred` call.
+    """Runs a paused VM in slices, and returns its results, or None once it waits for `deferred` calls alone.
 
     If the task is cancelled, so is the run.
     """
     turn_ends = 0.0
+    flights = driver.flights = Flights()
     try:
         driver.may_await = True
         while (results := driver.resume(SLICE_FUEL)) is None:
-            if driver.pending:
-                if driver.pending.awaitable is None:
-                    break
-                await _answer(driver, driver.pending.awaitable)
+            if (pending := driver.pending) and pending.awaitable is not None:
+                driver.reply(pending, *await _outcome_of(driver, pending.awaitable))
+            elif flights.cancelled and driver.calls:
+                while flights.cancelled:
+                    await _let_calls_go_on(driver, flights.change())
+                driver.calls.is_stalled = False
+            while flights.under_way and driver.is_blocked:
+                await _let_calls_go_on(driver, flights.change())
+            if driver.is_blocked:
+                break
             if time.monotonic() > turn_ends:
-                await asyncio.sleep(0)
+                is_open = driver.calls and not driver.calls.is_empty
+                await (_let_calls_go_on(driver, asyncio.sleep(0)) if is_open else asyncio.sleep(0))
                 turn_ends = time.monotonic() + _LONGEST_TURN
             driver.meter.stop_clock()
+        driver.meter.stop_clock()
         return results
     except BaseException:
         if driver.is_paused:
@@ -89,12 +100,25 @@ async def run_to_end(driver: Driver) -> Results | None:
         raise
     finally:
         driver.may_await = False
+        if flights.under_way or flights.cancelled:
+            await flights.cancel_all()
 
 
-async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
-    """Awaits an async host function until the deadline or an interrupt, and replies with its outcome.
+async def _let_calls_go_on(driver: Driver, until: Awaitable[Any]) -> None:
+    """Awaits something while the tasks' async calls run, and then replies for those that have ended."""
+    with step_set_aside(driver):
+        await _outcome_of(driver, until)
+    for pending, future in driver.flights.take_ended():
+        failure = future.exception()
+        if not isinstance(failure, Exception | None):
+            raise failure
+        driver.reply(pending, None if failure else future.result(), failure)
 
-    Meanwhile the VM counts as beneath a running host function, as with any other.
+
+async def _outcome_of(driver: Driver, awaitable: Awaitable[Any]) -> tuple[Any, Exception | None]:
+    """Awaits something until the deadline or an interrupt, and returns its result or its exception.
+
+    Meanwhile the VM counts as beneath a running host function, which may call back into it.
     """
     port = driver.port
     loop = asyncio.get_running_loop()
@@ -129,7 +153,7 @@ async def _answer(driver: Driver, awaitable: Awaitable[Any]) -> None:
         raise driver.stopped
     if port.is_interrupted or timeout.expired():
         raise driver.limit_error("interrupt" if port.is_interrupted else "seconds")
-    driver.reply(result, failure)
+    return result, failure
 
 
 async def start_chunk(driver: Driver, chunk: Chunk) -> None:

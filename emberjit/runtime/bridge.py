@@ -98,6 +98,9 @@ class Port:
 
         def read_more(self) -> tuple[Any, ...] | None: ...
 
+        def copied_bytes(self) -> int:
+            """Returns about how much of Python's memory the latest conversion has taken."""
+
         def is_reading(self) -> bool: ...
 
         def stop_reading(self) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from threading import get_ident
-from typing import Any, Final, NoReturn
+from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 from emberc import Program
 from emberc.source import as_text
@@ -17,7 +17,7 @@ from emberjit.limits import MOST_NESTED_CALLS, UNLIMITED, LimitReached, Limits
 from emberjit.runtime.backend import Observer
 from emberjit.runtime.diagnostics.failures import Failures
 from emberjit.runtime.entry_points import Entry
-from emberjit.runtime.host_calls import Pending, conclude, deliver_or_throw, serving_steps, waiting_call
+from emberjit.runtime.host_calls import Pending, conclude, reply_in_place, serving_steps, waiting_call
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.short_sources import code_at_once
 from emberjit.runtime.loading.slabs import SlabLender
@@ -29,8 +29,12 @@ from emberjit.runtime.values.exchange import Exchange
 from emberjit.runtime.values.kinds import Builtin, GlobalName
 from emberjit.runtime.values.live import Handle
 from emberjit.runtime.values.trails import argument_name
+from emberjit.runtime.waiting import WaitingCalls, kill_parked
 from emberkit.workspace.jobs import ANY_SIZE, OutOfRoom
 from emberkit.workspace.steps import Steps, finish
+
+if TYPE_CHECKING:
+    from emberjit.runtime.flights import Flights
 
 Results = tuple[Any, ...]
 
@@ -60,6 +64,11 @@ class Driver:
     wake: Callable[[], object] | None = None
     """Ends the wait for an async host function. Any thread may call it."""
     pending: Pending | None = None
+    """The call that the whole VM waits on, since no task has made it."""
+    calls: WaitingCalls | None = None
+    """Those that tasks wait on. There is one from the first such call of a run."""
+    flights: "Flights"
+    """The async ones among them, if `may_await`."""
     unfinished: Steps[int] | None = None
     """The rest of a host call's work, while an event loop has its turn."""
     lender: SlabLender | None = None
@@ -145,6 +154,10 @@ class Driver:
         child.meter.seconds_at_stop = self.meter.seconds_at_stop
         child.output.undecoded = self.output.undecoded
         child.output.always_flushes = self.output.always_flushes
+        if self.calls:
+            child.calls = WaitingCalls(child)
+            child.calls.adopt(self.calls.saved())
+            list(child.calls.read_arguments())
         child.pending = self.pending and waiting_call(child)
         return child
 
@@ -172,8 +185,8 @@ class Driver:
 
     def refuse_pause(self) -> StateError:
         """Drops a run that waits at a deferred function, and gives the error that says so."""
-        assert self.pending
-        message = f"the host function '{self.pending.name}' is deferred, so it needs a run that can pause"
+        assert self.first_waiting
+        message = f"the host function '{self.first_waiting.name}' is deferred, so it needs a run that can pause"
         self.abandon()
         return StateError(f"{message}: use VM.start, and then resume and reply")
 
@@ -225,7 +238,7 @@ class Driver:
 
     def _rest(self) -> None:
         """Frees spare room, unless the run is about to go on."""
-        if not self.memory.raw.host_calls or (self.pending and not self.may_await):
+        if not self.memory.raw.host_calls or (self.is_blocked and not self.may_await):
             self.memory.shrink()
 
     def rest_after_call(self) -> None:
@@ -234,20 +247,52 @@ class Driver:
         if self._shrinks_left and not self.memory.raw.host_calls and self.memory.shrink():
             self._shrinks_left -= 1
 
-    def reply(self, result: Any, failure: Exception | None) -> None:
-        """Answers the pending call. A deferred one still waits if the result cannot cross, for another try."""
-        if self.pending is None or self.port.host_depth:
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the script can do nothing until a call is answered."""
+        return bool(self.pending or (self.calls and self.calls.is_stalled and not self.calls.has_reply))
+
+    @property
+    def first_waiting(self) -> Pending | None:
+        return self.pending or (next(iter(self.calls.deferred.values()), None) if self.calls else None)
+
+    def deferred_calls(self) -> list[Pending]:
+        """Returns the deferred calls that wait: the VM's own, and then its tasks' in the order they were made."""
+        own = [self.pending] if self.pending and self.pending.awaitable is None else []
+        return [*own, *self.calls.deferred.values()] if self.calls else own
+
+    def wait_for(self, call: Pending) -> None:
+        """Parks the running task at a deferred or async call. Outside a task, the whole VM waits."""
+        if self.memory.kernels.find_running_task(self.memory.address):
+            self.calls = self.calls or WaitingCalls(self)
+            self.calls.park(call)
+        else:
+            self.pending = call
+
+    def accept_reply(self, call: Pending | None, value: Any) -> None:
+        """Holds the VM, and replies for the user. While it awaits, any task of its event loop may."""
+        token = AWAITED_FOR.set((*AWAITED_FOR.get(), self.async_claim))
+        try:
+            self.port.hold(self.reply, call, value, value if isinstance(value, Exception) else None)
+        finally:
+            AWAITED_FOR.reset(token)
+            if self.may_await:
+                self.flights.stir()
+
+    def reply(self, call: Pending | None, result: Any, failure: Exception | None) -> None:
+        """Answers a call. A deferred one still waits if the result cannot cross, for another try."""
+        if call is None or (call is self.pending and self.port.host_depth):
             raise StateError("the VM is not waiting for a reply")
         try:
-            if failure is not None:
-                self.failures.throw_exception(failure, self.pending.name)
-            elif self.pending.awaitable is None:
-                self.port.deliver(result)
+            if call is self.pending:
+                reply_in_place(self, call, result, failure)
+                self.pending = None
+            elif self.calls and call.number and not self.stopped:
+                self.calls.answer(call, result, failure)
             else:
-                deliver_or_throw(self, result)
+                raise call.refusal()
         except LimitReached as limit:
             raise self._stop(self.limit_error(limit.kind)) from None
-        self.pending = None
 
     def cancel(self) -> None:
         """Drops the run, if one is paused."""
@@ -328,31 +373,37 @@ class Driver:
         memory = self.memory
         meter = self.meter
         may_pause = not self.port.host_depth
-        yields = may_pause and self.may_await
         if status is None:
             if self.pending and may_pause:
                 return None
+            if self.calls and may_pause:
+                self.calls.is_stalled = False
             status = SERVE if self.unfinished else FINISHED if self.port.is_reading() else OUT_OF_FUEL
         while True:
             if memory.raw.output_length:
                 self.output.drain(memory, meter.check)
             if status == FINISHED:
-                return self._take_results(mode, yields)
+                return self._take_results(mode, self._yields)
             if status == FAILED:
                 return self.failures.script_error(not may_pause, self._tostring)
             if status == SERVE:
-                status = self._serve_host_call(yields)
+                status = self._serve_host_call(self._yields)
             elif status < SERVE:
                 conclude(self, status)
                 status = RETRY
             elif status != HOST_CALL and not self.serve_routine(status):
                 self._serve_failure(status)
-            if may_pause and (self.pending or self.unfinished):
+            if may_pause and (self.pending or self.unfinished or (self.calls and self.calls.is_stalled)):
                 return None
             if status == OUT_OF_FUEL and not meter.refuel(may_pause):
                 return None
             meter.check_clock()
             status = self.port.run_on(self.dispatch_loop().address, status)
+
+    @property
+    def _yields(self) -> bool:
+        """Whether an event loop may run in the midst of the host's work, when no reply or call back can come."""
+        return self.may_await and not self.port.host_depth and (not self.calls or self.calls.is_empty)
 
     def _serve_host_call(self, yields: bool) -> int:
         """Answers `SERVE`. If the driver `yields` to an event loop, long work stops at each of its pauses."""
@@ -506,7 +557,9 @@ class Driver:
     def abandon(self) -> None:
         """Drops every call that is under way. No script code runs, not even `__close`."""
         self.port.is_paused = False
+        parked = self.calls.parked_leaves() if self.calls else ()
         self.memory.drop_calls()
+        kill_parked(self.memory, parked)
         self._become_idle()
 
     def _drop_unfinished(self) -> None:
@@ -524,7 +577,7 @@ class Driver:
     def _become_idle(self) -> None:
         """Forgets what belonged to the run that has ended."""
         self.stopped = None
-        self.pending = None
+        self.pending = self.calls = None
         self.port.is_paused = self.port.is_stopped = False
         self._drop_unfinished()
         self._end_loan()

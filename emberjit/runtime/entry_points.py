@@ -79,6 +79,10 @@ class Kernels(Bundled):
         self.match_strings = self.entry("match_strings", _NUMBER, _ADDRESS, _NUMBER, _ADDRESS, _ADDRESS)
         self.copy_strings = self.entry("copy_strings", _NUMBER, _ADDRESS, _ADDRESS)
         """These two take the address of a `RowSource`, and no VM."""
+        self.find_running_task = self.entry("find_running_task")
+        self.park_for_host = self.entry("park_for_host", _NUMBER)
+        self.make_ballast = self.entry("make_ballast", _NUMBER)
+        self.freeze_arguments = self.entry("freeze_arguments")
         self.global_entry = self.entry("global_entry", _NUMBER)
         self.run_rows = self.entry("run_rows", _ADDRESS)
         self.record_results = self.entry("record_results", _ADDRESS, ctypes.c_bool)

@@ -1,15 +1,17 @@
 """The driver's part in a script's call of the host: whatever the bridge cannot do by itself."""
 
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from emberjit.abi.bridge import BAD_ARGUMENTS, BAD_RESULT, CALL_FUNCTION, CALL_METHOD, CALL_WITH, RETURNED
 from emberjit.abi.codes import DELIVER, RETRY
 from emberjit.abi.layout import Value
 from emberjit.abi.prices import REQUEST_FUEL
 from emberjit.errors import ConversionError, StateError
-from emberjit.runtime.services import BadArgument, ServiceCall, ServiceError
+from emberjit.runtime.services import BadArgument, ServiceCall, ServiceError, ServiceWaits
 from emberjit.runtime.values.callees import called_host, called_name
 from emberjit.runtime.values.kinds import HostFunction, Service
 from emberjit.runtime.values.trails import argument_name, dotted_path
@@ -19,26 +21,54 @@ if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
 
 
-class Pending(NamedTuple):
-    """A call of a host function that the VM is waiting on."""
+@dataclass(eq=False, slots=True)
+class Pending:
+    """A call of a host function that the VM, or one of its tasks, is waiting on."""
 
     name: str
     args: tuple[Any, ...]
     function: Callable[..., Any]
     path: str
     """The way to the function in the inputs, such as "github.delete"."""
-    awaitable: Awaitable[Any] | None = None
+    _driver: "weakref.ref[Driver]" = field(repr=False)
+    awaitable: Awaitable[Any] | None = field(default=None, repr=False)
+    number: int = field(default=0, repr=False)
+    """Which of its run's calls it is, if a task has made it."""
+    is_cancelled: bool = field(default=False, repr=False)
+    """Whether another task's error has cancelled it."""
+
+    def reply(self, value: Any = None) -> None:
+        """Answers the call, after which `resume` goes on. An exception counts as raised by the function."""
+        if (driver := self._driver()) is None:
+            raise self.refusal()
+        driver.accept_reply(self, value)
+
+    def refusal(self) -> StateError:
+        """Returns the error for a reply that comes too late."""
+        reason = "another task has failed" if self.is_cancelled else "it has been answered, or its run has ended"
+        verdict = "was cancelled" if self.is_cancelled else "is not waiting for a reply"
+        return StateError(f"the call of '{self.path}' {verdict}: {reason}")
 
 
-def _pending(host: HostFunction, arguments: tuple[Any, ...], awaitable: Awaitable[Any] | None = None) -> Pending:
-    return Pending(host.name, arguments, host.function, dotted_path(host.trail), awaitable)
+def _pending(driver: "Driver", host: HostFunction, arguments: tuple[Any, ...]) -> Pending:
+    return Pending(host.name, arguments, host.function, dotted_path(host.trail), weakref.ref(driver))
 
 
 def waiting_call(driver: "Driver") -> Pending:
     """Reads the pending call anew from the stack of a VM that was copied or restored."""
     memory = driver.memory
     memory.raw.host_request = CALL_FUNCTION if memory.state.callee.bound.count == 1 else CALL_METHOD
-    return _pending(cast(HostFunction, called_host(memory)), driver.exchange.read_arguments())
+    return _pending(driver, cast(HostFunction, called_host(memory)), driver.exchange.read_arguments())
+
+
+def reply_in_place(driver: "Driver", pending: Pending, result: Any, failure: Exception | None) -> None:
+    """Ends the call that is on the stack. A deferred one still waits if the result cannot cross, for another try."""
+    if failure is not None:
+        driver.failures.throw_exception(failure, pending.name)
+    elif pending.awaitable is None:
+        driver.port.deliver(result)
+    else:
+        deliver_or_throw(driver, result)
 
 
 def deliver_or_throw(driver: "Driver", result: Any) -> None:
@@ -81,7 +111,7 @@ def _await_later(driver: "Driver", awaitable: Awaitable[Any]) -> None:
     name = called_name(driver.memory)
     if driver.may_await and not driver.port.host_depth:
         driver.memory.raw.fuel -= REQUEST_FUEL
-        driver.pending = Pending(name, (), lambda: awaitable, name, awaitable)
+        driver.wait_for(Pending(name, (), lambda: awaitable, name, weakref.ref(driver), awaitable))
         return
     if hasattr(awaitable, "close"):
         awaitable.close()
@@ -102,7 +132,7 @@ def serving_steps(driver: "Driver") -> Steps[int]:
         driver.failures.throw_text("attempt to pause beneath a host function")
     elif (arguments := (yield from _argument_steps(driver, driver.port.first_argument()))) is not None:
         driver.meter.check()
-        driver.pending = _pending(cast(HostFunction, host), arguments)
+        driver.wait_for(_pending(driver, cast(HostFunction, host), arguments))
     return RETRY
 
 
@@ -135,6 +165,8 @@ def _service_steps(driver: "Driver", service: Service) -> Steps[None]:
         raw.action = DELIVER
         if request.is_reply_paid:
             raw.fuel = fuel
+    except ServiceWaits:
+        pass
     except BadArgument as error:
         driver.failures.throw_bad_argument(service.name, error)
     except ServiceError as error:

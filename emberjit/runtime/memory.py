@@ -141,20 +141,23 @@ class Memory:
             raw.heap_limit = max(raw.free, min(raw.free + _HEADROOM, ceiling) & -WORD)
         raw.heap_limit = min(raw.heap_limit, raw.capacity)
 
+    def kill(self, thread: Thread) -> None:
+        """Makes a coroutine dead, without closing its variables."""
+        thread.status = DEAD
+        thread.to_close = Table(self.view, 0)
+        thread.frame = thread.frames
+        thread.top = thread.stack + 1
+        thread.resumer = thread
+
     def drop_calls(self) -> None:
         """Kills the active coroutines, and empties the main thread's stack."""
         state = self.state
         main = state.main_thread
-        no_table = Table(self.view, 0)
         while (thread := state.thread) != main:
-            thread.status = DEAD
-            thread.to_close = no_table
-            thread.frame = thread.frames
-            thread.top = thread.stack + 1
             state.thread = thread.resumer
-            thread.resumer = thread
+            self.kill(thread)
         main.status = RUNNING
-        main.to_close = no_table
+        main.to_close = Table(self.view, 0)
         main.handlers = 0
         main.barriers = 1
         state.frame = main.frames

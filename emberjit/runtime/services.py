@@ -19,6 +19,10 @@ class ServiceError(Exception):
     """Raised by a service, it becomes a Lua error with this message, after the caller's position."""
 
 
+class ServiceWaits(Exception):
+    """Raised by a service, it leaves the call to be made again once the run goes on."""
+
+
 class BadArgument(Exception):
     """Raised by a service, it becomes Lua's "bad argument" error, which a kernel puts into words."""
 

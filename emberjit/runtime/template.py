@@ -27,6 +27,8 @@ _CACHED_BACKENDS: Final = 8
 _LIBRARY: Final = Path(__file__).parents[1] / "stdlib"
 LIBRARY_FILES: Final = ("base", "bridge", "loading", "os", "string", "table")
 """The Ember files that every VM has, in the order in which they are run."""
+_REQUIRED: Final = ("json.", "_task.")
+"""The functions of these modules come only with `require`."""
 
 
 @functools.cache
@@ -49,8 +51,9 @@ def _functions(kernels: Kernels) -> tuple[dict[str, Any], dict[str, Any]]:
     public: dict[str, Any] = {}
     private: dict[str, Any] = {}
     builtins = {name: Builtin(number) for number, name in enumerate(kernels.builtin_names)}
-    builtins = {name: each for name, each in builtins.items() if not name.startswith("json.")}  # `require` gives those.
     for path, function in {**builtins, **SERVICES}.items():
+        if path.startswith(_REQUIRED):
+            continue
         package, _, name = path.lstrip("_").rpartition(".")
         table = private if path.startswith("_") else public
         (table.setdefault(package, {}) if package else table)[name] = function

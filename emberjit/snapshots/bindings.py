@@ -37,7 +37,7 @@ def code_from(driver: Driver, stored: bytes, is_library: bool) -> Code:
     This release's library is recognised, and another's is loaded like any program.
     """
     memory = driver.memory
-    for name in LIBRARY_FILES if is_library else ():
+    for name in (*LIBRARY_FILES, "task") if is_library else ():
         if (code := library_code(memory, name)).stored == stored:
             return code
     program = (_cached_program if len(stored) <= _LARGEST_CACHED_PROGRAM else emberc.from_bytes)(stored)

@@ -24,6 +24,7 @@ from emberjit.runtime.loading.code import Code
 from emberjit.runtime.services import SERVICES
 from emberjit.runtime.values.arrays import HostArray
 from emberjit.runtime.values.moments import MomentHost
+from emberjit.runtime.waiting import CallState
 from emberjit.snapshots.bindings import Bindings, SavedFunction, code_from
 from emberjit.snapshots.format import Records
 from emberjit.snapshots.frames import FrameFunction
@@ -74,10 +75,11 @@ _FIELDS: Final = {
     Kind.MOMENT: (len(MomentNumbers._fields), len(MomentNumbers._fields), 0, 0),
     Kind.EXPOSED: (1, 1, 1, _MANY),
     Kind.METHOD: (1, 1, 2, 2),
+    Kind.CALL: (2, 2, 1, _MANY),
 }
 """The fewest and the most numbers that a record has, and likewise values."""
 _SHAPES: Final = np.array([_FIELDS[kind] for kind in Kind]).T
-_WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN, Kind.ZONE)
+_WITHOUT_IDENTITY: Final = (Kind.STATE, Kind.STRING, Kind.PROGRAM, Kind.BUILTIN, Kind.ZONE, Kind.CALL)
 
 
 class RestorePlan:
@@ -284,6 +286,21 @@ class RestorePlan:
         self.number_of(name, Kind.STRING)
         return self._bound(number, record)
 
+    def _call(self, number: int, record: Record) -> int:
+        self._count(len(record.text) + WORD * len(record.values))
+        order, state = record.numbers
+        task, *values = record.items
+        self.number_of(task, Kind.TABLE)
+        require(self.state.is_paused and 0 < order < _MOST_SPENT, "a task's call belongs to no run")
+        require(0 <= state < len(CallState) and (values or state == CallState.RETURNED), "a task's call is incomplete")
+        if state == CallState.WAITING:
+            tag, callee = values[0]
+            is_method = (
+                tag == REFERENCE and 0 < callee < len(self.records) and self.records.kinds[callee] == Kind.METHOD
+            )
+            self.number_of(values[0], Kind.METHOD if is_method else Kind.HOST_FUNCTION)
+        return 0
+
     def _thread(self, number: int, record: Record) -> int:
         is_main = (REFERENCE, number) == self.roots.main_thread
         thread = self.threads[number] = plan_thread(record, self.state, is_main, self.callee_of)
@@ -303,5 +320,6 @@ _PLANNERS: Final[dict[Kind, Callable[[RestorePlan, int, Record], int]]] = {
     Kind.MOMENT: RestorePlan._moment,
     Kind.EXPOSED: RestorePlan._exposed,
     Kind.METHOD: RestorePlan._method,
+    Kind.CALL: RestorePlan._call,
 }
 """In an order in which each finds planned what it depends on."""

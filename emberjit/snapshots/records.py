@@ -34,6 +34,7 @@ class Kind(enum.IntEnum):
     MOMENT = 15
     EXPOSED = 16
     METHOD = 17
+    CALL = 18
 
 
 # Stored numbers are indexes into these, so that the kernel's own may change.

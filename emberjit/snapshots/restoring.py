@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
+from emberc.source import as_text
 from emberjit.abi.codes import BOUND, INVOKE
 from emberjit.limits import LimitReached
 from emberjit.runtime.driver import Driver
 from emberjit.runtime.host_calls import waiting_call
 from emberjit.runtime.values.kinds import HostFunction, HostObject
+from emberjit.runtime.waiting import CallState, SavedCall, WaitingCalls
 from emberjit.snapshots.bindings import Bindings
 from emberjit.snapshots.format import Records, unseal
 from emberjit.snapshots.planning import LIBRARY_BYTES, RestorePlan
-from emberjit.snapshots.records import require
+from emberjit.snapshots.records import Kind, require
 from emberjit.snapshots.roots import room_for_roots, set_roots
 from emberjit.snapshots.writing import Heap
 
@@ -35,7 +37,9 @@ def _load(driver: Driver, snapshot: bytes, bindings: Bindings, objects: Mapping[
     memory = driver.memory
     records = Records(unseal(snapshot, LIBRARY_BYTES + int(_STORED_BYTES_PER_LIVE_BYTE * memory.raw.memory_limit)))
     plan = RestorePlan(driver, records, bindings, objects)
-    set_roots(Heap(plan, room_for_roots(plan)))
+    set_roots(heap := Heap(plan, room_for_roots(plan)))
+    _adopt_calls(driver, heap)
+    del heap  # It holds the array, which is about to be replaced.
     memory.collect()
     if memory.raw.live > memory.raw.memory_limit:
         raise LimitReached("memory")
@@ -43,8 +47,22 @@ def _load(driver: Driver, snapshot: bytes, bindings: Bindings, objects: Mapping[
     require(records.text_sizes[0] <= _LONGEST_UNDECODED, "the output ends in more than one character")
     driver.port.is_paused = bool(plan.state.is_paused)
     driver.output.undecoded = records[0].text
+    for _ in driver.calls.read_arguments() if driver.calls else ():
+        plan.check_time()
     if plan.state.is_pending:
         _restore_pending(driver)
+
+
+def _adopt_calls(driver: Driver, heap: Heap) -> None:
+    """Hands the driver the calls that tasks wait for, whose values nothing else keeps alive."""
+    calls = []
+    for _, record in heap.plan.each(Kind.CALL):
+        number, state = record.numbers
+        calls.append(SavedCall(number, CallState(state), as_text(record.text), heap.translate(record.items).tolist()))
+    require(len({call.number for call in calls}) == len(calls), "two calls of tasks have one number")
+    if calls:
+        driver.calls = WaitingCalls(driver)
+        driver.calls.adopt(calls)
 
 
 def _restore_pending(driver: Driver) -> None:

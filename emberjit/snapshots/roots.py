@@ -40,7 +40,7 @@ def set_roots(heap: Heap) -> None:
 
 
 def _link_threads(heap: Heap) -> None:
-    """Links the active threads, which must be one chain of resumers from the running one to the main one."""
+    """Links the active threads, which are one chain of resumers down to the main one, apart from parked tasks."""
     plan = heap.plan
     state = heap.memory.state
     chain = [plan.number_of(plan.roots.thread, Kind.THREAD)]
@@ -50,7 +50,10 @@ def _link_threads(heap: Heap) -> None:
         chain.append(plan.number_of(plan.threads[chain[-1]].resumer, Kind.THREAD))
     expected = dict.fromkeys(chain, codes.NORMAL) | {chain[0]: codes.RUNNING}
     active = {number: thread.status for number, thread in plan.threads.items() if thread.status in ACTIVE}
+    parked = [number for number, status in active.items() if status == codes.NORMAL and number not in expected]
+    expected |= dict.fromkeys(parked, codes.NORMAL)
     require(active == expected and (plan.state.is_paused or len(chain) == 1), "a coroutine has the wrong status")
+    _link_parked(heap, parked)
     threads = {number: Thread(heap.memory.view, heap.places.item(number, 1)) for number in chain}
     for outer, inner in itertools.pairwise(reversed(chain)):
         resumer = threads[outer]
@@ -63,6 +66,15 @@ def _link_threads(heap: Heap) -> None:
     state.main_thread.barriers += 1
     state.finalizing = any(codes.FOR_FINALIZERS in plan.threads[number].markers for number in chain)
     _set_next_step(heap, plan.threads[chain[0]])
+
+
+def _link_parked(heap: Heap, parked: list[int]) -> None:
+    """Links the threads of the tasks that wait. The kernel checks a whole chain before it wakes one."""
+    view = heap.memory.view
+    for number in parked:
+        planned = heap.plan.threads[number]
+        require(codes.FOR_FINALIZERS not in planned.markers, "finalizers are suspended")
+        Thread(view, heap.places.item(number, 1)).resumer = Thread(view, heap.offset_of(planned.resumer, Kind.THREAD))
 
 
 def _set_next_step(heap: Heap, running: PlannedThread) -> None:

@@ -91,6 +91,9 @@ class _Saver:
         values, fallback_count, finalizer_count = self._roots()
         if self.state.null.identity:
             self.object(self.state.null)  # It outlives every reference to it, and so does what `%p` shows.
+        for call in self.driver.calls.saved() if self.driver.calls else ():
+            words = [word for item in call.items for word in self.value(*item)]
+            self.records.append(Record(Kind.CALL, [call.number, call.state], words, as_bytes(call.position)))
         for number, tag, payload in self.queue:
             self.records[number] = self._record(tag, payload)
         self._name_host_functions()

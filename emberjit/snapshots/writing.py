@@ -242,6 +242,7 @@ class Heap:
                 frame.address = stack.marker_address(self.memory, marker)
         thread.handlers = markers.count(codes.FOR_HANDLER)
         thread.barriers = sum(map(markers.count, (codes.FOR_HOST, codes.FOR_CLOSING, codes.FOR_FINALIZERS)))
+        thread.barriers += markers[:1] == [codes.FOR_COROUTINE] and thread.stack.tag == TABLE  # A task cannot yield.
         if planned.to_close:
             listed = thread.to_close = layout.Table(self._view, (thread.stack + thread.stack_size).offset)
             listed.kind = TABLE

@@ -16,6 +16,7 @@ from emberjit.runtime.loading.sources import Source, is_stored
 from emberjit.runtime.services import ServiceCall, ServiceError, service
 from emberjit.runtime.values.kinds import Builtin
 from emberjit.stdlib.metering import compile_metered, load_metered
+from emberjit.stdlib.tasks import task_loader
 from emberkit.workspace.steps import Steps, read_steps
 
 _BINARY_MARK: Final = b"\x1b"
@@ -94,11 +95,13 @@ def read_source(request: ServiceCall, file: IO[bytes]) -> Steps[bytes]:
 
 @service("_search_modules")
 def search_modules(request: ServiceCall) -> Steps[Sequence[Any]]:
-    """Finds and compiles one of the host's `modules`, as a searcher for `require`. It also offers `json`."""
+    """Finds and compiles one of the host's `modules`, as a searcher for `require`. It also offers the built-in ones."""
     name = as_text(request.string(0))
     module = request.driver.modules.get(name)
     if module is None and name == "json":
         return Builtin(request.memory.kernels.builtin_names.index("_open_json")), ":built-in:"
+    if module is None and name == "task":
+        return task_loader(request.driver), ":built-in:"
     if module is None:
         return (f"no module '{name}' among the host's modules",) if request.driver.modules else ()
     if not isinstance(module, str | bytes | bytearray | memoryview | os.PathLike | Program):

@@ -12,7 +12,7 @@ import io
 import random
 import sys
 
-from pausing import EVERYWHERE, INPUTS, started, step
+from pausing import EVERYWHERE, TASK_INPUTS, new_objects, started, step, tasks_half_answered
 
 import emberjit as ej
 from emberjit.snapshots.format import Records, encode, seal, unseal
@@ -35,7 +35,20 @@ def corpus():
         count += 1
         if (place := vm.globals["here"] or bool(vm.pending) or count // 12) not in found:
             found[place] = records_of(vm.snapshot())
-    return [*found.values(), records_of(vm.snapshot())]
+    return [*found.values(), records_of(vm.snapshot()), *with_tasks()]
+
+
+def with_tasks():
+    vm = tasks_half_answered()
+    while vm.paused:
+        yield records_of(vm.snapshot())
+        if vm.calls:
+            vm.calls[-1].reply("answer")
+        vm.resume(300)
+
+
+def restore(snapshot):
+    return ej.restore(snapshot, TASK_INPUTS, objects=new_objects(), limits=LIMITS, stdout=io.BytesIO())
 
 
 def other_number(chooser, number):
@@ -54,7 +67,7 @@ def other_value(chooser, records):
 
 
 def alter(chooser, records):
-    wanted = chooser.choice([*Kind, Kind.STATE, Kind.BOUND, Kind.TABLE, *[Kind.THREAD] * 12])
+    wanted = chooser.choice([*Kind, Kind.CALL, Kind.STATE, Kind.BOUND, Kind.TABLE, *[Kind.THREAD] * 12])
     number = any_of_kind(chooser, records, wanted)
     if wanted == Kind.THREAD:
         number = max(number, any_of_kind(chooser, records, wanted), key=lambda each: len(records[each].numbers))
@@ -98,13 +111,13 @@ def mutant(chooser, originals):
 
 def try_out(chooser, snapshot):
     try:
-        vm = ej.restore(snapshot, INPUTS, limits=LIMITS, stdout=io.BytesIO())
+        vm = restore(snapshot)
     except (ej.VerifyError, ej.ConversionError, ej.LimitExceeded):
         return "refused"
     with contextlib.suppress(ej.EmberError):
         vm._driver.memory.state.stress = chooser.random() < 0.1
         if vm.paused and not step(vm, chooser.randrange(50)) and chooser.random() < 0.1:
-            vm = ej.restore(vm.fork().snapshot(), INPUTS, limits=LIMITS, stdout=io.BytesIO())
+            vm = restore(vm.fork().snapshot())
         while vm.paused:
             step(vm)
     with contextlib.suppress(ej.EmberError):

@@ -1,7 +1,10 @@
 """What the snapshot tests and the fuzzer share: a script that stops everywhere, and ways to finish a VM."""
 
 import io
+from collections import namedtuple
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,6 +19,27 @@ UNCOLLECTED = ej.compile(SOURCE.replace("doomed = nil\ncollectgarbage()", ""), n
 """What `collectgarbage` costs depends on the heap, so fuel is compared without it."""
 INPUTS = {"ask": ej.deferred(lambda *_: 0), "grid": np.arange(6).reshape(2, 3), "tools": {"twice": lambda x: 2 * x}}
 LIMITS = ej.Limits(fuel=50_000_000, depth=1000)
+_PLAYER = SimpleNamespace(say=lambda words: f": {words}", confirm=ej.deferred(print))
+TASK_INPUTS = {
+    **INPUTS,
+    "player": ej.expose(_PLAYER, call=["say", "confirm"]),
+    "point": namedtuple("Point", ["x", "y"])(3, 4),
+    "noon": datetime(2024, 5, 1, 12, tzinfo=timezone(timedelta(hours=2))),
+}
+
+
+def new_objects():
+    return {"pet": ej.expose(SimpleNamespace(name="Rex"), read=["name"], write=["name"], key="pet")}
+
+
+def tasks_half_answered():
+    """Gives a VM whose tasks wait, with a result and an error that they have not yet been given."""
+    vm = ej.VM({**TASK_INPUTS, **new_objects()})
+    vm.start(ej.compile((SAMPLES / "tasks.ember").read_text(), name="tasks"))
+    vm.resume()
+    vm.reply("early")
+    vm.reply(ej.HostError({"code": 429}))
+    return vm
 
 
 def step(vm, fuel=None):

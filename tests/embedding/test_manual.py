@@ -33,6 +33,15 @@ def test_workflow(tmp_path):
     assert not saved.exists()
 
 
+def test_agent(tmp_path):
+    saved = tmp_path / "trip.snapshot"
+    assert example("agent.py", "start", saved) == [
+        "waiting at user.approve: flight LIS1 and a room in Lisbon (sunny), for 510"
+    ]
+    assert example("agent.py", "approve", saved) == ["booked flight LIS1 (confirmed) and a room (confirmed)"]
+    assert not saved.exists()
+
+
 def test_game_loop():
     assert example("game_loop.py") == ["after 60 frames: 5000 entities, 25379 bounces, 1265 resting"]
 
@@ -45,7 +54,7 @@ def test_rules_service():
     ]
 
 
-PAGES = "batches columns moments embedding values lupa json snapshots lab rules"
+PAGES = "batches columns moments embedding values lupa json snapshots tasks lab rules"
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES.split()])

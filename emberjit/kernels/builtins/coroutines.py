@@ -21,6 +21,7 @@ from emberjit.abi.codes import (
 from emberjit.abi.layout import State, Thread, Value
 from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.kernels.builtins.arguments import builtin, failing, give_boolean, give_literal, give_object, want_function
+from emberjit.kernels.calls.parking import is_task
 from emberjit.kernels.calls.stacks import ensure_slots, new_thread, push_marker, set_marker
 from emberjit.kernels.calls.switching import hand_back, push_values, switch_into
 from emberjit.kernels.faults import fault, wrong_type
@@ -33,12 +34,12 @@ from emberkit.toolkit.intrinsics import likely, literal, unlikely
 
 
 @inline
-def _want_thread(vm: State, args: Value, index: int) -> bool:
+def want_thread(vm: State, args: Value, index: int) -> bool:
     return likely((args + index).tag == THREAD) or failing(vm, wrong_type(vm, index, "thread"))
 
 
 @inline
-def _new_coroutine(vm: State, body: Value) -> Thread:
+def new_coroutine(vm: State, body: Value) -> Thread:
     """Allocates a thread that will call `body` when it is first resumed."""
     thread = new_thread(vm)
     if thread:
@@ -51,12 +52,12 @@ def _new_coroutine(vm: State, body: Value) -> Thread:
 
 @builtin("coroutine.create", want_function)
 def create(vm: State, args: Value, count: int) -> int:
-    return give_object(vm, args, _new_coroutine(vm, args))
+    return give_object(vm, args, new_coroutine(vm, args))
 
 
 @builtin("coroutine.wrap", want_function)
 def wrap(vm: State, args: Value, count: int) -> int:
-    thread = _new_coroutine(vm, args)
+    thread = new_coroutine(vm, args)
     resumer = new_bound(vm, BUILTIN_RESUMER, 1)
     if not thread or not resumer:
         return COLLECT
@@ -94,7 +95,7 @@ def _why_not_resumable(thread: Thread) -> str:
     return literal("C stack overflow")
 
 
-@builtin("coroutine.resume", _want_thread)
+@builtin("coroutine.resume", want_thread)
 def resume(vm: State, args: Value, count: int) -> int:
     if _can_resume(vm, args.thread):
         return _resume(vm, args, args.thread, args + 1, count - 1)
@@ -123,10 +124,12 @@ def yield_values(vm: State, args: Value, count: int) -> int:
         return hand_back(vm, args, count, SUSPENDED, args)
     if vm.thread == vm.main_thread:
         return fault(vm, "{runtime}attempt to yield from outside a coroutine")
+    if is_task(vm, vm.thread):
+        return fault(vm, "{runtime}attempt to yield from a task, outside a coroutine of its own")
     return fault(vm, "{runtime}attempt to yield across a C-call boundary")
 
 
-@builtin("coroutine.status", _want_thread)
+@builtin("coroutine.status", want_thread)
 def status(vm: State, args: Value, count: int) -> int:
     if args.thread.status <= SUSPENDED:
         return give_literal(vm, args, "suspended")
@@ -146,14 +149,26 @@ def running(vm: State, args: Value, count: int) -> int:
 
 @builtin("coroutine.isyieldable")
 def isyieldable(vm: State, args: Value, count: int) -> int:
-    if count > 0 and not _want_thread(vm, args, 0):
+    if count > 0 and not want_thread(vm, args, 0):
         return vm.failure
     return give_boolean(args, (args.thread if count > 0 else vm.thread).barriers == 0)
 
 
-@builtin("coroutine.close", _want_thread)
+@inline
+def enter_to_close(vm: State, thread: Thread, top: Value, has_failed: bool) -> int:
+    """Enters a coroutine to unwind it. The marker's slot says whether `vm.error` is an error to report."""
+    touch_thread(vm, thread)
+    set_boolean(thread.stack, has_failed)
+    thread.frame = thread.frames
+    thread.handlers = 0
+    thread.barriers = 1
+    switch_into(vm, thread, top)
+    push_marker(vm, FOR_CLOSING, thread.stack)
+    return UNWIND
+
+
+@builtin("coroutine.close", want_thread)
 def close(vm: State, args: Value, count: int) -> int:
-    """Enters the coroutine to unwind it. The marker's slot says whether there is an error to report."""
     thread = args.thread
     if thread.status == RUNNING:
         return fault(vm, "cannot close a running coroutine")
@@ -161,12 +176,5 @@ def close(vm: State, args: Value, count: int) -> int:
         return fault(vm, "cannot close a normal coroutine")
     if vm.thread.nesting >= MOST_NESTED:
         return fault(vm, "{runtime}C stack overflow")
-    touch_thread(vm, thread)
     copy(vm.error, thread.top - 1 if thread.status == CRASHED else vm.nil)
-    set_boolean(thread.stack, thread.status == CRASHED)
-    thread.frame = thread.frames
-    thread.handlers = 0
-    thread.barriers = 1
-    switch_into(vm, thread, args)
-    push_marker(vm, FOR_CLOSING, thread.stack)
-    return UNWIND
+    return enter_to_close(vm, thread, args, thread.status == CRASHED)

@@ -1,6 +1,7 @@
 """Raising errors in a script, and turning the ones that escape into Python's exceptions."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from emberc.source import as_bytes, as_text
@@ -44,6 +45,7 @@ class Failures:
     recall: Callable[[], Any]
     """Gives the VM's history, if it keeps one."""
     _history: Any = None
+    _position: str | None = None
 
     def __init__(self, exchange: Exchange, pay: Callable[[int], None]) -> None:
         self._exchange = exchange
@@ -67,6 +69,26 @@ class Failures:
         raw.nil_message = 0
         self._latest = None if cause is None else _Raised(text, cause, raw.fault_count)
 
+    @property
+    def latest(self) -> _Raised | None:
+        """What lay behind the last error that the host raised, for `raise_again`."""
+        return self._latest
+
+    @contextlib.contextmanager
+    def raising_at(self, position: str) -> Iterator[None]:
+        """Has errors raised for a parked task: at its position, and leaving alone what is known of other errors."""
+        latest = self._latest
+        self._position = position
+        try:
+            yield
+        finally:
+            self._position = None
+            self._latest = latest
+
+    def raise_again(self, raised: _Raised | None) -> None:
+        """Notes that the script is about to raise an error that was made earlier."""
+        self._latest = raised and raised._replace(fault_count=self._memory.raw.fault_count)
+
     def throw(self, value: Any) -> None:
         """Makes the script raise this value when it goes on."""
         self._memory.raw.action = THROW
@@ -80,8 +102,10 @@ class Failures:
 
         `cause` becomes the `__cause__` if it escapes.
         """
-        position = stack.position_of(self._memory, self._memory.state.frame - 1)
-        message = position.prefix + text if position else text
+        if (prefix := self._position) is None:
+            position = stack.position_of(self._memory, self._memory.state.frame - 1)
+            prefix = position.prefix if position else ""
+        message = prefix + text
         self._remember(message, cause)
         self.throw(message)
         self._memory.raw.fuel -= HOST_ERROR_FUEL + len(message)
