@@ -88,7 +88,8 @@ async def run_to_end(driver: Driver) -> Results | None:
             if driver.is_blocked:
                 break
             if time.monotonic() > turn_ends:
-                is_open = driver.calls and not driver.calls.is_empty
+                is_ending = driver.port.is_reading() and not driver.unfinished
+                is_open = driver.calls and not driver.calls.is_empty and not is_ending
                 await (_let_calls_go_on(driver, asyncio.sleep(0)) if is_open else asyncio.sleep(0))
                 turn_ends = time.monotonic() + _LONGEST_TURN
             driver.meter.stop_clock()
@@ -108,7 +109,7 @@ async def _let_calls_go_on(driver: Driver, until: Awaitable[Any]) -> None:
     """Awaits something while the tasks' async calls run, and then replies for those that have ended."""
     with step_set_aside(driver):
         await _outcome_of(driver, until)
-    for pending, future in driver.flights.take_ended():
+    for pending, future in () if driver.unfinished else driver.flights.take_ended():
         failure = future.exception()
         if not isinstance(failure, Exception | None):
             raise failure

@@ -373,6 +373,7 @@ class Driver:
         memory = self.memory
         meter = self.meter
         may_pause = not self.port.host_depth
+        yields = may_pause and self.may_await
         if status is None:
             if self.pending and may_pause:
                 return None
@@ -383,11 +384,11 @@ class Driver:
             if memory.raw.output_length:
                 self.output.drain(memory, meter.check)
             if status == FINISHED:
-                return self._take_results(mode, self._yields)
+                return self._take_results(mode, yields)
             if status == FAILED:
                 return self.failures.script_error(not may_pause, self._tostring)
             if status == SERVE:
-                status = self._serve_host_call(self._yields)
+                status = self._serve_host_call(yields)
             elif status < SERVE:
                 conclude(self, status)
                 status = RETRY
@@ -399,11 +400,6 @@ class Driver:
                 return None
             meter.check_clock()
             status = self.port.run_on(self.dispatch_loop().address, status)
-
-    @property
-    def _yields(self) -> bool:
-        """Whether an event loop may run in the midst of the host's work, when no reply or call back can come."""
-        return self.may_await and not self.port.host_depth and (not self.calls or self.calls.is_empty)
 
     def _serve_host_call(self, yields: bool) -> int:
         """Answers `SERVE`. If the driver `yields` to an event loop, long work stops at each of its pauses."""
@@ -518,6 +514,8 @@ class Driver:
         port = self.port
         if port.holder != get_ident() or port.access != AWAITING or self.async_claim not in AWAITED_FOR.get():
             raise self.refusal()
+        if self.calls:
+            self.calls.read_ahead()
 
     def refusal(self) -> StateError:
         is_own_thread = self.port.holder == get_ident()

@@ -146,7 +146,8 @@ def _argument_steps(driver: "Driver", first: int | None) -> Steps[tuple[Any, ...
         while arguments is None:
             yield
             driver.meter.check()
-            arguments = port.read_more()
+            ahead = driver.calls.take_ahead() if driver.calls and not port.host_depth else None
+            arguments = ahead or port.read_more()
     except ConversionError as error:
         _throw(driver, BAD_ARGUMENTS, error.with_traceback(None))
     return arguments

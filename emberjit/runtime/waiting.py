@@ -70,16 +70,21 @@ def step_set_aside(driver: "Driver") -> Iterator[None]:
     """Lets the stack of a paused VM be used for something else, and then puts back the step that was next."""
     memory = driver.memory
     raw = memory.raw
-    step = raw.action, raw.progress, raw.host_request
+    step = raw.action, raw.progress, raw.host_request, raw.host_handle
     callee = raw.callee - memory.stack_start
     top = raw.top - memory.stack_start
-    error = driver.exchange.hold(memory.state.error) if memory.state.error.tag != NIL else None
+    error = None
+    if memory.state.error.tag != NIL and driver.calls:
+        driver.calls.read_ahead()
+        error = driver.exchange.hold(memory.state.error)
+    unfinished, driver.unfinished = driver.unfinished, None
     try:
         yield
     finally:
+        driver.unfinished = unfinished
         if not driver.stopped:
             raw = memory.raw
-            raw.action, raw.progress, raw.host_request = step
+            raw.action, raw.progress, raw.host_request, raw.host_handle = step
             raw.callee = memory.stack_start + callee
             raw.top = memory.stack_start + top
             memory.state.error.tag, memory.state.error.integer = _item(driver, error) if error else (NIL, 0)
@@ -96,6 +101,8 @@ class WaitingCalls:
 
     is_stalled = False
     """Whether the script has found no reply to go on with, or must let cancelled calls end first."""
+    _ahead: tuple[Any, ...] | Exception | None = None
+    _bytes_ahead = 0
 
     def __init__(self, driver: "Driver") -> None:
         self._driver = driver
@@ -115,6 +122,27 @@ class WaitingCalls:
             heapq.heappop(self._answered)
         return bool(self._answered)
 
+    def read_ahead(self) -> None:
+        """Finishes at once a long conversion of arguments, since the heap is about to be used for something else."""
+        port = self._driver.port
+        if not port.is_reading():
+            return
+        try:
+            while (arguments := port.read_more()) is None:
+                self._driver.meter.check()
+            self._ahead = arguments
+            self._bytes_ahead = port.copied_bytes()
+        except Exception as error:
+            port.stop_reading()
+            self._ahead = error
+
+    def take_ahead(self) -> tuple[Any, ...] | None:
+        """Returns the arguments that were read ahead, if any were, or raises what stopped that."""
+        ahead, self._ahead = self._ahead, None
+        if isinstance(ahead, Exception):
+            raise ahead
+        return ahead
+
     def park(self, pending: Pending) -> None:
         """Parks the running task at the call that is on the stack, whose arguments Python has just been given."""
         driver = self._driver
@@ -122,7 +150,9 @@ class WaitingCalls:
         number = pending.number = self._latest = self._latest + 1
         if pending.awaitable is not None:
             driver.flights.launch(pending)
-        ballast = self._new_ballast(driver.port.copied_bytes() if memory.state.callee.tag == BOUND else 0)
+        copied_bytes = driver.port.copied_bytes() if memory.state.callee.tag == BOUND else 0
+        ballast = self._new_ballast(max(copied_bytes, self._bytes_ahead))
+        self._bytes_ahead = 0
         if pending.awaitable is None:
             self.deferred[number] = pending
             if driver.port.mode == COPIED:  # A fork or a snapshot must show the arguments as they are now.

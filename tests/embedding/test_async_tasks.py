@@ -134,6 +134,33 @@ def test_calls_back_may_come_while_another_task_computes():
     assert run(Host(limits=ej.Limits(fuel=None)).vm.run_async(PRELUDE + source)) == (40, 0)
 
 
+@pytest.mark.parametrize("calls_back", [False, True])
+@pytest.mark.parametrize("work", ["size(t)", "later(t)", "load(text)()", "select(2, pcall(size, {t, {{[{}] = 1}}}))"])
+def test_calls_go_on_during_a_long_copy_or_compile(work, calls_back):
+    turns = []
+
+    async def watch(churn):
+        while not vm._driver.calls.is_stalled:
+            turns.append(vm._port.is_reading() or compiling)
+            if calls_back and turns[-1]:
+                churn()
+            await asyncio.sleep(0)
+
+    async def later(table):
+        return len(table)
+
+    compiling = "load" in work
+    vm = ej.VM({"watch": watch, "size": len, "later": later})
+    vm.run("t = {} for i = 1, 100000 do t[i] = {i} end")
+    vm.globals["text"] = f"local n = 0 {'n = n + 1 ' * 100_000} return n -- {calls_back}"
+    source = (
+        f"return gather(function() watch(function() size({{}}) collectgarbage() end) end, function() return {work} end)"
+    )
+    _, result = run(vm.run_async(PRELUDE + source))
+    assert result == 100_000 or "a table cannot be a key" in result
+    assert any(turns)
+
+
 @pytest.mark.parametrize("how", ["seconds", "interrupt", "cancel", "fuel"])
 def test_the_end_of_the_run_cancels_every_call(how):
     host = Host(limits=ej.Limits(seconds=0.2 if how == "seconds" else None, fuel=1_000_000))
