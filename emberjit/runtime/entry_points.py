@@ -85,7 +85,7 @@ class Kernels(Bundled):
         self.freeze_arguments = self.entry("freeze_arguments")
         self.global_entry = self.entry("global_entry", _NUMBER)
         self.run_rows = self.entry("run_rows", _ADDRESS)
-        self.record_results = self.entry("record_results", _ADDRESS, ctypes.c_bool)
+        self.record_results = self.entry("record_results", _ADDRESS)
         self.fit_plain_results = self.entry("fit_plain_results", _ADDRESS, _ADDRESS, _NUMBER)
         self.grade_submissions = self.entry("grade_submissions", _ADDRESS)
         self.seed_random = self.entry("seed_random", _NUMBER, _NUMBER)

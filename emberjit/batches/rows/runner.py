@@ -212,7 +212,7 @@ class RowRunner:
     def _record_results(self, work: Assignment) -> bool:
         """Stores the results of a row that the host has run to its end. Returns False if only Python can take them."""
         memory = self.memory
-        while (status := memory.kernels.record_results(memory.address, self.loop_address, True)) == NEEDS_ROOM:
+        while (status := memory.kernels.record_results(memory.address, self.loop_address)) == NEEDS_ROOM:
             self._make_room(work)
         self.resolve_handles(work.part.store)
         if status == OUT_OF_FUEL:

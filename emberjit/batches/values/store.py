@@ -25,7 +25,7 @@ from emberjit.batches.data.sources import address_of
 from emberjit.errors import ConversionError
 from emberkit.structs import plain_fields
 
-_GROWTH: Final = 4
+_GROWTH: Final = 8
 """Pages that are never written cost nothing, so a buffer can grow in long strides."""
 _LEAST_ITEMS: Final = 1 << 13
 _LEAST_STRINGS: Final = 1 << 12

@@ -85,8 +85,8 @@ def _draw_from_pool(loop: RowLoop) -> bool:
     return loop.pool >= 0
 
 
-@kernel
-def record_results(vm: State, loop: RowLoop, is_for_host: bool) -> int:
+@inline
+def _record_results(vm: State, loop: RowLoop, is_for_host: bool) -> int:
     """Records the results of a row that has finished, and gives `GO`, or else says why it has not.
 
     A result that is `FOR_THE_HOST` draws on the pool only if `is_for_host` says that the host is about to take it.
@@ -111,6 +111,12 @@ def record_results(vm: State, loop: RowLoop, is_for_host: bool) -> int:
     return GO
 
 
+@kernel
+def record_results(vm: State, loop: RowLoop) -> int:
+    """Records the results of a row that the host has run to its end, or says why it has not."""
+    return _record_results(vm, loop, True)
+
+
 @inline
 def _is_at_top_level(vm: State) -> bool:
     """Tells whether dropping the main thread's frames would end the row, with no more of its code to run."""
@@ -123,8 +129,8 @@ def _is_at_top_level(vm: State) -> bool:
     return True
 
 
-@inline
-def _mark_error(vm: State, loop: RowLoop) -> int:
+@kernel
+def mark_error(vm: State, loop: RowLoop) -> int:
     """Marks a row whose error nothing will catch, at the price of converting that error."""
     if not _is_at_top_level(vm) or (not is_string(vm.error) and metamethod(vm, vm.error, ON_TOSTRING).tag != NIL):
         return UNCAUGHT
@@ -156,12 +162,12 @@ def end_other_row(vm: State, loop: RowLoop, status: int) -> int:
         return status
     may_mark = loop.row < loop.marked_rows and loop.has_been_to_host == 0
     if likely(status == FINISHED):
-        refusal = record_results(vm, loop, False)
+        refusal = _record_results(vm, loop, False)
         if likely(refusal == GO) or refusal == NEEDS_ROOM:
             return refusal
         return _mark_refusal(vm, loop, refusal) if may_mark else FINISHED
     if may_mark and status == UNCAUGHT:
-        return _mark_error(vm, loop)
+        return mark_error(vm, loop)
     # A scan goes on in the same state, which only the host can put right after these.
     if may_mark and status == OUT_OF_FUEL and _fuel_left(vm) < 0 and (loop.is_scan == 0 or _is_at_top_level(vm)):
         return _mark(vm, loop, ROW_OUT_OF_FUEL)

@@ -285,7 +285,7 @@ def _store_root(vm: State, writer: ResultWriter, first: Value, count: int) -> in
     return status
 
 
-@kernel
+@inline
 def store_values(vm: State, writer: ResultWriter, first: Value, count: int) -> int:
     """Stores some values as one result, whose tag, payload, price and weight it leaves in the writer.
 
