@@ -29,7 +29,7 @@ from emberkit.errors import BuildError
 from emberkit.forks import delaying_forks
 
 if TYPE_CHECKING:
-    from emberjit import wasm
+    from emberjit import ir, wasm
     from emberjit.batches.scoring.population import Population
     from emberjit.batches.scoring.vocabulary import Vocabulary
 
@@ -68,6 +68,7 @@ __all__ = [
     "expose",
     "fit",
     "grade",
+    "ir",
     "load",
     "multiple",
     "null",
@@ -94,9 +95,9 @@ BACKENDS[Machine] = _machine_backend
 
 def __getattr__(name: str) -> object:
     """Imports the names that bring in much code, when they are first asked for."""
-    if name == "wasm":
+    if name in ("ir", "wasm"):
         with delaying_forks():
-            return importlib.import_module("emberjit.wasm")
+            return importlib.import_module(f"emberjit.{name}")
     if name not in ("Population", "Vocabulary"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     found = globals()[name] = getattr(importlib.import_module(f"emberjit.batches.scoring.{name.lower()}"), name)

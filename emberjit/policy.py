@@ -1,8 +1,10 @@
 """When and how code is compiled to machine code."""
 
 import dataclasses
+import numbers
 import os
-from typing import Final, NamedTuple
+from collections.abc import Callable, Iterable, Sequence, Set
+from typing import Any, Final, NamedTuple
 
 from emberjit.limits import SLICE_FUEL
 
@@ -10,6 +12,47 @@ PASSES: Final = ("prune", "inline", "builtins", "calls", "tables", "allocation",
 DESIGNS: Final = ("stack", "register", "accumulator")
 DISPATCH_STYLES: Final = ("goto", "switch")
 CODE_CACHE_VARIABLE: Final = "EMBERJIT_CODE_CACHE"
+
+Pass = Callable[[Any, Any], object]
+"""A function that rewrites an `emberjit.ir.Graph`, given its `Job`."""
+
+_BOUNDS: Final[dict[str, tuple[int, int | None]]] = {
+    **dict.fromkeys(("threshold", "most_recompiles", "largest_function", "budget"), (0, None)),
+    **dict.fromkeys(("profile_fuel", "sample_fuel"), (1, SLICE_FUEL)),
+    "llvm_level": (0, 3),
+}
+_SWITCHES: Final = ("at_first_call", "background", "write_barrier", "check_ir")
+
+
+def _checked_integer(name: str, given: Any, least: int, most: int | None) -> int:
+    """Returns a whole number of any type, such as numpy's or 1e6, as an `int`."""
+    is_whole = isinstance(given, numbers.Integral) or (isinstance(given, numbers.Real) and float(given).is_integer())
+    if is_whole and least <= given and (most is None or given <= most):
+        return int(given)
+    allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise ValueError(f"{name} must be an integer {allowed}, not {given!r}")
+
+
+def name_of_pass(run: str | Pass) -> str:
+    """Returns what reports call a pass."""
+    run = getattr(run, "func", run)  # A partial function has no name of its own.
+    return run if isinstance(run, str) else getattr(run, "__name__", type(run).__name__)
+
+
+def _checked_passes(given: object) -> tuple[str | Pass, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError(f"passes must be a list of names and functions, not {given!r}")
+    passes = tuple(given)
+    for each in passes:
+        if not (isinstance(each, str) or callable(each)):
+            raise TypeError(f"a pass must be a name or a function, not {each!r}")
+        if isinstance(each, str) and each not in PASSES:
+            raise ValueError(f"no such pass: {each}. There are {', '.join(PASSES)}")
+    if isinstance(given, Set):
+        if any(map(callable, passes)):
+            raise TypeError("passes run in the order given, so give a list and not a set")
+        return tuple(name for name in PASSES if name in given)
+    return passes
 
 
 class Candidate(NamedTuple):
@@ -39,7 +82,8 @@ class TierPolicy:
     at_first_call: bool = False
     """Whether each function is also compiled when it is first called, before anything is known about it."""
     background: bool = True
-    passes: tuple[str, ...] = PASSES
+    passes: Sequence[str | Pass] = dataclasses.field(default=PASSES, hash=False)
+    """Names from `PASSES`, and functions of your own, which are run in this order."""
     llvm_level: int = 1
     """0 optimises nothing, 1 runs a few quick passes, and 2 and 3 are LLVM's own pipelines."""
     most_recompiles: int = 5
@@ -57,32 +101,35 @@ class TierPolicy:
     cache: str | os.PathLike[str] | None = dataclasses.field(
         default_factory=lambda: os.environ.get(CODE_CACHE_VARIABLE) or None
     )
-    """The folder where native code is kept for later processes, or None."""
+    """The folder where native code is kept for later processes, or None. It is None if a pass is your own."""
+
+    group: str = ""
+    """Any text. It only makes policies unequal, so that they share no code or feedback."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.passes, str):
-            raise TypeError(f"passes must be a list of names, not the one string {self.passes!r}")
-        object.__setattr__(self, "passes", tuple(self.passes))
+        settled: dict[str, object] = {"passes": _checked_passes(self.passes)}
+        settled |= {name: _checked_integer(name, getattr(self, name), *bounds) for name, bounds in _BOUNDS.items()}
+        settled |= {name: bool(getattr(self, name)) for name in _SWITCHES}
+        if not (isinstance(rate := self.guard_failure_rate, numbers.Real) and 0 <= rate < 1):
+            raise ValueError(f"guard_failure_rate must be at least 0 and below 1, not {rate!r}")
+        settled["guard_failure_rate"] = float(rate)
         if self.cache is not None:
             if not isinstance(self.cache, str | os.PathLike) or self.cache == "":
                 raise TypeError(f"cache must be the path of a folder, or None, not {self.cache!r}")
-            object.__setattr__(self, "cache", os.path.abspath(os.path.expanduser(self.cache)))
-        if unknown := set(self.passes).difference(PASSES):
-            raise ValueError(f"no such pass: {', '.join(sorted(unknown))}. There are {', '.join(PASSES)}")
-        for name in ("threshold", "most_recompiles", "largest_function", "budget"):
-            if not (isinstance(amount := getattr(self, name), int) and amount >= 0):
-                raise ValueError(f"{name} must be an integer of at least 0, not {amount!r}")
-        if self.llvm_level not in range(4):
-            raise ValueError(f"llvm_level must be 0, 1, 2 or 3, not {self.llvm_level!r}")
-        if not 0 <= self.guard_failure_rate < 1:
-            raise ValueError(f"guard_failure_rate must be at least 0 and below 1, not {self.guard_failure_rate!r}")
-        if not (0 < self.profile_fuel <= SLICE_FUEL and 0 < self.sample_fuel <= SLICE_FUEL):
-            raise ValueError(f"profile_fuel and sample_fuel must be from 1 to {SLICE_FUEL:,}")
+            settled["cache"] = os.path.abspath(os.path.expanduser(self.cache))
+        vars(self).update(settled)
+        if self._has_own_passes:
+            # What a function does depends on all that it can reach, so no key could tell when its code is stale.
+            vars(self)["cache"] = None
+
+    @property
+    def _has_own_passes(self) -> bool:
+        return any(map(callable, self.passes))
 
     @property
     def is_plain(self) -> bool:
         """Whether it brings no Python code of the host's, so that a worker process can follow it."""
-        return type(self) is TierPolicy
+        return type(self) is TierPolicy and not self._has_own_passes
 
     def cache_key(self) -> str:
         """Returns text that tells its code in a cache from that of any unequal policy."""

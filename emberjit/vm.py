@@ -30,8 +30,8 @@ from emberjit.runtime.values.live import Function, Globals, Handle, Table
 from emberjit.runtime.values.rules import Converter, rules_for
 
 if TYPE_CHECKING:
-    from emberjit.native.report import TierReport
     from emberjit.runtime.diagnostics.history import History
+    from emberjit.runtime.diagnostics.tiering import TierReport
 
 Counter = TypeVar("Counter", bound=InstructionCounter)
 

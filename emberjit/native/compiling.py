@@ -86,7 +86,7 @@ class _Delivery:
             if needs <= self._units.keys() and self._waiting.pop(ready, None) is not None:
                 with delaying_forks():
                     if made := self._units[ready]:
-                        self._tier.install(made)
+                        self._tier.install(made, self._commission.odometer.read())
                     self._tier.coming.pop(ready, None)
 
 

@@ -1,7 +1,7 @@
 """What one compilation knows, and what its passes share. The table of operations is in `operations.py`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from emberc.bytecode.opcodes import OPCODES
@@ -9,6 +9,7 @@ from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import ALL, Origin, Scope
 from emberjit.native.feedback import ProgramFeedback, Seen
 from emberjit.native.types import Types
+from emberjit.policy import Pass
 
 ONE: Final = "one"
 """The detail of a `call` whose open list is expected to hold exactly one value."""
@@ -23,7 +24,7 @@ class UnitJob:
         function: int,
         start: int,
         builtins: Sequence[str],
-        passes: Collection[str],
+        passes: Sequence[str | Pass],
         failures: Counter[int],
         speculates: bool,
     ) -> None:
@@ -45,6 +46,16 @@ class UnitJob:
         """The functions that it has been seen to call, and has not inlined."""
         self.callees: dict[Op, int] = {}
         """The function that each `call.known` calls."""
+
+    @property
+    def function(self) -> str:
+        """The name of the function that is being compiled."""
+        return self.code.title(self.root.function)
+
+    def line_of(self, op: Op) -> int | None:
+        """Returns the source line that an operation came from, or None if it has no origin."""
+        site = self.site_of(op)
+        return site and self.program.line_at(site.offset)
 
     def site_of(self, op: Op) -> Origin:
         """Returns where an operation came from, which is where its feedback lies."""

@@ -70,7 +70,7 @@ class Keeper:
         self._refusals: dict[Entry, str] = {}
         """These two have only the planner's decisions. What the system refused this process, it may grant the next."""
 
-    def restore(self, tier: Tier, code: Code, policy: TierPolicy, kernels: Kernels) -> bool:
+    def restore(self, tier: Tier, code: Code, policy: TierPolicy, kernels: Kernels, fuel: int) -> bool:
         """Installs what an earlier process left, and tells whether there was anything."""
         kept: _Kept | None = self._file.read(tier.demand)
         if kept is None:
@@ -94,7 +94,7 @@ class Keeper:
                 with allowing_forks():  # A hook may need a lock that `fork` holds.
                     is_wanted = policy.should_compile(outline.candidate._replace(file=code.name))
                 if is_wanted:
-                    tier.install(Unit(outline, compiled, code.prepared, kernels))
+                    tier.install(Unit(outline, compiled, code.prepared, kernels), fuel)
         return True
 
     def shunned(self, tier: Tier) -> set[Entry]:

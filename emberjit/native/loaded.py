@@ -22,6 +22,10 @@ class Unit:
     It lives as long as its program, since some thread may be running it even after it has been replaced.
     """
 
+    installed = 0.0
+    installed_fuel = 0
+    """When it took over from the interpreter: the time, and the fuel of the VM that asked for it."""
+
     def __init__(
         self, outline: Outline, code: ObjectCode, prepared: Prepared, kernels: Kernels, started: float | None = None
     ) -> None:

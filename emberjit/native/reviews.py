@@ -1,5 +1,6 @@
 """What the sampler hands to the compiler. A *review* is the planner's look at the feedback of a profiling window."""
 
+import weakref
 from typing import Final, NamedTuple
 
 from emberjit.native.records import Entry, SideExit
@@ -7,6 +8,7 @@ from emberjit.native.tier import tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.loading.code import Code
+from emberjit.runtime.memory import Memory
 from emberkit.worker import Demand
 
 LEAST_SHARE: Final = 0.003
@@ -26,6 +28,21 @@ class CompileBudget:
     def __init__(self, run: int, operations: int) -> None:
         self.run = run
         self.operations = operations
+
+
+class Odometer:
+    """Tells any thread how much fuel a VM has spent, without keeping it alive."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = weakref.ref(memory)
+        self._origin = memory.fuel_spent
+        self._reading = 0
+
+    def read(self) -> int:
+        """Returns the fuel up to the slice that is running, or the last reading if the VM has gone."""
+        if (memory := self._memory()) is not None:
+            self._reading = max(memory.fuel_spent - self._origin, 0)
+        return self._reading
 
 
 class Review(NamedTuple):
@@ -55,6 +72,7 @@ class Commission(NamedTuple):
     kernels: Kernels
     policy: TierPolicy
     budget: CompileBudget
+    odometer: Odometer
 
     @property
     def demand(self) -> Demand:

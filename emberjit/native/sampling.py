@@ -15,7 +15,7 @@ from typing import Final
 
 from emberc import Program
 from emberjit.limits import SLICE_FUEL, Meter
-from emberjit.native.reviews import Commission, CompileBudget, Review, Sample
+from emberjit.native.reviews import Commission, CompileBudget, Odometer, Review, Sample
 from emberjit.native.tier import ProfilingWindow, Tier, tier_of
 from emberjit.policy import TierPolicy
 from emberjit.runtime.backend import Backend, Observer
@@ -33,6 +33,8 @@ _FUEL_PER_EXIT: Final = 80
 _FRAMES_SAMPLED: Final = 4
 _SLOWING_WHILE_COMPILING: Final = 8
 """Samples are this much rarer while they can only say that the program is still running."""
+_SAMPLES_PER_THRESHOLD: Final = 8
+"""A threshold below `sample_fuel` is measured out in this many shorter samples."""
 _RUNS_PER_WINDOW: Final = 16
 _MOST_RECENT: Final = 8
 _NEGLIGIBLE: Final = 0.03
@@ -75,8 +77,12 @@ class Sampler(Observer):
         self.recent: dict[Prepared, Code] = {}
         """The programs last found hot, for the report: the VM itself may have let go of them."""
         self._samples: list[Sample] = []
+        self._odometer = Odometer(memory)
+        is_hasty = policy.threshold < policy.sample_fuel
+        self._interval = policy.threshold // _SAMPLES_PER_THRESHOLD + 1 if is_hasty else policy.sample_fuel
+        """The fuel between samples. Short ones last only until the first window, since they would slow native code."""
         # Each VM starts at another phase, so that many short runs are sampled like one long one.
-        self._schedule(int(next(_phases) * _GOLDEN_STEP % 1 * policy.sample_fuel))
+        self._schedule(int(next(_phases) * _GOLDEN_STEP % 1 * self._interval))
 
     def _schedule(self, fuel: int) -> None:
         """Has the next sample taken after this much fuel, and picks the loop until then."""
@@ -104,7 +110,7 @@ class Sampler(Observer):
     def sample(self) -> None:
         """Adds to the running program's heat, and opens or closes a profiling window when one is due."""
         raw = self.memory.raw
-        fuel = self.policy.sample_fuel
+        slowing = 1
         if self.window:
             self._close_window(may_stop=True)
         else:
@@ -115,14 +121,16 @@ class Sampler(Observer):
             if cold > _NEGLIGIBLE and (running := next(self._where(), None)) and not self._catch_up(running):
                 tier = tier_of(running.code.prepared)
                 if COMPILER.is_busy and self._awaits_compiler(tier):
-                    fuel *= _SLOWING_WHILE_COMPILING
+                    slowing = _SLOWING_WHILE_COMPILING
                 else:
                     self._add_heat(tier, cold, exits_dominate=lost > raw.native_fuel)
-        self._schedule(self.window.fuel if self.window else fuel)
+            else:
+                self._interval = min(2 * self._interval, self.policy.sample_fuel)
+        self._schedule(self.window.fuel if self.window else self._interval * slowing)
 
     def _add_heat(self, tier: Tier, cold: float, exits_dominate: bool) -> None:
         """Counts a sample of which the interpreter ran the `cold` part, and opens a window if that is due."""
-        tier.heat += int(cold * self.policy.sample_fuel)
+        tier.heat += int(cold * self._interval)
         if self._is_due(tier):
             tier.heat = 0
             self._samples = [*self._where()]
@@ -177,6 +185,9 @@ class Sampler(Observer):
             if self.window is None and tier.window and tier.window.runs > 0:
                 self.window = tier.window
                 self._schedule(tier.window.fuel)
+            elif self.window is None and self._interval < self.policy.sample_fuel and not code.is_library:
+                self._interval = self.policy.sample_fuel
+                self._schedule(int(next(_phases) * _GOLDEN_STEP % 1 * self._interval))
 
     def end_run(self) -> None:
         """Counts a run against the open profiling window, and closes that if it is used up."""
@@ -194,7 +205,8 @@ class Sampler(Observer):
         self.window = None
         review = Review(self._loaded(), self._samples, self._exits_dominate)
         self._samples = []
-        self._schedule(self.policy.sample_fuel)
+        self._interval = self.policy.sample_fuel
+        self._schedule(self._interval)
         for each in review.codes:
             self._restore(each)
         hottest = review.samples[0] if review.samples else None
@@ -204,7 +216,8 @@ class Sampler(Observer):
         self._wait_if_due(commission, may_stop)
 
     def _commission(self, code: Code, function: int) -> Commission:
-        return Commission(code, function, self.memory.kernels, self.policy, self._budget_of_run())
+        self._odometer.read()  # The VM may have gone by the time that its code is ready.
+        return Commission(code, function, self.memory.kernels, self.policy, self._budget_of_run(), self._odometer)
 
     def _submit(self, commission: Commission, run: Callable[[], object]) -> None:
         COMPILER.note_running(commission.demand)
@@ -254,7 +267,7 @@ class Sampler(Observer):
             if tier.keeper:
                 return False
             keeper = tier.keeper = Keeper(code, self.policy, os.fspath(self.policy.cache))
-            return keeper.restore(tier, code, self.policy, self.memory.kernels)
+            return keeper.restore(tier, code, self.policy, self.memory.kernels, self._odometer.read())
 
     def _catch_up(self, running: Sample) -> bool:
         """Takes up a program where an earlier process left it. Tells whether that has made the sample stale."""

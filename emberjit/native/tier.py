@@ -1,6 +1,7 @@
 """What the native tier knows about one program, and how it puts native code in the interpreter's way."""
 
 import os
+import time
 from typing import TYPE_CHECKING, Final
 
 import numpy as np
@@ -96,9 +97,11 @@ class Tier:
         """Sets a field in one store. A struct's own view would clear it first, under the threads that run the code."""
         plane.view(np.int64)[(place + layout.FIELDS[field].offset) // WORD] = word
 
-    def install(self, unit: "Unit") -> None:
+    def install(self, unit: "Unit", fuel: int) -> None:
         """Makes the interpreter enter a unit. Other threads may be running the image, so the opcode changes last."""
         outline = unit.outline
+        unit.installed = time.time()
+        unit.installed_fuel = fuel
         self.units.append(unit)
         self.active[outline.entry] = unit
         self._set_word(self._entry_plane, outline.place, NativeEntry, "progress", outline.progress)

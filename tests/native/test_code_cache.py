@@ -47,7 +47,8 @@ def test_a_later_run_starts_with_the_code_and_no_worker(policy, calls):
     calls.clear()
     result, (found,) = run(SUM, policy, count=70_000)
     assert (result, calls) == (210_000, [])
-    assert found == made._replace(is_cached=True, started=found.started) != made
+    when = {"started": found.started, "installed": found.installed, "installed_fuel": 0}
+    assert found == made._replace(is_cached=True, **when) != made
 
 
 def test_nothing_is_kept_unless_asked(monkeypatch):

@@ -33,6 +33,7 @@ class Op:
         detail: Any = None,
         origin: Any = None,
         targets: Sequence["Block"] = (),
+        variant: str = "",
     ) -> None:
         self.name = name
         self.results = results
@@ -40,8 +41,11 @@ class Op:
         self.targets = targets
         self.detail = detail
         self.origin = origin
-        self.variant = ""
+        self.variant = variant
         """How a pass has chosen to do it, if not in the general way."""
+
+    def __repr__(self) -> str:
+        return f"<Op {self}>"
 
     def __str__(self) -> str:
         parts = [f"r{operand}" if isinstance(operand, int) else str(operand) for operand in self.operands]

@@ -32,10 +32,14 @@ def specialise(job: UnitJob, after_each: Callable[[Graph], None]) -> Graph:
         0, Op("checkpoint", detail=job.start, origin=Origin(job.root, job.start, graph.parameters[-1] + 1))
     )
     after_each(graph)
-    for name, run in PASSES.items():
-        if name in job.passes:
-            run(graph, job)
-            after_each(graph)
+    for each in job.passes:
+        if isinstance(each, str):
+            PASSES[each](graph, job)
+        else:
+            from emberjit.native.custom import run_checked  # Only now, since a worker never needs it.
+
+            graph = run_checked(each, graph, job)
+        after_each(graph)
     calls = (op for op in graph.ops() if op.name in ("call", "tail_call"))
     job.called = dict.fromkeys(function for op in calls for function in job.seen(op).functions)
     return graph

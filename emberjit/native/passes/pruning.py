@@ -12,13 +12,15 @@ def _has_run(block: Block, job: UnitJob) -> bool:
 
 
 def prune(graph: Graph, job: UnitJob) -> None:
-    """Replaces cold blocks with exits. Each block but the entry starts with its checkpoint, as the lowering left it."""
+    """Replaces cold blocks with exits. One that an earlier pass has made, with no checkpoint first, is kept."""
     if not job.speculates:
         return
     # Once a block that seemed cold has been needed, what follows it is kept too, though nothing is known of that.
     kept: set[Block] = set(graph.entry.successors)
     for block in graph.blocks()[1:]:
-        if _has_run(block, job):
+        if block.ops[0].name != "checkpoint":
+            kept.update(block.successors if block in kept else ())
+        elif _has_run(block, job):
             for op in block.ops:
                 if op.name == "call" and op.detail == ALL and job.seen(op, 0).results:
                     op.detail = ALL if job.seen(op).facts & NOT_ONE_RESULT else ONE

@@ -26,7 +26,7 @@ def _variant(op: Op, seen: Seen, has_failed: bool) -> str:
 def specialise_tables(graph: Graph, job: UnitJob) -> None:
     """Gives each table operation a variant, and the guards that the variant needs."""
     for block in graph.blocks():
-        for op in [op for op in block.ops if op.name in (*_ACCESSES, "len")]:
+        for op in [op for op in block.ops if op.name in (*_ACCESSES, "len") and not op.variant]:
             seen = job.seen(op)
             if not seen.others or seen.functions or seen.calls_unknown:
                 continue
