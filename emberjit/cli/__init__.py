@@ -14,12 +14,13 @@ from emberjit.cli.failures import ReportingGroup
 from emberjit.cli.programs import compile_command, dis
 from emberjit.cli.repl import interact
 from emberjit.cli.run import run
+from emberjit.cli.sweep import sweep
 from emberjit.cli.watching import explore, profile
 
 
 @click.group(
     cls=ReportingGroup,
-    commands=[run, compile_command, dis, check, batch, compare, profile, explore],
+    commands=[run, compile_command, dis, check, batch, compare, sweep, profile, explore],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

@@ -20,6 +20,7 @@ from emberjit.runtime.loading.sources import SourceFile, program_within
 
 STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)
+OUTPUT: Final = click.Path(dir_okay=False, writable=True)
 
 OWN_LIMITS: Final = Limits(fuel=None, memory=2 << 30, output=None)
 """For code that the user wrote: they only keep a mistake from taking the machine's memory."""
@@ -69,6 +70,14 @@ def output_path(output: str | None, script: str, suffix: str) -> str:
         output = str(Path(script).with_suffix(suffix))
     if STANDARD_INPUT not in (script, output) and Path(output).exists() and Path(output).samefile(script):
         raise click.UsageError(f"That would overwrite {script}. Name another file with -o.")
+    return output
+
+
+def checked_output_path(output: str | None, script: str, suffix: str) -> str:
+    """Does what `output_path` does, and makes sure of the folder, since the run that comes first may be long."""
+    output = output_path(output, script, suffix)
+    if not Path(output).parent.is_dir():
+        raise click.BadParameter(f"there is no folder {Path(output).parent}.", param_hint="'-o'")
     return output
 
 

@@ -1,12 +1,12 @@
 """`emberjit compile` and `emberjit dis`: a script's bytecode, stored or shown."""
 
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import click
 
 from emberc.bytecode.display import listing as base_listing
-from emberjit import Program
+from emberjit import Program, TierPolicy
 from emberjit.cli.parameters import (
     OWN_LIMITS,
     SCRIPT,
@@ -16,6 +16,7 @@ from emberjit.cli.parameters import (
     output_path,
     read_program,
 )
+from emberjit.cli.policies import policy_option
 from emberjit.cli.run import random_seed, run_all
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.fusion.printer import listing as fused_listing
@@ -49,25 +50,30 @@ def compile_command(output: str | None, script: str) -> None:
     help="How far along the way to machine code.",
 )
 @click.option("--run", "runs_first", is_flag=True, help="Run the script first, and specialise to what it did.")
+@policy_option
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
-def dis(chunk: str | None, text: bool, stage: str, runs_first: bool, script: str | None) -> None:
+def dis(
+    chunk: str | None, text: bool, stage: str, runs_first: bool, changes: tuple[dict[str, Any], ...], script: str | None
+) -> None:
     """List bytecode beside its source, or what it is turned into."""
     if (chunk is None) == (script is None):
         raise click.UsageError("Give either a FILE or -e CODE.")
     if text and stage != "base":
         raise click.UsageError("Only base code has a --text form.")
-    if runs_first and stage not in _NATIVE_STAGES:
-        raise click.UsageError(f"--run changes only the stages {', '.join(_NATIVE_STAGES)}.")
+    if (runs_first or changes) and stage not in _NATIVE_STAGES:
+        option = "--run" if runs_first else "--policy"
+        raise click.UsageError(f"{option} changes only the stages {', '.join(_NATIVE_STAGES)}.")
     if script is not None and is_module(script):
         from emberjit.cli.modules import list_module
 
-        if text or runs_first:
-            raise click.UsageError("--text and --run do not apply to WebAssembly.")
+        if text or runs_first or changes:
+            raise click.UsageError("--text, --run and --policy do not apply to WebAssembly.")
         return list_module(script, stage)
     program = as_program(command_line_file(chunk or "")) if script is None else read_program(script)
+    policy = TierPolicy(**{name: value for each in changes for name, value in each.items()})
     if runs_first:
         _profile(program, script)
-    click.echo((program.disassemble() if text else _listing(program, stage)).rstrip("\n"))
+    click.echo((program.disassemble() if text else _listing(program, stage, policy)).rstrip("\n"))
 
 
 def _profile(program: Program, script: str | None) -> None:
@@ -80,7 +86,7 @@ def _profile(program: Program, script: str | None) -> None:
     run_all(vm, [(program, ())])
 
 
-def _listing(program: Program, stage: str) -> str:
+def _listing(program: Program, stage: str, policy: TierPolicy) -> str:
     if stage in _MACHINE_STAGES:
         from emberjit.lab.machines import designs
 
@@ -89,4 +95,4 @@ def _listing(program: Program, stage: str) -> str:
         return base_listing(program) if stage == "base" else fused_listing(program)
     from emberjit.native.listing import listing
 
-    return listing(program, stage)
+    return listing(program, stage, policy)

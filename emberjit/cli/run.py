@@ -21,6 +21,7 @@ from emberjit.cli.parameters import (
     script_file,
     seed_option,
 )
+from emberjit.cli.policies import policy_option, with_fields
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.cli.wasi_options import WasiOptions, wasi_options
 from emberjit.policy import TierPolicy, policy_for
@@ -47,6 +48,7 @@ def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-e", "chunks", metavar="CODE", multiple=True, help="Run this code first. It may be repeated.")
 @engine_option
+@policy_option
 @limit_options()
 @seed_option("random")
 @click.option("--stats", is_flag=True, help="Count the instructions executed, and report them on standard error.")
@@ -67,6 +69,7 @@ def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
 def run(
     chunks: tuple[str, ...],
     engine: str,
+    changes: tuple[dict[str, Any], ...],
     seed: int | None,
     stats: bool,
     history: int | None,
@@ -91,14 +94,19 @@ def run(
         from emberjit.lab.forth.command import run_forth
 
         return run_forth(script, limits)
+    if stats and tiering:
+        raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
+    if stats and changes:
+        raise click.UsageError("Nothing is compiled while --stats counts, so --policy would change nothing.")
+    if no_code_cache and any(each.get("cache") for each in changes):
+        raise click.UsageError("--no-code-cache and a cache in --policy contradict each other.")
+    chosen = with_fields(_with_cache(engine, not no_code_cache), changes)
     if script is not None and is_module(script):
         from emberjit.cli.modules import run_module
 
-        if chunks or history is not None or no_tail_calls or tiering:
-            raise click.UsageError("-e, --history, --no-tail-calls and --tiering do not apply to WebAssembly.")
-        run_module(script, arguments, Limits(**limits), _with_cache(engine, not no_code_cache), seed, stats, wasi)
-    if stats and tiering:
-        raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
+        if chunks or history is not None or no_tail_calls:
+            raise click.UsageError("-e, --history and --no-tail-calls do not apply to WebAssembly.")
+        run_module(script, arguments, Limits(**limits), chosen, seed, stats, tiering, wasi)
     jobs: list[tuple[SourceFile, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]
     if script is not None:
         jobs.append((script_file(script), arguments))
@@ -108,7 +116,7 @@ def run(
         arguments,
         Path(script or "").parent,
         limits=Limits(**limits),
-        engine="interpreter" if stats else _with_cache(engine, not no_code_cache),
+        engine="interpreter" if stats else chosen,
         seed=seed,
         history=history,
         tail_calls=not no_tail_calls,

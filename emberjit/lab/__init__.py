@@ -1,5 +1,7 @@
 """Experiments on the VM, and ways to watch it. The core imports none of this until it is asked for."""
 
 from emberjit.lab.comparing import Comparison, compare
+from emberjit.lab.sweeps.results import Sweep
+from emberjit.lab.sweeps.running import sweep
 
-__all__ = ["Comparison", "compare"]
+__all__ = ["Comparison", "Sweep", "compare", "sweep"]

@@ -75,7 +75,7 @@ class Comparison:
         stack = self["stack"]
         others = stack.instructions - self["register"].instructions - self.moves_saved
         lines = [
-            *_aligned(self._table()),
+            *aligned(self._table()),
             "",
             f"{self.upper_bound:,} of {stack.instructions:,} stack instructions only move operands.",
             f"The register machine saves {self.moves_saved:,} of those ({self.share_of_bound:.1%}), "
@@ -87,7 +87,7 @@ class Comparison:
                 for pair, times in list(figures.pairs.items())[:pairs]
             ]
             if hottest:
-                lines += ["", f"Hottest pairs, {engine}:", *(f"  {line}" for line in _aligned(hottest))]
+                lines += ["", f"Hottest pairs, {engine}:", *(f"  {line}" for line in aligned(hottest))]
         return "\n".join(lines)
 
     def _table(self) -> list[list[str]]:
@@ -118,13 +118,15 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.2f} ms"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lays rows out in columns: the first flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for first, *rest in rows]
 
 
-class _Discard(io.RawIOBase):
+class Discard(io.RawIOBase):
+    """A stream that drops what is written to it."""
+
     def write(self, data: Any) -> int:
         return len(data)
 
@@ -144,7 +146,7 @@ def compare(
     if "engine" in options:
         raise TypeError("compare runs every engine, so it takes no engine")
     program = as_program(code)
-    options = {"stdout": _Discard(), **options}
+    options = {"stdout": Discard(), **options}
 
     def run(vm: VM) -> None:
         vm.start(program)

@@ -44,7 +44,11 @@ def run_command(code: ModuleCode, process: Process, limits: Limits, imports: Imp
     if not exports_procedure(code.module, "_start"):
         raise LinkError(f"{code.name} is no command-line program: it exports no function _start() -> ()")
     try:
-        instantiate(code, imports or {}, limits, process).exports["_start"]()
+        instance = instantiate(code, imports or {}, limits, process)
+        try:
+            instance.exports["_start"]()
+        finally:
+            code.log.fuel = instance.usage.fuel
     except Exit as ending:
         if not process.has_exited:  # It comes from another instance, through an import.
             raise

@@ -7,6 +7,7 @@ from typing import Any
 
 from emberc.wasm.structure import Import, Structure
 from emberjit.limits import Limits, Usage
+from emberjit.runtime.diagnostics.tiering import TierReport
 from emberjit.wasm.externs import Memory
 from emberjit.wasm.store import Imports, Store
 from emberjit.wasm.tiers.code import ModuleCode
@@ -38,6 +39,11 @@ class Instance:
         if limits.memory != self.limits.memory:
             raise ValueError("the memory limit is fixed when a module is instantiated")
         self._store.set_limits(limits)
+
+    @property
+    def tiering(self) -> TierReport:
+        """Returns what has been compiled of the module under this engine. Reading it waits for the compiler."""
+        return self._store.code.log.report()
 
     @property
     def usage(self) -> Usage:

@@ -184,6 +184,7 @@ class Run(Meter):
         except (OutOfRoom, MemoryError) as error:
             raise self._out_of_memory(store, error) from None
         if is_entered:
+            store.code.log.fuel = self.spent
             store.functions.prepare(function.index, self.check)
         self.check()
 
@@ -241,6 +242,7 @@ class Run(Meter):
         function = function_at(record.function)
         store = function.store
         if status == layout.OUT_OF_FUEL:
+            store.code.log.fuel = self.spent
             self.check()
             if record.detail != layout.IN_NATIVE_CODE:
                 store.code.sample(function.index, record.detail, self)

@@ -1,6 +1,7 @@
 """What a process that never imports LLVM asks of a worker."""
 
 import functools
+import sys
 from typing import Any, NamedTuple
 
 from emberkit.cache import find_or_make, key_of
@@ -29,6 +30,12 @@ def in_worker(function: str, *arguments: object) -> Any:
         from emberkit.worker import processes  # Only now, since most processes never need a worker.
 
     return processes.call(function, *arguments)
+
+
+def end_idle_workers() -> None:
+    """Ends the workers that have nothing to do, so that the next compilation starts as in a new process."""
+    if processes := sys.modules.get("emberkit.worker.processes"):
+        processes.end_idle()
 
 
 def compile_module(text: str, level: int) -> ObjectCode:

@@ -117,6 +117,13 @@ def _take() -> _Worker:
     return _Worker()
 
 
+def end_idle() -> None:
+    """Ends the workers that have nothing to do."""
+    with contextlib.suppress(IndexError):
+        while True:
+            _idle.pop().end()
+
+
 def _exchange(request: bytes) -> bytearray:
     """Has some worker answer a request."""
     while True:

@@ -8,7 +8,7 @@ from emberc.wasm.lowering import lower
 from emberc.wasm.stack_code import stack_code
 from emberc.wasm.structure import Structure
 from emberjit.lab.explore.locations import llvm_and_assembly
-from emberjit.lab.explore.page import Fact, Page, Pane, Row
+from emberjit.lab.explore.page import Fact, Page, Pane, Row, Timeline
 from emberjit.wasm.counting import executions, instruction_counts
 from emberjit.wasm.tiers.code import LLVM_LEVEL, ModuleCode
 from emberjit.wasm.tiers.emitter import emit_unit
@@ -50,7 +50,7 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
     return [Pane("LLVM IR", optimised, note), Pane("Assembly", assembly, note)]
 
 
-def module_page(code: ModuleCode, problem: str = "") -> Page:
+def module_page(code: ModuleCode, problem: str = "", timed: Timeline | None = None) -> Page:
     """Makes the page of a module from code that counts what it runs."""
     module = code.module
     counts = instruction_counts(code)
@@ -65,4 +65,4 @@ def module_page(code: ModuleCode, problem: str = "") -> Page:
     panes = [Pane(title, _rows(module, listed, stage, heat), note, "runs") for stage, title in _STAGES.items()]
     facts = [Fact("functions", f"{len(hottest):,}"), Fact("instructions", f"{counts.total:,}")]
     selected = max(heat, key=heat.__getitem__, default=0)
-    return Page(code.name, panes + _native_panes(module, compiled), facts, counts.by_opcode, None, problem, selected)
+    return Page(code.name, panes + _native_panes(module, compiled), facts, counts.by_opcode, timed, problem, selected)

@@ -176,13 +176,17 @@ function drawSpeed(progress, length) {
   return make("div", "lane speed", make("span", "", `fuel a second,\nat most ${compact(fastest)}`), svg);
 }
 
+const endOf = ({ start, seconds, installed }) => installed || start + seconds;
+
 function drawTimeline({ progress, compilations }) {
-  const length = greatest([progress.at(-1)[0], ...compilations.map(({ start, seconds }) => start + seconds)]) || 1;
+  const length = greatest([progress.at(-1)[0], ...compilations.map(endOf)]) || 1;
   const axis = make("div", "axis", ...[0, length / 2, length].map((time) => make("span", "", time && duration(time))));
-  const lanes = compilations.map(({ label, line, start, seconds }) => {
-    const bar = styled(make("div", "bar"), { start: start / length, share: seconds / length });
+  const lanes = compilations.map((span) => {
+    const { label, line, start, seconds, installed_fuel: fuel } = span;
+    const bar = styled(make("div", "bar"), { start: start / length, share: (endOf(span) - start) / length });
     const lane = make("div", "lane compilation", make("span", "", label), make("div", "", bar));
-    lane.title = `${label}: begun at ${duration(start)}, and compiled in ${duration(seconds)} of processor time`;
+    lane.title = `${label}: begun at ${duration(start)}, compiled in ${duration(seconds)} of processor time, `
+      + `and installed at ${duration(endOf(span))}, after ${exact(fuel)} fuel`;
     if (line) lane.dataset.line = line;
     return lane;
   });

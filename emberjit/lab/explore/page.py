@@ -61,6 +61,9 @@ class Span(NamedTuple):
     line: int
     start: float
     seconds: float
+    """Of processor time."""
+    installed: float = 0.0
+    installed_fuel: int = 0
 
 
 class Timeline(NamedTuple):

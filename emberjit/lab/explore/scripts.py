@@ -9,8 +9,9 @@ from emberc import Program
 from emberjit.lab.explore.native import native_panes
 from emberjit.lab.explore.page import Fact, Page, Timeline
 from emberjit.lab.explore.panes import code_panes, source_pane
-from emberjit.lab.explore.timing import timeline
+from emberjit.lab.explore.timelines import timeline
 from emberjit.lab.profiling import Profile, Profiler, run_to_end
+from emberjit.lab.timing import cold_copy, script_subject
 from emberjit.policy import Machine, TierPolicy, policy_for
 from emberjit.runtime.loading.sources import Source, as_program
 from emberjit.vm import VM
@@ -54,5 +55,6 @@ def explore(code: Source | Program, inputs: Mapping[str, Any] | None = None, **o
         profiler = Profiler(vm)
         profile = profiler.profile(program, functools.partial(run_to_end, vm))
         name = engine if isinstance(engine, str) else "custom"
-        timed = timeline(timed_vm, program, functools.partial(run_to_end, timed_vm), name)
+        subject = script_subject(timed_vm, functools.partial(run_to_end, timed_vm, cold_copy(program)))
+        timed = timeline(subject, program.name, name)
     return script_page(profiler, profile, timed, engine)

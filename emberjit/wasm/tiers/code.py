@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import functools
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, Final
@@ -23,6 +24,7 @@ from emberjit.fusion.wasm.translation import FunctionSteps, translate
 from emberjit.limits import SLICE_FUEL, UNLIMITED, Meter
 from emberjit.policy import Candidate, TierPolicy
 from emberjit.runtime.entry_points import Bundled
+from emberjit.wasm.tiers.log import CompilationLog
 from emberkit.bundles import file_name
 from emberkit.errors import BuildError, Unsupported
 from emberkit.forks import SetUpLock, delaying_forks
@@ -94,6 +96,7 @@ class ModuleCode:
         """The fuel of the samples that fell in each function."""
         self._total_heat = 0
         self._demand = Demand()
+        self.log = CompilationLog(module, name, self._demand, self.refusals)
         self._coming: dict[tuple[int, int | None], Task] = {}
         self._machine_code: list[MachineCode] = []
         self._budget = policy.budget * _WASM_PER_EMBER if policy else 0
@@ -237,14 +240,16 @@ class ModuleCode:
         module = self.module
         keeper = self._keeper
         level = max(policy.llvm_level, LLVM_LEVEL) if policy.llvm_level else 0
-        order = file_name(WASM), module.data, module.packed, self._gather(index, policy), loop, level
+        started = time.time()
+        members = self._gather(index, policy)
+        order = file_name(WASM), module.data, module.packed, members, loop, level
         if keeper:
             keeper.begin()
         outcome: ObjectCode | str
         try:
             require_room()
             outcome = compiled = in_worker("emberjit.wasm.tiers.building.build_unit", *order)
-            self._install(index, loop, compiled)
+            self._install(members, loop, compiled, started)
         except Unsupported as reason:
             outcome = self.refusals[index] = str(reason)
         except BuildError as reason:
@@ -261,12 +266,13 @@ class ModuleCode:
             # If the system or a hook fails here, it fails again when the function gets hot, and is reported then.
             with contextlib.suppress(Exception):
                 if self._wants(index):
-                    self._install(index, None, kept)
+                    self._install([index], None, kept, None)
         if index in self.compiled or index in self.refusals:
             self._tried.add((index, None))
 
-    def _install(self, index: int, loop: int | None, compiled: ObjectCode) -> None:
-        """Loads a unit, and sends the interpreter there."""
+    def _install(self, members: list[int], loop: int | None, compiled: ObjectCode, started: float | None) -> None:
+        """Loads a unit, and sends the interpreter to its first member."""
+        index = members[0]
         native = compiled.load(self._symbols)
         with delaying_forks():
             self._machine_code.append(native)
@@ -276,6 +282,8 @@ class ModuleCode:
             else:
                 self.loop_entries[place := self.prepared[index].head_of(loop)] = native.address
                 ctypes.c_uint16.from_address(place).value = OPCODES["compiled_loop", SLOT]
+        size = sum(self.prepared[each].header.size for each in members if each in self.prepared)
+        self.log.note(members, loop is not None, started, compiled.seconds, size, native.size)
 
     @cached_property
     def _symbols(self) -> dict[str, int]:
