@@ -60,7 +60,7 @@ def alive(references):
         ("local c = coroutine.create(function() return notify(coroutine.yield()) end) coroutine.resume(c) return c",
          lambda handle: handle.resume()),
         ("return coroutine.wrap(function() return notify() end)", lambda handle: handle()),
-        ("local t = notify for _ = 1, 5000 do t = {t} end return t", None),
+        ("local t = notify for _ = 1, 5000 do t = {t, {}} end return t", None),
         ("local key = {} private[key] = notify return function() return private[key]() end", lambda handle: handle()),
         ("local a, b = {}, {} private[b] = notify private[a] = b return function() return private[private[a]]() end",
          lambda handle: handle()),
@@ -145,6 +145,16 @@ def test_a_finalizer_can_still_call_the_host():
     del kept
     gc.collect()
     assert vm.run("collectgarbage() return log") == "3219"
+
+
+def test_a_large_heap_is_searched_again_within_a_few_collections():
+    vm = vm_with(before="large = {} for i = 1, 1500000 do large[i] = {i} end")
+    kept = Session(vm)
+    gc.collect()
+    gone = dropped(vm)
+    for _ in range(3):
+        gc.collect()
+    assert (alive(gone), kept.handle()) == (0, 1)
 
 
 def test_a_script_notices_nothing_while_no_cycle_is_dropped():

@@ -76,6 +76,8 @@ class HeapNode(Struct):
     """The object's offset, or the negated number of the host object."""
     first_edge: int
     """The list of the edges that lead here, counted from one."""
+    references: int
+    """How many edges lead from here. A finalizer counts as one."""
     mirror: PyObject
 
 
@@ -163,7 +165,7 @@ def _new_node(graph: HeapGraph, place: int) -> int:
         return ROOTED
     node = node_at(graph, graph.nodes.count - 1)
     node.place = place
-    node.first_edge = 0
+    node.first_edge = node.references = 0
     node.mirror = no_object()
     return graph.nodes.count - 1
 
@@ -180,6 +182,7 @@ def add_heap_edge(graph: HeapGraph, source: int, place: int) -> None:
     if number != ROOTED:
         node = node_at(graph, number)
         node.first_edge = _new_edge(graph, source, node.first_edge)
+        node_at(graph, source).references += 1
 
 
 @inline
@@ -317,9 +320,11 @@ def make_heap_graph(vm: State, port: Port, graph: HeapGraph) -> None:
     extend_heap_graph(vm, graph)
     # The script's own garbage is left for its own collector, which will still run these finalizers.
     finalizer = vm.finalizers
-    while finalizer:
-        if node_of(graph, byte_span(vm, finalizer.table)) == UNSEEN:
-            _follow(vm, graph, HELD, finalizer.table)
+    while finalizer and not graph.has_failed:
+        place = byte_span(vm, finalizer.table)
+        if node_of(graph, place) == UNSEEN:
+            add_heap_edge(graph, HELD, place)
+        node_at(graph, node_of(graph, place)).references += 1
         finalizer = finalizer.next
     extend_heap_graph(vm, graph)
 

@@ -63,6 +63,18 @@ def _mirror_of(graph: HeapGraph, place: int) -> PyObject:
 
 
 @inline
+def _mirror_edge(graph: HeapGraph, source: int, target: PyObject) -> None:
+    """Makes a node's mirror lead to another. Most nodes lead to just one, and can share its mirror."""
+    node = node_at(graph, source)
+    if not exists(node.mirror) and node.references == 1:
+        _set_mirror(graph, source, new_reference(target))
+        return
+    if not exists(node.mirror):
+        _set_mirror(graph, source, new_list(0))
+    graph.has_failed = graph.has_failed or append_to_list(node.mirror, target) != 0
+
+
+@inline
 def _mirror_paths(port: Port, graph: HeapGraph) -> None:
     """Mirrors the host objects that have nodes, and then whatever leads to them."""
     for handle in range(1, graph.host_count):
@@ -73,10 +85,7 @@ def _mirror_paths(port: Port, graph: HeapGraph) -> None:
         node = node_at(graph, pop_unscanned(graph))
         link = node.first_edge
         while link != 0 and not graph.has_failed:
-            source = edge_at(graph, link).item
-            if not exists(node_at(graph, source).mirror):
-                _set_mirror(graph, source, new_list(0))
-            graph.has_failed = graph.has_failed or append_to_list(node_at(graph, source).mirror, node.mirror) != 0
+            _mirror_edge(graph, edge_at(graph, link).item, node.mirror)
             link = edge_at(graph, link).next
 
 
