@@ -249,8 +249,6 @@ class Run(Meter):
             self.grant(store.code.slice_fuel)
         elif status in (layout.UNPREPARED, layout.UNPAID):
             self._prepare(function, is_entered=status == layout.UNPREPARED)
-        elif status == layout.AT_COMPILED_LOOP:
-            record.detail = store.code.loop_entries[record.detail]
         else:
             self.pay(prices.WASM_HOST_CALL)
             try:

@@ -169,14 +169,14 @@ def chain(length):
     ("body", "is_compiled"),
     [
         (f"(loop {chain(20)} (br_if 0 (local.get 0)))", True),
-        (f"(loop {chain(500)} (br_if 0 (local.get 0)))", False),
-        ("loop " * 50 + chain(60) + "(br_if 0 (local.get 0)) end " * 50, False),
+        (f"(loop {chain(100)} (br_if 0 (local.get 0)))", True),
+        ("loop " * 10 + chain(60) + "(br_if 0 (local.get 0)) end " * 10, True),
         (f"(block (br_table {'0 ' * 100_000} (local.get 0)))", False),
         (f"(loop {''.join(f'(local.set {at} (i32.const 0))' for at in range(500))} (br_if 0 (local.get 0)))", True),
     ],
     ids=["plain", "long chain", "deep nest", "wide table", "temporaries"],
 )
-def test_a_function_that_llvm_would_labour_over_stays_in_the_interpreter(body, is_compiled):
+def test_only_its_size_keeps_a_function_in_the_interpreter(body, is_compiled):
     text = f'(module (func (export "f") (result i32) (local {"i32 " * 501}) {body} (i32.const 7)))'
     module = wasm.Module(wasmtime.wat2wasm(text))
     assert module.instantiate(engine="native").exports["f"]() == 7

@@ -8,7 +8,7 @@ import wasmtime
 from emberjit import LimitExceeded, Limits, ScriptError, TierPolicy, wasm
 from emberjit.fusion.wasm.translation import translate
 from emberjit.wasm import function_instances
-from emberjit.wasm.tiers import code
+from emberjit.wasm.tiers import compiling
 
 
 def skipping(count):
@@ -84,8 +84,13 @@ def test_a_long_function_of_any_shape_pauses_and_is_never_lowered_in_python(body
     module, pauses = wasm.Module(wasmtime.wat2wasm(text + '(export "long" (func 2))')), []
     translate(module.structure, 2, module.code_for("auto").signatures, check=lambda: pauses.append(1))
     assert len(pauses) >= 6
-    lowered, in_worker = [], code.in_worker
-    monkeypatch.setattr(code, "in_worker", lambda *order: lowered.extend(order[4]) or in_worker(*order))
+    lowered, in_worker = [], compiling.in_worker
+
+    def spy(name, key, parts, helpers, *rest):
+        lowered.extend([*(each.function for each in parts), *helpers])
+        return in_worker(name, key, parts, helpers, *rest)
+
+    monkeypatch.setattr(compiling, "in_worker", spy)
     exports = module.instantiate(engine=TierPolicy(at_first_call=True)).exports
     exports["f"]()
     with contextlib.suppress(ScriptError):

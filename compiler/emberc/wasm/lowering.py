@@ -2,7 +2,7 @@
 
 A register is a slot of the frame: the locals, then one for each depth of the stack. `local.get` and constants
 make no operation: they are deferred on the stack, and become operands. `local.set` redirects the operation before it.
-At a loop's head every value is in its own register, as it is in the interpreter, so a call can change tiers there.
+At a label and after a branch every value is in its own register, as in the interpreter, so a call can change tiers.
 
 Fuel costs nothing in straight code. A call pays for its whole function, a jump pays for the distance that it goes
 back or is refunded what it skips, and a return is refunded the rest. That is the `detail` of those operations.
@@ -12,7 +12,7 @@ the first.
 """
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from emberc.ir.graph import Block, Constant, Graph, Op, Operand
@@ -44,10 +44,8 @@ class Lowered(NamedTuple):
     code: StackCode
     blocks: list[Block]
     """In the order of the source."""
-    loops: dict[Block, Types]
-    """The head of each loop, with the types on the stack there."""
-    labels: Mapping[int, Block]
-    """The block that starts at each label, by the label's number."""
+    starts: dict[int, tuple[Block, Types]]
+    """Each block at which a call can change tiers, and the types on the stack there, by its first instruction."""
 
     @property
     def graph(self) -> Graph:
@@ -70,7 +68,8 @@ class _Lowering:
         self._types: list[str] = []
         self._blocks = [Block()]
         self._labels = collections.defaultdict[BranchTarget, Block](Block)
-        self._loops: dict[Block, Types] = {}
+        self._starts: dict[int, tuple[Block, Types]] = {}
+        self._next = 0
         self._targets = {
             label
             for each in code.instructions
@@ -89,9 +88,9 @@ class _Lowering:
         }  # fmt: skip
         for instruction in self._code.instructions:
             self._current = instruction
+            self._next += 1
             special.get(instruction.name, self._compute)()
-        labels = {label.number: block for label, block in self._labels.items()}
-        return Lowered(self._code, self._blocks, self._loops, labels)
+        return Lowered(self._code, self._blocks, self._starts)
 
     # The stack
 
@@ -193,6 +192,10 @@ class _Lowering:
         self._blocks.append(block)
         self._is_reachable = True
 
+    def _begin_straight_code(self, block: Block) -> None:
+        self._starts[self._next] = block, tuple(self._types)
+        self._begin(block)
+
     def _lead_to_handler(self, op: Op) -> None:
         """Says where an operation goes with an exception, and what that costs."""
         handler = self._handler
@@ -216,9 +219,7 @@ class _Lowering:
         self._pop_all(len(self._stack) - label.height)
         for kind in label.types:
             self._push(kind)
-        if label.is_loop:
-            self._loops[self._labels[label]] = tuple(self._types)
-        self._begin(self._labels[label])
+        self._begin_straight_code(self._labels[label])
 
     def _edge(self, name: str, label: BranchTarget, *operands: Operand, onward: Sequence[Block] = ()) -> None:
         """Emits a jump or a branch, whose fuel is the distance back to the label: a refund if it lies ahead."""
@@ -249,7 +250,7 @@ class _Lowering:
             self._emit(Op("br_unless", (), (condition,), 0, targets=(onward, taken := Block())))
             self._begin(taken)
             self._jump(label)
-        self._begin(onward)
+        self._begin_straight_code(onward)
 
     def _br_table(self) -> None:
         choice = self._pop()

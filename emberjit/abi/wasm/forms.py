@@ -35,6 +35,8 @@ FORMS: Final = (
     *((each.name, mode) for each in ACCESSES.values() if untyped(each) == each for mode in (SLOT, CONSTANT)),
 )
 OPCODES: Final = {form: opcode for opcode, form in enumerate(FORMS)}
+UNVISITED: Final = len(FORMS)
+"""Is added to the opcode that starts a run of straight code, until it first runs. Only what has run is compiled."""
 
 REQUEST_INDEX_BITS: Final = 24
 ATOMIC_FIELD_BITS: Final = 8

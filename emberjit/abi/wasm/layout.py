@@ -10,13 +10,13 @@ from emberkit.structs import I32, U16, U32, Bytes, Numbers, Struct, Words, inlin
 
 # Why a fiber has gone back to the host.
 FINISHED: Final = DONE
-OUT_OF_FUEL, CALLING_HOST, UNPREPARED, UNPAID, REQUESTING, AT_COMPILED_LOOP, REFERRING, RETHROWING, UNWOUND = range(
-    1, 10
-)
+OUT_OF_FUEL, CALLING_HOST, UNPREPARED, UNPAID, REQUESTING, REFERRING, RETHROWING, UNWOUND = range(1, 9)
 
 # What a function returns in place of its fuel, which is otherwise never negative. The fuel is then in the fiber.
 UNWINDING: Final = -1
 TAIL_CALLING: Final = -2
+EXITING: Final = -3
+"""Only native code that was entered at a loop returns this. The interpreter goes on at the step in `detail`."""
 
 KEPT_FRAMES: Final = 128
 """A stack trace keeps this many of the innermost calls, and as many of the outermost."""
@@ -125,6 +125,8 @@ class WasmBody(Struct):
     """The fuel that a call pays on entry."""
     countdown: int
     """How many more calls the interpreter may make of it, or from it, before it tells the host."""
+    loop_entry: int
+    """The address of native code that takes the interpreter's slots too, and starts at the step in `detail`."""
 
 
 class WasmInstance(Struct):

@@ -29,6 +29,8 @@ class TranslationOrder(Struct):
     is_counted: int
     """Whether each straight run of code starts with a step that counts."""
     notes_origins: int
+    notes_visits: int
+    """Whether each straight run of code starts as `UNVISITED`."""
 
 
 class DraftStep(Struct):
@@ -62,11 +64,17 @@ class LabelSteps(Struct):
 
 
 class LoopSteps(Struct):
-    """Locates a loop: the number of its label, and its range of steps."""
+    """Gives a loop's range of steps."""
 
-    label: U32
     start: U32
     end: U32
+
+
+class StraightRun(Struct):
+    """Locates the start of some straight code. Every value is in its own slot there, so a call can change tiers."""
+
+    step: U32
+    instruction: U32
 
 
 class PackedSteps(Struct):
@@ -75,6 +83,7 @@ class PackedSteps(Struct):
     steps: Vector = inline()
     loops: Vector = inline()
     """In the order of their heads."""
+    runs: Vector = inline()
     origins: Vector = inline()
     """For each step, the byte of the module that it came from, if that was asked for."""
     parameter_count: int

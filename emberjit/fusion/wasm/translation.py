@@ -9,8 +9,9 @@ import numpy as np
 from emberc.wasm.records import as_array
 from emberc.wasm.structure import Structure
 from emberjit.abi.recipes import WASM
+from emberjit.abi.wasm.forms import OPCODES, SLOT, UNVISITED
 from emberjit.abi.wasm.layout import WasmStep
-from emberjit.fusion.wasm.layout import LoopSteps, PackedSteps, TranslationOrder
+from emberjit.fusion.wasm.layout import LoopSteps, PackedSteps, StraightRun, TranslationOrder
 from emberkit.structs import plain_fields
 from emberkit.workspace.jobs import ANY_SIZE, Job, finish
 
@@ -43,17 +44,25 @@ class FunctionSteps:
         table = self._tables.origins
         return np.frombuffer(self._memory, np.uint32, table.count, table.items.offset)
 
+    @property
+    def runs(self) -> np.ndarray:
+        """The start of each run of straight code, with the fields of `StraightRun`."""
+        return as_array(self._tables.runs, StraightRun)
+
+    def visits(self) -> np.ndarray:
+        """Tells for each of the `runs` whether the interpreter has been there."""
+        return self.steps["opcode"].take(self.runs["step"], mode="clip") < UNVISITED
+
     def loop_around(self, place: int) -> int | None:
-        """Returns the label of the innermost loop around the step at this address, if there is one."""
+        """Returns the first step of the innermost loop around the step at this address, if there is one."""
         step = (place - self.address) // WasmStep.SIZE
         loops = as_array(self._tables.loops, LoopSteps)
-        labels = loops["label"][(loops["start"] <= step) & (step < loops["end"])]
-        return int(labels[-1]) if len(labels) else None
+        heads = loops["start"][(loops["start"] <= step) & (step < loops["end"])]
+        return int(heads[-1]) if len(heads) else None
 
-    def head_of(self, label: int) -> int:
-        """Returns the address of the first step of the loop that has this label."""
-        loops = as_array(self._tables.loops, LoopSteps)
-        return self.address + WasmStep.SIZE * int(loops["start"][loops["label"] == label][0])
+    def divert_loop(self, head: int) -> None:
+        """Has the interpreter go to native code whenever it comes to this step."""
+        self.steps["opcode"][head] = OPCODES["compiled_loop", SLOT]
 
 
 def translate(
@@ -63,6 +72,7 @@ def translate(
     *,
     is_counted: bool = False,
     notes_origins: bool = False,
+    notes_visits: bool = False,
     most_bytes: int = ANY_SIZE,
     check: Callable[[], object] = lambda: None,
 ) -> FunctionSteps:
@@ -71,7 +81,11 @@ def translate(
     It raises `OutOfRoom` if it needs more than `most_bytes`.
     """
     order = _PlainOrder(
-        function=function, signatures=signatures.ctypes.data, is_counted=is_counted, notes_origins=notes_origins
+        function=function,
+        signatures=signatures.ctypes.data,
+        is_counted=is_counted,
+        notes_origins=notes_origins,
+        notes_visits=notes_visits,
     )
     work = _TRANSLATE.steps(module.data, module.packed, ctypes.addressof(order), most_bytes)
     return FunctionSteps(finish(work, check))

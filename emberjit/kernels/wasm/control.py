@@ -3,14 +3,16 @@
 from typing import cast
 
 from emberjit.abi.codes import GO
+from emberjit.abi.wasm.forms import UNVISITED
 from emberjit.abi.wasm.layout import (
-    AT_COMPILED_LOOP,
+    EXITING,
     FINISHED,
     NO_SUCH_ELEMENT,
     NULL_ELEMENT,
     TAIL_CALLING,
     UNREACHABLE,
     WRONG_SIGNATURE,
+    LinearPairs,
     Slots,
     WasmFunction,
     WasmRegisters,
@@ -18,7 +20,7 @@ from emberjit.abi.wasm.layout import (
 )
 from emberjit.kernels.wasm.atomics import wasm_access_atomically
 from emberjit.kernels.wasm.exceptions import wasm_catch, wasm_refer_to_exception, wasm_throw, wasm_throw_ref
-from emberjit.kernels.wasm.fibers import ask_host, copy_words, invoke, wasm_request, wasm_unwind
+from emberjit.kernels.wasm.fibers import copy_words, invoke, wasm_request, wasm_unwind
 from emberjit.kernels.wasm.intrinsics import address_of
 from emberjit.kernels.wasm.steps import (
     advance,
@@ -32,7 +34,7 @@ from emberjit.kernels.wasm.steps import (
     trap,
 )
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import below, call_address, pointer_to, shifted, unlikely
+from emberkit.toolkit.intrinsics import below, call_address, pointer_to, shifted, span, unlikely
 
 
 @inline
@@ -55,12 +57,11 @@ def do_return(now: WasmRegisters) -> int:
 
 
 @inline
-def do_compiled_loop(now: WasmRegisters) -> int:
-    """Runs the rest of the call in native code. The host writes this over the head of a compiled loop."""
-    fiber = now.fiber
-    if go_on_with(now, ask_host(fiber, AT_COMPILED_LOOP, now.function, now.fuel, address_of(now.step))) == GO:
-        now.fuel = call_address(fiber.detail, fiber, now.function, now.values, now.fuel, now.depth + 1, now.slots)
-    return FINISHED
+def do_first_visit(now: WasmRegisters) -> int:
+    """Takes the mark `UNVISITED` off a step, which then runs as usual. Another thread may have just done so."""
+    opcode = cast(LinearPairs, now.step)
+    opcode[0] %= UNVISITED
+    return GO
 
 
 @inline
@@ -139,6 +140,19 @@ def _after_call(now: WasmRegisters, fuel: int, length: int) -> int:
     now.memory_size = now.function.instance.linear.size
     now.step += length
     return status
+
+
+@inline
+def do_compiled_loop(now: WasmRegisters) -> int:
+    """Goes on in native code, until the call ends or that exits. The host writes this over the head of a loop."""
+    fiber = now.fiber
+    body = now.function.body
+    fiber.detail = span(body.steps, now.step)
+    now.fuel = call_address(body.loop_entry, fiber, now.function, now.values, now.fuel, now.depth + 1, now.slots)
+    if now.fuel != EXITING:
+        return FINISHED
+    now.step = body.steps + fiber.detail
+    return _after_call(now, fiber.fuel, 0)
 
 
 @inline

@@ -4,14 +4,13 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
-from emberc.wasm.lowering import lower
-from emberc.wasm.stack_code import stack_code
 from emberc.wasm.structure import Structure
 from emberjit.lab.explore.locations import llvm_and_assembly
 from emberjit.lab.explore.page import Fact, Page, Pane, Row, Timeline
 from emberjit.wasm.counting import executions, instruction_counts
-from emberjit.wasm.tiers.code import LLVM_LEVEL, ModuleCode
+from emberjit.wasm.tiers.code import ModuleCode
 from emberjit.wasm.tiers.emitter import emit_unit
+from emberjit.wasm.tiers.orders import FULL_LEVEL, Part
 from emberjit.wasm.tiers.stages import function_listing
 from emberkit.errors import Unsupported
 
@@ -40,8 +39,8 @@ def _native_panes(module: Structure, functions: Sequence[int]) -> list[Pane]:
     assembly: list[Row] = []
     for index in functions:
         try:
-            marked = emit_unit({index: lower(stack_code(module, index))}, marks_lines=True)
-            stages = llvm_and_assembly(marked, LLVM_LEVEL)
+            marked = emit_unit(module, [Part(index)], marks_lines=True)
+            stages = llvm_and_assembly(marked, FULL_LEVEL)
         except Unsupported as reason:
             stages = (refusal := [Row(f"; not compiled: {reason}")]), refusal
         for rows, more in zip((optimised, assembly), stages, strict=True):

@@ -1,115 +1,140 @@
-"""Writes one LLVM module from the IR of some functions.
+"""Writes one LLVM module from some functions.
 
-Within it, calls pass typed values in registers, and LLVM may inline them. From outside, each function is entered
-as the interpreter is. The module serves every instance, so it reaches all state through the function's record.
-It may serve other processes too, so it holds no address: `signature.N` is a symbol that the loader fills in.
+Each is entered as the interpreter is. A *helper* is a small callee that is written again, to be called with typed
+values in registers or inlined. The module serves every instance, so it reaches all state through `%function`, the
+running function's record. It may serve other processes too, so it holds no address: `signature.N` is a symbol that
+the loader fills in.
 
 Each function is given `%given` fuel and `%allowed` more nested calls. It returns the fuel that is left, or else
-`UNWINDING` or `TAIL_CALLING`.
+`UNWINDING`, `TAIL_CALLING` or `EXITING`.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Final
 
-from emberc.ir.graph import Block, Constant, Graph, Op
-from emberc.wasm.lowering import Lowered
+from emberc.ir.graph import Constant, Op
+from emberc.wasm.lowering import lower
 from emberc.wasm.operations import ACCESSES, ATOMICS, NUMERICS, REQUESTS, THROWS
+from emberc.wasm.stack_code import stack_code
+from emberc.wasm.structure import Structure
 from emberjit.abi.wasm import layout, numerics
 from emberjit.abi.wasm.layout import WasmFiber, WasmFunction
 from emberjit.abi.wasm.numerics import LLVM_TYPES
 from emberjit.wasm.conversion import from_word
-from emberjit.wasm.tiers.complexity import is_too_complex
-from emberjit.wasm.tiers.emission import calls, storage
+from emberjit.wasm.tiers.emission import bounds, calls, storage
 from emberjit.wasm.tiers.emission.frame import FLOATS, Frame
+from emberjit.wasm.tiers.emission.registers import Value
 from emberjit.wasm.tiers.emission.unit import UnitWriter, returned, typed
-from emberkit.errors import Unsupported
+from emberjit.wasm.tiers.orders import Part, entry_symbol, loop_symbol
+from emberjit.wasm.tiers.regions import Region
 from emberkit.llvm_writer import LINE_MARK
 
 _ENTRY_PARAMETERS: Final = "ptr %fiber, ptr %function, ptr %values, i64 %given, i64 %allowed"
 
 
-def emit_unit(functions: Mapping[int, Lowered], loop: Block | None = None, marks_lines: bool = False) -> str:
-    """Writes the LLVM module. Its symbol `unit` enters the first function: at the start, or else at `loop`."""
-    if any(map(is_too_complex, functions.values())):
-        raise Unsupported("its jumps and loops carry too many values")
-    unit = UnitWriter(functions, marks_lines)
+def emit_unit(module: Structure, parts: Sequence[Part], helpers: Sequence[int] = (), marks_lines: bool = False) -> str:
+    """Writes the LLVM module. It defines each part's `entry_symbol`, and its `loop_symbol` if it has loops."""
+    unit = UnitWriter(module, helpers, marks_lines)
+
+    def frame_of(part: Part, is_direct: bool) -> Frame:
+        return Frame(unit, Region(lower(stack_code(module, part.function)), part), is_direct)
+
     for index in unit.direct:
-        _emit_direct(Frame(unit, index, is_direct=True))
-    _emit_entry(Frame(unit, next(iter(functions)), is_direct=False), loop)
+        _emit_direct(frame_of(Part(index), is_direct=True), is_paid_for=[index] == [each.function for each in parts])
+    for part in parts:
+        (_emit_with_loops if part.loops else _emit_entry)(frame_of(part, is_direct=False))
     return unit.text()
 
 
 # Entries
 
 
-def _emit_direct(frame: Frame) -> None:
-    """Writes the form of a function that others in the unit call, with typed arguments."""
-    parameters, results = frame.function.code.signature
+def _emit_direct(frame: Frame, is_paid_for: bool) -> None:
+    """Writes a helper. A direct call skips its entry, so the host may yet have to count it as the instance's memory."""
+    unit = frame.unit
+    parameters, results = frame.region.code.signature
     names = [f"%p{index}" for index in range(len(parameters))]
-    frame.set_first(parameters, names)
-    frame.fuel = "%given"
-    if frame.index != next(iter(frame.unit.functions)):
-        _pay_for_code(frame)
-    _begin_call(frame)
-    common = "ptr %fiber, ptr %instance, i64 %given, i64 %allowed"
+    unit.do("%depth = sub i64 %allowed, 1")
+    if not is_paid_for:
+        with frame.rarely_if(unit.compare("eq", unit.get("%function", WasmFunction, "is_paid_for"), 0)):
+            frame.call_or_leave("wasm_pay_for_code", "i64 %given")
+    _begin_call(frame, names)
+    _emit_body(frame)
+    common = "ptr %fiber, ptr %function, i64 %given, i64 %allowed"
     frame.finish(f"internal fastcc {returned(results)} @direct{frame.index}({common}{typed(parameters, names)})")
 
 
-def _emit_entry(frame: Frame, loop: Block | None) -> None:
-    """Writes the form of a function that is called from outside, with arguments or a loop's state in slots."""
+def _emit_entry(frame: Frame) -> None:
+    """Writes a function that is called with its arguments in slots."""
+    frame.unit.do("%depth = sub i64 %allowed, 1")
+    _begin_call(frame, frame.read_slots("%values", frame.region.code.signature.parameters))
+    _emit_body(frame)
+    frame.finish(f"i64 @{entry_symbol(frame.index)}({_ENTRY_PARAMETERS})")
+
+
+def _emit_with_loops(frame: Frame) -> None:
+    """Writes a function that starts at a loop if it is given the interpreter's slots, and an entry that gives none."""
     unit = frame.unit
-    parameters, results = frame.function.code.signature
-    unit.do(f"%instance = getelementptr i8, ptr {unit.pointer('%function', WasmFunction, 'instance')}, i64 0")
-    frame.fuel = "%given"
-    if loop is not None:
-        kinds = (*frame.function.code.locals, *frame.function.loops[loop])
-        frame.set_first(kinds, frame.read_slots("%slots", kinds))
-        _emit_body(frame, loop)
-    elif frame.index in unit.direct:
-        values = calls.call_directly(frame, frame.index, frame.read_slots("%values", parameters), "%allowed")
-        frame.give(frame.fuel, results, values)
-    else:
-        frame.set_first(parameters, frame.read_slots("%values", parameters))
-        _begin_call(frame)
-    frame.finish(f"i64 @unit({_ENTRY_PARAMETERS}{', ptr %slots' if loop else ''})")
-
-
-def _pay_for_code(frame: Frame) -> None:
-    """Has the host count this function against the instance's memory, since a direct call skips its entry."""
-    unit = frame.unit
-    with frame.rarely_if(unit.compare("eq", unit.get(frame.record(), WasmFunction, "is_paid_for"), 0)):
-        frame.call_or_leave("wasm_pay_for_code", "i64 %given")
-
-
-def _begin_call(frame: Frame) -> None:
-    """Clears the locals, pays for the call and checks the depth, and then writes the body."""
-    unit = frame.unit
-    code = frame.function.code
-    for index in range(len(code.signature.parameters), len(code.locals)):
-        frame.set(index, code.locals[index], frame.hidden(code.locals[index], "zeroinitializer"))
-    frame.pay(code.price)
-    frame.trap_if(unit.compare("sle", "%allowed", 0), layout.TOO_DEEP)
-    if any("call" in op.name for block in frame.function.blocks for op in block.ops):
-        here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
-        frame.trap_if(unit.compare("ult", here, unit.get("%fiber", WasmFiber, "stack_limit", True)), layout.TOO_DEEP)
-    frame.refuel()
-    _emit_body(frame, frame.function.blocks[0])
-
-
-def _emit_body(frame: Frame, first: Block) -> None:
-    """Writes the blocks that can be reached from `first`."""
-    unit = frame.unit
+    code = frame.region.code
     unit.do("%depth = sub i64 %allowed, 1")
-    unit.go(frame.labels[first])
-    for block in Graph(first, ()).blocks():
-        frame.begin(frame.labels[block])
+    is_called = unit.compare("eq", "%given_slots", "null", "ptr")
+    frame.slots = unit.select(is_called, "%own_slots", "%given_slots", "ptr")
+    unit.branch(is_called, called := unit.new_label(), entered := unit.new_label())
+    unit.begin(entered)
+    labels = {step: unit.new_label() for step in frame.region.part.loops}
+    *others, last = labels
+    choices = " ".join(f"i64 {step}, label %{labels[step]}" for step in others)
+    unit.do(f"switch i64 {unit.get('%fiber', WasmFiber, 'detail')}, label %{labels[last]} [{choices}]")
+    for step, label in labels.items():
+        unit.begin(label)
+        block, stack = frame.region.entries[step]
+        frame.take_from_slots(block, (*code.locals, *stack))
+        frame.go(block)
+    unit.begin(called)
+    frame.fuel = "%given"
+    _begin_call(frame, frame.read_slots("%values", code.signature.parameters))
+    _emit_body(frame)
+    frame.finish(f"i64 @{loop_symbol(frame.index)}({_ENTRY_PARAMETERS}, ptr %given_slots) noinline")
+    whole = unit.put(f"tail call i64 @{loop_symbol(frame.index)}({_ENTRY_PARAMETERS}, ptr null)")
+    unit.do(f"ret i64 {whole}")
+    unit.end_function(f"define i64 @{entry_symbol(frame.index)}({_ENTRY_PARAMETERS}) nounwind")
+
+
+def _begin_call(frame: Frame, arguments: Sequence[str]) -> None:
+    """Pays for the call, checks the depth and the stack, sets the locals, and jumps to the first block."""
+    unit = frame.unit
+    region = frame.region
+    frame.pay(region.code.price)
+    # The `or` is negative if any of them is, so one test serves all.
+    least = unit.integer("or", frame.fuel, "%depth")
+    if any("call" in op.name for block in region.blocks for op in block.ops):
+        here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
+        least = unit.integer("or", least, unit.integer("sub", here, unit.get("%fiber", WasmFiber, "stack_limit", True)))
+    with frame.rarely_if(unit.compare("slt", least, 0)):
+        frame.call_or_leave("wasm_check_entry", f"i64 {frame.fuel}", "i64 %allowed")
+    first = region.blocks[0]
+    live = region.used[first] | region.needed[first]
+    for index, kind in enumerate(region.code.locals):
+        if live >> index & 1:
+            text = arguments[index] if index < len(arguments) else frame.hidden(kind, "zeroinitializer")
+            frame.set(index, Value(kind, text))
+    frame.go(first)
+
+
+def _emit_body(frame: Frame) -> None:
+    unit = frame.unit
+    for block in frame.region.blocks:
+        frame.begin(block)
+        reaches = bounds.reaches(block)
         for op in block.ops:
             if unit.marks_lines:
                 unit.lines.append(f"{LINE_MARK}{op.origin.offset}")
+            if op in reaches:
+                bounds.check_ahead(frame, op, reaches[op])
             _emit_and_set(frame, op)
         if block.ops[-1].name.startswith("call"):
-            unit.go(frame.labels[block.successors[-1]])
+            frame.go(block.successors[-1])
 
 
 # Operations
@@ -135,8 +160,9 @@ def _emit_and_set(frame: Frame, op: Op) -> None:
         operands[0] = frame.hidden(kinds[0], operands[0])
     # A constant can also become a float by way of an integer or a global. A load guards against that itself.
     hides = is_negation or (op.name not in ACCESSES and set(takes).isdisjoint(FLOATS))
+    checked = bounds.checked_of_result(frame, op)
     for register, kind, value in zip(op.results, gives, _emit(frame, op, operands), strict=True):
-        frame.set(register, kind, frame.hidden(kind, value) if hides else value)
+        frame.set(register, Value(kind, frame.hidden(kind, value) if hides else value, checked))
 
 
 def _emit(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
@@ -168,33 +194,24 @@ def _emit(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
     return ()
 
 
-def _jump(frame: Frame, op: Op) -> None:
-    """Takes a jump and pays for it. Only a jump back can use the fuel up."""
-    frame.pay(op.detail)
-    if op.detail > 0:
-        frame.refuel()
-    frame.unit.go(frame.labels[op.targets[0]])
-
-
 def _emit_control(frame: Frame, op: Op, operands: list[str]) -> None:
     """Writes an operation that ends its block."""
     unit = frame.unit
     match op.name:
         case "jump":
-            _jump(frame, op)
+            frame.go(op.targets[0], op.detail)
         case "unreachable":
             frame.trap(layout.UNREACHABLE)
         case "return":
             frame.pay(op.detail)
             frame.give(frame.fuel, op.origin.signature.parameters, operands)
         case "br_table":
-            *cases, default = (frame.labels[target] for target in op.targets)
+            labels = {edge: frame.arrive(edge) for edge in dict.fromkeys(op.targets)}
+            *cases, default = map(labels.__getitem__, op.targets)
             choices = " ".join(f"i32 {index}, label %{label}" for index, label in enumerate(cases))
             unit.do(f"switch i32 {operands[0]}, label %{default} [{choices}]")
         case name if name in THROWS:
             calls.emit_throw(frame, op, operands)
         case _:
             holds = unit.compare("ne" if op.name == "br_if" else "eq", operands[0], 0, "i32")
-            unit.branch(holds, taken := unit.new_label(), frame.labels[op.targets[1]])
-            unit.begin(taken)
-            _jump(frame, op)
+            frame.branch(holds, op.targets[0], op.detail, op.targets[1])

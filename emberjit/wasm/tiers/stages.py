@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from emberc.wasm.lowering import Lowered, lower
+from emberc.wasm.lowering import lower
 from emberc.wasm.operations import ACCESSES, NUMERICS
 from emberc.wasm.stack_code import StackInstruction, stack_code
 from emberc.wasm.structure import Structure
@@ -13,7 +13,7 @@ from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_S
 from emberjit.abi.wasm.layout import WasmStep
 from emberjit.fusion.wasm.translation import translate
 from emberjit.wasm.conversion import from_word
-from emberjit.wasm.tiers.code import LLVM_LEVEL
+from emberjit.wasm.tiers.orders import FULL_LEVEL, Part
 from emberkit.errors import Unsupported
 from emberkit.worker.calls import list_module
 
@@ -86,7 +86,7 @@ def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line
             yield Line(f"b{block.number}:", 0)
             yield from (Line(f"    {op}", op.origin.offset) for op in block.ops)
     else:
-        yield from (Line(text, start) for text in _native(module, index, lower(code), stage).splitlines())
+        yield from (Line(text, start) for text in _native(module, index, stage).splitlines())
 
 
 def _base(instruction: StackInstruction) -> str:
@@ -121,12 +121,12 @@ def _fused(module: Structure, function: int) -> Iterator[Line]:
         yield Line(f"{name:16}{operands}", offset, str(index))
 
 
-def _native(module: Structure, index: int, function: Lowered, stage: str) -> str:
+def _native(module: Structure, index: int, stage: str) -> str:
     """Compiles a function alone, and returns its optimised LLVM IR or its assembly."""
     from emberjit.wasm.tiers.emitter import emit_unit
 
     try:
-        text = emit_unit({index: function})
+        text = emit_unit(module, [Part(index)])
     except Unsupported as reason:
         return f"It stays in the interpreter: {reason}."
-    return list_module(text, LLVM_LEVEL, "assembly" if stage == "asm" else stage)
+    return list_module(text, FULL_LEVEL, "assembly" if stage == "asm" else stage)

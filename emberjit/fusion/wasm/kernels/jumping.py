@@ -3,7 +3,7 @@
 Fuel costs nothing in straight code. A call pays for its whole function, a jump pays for the distance that it goes
 back or is refunded what it skips, and a return is refunded the rest.
 
-At a label that is jumped to, every value is in its own slot. Native code that is entered at a loop relies on that.
+At a label that is jumped to, and after a branch, every value is in its own slot. Native code relies on that.
 """
 
 from typing import Final, cast
@@ -11,6 +11,7 @@ from typing import Final, cast
 from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import add_record, label_at
 from emberc.wasm.layout import StackOp
+from emberjit.abi.wasm.forms import UNVISITED
 from emberjit.fusion.wasm.kernels.calling import refund
 from emberjit.fusion.wasm.kernels.rules import CONST_FORM, COUNT_FORM, I32_NE, JUMP_FORM, StepRule, step_rule
 from emberjit.fusion.wasm.kernels.writing import (
@@ -26,7 +27,7 @@ from emberjit.fusion.wasm.kernels.writing import (
     step_at,
     take_back_step,
 )
-from emberjit.fusion.wasm.layout import NO_PRODUCER, DraftStep, LoopSteps, StackValue, StepWorkspace
+from emberjit.fusion.wasm.layout import NO_PRODUCER, DraftStep, LoopSteps, StackValue, StepWorkspace, StraightRun
 from emberkit.structs import HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, span
@@ -42,8 +43,11 @@ def begin_straight_code(space: StepWorkspace, first: StackOp) -> None:
     """Starts a run of steps that is entered only at its start, which is the instruction `first`."""
     space.is_reachable = True
     space.producer = NO_PRODUCER
+    run = cast(StraightRun, extend(space, space.made.runs, StraightRun.SIZE, 1))
+    run.step = space.made.steps.count
+    run.instruction = span(cast(StackOp, space.code.ops.items), first)
     if space.order.is_counted:
-        put_wasm_step(space, COUNT_FORM, 0, 0, 0).small = span(cast(StackOp, space.code.ops.items), first)
+        put_wasm_step(space, COUNT_FORM, 0, 0, 0).small = run.instruction
 
 
 @kernel
@@ -201,6 +205,15 @@ def resolve_wasm_jumps(space: StepWorkspace) -> None:
         spend(space, 1)
         if label_at(space, number).is_loop and label_at(space, number).is_target:
             loop = cast(LoopSteps, add_record(space, space.made.loops, LoopSteps.SIZE))
-            loop.label = number
             loop.start = (space.places + number).start
             loop.end = (space.places + number).end
+
+
+@kernel
+def mark_runs_unvisited(space: StepWorkspace) -> None:
+    """Marks the first step of each run. A run that has no steps shares that of the next."""
+    for index in range(space.made.runs.count):
+        spend(space, 1)
+        first = (cast(StraightRun, space.made.runs.items) + index).step
+        if first < space.made.steps.count and step_at(space, first).opcode < UNVISITED:
+            step_at(space, first).opcode += UNVISITED

@@ -17,6 +17,7 @@ from emberjit.fusion.wasm.layout import (
     PackedSteps,
     StackValue,
     StepWorkspace,
+    StraightRun,
     TranslationOrder,
 )
 from emberkit.structs import HalfWords
@@ -88,6 +89,7 @@ def _output_steps(space: StepWorkspace) -> None:
     made = cast(PackedSteps, begin_wasm_output(space, space.made, PackedSteps.SIZE))
     output_wasm_table(space, made.steps, DraftStep.SIZE)
     output_wasm_table(space, made.loops, LoopSteps.SIZE)
+    output_wasm_table(space, made.runs, StraightRun.SIZE)
     output_wasm_table(space, made.origins, HalfWords.SIZE)
     made.parameter_count = space.signature.parameters.size
     made.local_count = space.code.locals.count
@@ -116,4 +118,6 @@ def translate_wasm_function(space: StepWorkspace) -> None:
         _translate_instruction(space)
         space.op += 1
     jumping.resolve_wasm_jumps(space)
+    if space.order.notes_visits:
+        jumping.mark_runs_unvisited(space)
     _output_steps(space)

@@ -12,12 +12,12 @@ from emberjit.wasm.tiers.emission.unit import returned, typed
 from emberkit.llvm_writer import offset_of
 
 
-def call_directly(frame: Frame, callee: int, arguments: Sequence[str], depth: str) -> list[str]:
-    """Calls a function of the unit with typed values, and returns its results. The fuel may be `UNWINDING` then."""
+def _call_directly(frame: Frame, callee: int, arguments: Sequence[str]) -> list[str]:
+    """Calls a helper with typed values, and returns its results. The fuel may be `UNWINDING` then."""
     unit = frame.unit
-    parameters, results = unit.functions[callee].code.signature
+    parameters, results = unit.module.signature_of(callee)
     shape = returned(results)
-    common = f"ptr %fiber, ptr %instance, i64 {frame.fuel}, i64 {depth}"
+    common = f"ptr %fiber, ptr {frame.record_of(callee)}, i64 {frame.fuel}, i64 %depth"
     whole = unit.put(f"notail call fastcc {shape} @direct{callee}({common}{typed(parameters, arguments)})")
     frame.fuel, *values = (unit.put(f"extractvalue {shape} {whole}, {at}") for at in range(len(results) + 1))
     return values
@@ -40,6 +40,9 @@ def _enter(frame: Frame, op: Op, callee: str) -> None:
     body = unit.put(f"inttoptr i64 {unit.get(callee, WasmFunction, 'body')} to ptr")
     entry = unit.put(f"inttoptr i64 {unit.get(body, WasmBody, 'entry')} to ptr")
     frame.fuel = unit.put(f"call i64 {entry}(ptr %fiber, ptr {callee}, ptr %passed, i64 {frame.fuel}, i64 %depth)")
+    if op.name == "call" and not unit.may_tail_call(op.detail):
+        frame.unwind_if_failed(op)
+        return
     with frame.rarely_if(frame.is_fuel_negative()):
         arguments = "ptr %fiber", "ptr %passed", f"i64 {frame.fuel}", "i64 %depth"
         frame.fuel = unit.call("ember_wasm_make_tail_calls", "i64", *arguments, attributes="cold")
@@ -53,13 +56,13 @@ def emit_call(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
     is_tail = op.name.startswith("return")
     named, refund = op.detail if is_tail else (op.detail, 0)
     if op.name == "call" and named in unit.direct:
-        results = call_directly(frame, named, operands, "%depth")
+        results = _call_directly(frame, named, operands)
         frame.unwind_if_failed(op)
         return results
     if op.name.endswith("indirect"):
         callee = _chosen_callee(frame, named[0], named[1], operands.pop())
     else:
-        callee = unit.listed("functions", named)
+        callee = frame.record_of(named)
     if is_tail:
         frame.write_slots(unit.at("%fiber", offset_of(WasmFiber, "values")), takes, operands)
         frame.pay(refund)
@@ -97,7 +100,7 @@ def emit_throw(frame: Frame, op: Op, operands: list[str]) -> None:
             "ember_wasm_throw", "void", "ptr %fiber", f"ptr {unit.listed('tags', op.detail)}", "ptr %passed", fuel
         )
     elif op.name == "throw_ref":
-        unit.call("ember_wasm_throw_ref", "void", "ptr %fiber", f"ptr {frame.record()}", f"i64 {operands[0]}", fuel)
+        unit.call("ember_wasm_throw_ref", "void", "ptr %fiber", "ptr %function", f"i64 {operands[0]}", fuel)
     else:
         unit.set("%fiber", WasmFiber, fuel=frame.fuel)
     frame.unwind(op)

@@ -1,4 +1,4 @@
-"""Writes what all the operations of a function share: its variables, its fuel, and its ways out."""
+"""Writes what all the operations of a function share: its fuel, its jumps, and its ways out."""
 
 import collections
 import contextlib
@@ -8,62 +8,64 @@ from typing import Final
 from emberc.ir.graph import Block, Constant, Op, Operand
 from emberc.wasm.types import Types
 from emberjit.abi.wasm import numerics
-from emberjit.abi.wasm.layout import IN_NATIVE_CODE, UNWINDING
+from emberjit.abi.wasm.layout import EXITING, IN_NATIVE_CODE, UNWINDING, WasmFiber, WasmFunction
 from emberjit.abi.wasm.numerics import LLVM_TYPES
-from emberjit.wasm.tiers.emission.unit import UnitWriter, returned
-from emberkit.structs import WORD
+from emberjit.wasm.tiers.emission.registers import Registers
+from emberjit.wasm.tiers.emission.unit import ALWAYS, NEVER, RARELY, UnitWriter, returned
+from emberjit.wasm.tiers.regions import Region
 
 FLOATS: Final = ("f32", "f64")
 
-_SLOTS: Final = ("slots",)
-"""A region of memory that LLVM may assume overlaps no other."""
-_RARELY: Final = (1, 2000)
-_NEVER: Final = (1, 1 << 20)
-"""The weights of a branch."""
+
+class _WayOut:
+    """Gathers the paths to a block that leaves the function. Each brings its fuel and a number."""
+
+    def __init__(self, unit: UnitWriter) -> None:
+        self._unit = unit
+        self._label = unit.new_label()
+        self._fuel: list[tuple[str, str]] = []
+        self._numbers: list[tuple[str, str]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._fuel)
+
+    def arrive(self, fuel: str, number: int = 0) -> str:
+        """Notes that the present block leads here, and returns the label."""
+        self._fuel.append((fuel, self._unit.label))
+        self._numbers.append((str(number), self._unit.label))
+        return self._label
+
+    def begin(self) -> tuple[str, str]:
+        """Starts the block, and returns the fuel and the number."""
+        self._unit.begin(self._label)
+        return self._unit.merged("i64", self._fuel), self._unit.merged("i64", self._numbers)
 
 
-class Frame:
-    """Holds one LLVM function as it is written. Each register is a stack variable, which LLVM turns into SSA."""
+class Frame(Registers):
+    """Holds one LLVM function as it is written."""
 
-    def __init__(self, unit: UnitWriter, index: int, is_direct: bool) -> None:
-        self.unit = unit
-        self.index = index
-        self.function = unit.functions[index]
-        self.labels = collections.defaultdict[Block, str](unit.new_label)
+    def __init__(self, unit: UnitWriter, region: Region, is_direct: bool) -> None:
+        super().__init__(unit, region)
+        self.index = region.part.function
+        self.extent = unit.of_instance("linear")
+        self.bases = unit.bases_of(self.extent)
+        """These two locate the first memory."""
         self._is_direct = is_direct
-        self._variables: dict[str, str] = {"%fuel": "i64"}
-        self._known: dict[str, str] = {}
-        """What each variable holds, as far as this block has seen."""
         self._most_passed = 1
-        self._traps = collections.defaultdict[int, str](unit.new_label)
-        """The label of the block that raises each trap."""
-        self._landings = collections.defaultdict[Block | None, str](unit.new_label)
-        """The label of the block that leads to each handler. That for None leads out of the function."""
+        self._prices: dict[Block, int] = {}
+        """What a block pays at its start, for the branch to it."""
+        self._traps = collections.defaultdict[int, _WayOut](lambda: _WayOut(unit))
+        self._unwinding = _WayOut(unit)
+        self._exit = _WayOut(unit)
         self._unwound = unit.new_label()
         """The label of the block that returns `UNWINDING`, once a kernel has noted this function in the trace."""
 
-    # Variables
-
-    def begin(self, label: str) -> None:
-        """Starts a block that may be reached from anywhere."""
-        self.unit.begin(label)
-        self._known.clear()
-
-    def _load(self, name: str, kind: str) -> str:
-        self._variables[name] = kind
-        if name not in self._known:
-            self._known[name] = self.unit.put(f"load {kind}, ptr {name}")
-        return self._known[name]
-
-    def _store(self, name: str, kind: str, value: str) -> None:
-        self._variables[name] = kind
-        self._known[name] = value
-        self.unit.do(f"store {kind} {value}, ptr {name}")
+    # Values
 
     def get(self, operand: Operand, kind: str) -> str:
         """Returns the value of a register or a constant."""
         if not isinstance(operand, Constant):
-            return self._load(f"%r{operand}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind])
+            return self.values[operand].text
         word = str(operand.value)
         return word if kind == "i32" else self.hidden(kind, numerics.from_word(self.unit.put, kind, word))
 
@@ -71,47 +73,19 @@ class Frame:
         """Keeps a float's value from LLVM, which would drop a product with 1, say, and leave a NaN signalling."""
         return self.unit.fenced(value, LLVM_TYPES[kind]) if kind in FLOATS else value
 
-    def set(self, register: int, kind: str, value: str) -> None:
-        self._store(f"%r{register}.{LLVM_TYPES[kind]}", LLVM_TYPES[kind], value)
-
-    def set_first(self, kinds: Types, values: Sequence[str]) -> None:
-        """Sets the registers from 0 up."""
-        for register, kind in enumerate(kinds):
-            self.set(register, kind, values[register])
-
-    def read_slots(self, slots: str, kinds: Types) -> list[str]:
-        """Loads values that lie one to a word."""
-        unit = self.unit
-        return [
-            numerics.from_word(unit.put, kind, unit.load(unit.at(slots, WORD * index), "q", _SLOTS))
-            for index, kind in enumerate(kinds)
-        ]
-
-    def write_slots(self, slots: str, kinds: Types, values: Sequence[str]) -> None:
-        """Stores values one to a word."""
-        unit = self.unit
-        for index, (kind, value) in enumerate(zip(kinds, values, strict=False)):
-            unit.store(unit.at(slots, WORD * index), "q", numerics.to_word(unit.put, kind, value), _SLOTS)
-
     def pass_operands(self, op: Op, operands: Sequence[str]) -> None:
         """Puts operands in the slots `%passed`, which also have room for the results."""
         takes, gives = op.origin.signature
         self._most_passed = max(self._most_passed, len(takes), len(gives))
         self.write_slots("%passed", takes, operands)
 
-    def record(self) -> str:
-        """Loads the address of this function's own `WasmFunction`."""
-        return self.unit.listed("functions", self.index)
+    def record_of(self, function: int) -> str:
+        """Returns the address of a function's `WasmFunction`. Those of an instance's own lie in one array."""
+        if function in self.unit.module.defined:
+            return self.unit.at("%function", (function - self.index) * WasmFunction.SIZE)
+        return self.unit.listed("functions", function)
 
     # Fuel
-
-    @property
-    def fuel(self) -> str:
-        return self._load("%fuel", "i64")
-
-    @fuel.setter
-    def fuel(self, amount: str) -> None:
-        self._store("%fuel", "i64", amount)
 
     def pay(self, fuel: int | str) -> None:
         if fuel:
@@ -121,20 +95,22 @@ class Frame:
     def rarely_if(self, condition: str) -> Iterator[None]:
         """Puts the instructions of a `with` block, which may set the fuel, under a condition."""
         unit = self.unit
-        unit.branch(condition, taken := unit.new_label(), onward := unit.new_label(), _RARELY)
+        usual = self.fuel, unit.label
+        unit.branch(condition, taken := unit.new_label(), onward := unit.new_label(), RARELY)
         unit.begin(taken)
         yield
+        rare = self.fuel, unit.label
         unit.go(onward)
         unit.begin(onward)
-        del self._known["%fuel"]
+        self.fuel = unit.merged("i64", [usual, rare])
 
     def is_fuel_negative(self) -> str:
         return self.unit.compare("slt", self.fuel, 0)
 
     def call_or_leave(self, kernel: str, *arguments: str, attributes: str = "cold") -> None:
         """Calls a kernel that returns the fuel, or else notes this function in the trace for it to be left."""
-        record = f"ptr {self.record()}"
-        self.fuel = self.unit.call(f"ember_{kernel}", "i64", "ptr %fiber", record, *arguments, attributes=attributes)
+        arguments = "ptr %fiber", "ptr %function", *arguments
+        self.fuel = self.unit.call(f"ember_{kernel}", "i64", *arguments, attributes=attributes)
         self._leave_if(self.is_fuel_negative(), self._unwound)
 
     def refuel(self) -> None:
@@ -142,31 +118,74 @@ class Frame:
         with self.rarely_if(self.is_fuel_negative()):
             self.call_or_leave("wasm_refuel", f"i64 {self.fuel}", f"i64 {IN_NATIVE_CODE}")
 
+    # Jumps
+
+    def begin(self, block: Block) -> None:
+        """Starts a block. Only a jump back can use the fuel up, so it is tested at the head of a loop."""
+        super().begin(block)
+        self.pay(self._prices.get(block, 0))
+        if block in self.region.changed:
+            self.refuel()
+
+    def go(self, block: Block, price: int = 0) -> None:
+        """Pays for a jump and takes it, in native code or else to the interpreter."""
+        self.pay(price)
+        if block in self.region.exits:
+            self.save(self.region.needed[block])
+            self.unit.go(self._exit.arrive(self.fuel, self.region.exits[block]))
+        else:
+            self.unit.go(self.arrive(block))
+
+    def branch(self, condition: str, taken: Block, price: int, onward: Block) -> None:
+        """Jumps to a block for a price if the condition holds, and otherwise goes on to another."""
+        unit = self.unit
+        region = self.region
+        labels = []
+        edges = []
+        for block, cost in ((taken, price), (onward, 0)):
+            if block in region.joins or block in region.exits:
+                labels.append(unit.new_label())
+                edges.append((labels[-1], block, cost))
+            else:
+                labels.append(self.arrive(block))
+                self._prices[block] = cost
+        weights = NEVER if taken in region.exits else ALWAYS if onward in region.exits else None
+        unit.branch(condition, labels[0], labels[1], weights)
+        state = self.state()
+        for label, block, cost in edges:
+            unit.begin(label)
+            self.restore(state)
+            self.go(block, cost)
+
     # Ways out
 
     def _leave_if(self, condition: str, label: str) -> None:
-        self.unit.branch(condition, label, onward := self.unit.new_label(), _NEVER)
+        self.unit.branch(condition, label, onward := self.unit.new_label(), NEVER)
         self.unit.begin(onward)
 
     def trap(self, trap: int) -> None:
-        self.unit.go(self._traps[trap])
+        self.unit.go(self._traps[trap].arrive(self.fuel))
 
     def trap_if(self, condition: str, trap: int) -> None:
-        self._leave_if(condition, self._traps[trap])
+        self._leave_if(condition, self._traps[trap].arrive(self.fuel))
 
     def unwind(self, op: Op) -> None:
         """Takes what is in flight to an operation's handler, or else out of the function."""
-        self._variables["%price"] = "i64"
-        self.unit.do(f"store i64 {op.origin.unwinding_price}, ptr %price")
-        self.unit.go(self._landings[op.targets[0] if op.targets else None])
+        if op.targets:
+            self.call_or_leave("wasm_catch", f"i64 {op.origin.unwinding_price}", f"i64 {IN_NATIVE_CODE}")
+            self.go(op.targets[0])
+        else:
+            self.unit.go(self._unwinding.arrive("0", op.origin.unwinding_price))
 
     def unwind_if_failed(self, op: Op) -> None:
         """Unwinds if a call has returned `UNWINDING`."""
         unit = self.unit
-        unit.branch(self.is_fuel_negative(), failed := unit.new_label(), onward := unit.new_label(), _NEVER)
+        state = self.state()
+        unit.branch(self.is_fuel_negative(), failed := unit.new_label(), onward := unit.new_label(), NEVER)
         unit.begin(failed)
         self.unwind(op)
         unit.begin(onward)
+        self.restore(state)
 
     def give(self, fuel: str | int, kinds: Types = (), values: Sequence[str] = ()) -> None:
         """Returns the fuel and the results, or else a negative number alone."""
@@ -179,34 +198,48 @@ class Frame:
             # Where the function is inlined, this spares its caller the test for `UNWINDING`.
             unit.call("llvm.assume", "void", f"i1 {unit.compare('sge', fuel, 0)}")
         whole = "poison"
-        shape = returned(self.function.code.signature.results)
+        shape = returned(self.region.code.signature.results)
         for index, (kind, value) in enumerate(zip(("i64", *kinds), (fuel, *values), strict=True)):
             whole = unit.put(f"insertvalue {shape} {whole}, {LLVM_TYPES[kind]} {value}, {index}")
         unit.do(f"ret {shape} {whole}")
 
+    def _write_exit(self) -> None:
+        """Hands the call to the interpreter. If that has entered this code, it is returned to, so no frames pile up."""
+        unit = self.unit
+        fuel, step = self._exit.begin()
+        unit.set("%fiber", WasmFiber, detail=step)
+        if self.region.entries:
+            is_entered = unit.compare("ne", "%given_slots", "null", "ptr")
+            unit.branch(is_entered, entered := unit.new_label(), called := unit.new_label())
+            unit.begin(entered)
+            unit.set("%fiber", WasmFiber, fuel=fuel)
+            self.give(EXITING)
+            unit.begin(called)
+        allowed = unit.integer("add", "%depth", 1)
+        arguments = "ptr %fiber", "ptr %function", "ptr %values", f"i64 {fuel}", f"i64 {allowed}", "ptr %own_slots"
+        self.give(unit.call("ember_wasm_resume", "i64", *arguments, attributes="cold"))
+
     def _write_ways_out(self) -> None:
         unit = self.unit
-        for trap, label in self._traps.items():
-            self.begin(label)
-            arguments = "ptr %fiber", f"i64 {trap}", f"ptr {self.record()}", f"i64 {self.fuel}"
+        if self._exit:
+            self._write_exit()
+        for trap, way in self._traps.items():
+            arguments = "ptr %fiber", f"i64 {trap}", "ptr %function", f"i64 {way.begin()[0]}"
             unit.call("ember_wasm_trap", "i64", *arguments, attributes="cold")
             unit.go(self._unwound)
-        for handler, label in self._landings.items():
-            self.begin(label)
-            price = f"i64 {self._load('%price', 'i64')}"
-            if handler is None:
-                unit.call("ember_wasm_unwind", "i64", "ptr %fiber", f"ptr {self.record()}", price, attributes="cold")
-                unit.go(self._unwound)
-            else:
-                self.call_or_leave("wasm_catch", price, f"i64 {IN_NATIVE_CODE}")
-                unit.go(self.labels[handler])
-        self.begin(self._unwound)
+        if self._unwinding:
+            price = f"i64 {self._unwinding.begin()[1]}"
+            unit.call("ember_wasm_unwind", "i64", "ptr %fiber", "ptr %function", price, attributes="cold")
+            unit.go(self._unwound)
+        unit.begin(self._unwound)
         self.give(UNWINDING)
 
     def finish(self, heading: str) -> None:
-        """Adds the blocks that trap and unwind and the stack variables, and closes the function."""
-        unit = self.unit
+        """Adds the blocks that leave the function and its room on the stack, and closes it."""
         self._write_ways_out()
-        variables = [f"  {name} = alloca {kind}" for name, kind in self._variables.items()]
-        unit.lines[:0] = [*variables, f"  %passed = alloca [{self._most_passed} x i64]"]
-        unit.end_function(f"define {heading} nounwind")
+        slot_count = self.region.part.slot_count if self._exit else 0
+        self.unit.lines[:0] = [
+            f"  %own_slots = alloca [{slot_count} x i64]",
+            f"  %passed = alloca [{self._most_passed} x i64]",
+        ]
+        self.unit.end_function(f"define {heading} nounwind")

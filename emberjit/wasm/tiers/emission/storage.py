@@ -8,8 +8,9 @@ from emberc.wasm.operations import ACCESSES
 from emberc.wasm.types import PAGE
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm import numerics
-from emberjit.abi.wasm.layout import OUTSIDE_MEMORY, OUTSIDE_TABLE, Extent, WasmInstance
+from emberjit.abi.wasm.layout import OUTSIDE_TABLE, Extent
 from emberjit.abi.wasm.numerics import LLVM_TYPES
+from emberjit.wasm.tiers.emission.bounds import check_end
 from emberjit.wasm.tiers.emission.frame import FLOATS, Frame
 from emberkit.structs import WORD
 
@@ -25,31 +26,26 @@ def _wide(frame: Frame, number: str) -> str:
 
 
 def _memory(frame: Frame, index: int) -> str:
-    """Loads the address of a memory's `Extent`."""
-    return frame.unit.listed("memories", index) if index else frame.unit.pointer("%instance", WasmInstance, "linear")
+    """Returns the address of a memory's `Extent`."""
+    return frame.unit.listed("memories", index) if index else frame.extent
 
 
-def _place(frame: Frame, memory: int, start: str, length: str | int, is_float: bool = False) -> str:
-    """Returns a pointer to `start` in a memory, after a trap unless `length` bytes follow there."""
+def _place(frame: Frame, memory: int, start: str, is_float: bool = False) -> str:
+    """Returns a pointer to `start` in a memory."""
     unit = frame.unit
-    extent = _memory(frame, memory)
-    end = unit.integer("add", start, length)
-    frame.trap_if(unit.compare("ugt", end, unit.get(extent, Extent, "size")), OUTSIDE_MEMORY)
-    base = unit.pointer(extent, Extent, "base")
-    if is_float:
-        # The base is aligned, so the mask changes nothing. But LLVM cannot tell, and so never forwards a stored
-        # integer to a float's load. A fence after the load would do that too, at an instruction for each.
-        masked = unit.integer("and", unit.put(f"ptrtoint ptr {base} to i64"), -WORD)
-        base = unit.put(f"inttoptr i64 {masked} to ptr")
-    return unit.at(base, start)
+    bases = frame.bases if memory == 0 else unit.bases_of(_memory(frame, memory))
+    return unit.at(bases[is_float], start)
 
 
 def emit_access(frame: Frame, op: Op, operands: list[str]) -> Sequence[str]:
-    """Writes a load or a store."""
+    """Writes a load or a store. One in the first memory has been tested already."""
     unit = frame.unit
     access = ACCESSES[op.name]
     offset, memory = op.detail if isinstance(op.detail, tuple) else (op.detail, 0)
-    start = _place(frame, memory, _wide(frame, operands[0]), offset + access.size, access.kind in FLOATS)
+    address = _wide(frame, operands[0])
+    if memory:
+        check_end(frame, _memory(frame, memory), address, offset + access.size)
+    start = _place(frame, memory, address, access.kind in FLOATS)
     own = LLVM_TYPES[access.kind]
     is_narrow = 8 * access.size < int(access.kind[1:])
     stored = f"i{8 * access.size}" if is_narrow else own
@@ -88,7 +84,7 @@ def emit_state_access(frame: Frame, op: Op, operands: list[str]) -> Sequence[str
             value = numerics.to_word(unit.put, takes[0], operands[0])
             unit.store(unit.listed("globals", op.detail), "q", value, (*_GLOBALS, takes[0]))
         case "ref.func":
-            word = unit.put(f"ptrtoint ptr {unit.listed('functions', op.detail)} to i64")
+            word = unit.put(f"ptrtoint ptr {frame.record_of(op.detail)} to i64")
         case "table.get":
             word = load_element(frame, op.detail, operands[0], OUTSIDE_TABLE)
         case "table.set":
@@ -107,8 +103,10 @@ def _emit_bulk(frame: Frame, op: Op, target: str, source: str, count: str) -> No
     unit = frame.unit
     is_copy = op.name == "memory.copy"
     count = _wide(frame, count)
-    starts = zip(op.detail if is_copy else (op.detail,), (target, source), strict=False)
-    places = [_place(frame, memory, _wide(frame, start), count) for memory, start in starts]
+    places = []
+    for memory, start in zip(op.detail if is_copy else (op.detail,), (target, source), strict=False):
+        check_end(frame, _memory(frame, memory), wide := _wide(frame, start), count)
+        places.append(_place(frame, memory, wide))
     frame.pay(unit.integer("lshr", count, WASM_BULK_SHIFT))
     frame.refuel()
     if is_copy:
