@@ -90,7 +90,7 @@ def test_rare_paths_leave_the_results_traps_and_fuel_of_the_interpreter(seed):
     for arguments in [(0, 1), (100, -5), (65_300, 9), (65_490, 2), (-4, 0)]:
         assert outcome(mixed, *arguments) == outcome(interpreted, *arguments)
     assert 2 in module.code_for(EAGER).compiled
-    assert not module.code_for(EAGER).native.refusals
+    assert not module.code_for(EAGER).log.refusals
 
 
 TWO_MODES = """(module (memory (export "memory") 1)

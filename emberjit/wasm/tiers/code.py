@@ -17,6 +17,7 @@ from emberjit.limits import SLICE_FUEL, UNLIMITED, Meter
 from emberjit.policy import TierPolicy
 from emberjit.runtime.entry_points import Bundled
 from emberjit.wasm.tiers.installing import NativeCode
+from emberjit.wasm.tiers.log import CompilationLog
 from emberjit.wasm.tiers.scheduling import Scheduler
 from emberkit.forks import SetUpLock
 from emberkit.structs import plain_fields
@@ -63,8 +64,9 @@ class ModuleCode:
         self._bodies = (Body * module.function_count)()
         self.slice_fuel = policy.sample_fuel if policy else SLICE_FUEL
         self.prepared: dict[int, FunctionSteps] = {}
-        self.native = NativeCode(self._bodies, self.prepared, functools.partial(_symbols, self._tokens))
-        self._scheduler = Scheduler(module, name, policy, self.native) if policy else None
+        self.log = CompilationLog(module, name)
+        self.native = NativeCode(self._bodies, self.prepared, self.log, functools.partial(_symbols, self._tokens))
+        self._scheduler = Scheduler(module, policy, self.native) if policy else None
 
     @property
     def compiled(self) -> set[int]:

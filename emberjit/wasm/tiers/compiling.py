@@ -17,6 +17,7 @@ from emberjit.abi.recipes import WASM
 from emberjit.limits import UNLIMITED
 from emberjit.policy import TierPolicy
 from emberjit.wasm.tiers.installing import NativeCode, Unit, Version
+from emberjit.wasm.tiers.log import Work
 from emberjit.wasm.tiers.orders import FULL_LEVEL, Part, entry_symbol, loop_symbol
 from emberkit.bundles import file_name
 from emberkit.loading.loader import require_room
@@ -76,9 +77,9 @@ class UnitCompiler:
         elif is_whole:
             return None
         lengths = np.diff(steps.runs["step"], append=len(steps.steps))
-        covered = int(size * lengths[visits].sum() / len(steps.steps))
+        covered = max(int(size * lengths[visits].sum() / len(steps.steps)), 1)
         fits = covered <= largest and size <= _SIZE_MARGIN * largest
-        return Plan(index, visits, loops, covered) if fits and largest > 0 else None
+        return Plan(index, visits, loops, covered) if fits else None
 
     def adds_nothing(self, plan: Plan) -> bool:
         earlier = self._native.versions.get(plan.function)
@@ -136,15 +137,18 @@ class UnitCompiler:
         """Compiles and installs a unit. It may raise `Unsupported` or `BuildError`."""
         level = self._policy.llvm_level
         size = sum(plan.size for plan in plans)
-        began = time.monotonic()
+        started = time.time()
         code = None
         try:
             code = self._build(plans, helpers, max(level, FULL_LEVEL) if level and is_thorough else level)
         finally:
-            seconds = code.seconds if code else time.monotonic() - began
+            seconds = code.seconds if code else time.time() - started
             self.budget -= max(size, seconds * _INSTRUCTIONS_PER_SECOND)
         exports = [entry_symbol(plan.function) for plan in plans]
         unit = Unit(code, exports + [loop_symbol(plan.function) for plan in plans if plan.loops])
         for plan in plans:
             self.counts[plan.function] += 1
-            self._native.install(plan.function, Version(unit, plan.visits, plan.loops))
+            share = plan.size / size
+            code_bytes = len(code.linked.block if code.linked else code.file)
+            work = Work(share * code.seconds, plan.size, int(share * code_bytes), helpers)
+            self._native.install(plan.function, Version(unit, plan.visits, plan.loops, work), started)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberjit.fusion.wasm.translation import FunctionSteps
+from emberjit.wasm.tiers.log import CompilationLog, Work
 from emberjit.wasm.tiers.orders import entry_symbol, loop_symbol
 from emberkit.forks import SetUpLock
 from emberkit.loading.loader import MachineCode, load
@@ -28,19 +29,23 @@ class Version(NamedTuple):
     """Whether it covers each run of straight code."""
     loops: frozenset[int]
     """The steps at which the interpreter enters it."""
+    work: Work
 
 
 class NativeCode:
     """Holds the latest version of each function. The code of earlier ones stays, since calls may be under way."""
 
     def __init__(
-        self, bodies: Any, steps: Mapping[int, FunctionSteps], find_symbols: Callable[[], dict[str, int]]
+        self,
+        bodies: Any,
+        steps: Mapping[int, FunctionSteps],
+        log: CompilationLog,
+        find_symbols: Callable[[], dict[str, int]],
     ) -> None:
         self.bodies = bodies
         self.steps = steps
         self.versions: dict[int, Version] = {}
-        self.refusals: dict[int, str] = {}
-        """Why each function that was due to be compiled was not."""
+        self.log = log
         self._find_symbols = find_symbols
         self._loaded: dict[bytes, MachineCode] = {}
         self._lock = SetUpLock()
@@ -49,7 +54,7 @@ class NativeCode:
     def _symbols(self) -> dict[str, int]:
         return self._find_symbols()
 
-    def install(self, index: int, version: Version) -> None:
+    def install(self, index: int, version: Version, started: float | None) -> None:
         """Makes a version the one that calls and loops enter. It may raise `BuildError`."""
         code, exports = version.unit
         symbols = self._symbols
@@ -66,3 +71,4 @@ class NativeCode:
             for head in version.loops:
                 self.steps[index].divert_loop(head)
             self.versions[index] = version
+        self.log.note(index, version.work, started)

@@ -15,7 +15,7 @@ from emberjit.wasm.tiers.heat import Heat
 from emberjit.wasm.tiers.installing import NativeCode, Version
 from emberkit.errors import BuildError, Unsupported
 from emberkit.forks import SetUpLock, delaying_forks
-from emberkit.worker import COMPILER, Demand, Task
+from emberkit.worker import COMPILER, Task
 from emberkit.worker.queue import usual_workers
 
 _FUEL_PER_EMBER: Final = 4
@@ -34,9 +34,7 @@ _SURVEY_SECONDS: Final = 0.02
 class Scheduler:
     """Follows one module's samples under one policy, and keeps the workers busy with its hottest functions."""
 
-    def __init__(self, module: Structure, name: str, policy: TierPolicy, native: NativeCode) -> None:
-        self._module = module
-        self._name = name
+    def __init__(self, module: Structure, policy: TierPolicy, native: NativeCode) -> None:
         self._policy = policy
         self._native = native
         self._heat = Heat(native.bodies, policy)
@@ -44,7 +42,7 @@ class Scheduler:
         self._compiler = UnitCompiler(module, policy, native)
         self._reserve = self._compiler.budget / 2
         """What compiling at first calls leaves for the functions that turn out to be hot."""
-        self._demand = Demand()
+        self._demand = native.log.demand
         self._called: set[int] = set()
         self._coming: dict[int, Task] = {}
         self._choosing = SetUpLock()
@@ -65,7 +63,7 @@ class Scheduler:
             self._watch(index)
             if self._keeper and index in self._keeper.functions:
                 self._restore(index, self._keeper.functions[index])
-            is_new = index not in self._native.versions and index not in self._native.refusals
+            is_new = index not in self._native.versions and index not in self._native.log.refusals
             if self._policy.at_first_call and is_new and self._compiler.budget > self._reserve:
                 self._submit([index], functools.partial(self._compile_whole, index))
         if self._policy.at_first_call and index in self._coming:
@@ -95,12 +93,9 @@ class Scheduler:
     def _watch(self, index: int) -> None:
         self._heat.watch(index, self._size_of(index), self._compiler.counts[index])
 
-    def _wants(self, index: int, is_loop: bool = False) -> bool:
+    def _wants(self, index: int) -> bool:
         """Asks the policy whether to compile a function."""
-        module = self._module
-        place = module.body_of(index).start
-        candidate = Candidate(self._name, module.name_of(index), place, is_loop, self._heat.share(index))
-        return self._policy.should_compile(candidate)
+        return self._policy.should_compile(Candidate(*self._native.log.place_of(index), False, self._heat.share(index)))
 
     def _is_thorough(self, index: int) -> bool:
         return self._heat.share(index) >= _THOROUGH_SHARE and self._size_of(index) <= _THOROUGH_SIZE
@@ -143,7 +138,7 @@ class Scheduler:
     def _refuse(self, members: Sequence[int], reason: str) -> None:
         """Leaves functions as they are from now on."""
         for index in members:
-            self._native.refusals[index] = reason
+            self._native.log.refusals[index] = reason
             self._heat.ignore(index)
             self._coming.pop(index, None)
 
@@ -175,7 +170,7 @@ class Scheduler:
             self._watch(index)
 
     def _is_accepted(self, plan: Plan) -> bool:
-        if not (is_wanted := self._wants(plan.function, bool(plan.loops))):
+        if not (is_wanted := self._wants(plan.function)):
             self._heat.ignore(plan.function)
         return is_wanted
 
@@ -215,7 +210,7 @@ class Scheduler:
             return
         # If the system or a hook fails here, it fails again when the function gets hot, and is reported then.
         with contextlib.suppress(Exception):
-            if self._policy.is_plain or self._wants(index, bool(kept.loops)):
-                self._native.install(index, kept)
+            if self._policy.is_plain or self._wants(index):
+                self._native.install(index, kept, None)
                 self._compiler.counts[index] = 1
                 self._watch(index)
