@@ -136,9 +136,9 @@ def test_a_module_has_a_report(module):
     assert "compiled spin" in command("run", "--no-code-cache", "--tiering", "--policy", EAGER, module)
     instance = ej.wasm.Module(SPINNING).instantiate(engine=ej.TierPolicy(**policy_fields(EAGER)))
     instance.exports["_start"]()
-    compilations = instance.tiering.compilations
-    assert [each.is_loop for each in compilations] == [False, True]
-    assert 0 < compilations[0].installed_fuel < compilations[1].installed_fuel < instance.usage.fuel
+    (compilation,) = instance.tiering.compilations
+    assert (compilation.function, compilation.is_active) == ("spin", True)
+    assert 0 < compilation.installed_fuel < instance.usage.fuel
 
 
 def test_a_module_has_a_timeline(module):
