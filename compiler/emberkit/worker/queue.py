@@ -76,7 +76,9 @@ class Compiler:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        # A `Condition` is entered and left in Python code, so Ctrl-C could leave it locked.
+        self._lock = threading.RLock()
+        self._sleepers: list[threading.Lock] = []
         self._waiting: list[Task] = []
         self._running: list[Task] = []
         self._next_look = 0.0
@@ -88,12 +90,12 @@ class Compiler:
 
     def tasks_of(self, *demands: Demand) -> list[Task]:
         """Returns the unfinished tasks of some programs."""
-        with self._changed:
+        with self._lock:
             return [task for task in (*self._running, *self._waiting) if task.demand in demands]
 
     def submit(self, *tasks: Task) -> None:
         """Queues tasks. If too many wait, the least urgent are refused."""
-        with self._changed:
+        with self._lock:
             self._waiting += tasks
             if len(self._waiting) > _MOST_WAITING:
                 now = time.monotonic()
@@ -116,11 +118,13 @@ class Compiler:
         """Waits for the tasks of some programs, or else of all. An exception from `check` ends only the wait."""
         deadline = time.monotonic() + most_seconds
         while True:
-            with self._changed:
-                if self._changed.wait_for(
-                    lambda: not (self.tasks_of(*demands) if demands else self.is_busy), _PATIENCE_SECONDS
-                ):
+            sleeper = threading.Lock()
+            sleeper.acquire()
+            with self._lock:
+                if not (self.tasks_of(*demands) if demands else self.is_busy):
                     return
+                self._sleepers.append(sleeper)
+            sleeper.acquire(timeout=_PATIENCE_SECONDS)
             check()
             if time.monotonic() > deadline:
                 return
@@ -134,11 +138,15 @@ class Compiler:
             self.wait(demand, check=check, most_seconds=demand.credit)
             demand.credit -= time.monotonic() - began
 
+    def _wake_sleepers(self) -> None:
+        while self._sleepers:
+            self._sleepers.pop().release()
+
     def _refuse(self, tasks: list[Task], reason: str) -> None:
         for task in tasks:
             self._waiting.remove(task)
             task.refuse(reason)
-        self._changed.notify_all()
+        self._wake_sleepers()
 
     def _next(self) -> Task | None:
         """Returns the most urgent task, if it may start now."""
@@ -157,7 +165,7 @@ class Compiler:
 
     def _start_thread(self) -> None:
         """Starts a thread, if there is a task that it could take."""
-        with self._changed:
+        with self._lock:
             if self._next() is None:
                 return
         try:
@@ -165,7 +173,7 @@ class Compiler:
                 raise RuntimeError
             threading.Thread(target=self._work, name="emberjit compiler", daemon=True).start()
         except (RuntimeError, MemoryError):
-            with self._changed:
+            with self._lock:
                 if not self._running:
                     self._refuse(self._waiting.copy(), "the system refuses a thread for the compiler")
 
@@ -183,10 +191,10 @@ class Compiler:
 
     def _exchange(self, finished: Task | None) -> Task | None:
         """Takes back a finished task, and hands out the next."""
-        with self._changed:
+        with self._lock:
             if finished:
                 self._running.remove(finished)
-                self._changed.notify_all()
+                self._wake_sleepers()
             if task := self._next():
                 task.since = time.monotonic()
                 self._running.append(task)
