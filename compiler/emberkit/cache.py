@@ -57,9 +57,13 @@ def find_or_make(file: str, make: Callable[[], bytes]) -> bytes:
 def write_checked(path: Path, data: bytes) -> None:
     """Writes a file so that a reader sees the whole of it or none, and can tell if it was damaged later."""
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_bytes(_checksum(data) + data)
-    partial.chmod(_ONLY_OWNER_WRITES)
-    partial.replace(path)
+    try:
+        partial.write_bytes(_checksum(data) + data)
+        partial.chmod(_ONLY_OWNER_WRITES)
+        partial.replace(path)
+    except OSError:
+        partial.unlink(missing_ok=True)  # Or each process would leave one more on a full disk.
+        raise
 
 
 def read_checked(path: Path) -> bytes | None:

@@ -23,9 +23,10 @@ MOST_FILES: Final = 2000
 
 _TRIMS_PER_LIMIT: Final = 16
 _OWN_FILE: Final = r"[0-9a-f]{64}\.(native|\d+\.partial)"
-_MOST_ATTEMPTS: Final = 2
-"""Once this many processes in a row have ended before any of their code was ready, the next one waits for it."""
-_CREDIT_SECONDS: Final = 2.0
+_ATTEMPTS_BEFORE_WAITING: Final = (2, 10, 50)
+"""When just this many processes in a row have ended before any of their code was ready, the next one waits for it.
+Those between do not, or code that takes longer than the wait would hold up every run."""
+_CREDIT_SECONDS: Final = 1.0
 _REST_PER_WRITE: Final = 20
 """While more code is on its way, a file is left alone for this many times as long as it took to write."""
 
@@ -92,7 +93,7 @@ class CodeFile:
             return None
         mark_used(path)
         self._attempts, kept = pickle.loads(data)
-        if self._attempts >= _MOST_ATTEMPTS:
+        if self._attempts in _ATTEMPTS_BEFORE_WAITING:
             demand.credit = _CREDIT_SECONDS
         return kept
 

@@ -42,6 +42,11 @@ def reason_for(error: Exception) -> str:
     return f"failed\n{traceback.format_exc().rstrip()}"
 
 
+def _note_failure(tier: Tier) -> None:
+    if tier.keeper:
+        tier.keeper.was_let_down = True
+
+
 class _Delivery:
     """Compiles one program's drafts, and installs each unit once all that it calls is ready."""
 
@@ -66,6 +71,7 @@ class _Delivery:
             compiled = compile_module(draft.text, self._commission.policy.llvm_level)
             unit = Unit(outline, compiled, self._code.prepared, self._commission.kernels, self._started)
         except Exception as error:
+            _note_failure(tier)
             tier.give_up(outline.entry, outline.place)
             self._refuse(outline.entry, reason_for(error))
         else:
@@ -132,21 +138,23 @@ def _ask_planner(cases: list[Case], commission: Commission, **details: int) -> l
     return answer(request)
 
 
-def _plan_and_deliver(cases: list[Case], commission: Commission, **details: int) -> bool:
-    """Queues whatever the planner drafts, and tells whether there was anything."""
+def _plan_and_deliver(cases: list[Case], commission: Commission, **details: int) -> int | None:
+    """Queues whatever the planner drafts. Returns how many drafts there were, or None if it could not be asked."""
     started = time.time()
     try:
         verdicts = _ask_planner(cases, commission, **details)
     except Exception as error:
+        for case in cases:
+            _note_failure(tier_of(case.code.prepared))
         commission.refuse(reason_for(error))
-        return False
+        return None
     tasks: list[Task] = []
     for case, verdict in zip(cases, verdicts, strict=True):
         commission.budget.operations -= verdict.history.spent - case.history.spent
         _accept(tier_of(case.code.prepared), case, verdict)
         tasks += map(_Delivery(case.code, verdict.drafts, commission, started).task_for, verdict.drafts)
     COMPILER.submit(*tasks)
-    return bool(tasks)
+    return len(tasks)
 
 
 def _accept(tier: Tier, case: Case, verdict: Verdict) -> None:
@@ -173,7 +181,12 @@ def _run_review(subjects: dict[Code, Findings], commission: Commission, total: i
             tier.keeper.write_before_review(tier, code, findings)
     hottest = tier_of(commission.code.prepared)
     was_waiting = bool(hottest.coming)
-    if _plan_and_deliver([_case(*subject) for subject in subjects.items()], commission, least_total=total):
+    drafted = _plan_and_deliver([_case(*subject) for subject in subjects.items()], commission, least_total=total)
+    if drafted is None:
+        # That says nothing of the program, so the cache keeps the review for a later process to take up.
+        hottest.patience = min(2 * hottest.patience, _MOST_PATIENCE)
+        return
+    if drafted:
         hottest.patience = _PATIENCE_AFTER_FRUIT
         hottest.was_fruitless = False
     elif not was_waiting:

@@ -60,6 +60,8 @@ class Keeper:
     """The review whose units are not all here yet."""
     is_inherited = False
     """Whether that review is an earlier process's, which nothing has taken up yet."""
+    was_let_down = False
+    """Whether a worker or the system has failed this process. A later one must not inherit the patience that follows."""
     _feedback = b""
 
     def __init__(self, code: Code, policy: TierPolicy, folder: str) -> None:
@@ -131,7 +133,7 @@ class Keeper:
             tier.history.failures,
             self._given_up.copy(),
             self._refusals.copy(),
-            _patience_to_keep(tier),
+            min(tier.patience, 1) if self.was_let_down else _patience_to_keep(tier),
             self._feedback,
             b"" if self.unfinished else zlib.compress(tier.reviewed_counts, _QUICKEST),
             self.unfinished,

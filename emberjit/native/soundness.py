@@ -65,6 +65,8 @@ def _check_form(graph: Graph) -> None:
                 raise IRError(f"rule 4: the operands of {op.name} must be registers or Constants, not {op.operands!r}")
             reached += [target for target in op.targets if id(target) not in seen]
             seen.update(map(id, op.targets))
+        if FLAG in block.ops[-1].operands and not any(FLAG in op.results for op in block.ops):
+            raise IRError(f"rule 3: FLAG must be set in the block that tests it, in: {block.ops[-1]}")
 
 
 def _identity(op: Op) -> tuple[object, ...]:

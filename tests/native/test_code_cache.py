@@ -13,7 +13,7 @@ from observing import BLIND, assert_no_difference, eager, observe
 
 import emberjit as ej
 from emberkit import cache, code_cache
-from emberkit.worker import COMPILER, processes
+from emberkit.worker import COMPILER, Demand, processes
 
 SUM = "local sum = 0 for i = 1, count do sum = sum + i % 7 end return sum"
 
@@ -145,12 +145,31 @@ def test_processes_that_end_too_soon_still_lead_to_code(tmp_path, monkeypatch):
     assert [each.is_cached for each in run(SUM, policy, count=1)[1]] == [True]
 
 
-def test_a_failed_worker_does_not_keep_a_later_process_from_compiling(policy, monkeypatch):
+def test_code_that_is_never_ready_seldom_holds_up_a_run(tmp_path):
+    waiting = []
+    for run_number in range(1, 61):
+        file = code_cache.CodeFile(str(tmp_path), "facts", [])
+        file.read(demand := Demand())
+        file.write_before_work(lambda: "feedback")
+        waiting += [run_number] * (demand.credit > 0)
+    assert waiting == [3, 11, 51]
+
+
+def test_a_write_that_fails_leaves_nothing_behind(tmp_path):
+    (tmp_path / "taken").mkdir()
+    with pytest.raises(OSError):
+        cache.write_checked(tmp_path / "taken", b"code")
+    assert os.listdir(tmp_path) == ["taken"]
+
+
+@pytest.mark.parametrize("step", ["answer", "object_code"])
+def test_a_failed_worker_does_not_keep_a_later_process_from_compiling(policy, monkeypatch, step):
+    policy = dataclasses.replace(policy, threshold=30_000)
     call = processes.call
     with monkeypatch.context() as patches:
-        patches.setattr(processes, "call", lambda name, *given: call(name.replace("object_code", "absent"), *given))
-        assert not run(SUM, policy, count=20_000)[1]
-    assert run(SUM, policy, count=100_000)[1]
+        patches.setattr(processes, "call", lambda name, *given: call(name.replace(step, "absent"), *given))
+        assert not run(SUM, policy, count=100_000)[1]
+    assert run(SUM, policy, count=50_000)[1]
 
 
 # Each changes its ways once `i` reaches `turn`.

@@ -188,6 +188,16 @@ def test_a_small_loop_gets_past_any_number_of_huge_functions(tasks, monkeypatch)
     assert tasks.finish() == ["huge", "hotter", "small", "hottest"]
 
 
+def test_a_script_that_waits_on_credit_lends_its_core(monkeypatch):
+    monkeypatch.setattr(queue, "usable_processors", lambda: 2)
+    monkeypatch.setattr(queue, "LONG_TASK_SECONDS", 600)
+    compiler, demand, both_running = queue.Compiler(), Demand(), threading.Barrier(2, timeout=60)
+    demand.credit = 600
+    compiler.submit(*(Task(demand, both_running.wait, print) for _ in range(2)))
+    compiler.wait_on_credit(demand, lambda: None)
+    assert not both_running.broken
+
+
 def test_demand_falls_away_when_a_program_ends():
     ended, running = Demand(), Demand()
     for millisecond in range(1000):

@@ -82,6 +82,8 @@ class Compiler:
         self._waiting: list[Task] = []
         self._running: list[Task] = []
         self._next_look = 0.0
+        self._lenders: set[int] = set()
+        """The threads that wait on credit, and so leave their cores to the compiler."""
 
     @property
     def is_busy(self) -> bool:
@@ -135,8 +137,12 @@ class Compiler:
         """Waits for a program's tasks for as long as its credit lasts."""
         if demand.credit > 0:
             began = time.monotonic()
-            self.wait(demand, check=check, most_seconds=demand.credit)
-            demand.credit -= time.monotonic() - began
+            self._lenders.add(threading.get_ident())
+            try:
+                self.wait(demand, check=check, most_seconds=demand.credit)
+            finally:
+                self._lenders.discard(threading.get_ident())
+                demand.credit -= time.monotonic() - began
 
     def _wake_sleepers(self) -> None:
         while self._sleepers:
@@ -161,7 +167,8 @@ class Compiler:
             for task in self._running
             if now - task.since < LONG_TASK_SECONDS or task.urgency(now) >= best.urgency(now)
         ]
-        return best if len(ahead) < usual_workers() else None
+        lent = bool(self._lenders) and usable_processors() > 1
+        return best if len(ahead) < usual_workers() + lent else None
 
     def _start_thread(self) -> None:
         """Starts a thread, if there is a task that it could take."""
