@@ -10,7 +10,7 @@ import numpy as np
 from emberc.wasm.layout import MOST_ELEMENTS
 from emberc.wasm.types import MOST_PAGES, PAGE, REFERENCES, Bounds, GlobalType
 from emberjit.abi.wasm.bridge import KINDS
-from emberjit.abi.wasm.layout import Extent
+from emberjit.abi.wasm.layout import Extent, WasmQuota
 from emberjit.limits import UNLIMITED, Limits
 from emberjit.wasm.conversion import Holder, from_word, to_word
 from emberjit.wasm.exceptions import Thrown, thrown_at
@@ -18,6 +18,7 @@ from emberkit.fibers import reserve
 from emberkit.structs import WORD, plain_fields
 
 PlainExtent: Final[Any] = plain_fields(Extent)
+_PlainQuota: Final[Any] = plain_fields(WasmQuota)
 
 
 class MemoryQuota:
@@ -25,21 +26,25 @@ class MemoryQuota:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.used = 0
+        self.record = _PlainQuota(limit=limit)
         self._lock = threading.RLock()  # The cycle collector may free an exception at any time.
+
+    @property
+    def used(self) -> int:
+        return int(self.record.used)
 
     def take(self, size: int) -> bool:
         """Counts `size` more bytes as used, unless they would pass the limit."""
         with self._lock:
             if self.used + size > self.limit:
                 return False
-            self.used += size
+            self.record.used += size
             return True
 
     def give_back(self, size: int) -> None:
         """Counts `size` bytes as free again."""
         with self._lock:
-            self.used -= size
+            self.record.used -= size
 
 
 class _Growable(Holder):

@@ -62,7 +62,7 @@ class FunctionRecords:
         self._quota = store.quota
         self._made: dict[int, FunctionInstance] = {}
         self._paying = threading.Lock()
-        self._uncounted_left = UNCOUNTED_BYTES
+        self._quota.record.uncounted_left = UNCOUNTED_BYTES
         types = code.module.function_types
         self._records = records = np.zeros(len(types), _RECORD)
         records["body"] = ctypes.addressof(_unprepared())
@@ -91,10 +91,10 @@ class FunctionRecords:
         size = self._code.translated(index, room, check).kept_bytes
         with self._paying:
             if not self._are_paid_for[index]:
-                uncounted = min(size, self._uncounted_left)
+                uncounted = min(size, self._quota.record.uncounted_left)
                 if not self._quota.take(size - uncounted):
                     raise OutOfRoom
-                self._uncounted_left -= uncounted
+                self._quota.record.uncounted_left -= uncounted
                 self._are_paid_for[index] = True
 
     def prepare(self, index: int, check: Callable[[], object]) -> None:

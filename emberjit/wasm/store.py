@@ -135,6 +135,9 @@ class Store(Holder):
         record = self._record
         record.linear = memories[0].address
         record.functions = self.functions.addresses.ctypes.data
+        record.records = self.functions.start
+        record.bodies = ctypes.addressof(self.code.bodies)
+        record.quota = ctypes.addressof(self.quota.record)
         record.tables = self._list_addresses(tables)
         record.globals = self._list_addresses(cells)
         record.memories = self._list_addresses(memories)

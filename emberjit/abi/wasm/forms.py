@@ -1,5 +1,6 @@
 """Numbers the interpreter's opcodes. Each stands for a form: an operation, and where its last operand comes from."""
 
+import itertools
 from typing import Final
 
 from emberc.wasm.operations import ACCESSES, ATOMICS, INTEGER_RELATIONS, NUMERICS, REQUESTS, MemoryAccess
@@ -35,7 +36,20 @@ FORMS: Final = (
     *((each.name, mode) for each in ACCESSES.values() if untyped(each) == each for mode in (SLOT, CONSTANT)),
 )
 OPCODES: Final = {form: opcode for opcode, form in enumerate(FORMS)}
-UNVISITED: Final = len(FORMS)
+
+FIRSTS: Final = (
+    *((name, SLOT) for name in ("copy", "const", "i32.add")),
+    *((name, CONSTANT) for name in ("i32.add", "i32.and", "i32.load", "i32.load8_u", "i32.store")),
+)
+SECONDS: Final = (*FIRSTS, ("jump", SLOT), ("i32.eq", JUMP_IF_CONSTANT), ("i32.ne", JUMP_IF_CONSTANT))
+PAIRS: Final = tuple(itertools.product(FIRSTS, SECONDS))
+"""The opcodes after those of the forms each run two steps, with no dispatch between.
+
+These forms are over half of the steps that QuickJS and CPython take. Floats would gain nothing, since they wait on
+their slots. The second step keeps its own opcode.
+"""
+
+UNVISITED: Final = len(FORMS) + len(PAIRS)
 """Is added to the opcode that starts a run of straight code, until it first runs. Only what has run is compiled."""
 
 REQUEST_INDEX_BITS: Final = 24

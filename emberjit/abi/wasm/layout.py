@@ -127,10 +127,23 @@ class WasmBody(Struct):
     """How many more calls the interpreter may make of it, or from it, before it tells the host."""
     loop_entry: int
     """The address of native code that takes the interpreter's slots too, and starts at the step in `detail`."""
+    workspace_bytes: int
+    kept_bytes: int
+    """The memory that translating it took, and that its steps take. The second is zero until it is ready."""
+
+
+class WasmQuota(Struct):
+    """Counts an instance's bytes against its memory limit. Only a thread that has the GIL may change it."""
+
+    OUTSIDE = True
+    limit: int
+    used: int
+    uncounted_left: int
+    """How many more bytes of steps come on top of the limit."""
 
 
 class WasmInstance(Struct):
-    """Locates the state of an instance. All fields but the first are lists of addresses."""
+    """Locates the state of an instance. The fields that are `Slots` are lists of addresses."""
 
     OUTSIDE = True
     linear: Extent
@@ -140,6 +153,10 @@ class WasmInstance(Struct):
     memories: Slots
     """The first is `linear`."""
     tags: Slots
+    quota: WasmQuota
+    records: WasmFunction
+    bodies: WasmBody
+    """The instance's own record of each function, and the module's body for it."""
 
 
 class WasmTag(Struct):

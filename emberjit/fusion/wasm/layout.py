@@ -29,6 +29,7 @@ class TranslationOrder(Struct):
     is_counted: int
     """Whether each straight run of code starts with a step that counts."""
     notes_origins: int
+    """Whether the steps are for a listing, and so are not paired."""
     notes_visits: int
     """Whether each straight run of code starts as `UNVISITED`."""
 

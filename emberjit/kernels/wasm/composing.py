@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from emberc.wasm.operations import ACCESSES, NUMERICS
+from emberjit.abi.codes import GO
 from emberjit.abi.wasm import numerics
 from emberjit.abi.wasm.forms import CONSTANT, JUMP_IF_CONSTANT, JUMP_IF_SLOT, PLAIN, SLOT
 from emberjit.kernels.wasm import control, steps
@@ -65,6 +66,20 @@ class _Composed(NamedTuple):
         builder.store(use(steps.set_result if self.mode in (SLOT, CONSTANT) else steps.jump_if, word), status)
         builder.branch(done)
         builder.position_at_end(done)
+        return builder.load(status)
+
+
+class Pair(NamedTuple):
+    """Stands for the handler that runs two others in turn. The first neither jumps nor calls, but it may trap."""
+
+    first: Any
+    second: Any
+
+    def call(self, builder: Any, now: Any) -> Any:
+        status = cgutils.alloca_once(builder, I64)
+        builder.store(outcome := self.first.call(builder, now), status)
+        with builder.if_then(builder.icmp_signed("==", outcome, I64(GO))):
+            builder.store(self.second.call(builder, now), status)
         return builder.load(status)
 
 

@@ -1,10 +1,10 @@
 """Runs the dispatch loop. Each call of an interpreted function is a call of it, with its slots on the stack."""
 # mypy: disable-error-code="empty-body"
 
-from typing import cast
+from typing import Final, cast
 
 from emberjit.abi.codes import GO
-from emberjit.abi.wasm.forms import FORMS, UNVISITED
+from emberjit.abi.wasm.forms import FORMS, PAIRS
 from emberjit.abi.wasm.layout import (
     AT_ENTRY,
     IN_NATIVE_CODE,
@@ -16,13 +16,18 @@ from emberjit.abi.wasm.layout import (
     WasmFunction,
     WasmRegisters,
 )
-from emberjit.kernels.wasm.composing import handler_of
+from emberjit.kernels.wasm.composing import Pair, handler_of
 from emberjit.kernels.wasm.control import do_first_visit
 from emberjit.kernels.wasm.fibers import copy_words, wasm_refuel, wasm_trap
 from emberjit.kernels.wasm.intrinsics import slots_on_stack, stack_pointer, store_one_word
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.goto import computed_goto
-from emberkit.toolkit.intrinsics import likely, local, unlikely
+from emberkit.toolkit.intrinsics import call_address, likely, local, unlikely
+
+_HANDLERS: Final = [
+    *(handler_of(*form) for form in FORMS),
+    *(Pair(handler_of(*first), handler_of(*second)) for first, second in PAIRS),
+]
 
 
 @inline
@@ -31,7 +36,7 @@ def _fetch(now: WasmRegisters) -> int:
     return cast(LinearPairs, now.step)[0]
 
 
-@computed_goto(_fetch, [handler_of(*form) for form in FORMS] + [do_first_visit] * UNVISITED, GO)
+@computed_goto(_fetch, _HANDLERS + [do_first_visit] * len(_HANDLERS), GO)
 def _dispatch(opcode: int, now: WasmRegisters) -> int: ...
 
 
@@ -46,6 +51,14 @@ def wasm_check_entry(fiber: WasmFiber, function: WasmFunction, fuel: int, depth:
     if _is_too_deep(fiber, depth):
         return wasm_trap(fiber, TOO_DEEP, function, fuel)
     return wasm_refuel(fiber, function, fuel, IN_NATIVE_CODE)
+
+
+@kernel
+def wasm_enter_again(fiber: WasmFiber, function: WasmFunction, values: Slots, fuel: int, depth: int) -> int:
+    """Does what `wasm_check_entry` does, and then starts the call afresh. So native code keeps nothing across it."""
+    body = function.body
+    fuel = wasm_check_entry(fiber, function, fuel, depth)
+    return fuel if fuel < 0 else call_address(body.entry, fiber, function, values, fuel + body.price, depth)
 
 
 @kernel

@@ -7,10 +7,11 @@ from typing import cast
 
 from emberjit.abi import prices
 from emberjit.abi.wasm.bridge import WasmBridge, WasmCall, WasmImport, WasmShape
-from emberjit.abi.wasm.layout import CALLING_HOST, FINISHED, OUT_OF_FUEL, Slots, WasmFiber
+from emberjit.abi.wasm.layout import CALLING_HOST, FINISHED, OUT_OF_FUEL, UNPAID, UNPREPARED, Slots, WasmFiber
 from emberjit.kernels.bridge.access import ask
 from emberjit.kernels.gil import fuel_to_withhold, has_passed, keeps_gil
 from emberjit.kernels.wasm.intrinsics import slots_on_stack
+from emberjit.kernels.wasm.preparing import wasm_adopt_body
 from emberjit.kernels.wasm.values import new_value, shape_in, store_number
 from emberkit.pyobjects import ObjectArray, PyObject
 from emberkit.toolkit.cpython import (
@@ -157,6 +158,12 @@ def run_to_end(bridge: WasmBridge, call: WasmCall) -> bool:
     while status != FINISHED:
         if likely(status == CALLING_HOST):
             is_served = _call_import(bridge, call)
+        elif (
+            (status == UNPREPARED or status == UNPAID)
+            and _is_within_limits(bridge, call)
+            and wasm_adopt_body(call.fiber.function)
+        ):
+            is_served = True
         else:
             is_served = wasm_ask_run(bridge, call, "serve", new_tuple_of(status))
         if unlikely(not is_served):

@@ -61,11 +61,11 @@ class ModuleCode:
         self.signatures = np.array([id(token) for token in self._tokens], np.int64)
         """For each type of the module, the number that an indirect call compares."""
         self.result_counts = np.array([len(signature.results) for signature in module.types], np.int64)
-        self._bodies = (Body * module.function_count)()
+        self.bodies = (Body * module.function_count)()
         self.slice_fuel = policy.sample_fuel if policy else SLICE_FUEL
         self.prepared: dict[int, FunctionSteps] = {}
         self.log = CompilationLog(module, name)
-        self.native = NativeCode(self._bodies, self.prepared, self.log, functools.partial(_symbols, self._tokens))
+        self.native = NativeCode(self.bodies, self.prepared, self.log, functools.partial(_symbols, self._tokens))
         self._scheduler = Scheduler(module, policy, self.native) if policy else None
 
     @property
@@ -95,10 +95,12 @@ class ModuleCode:
 
     def prepare(self, index: int, check: Callable[[], object]) -> int:
         """Returns the address of a translated function's body. `check` raises if the caller may wait no longer."""
-        body = self._bodies[index]
+        body = self.bodies[index]
+        steps = self.prepared[index]
         if not body.entry:
-            header = self.prepared[index].header
-            body.steps = self.prepared[index].address
+            header = steps.header
+            body.steps = steps.address
+            body.workspace_bytes = header.workspace_bytes
             body.price = header.price
             body.parameter_count = header.parameter_count
             body.local_count = header.local_count
@@ -107,6 +109,7 @@ class ModuleCode:
             body.entry = body.entry or wasm_kernels().address_of("wasm_interpret")
         if self._scheduler:
             self._scheduler.note_call(index, check)
+        body.kept_bytes = steps.kept_bytes  # From now on a kernel serves other instances' first calls.
         return ctypes.addressof(body)
 
     def sample(self, index: int, place: int, meter: Meter) -> None:

@@ -111,8 +111,7 @@ def _begin_call(frame: Frame, arguments: Sequence[str]) -> None:
     if any("call" in op.name for block in region.blocks for op in block.ops):
         here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
         least = unit.integer("or", least, unit.integer("sub", here, unit.get("%fiber", WasmFiber, "stack_limit", True)))
-    with frame.rarely_if(unit.compare("slt", least, 0)):
-        frame.call_or_leave("wasm_check_entry", f"i64 {frame.fuel}", "i64 %allowed")
+    frame.check_entry(unit.compare("slt", least, 0))
     first = region.blocks[0]
     live = region.used[first] | region.needed[first]
     for index, kind in enumerate(region.code.locals):

@@ -11,7 +11,6 @@ from typing import Final, cast
 from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import add_record, label_at
 from emberc.wasm.layout import StackOp
-from emberjit.abi.wasm.forms import UNVISITED
 from emberjit.fusion.wasm.kernels.calling import refund
 from emberjit.fusion.wasm.kernels.rules import CONST_FORM, COUNT_FORM, I32_NE, JUMP_FORM, StepRule, step_rule
 from emberjit.fusion.wasm.kernels.writing import (
@@ -207,13 +206,3 @@ def resolve_wasm_jumps(space: StepWorkspace) -> None:
             loop = cast(LoopSteps, add_record(space, space.made.loops, LoopSteps.SIZE))
             loop.start = (space.places + number).start
             loop.end = (space.places + number).end
-
-
-@kernel
-def mark_runs_unvisited(space: StepWorkspace) -> None:
-    """Marks the first step of each run. A run that has no steps shares that of the next."""
-    for index in range(space.made.runs.count):
-        spend(space, 1)
-        first = (cast(StraightRun, space.made.runs.items) + index).step
-        if first < space.made.steps.count and step_at(space, first).opcode < UNVISITED:
-            step_at(space, first).opcode += UNVISITED

@@ -6,7 +6,7 @@ from emberc.wasm import operations
 from emberc.wasm.kernels.accessors import begin_wasm_output, output_wasm_table
 from emberc.wasm.kernels.validator import fill_in_stack_code
 from emberc.wasm.layout import StackOp
-from emberjit.fusion.wasm.kernels import calling, computing, jumping, rules
+from emberjit.fusion.wasm.kernels import calling, computing, finishing, jumping, rules
 from emberjit.fusion.wasm.kernels.rules import StepRule, step_rule
 from emberjit.fusion.wasm.kernels.writing import defer_wasm_value, pop_values, put_wasm_step
 from emberjit.fusion.wasm.layout import (
@@ -118,6 +118,8 @@ def translate_wasm_function(space: StepWorkspace) -> None:
         _translate_instruction(space)
         space.op += 1
     jumping.resolve_wasm_jumps(space)
+    if not space.order.notes_origins:
+        finishing.pair_wasm_steps(space)
     if space.order.notes_visits:
-        jumping.mark_runs_unvisited(space)
+        finishing.mark_runs_unvisited(space)
     _output_steps(space)

@@ -118,6 +118,19 @@ class Frame(Registers):
         with self.rarely_if(self.is_fuel_negative()):
             self.call_or_leave("wasm_refuel", f"i64 {self.fuel}", f"i64 {IN_NATIVE_CODE}")
 
+    def check_entry(self, is_short: str) -> None:
+        """Has a kernel trap or refuel, if the depth, the stack or the fuel is short."""
+        unit = self.unit
+        state = f"i64 {self.fuel}", "i64 %allowed"
+        if self._is_direct:
+            with self.rarely_if(is_short):
+                self.call_or_leave("wasm_check_entry", *state)
+            return
+        unit.branch(is_short, short := unit.new_label(), onward := unit.new_label(), NEVER)
+        unit.begin(short)
+        self._hand_over("wasm_enter_again", "ptr %fiber", "ptr %function", "ptr %values", *state)
+        unit.begin(onward)
+
     # Jumps
 
     def begin(self, block: Block) -> None:
@@ -203,6 +216,15 @@ class Frame(Registers):
             whole = unit.put(f"insertvalue {shape} {whole}, {LLVM_TYPES[kind]} {value}, {index}")
         unit.do(f"ret {shape} {whole}")
 
+    def _hand_over(self, kernel: str, *arguments: str) -> None:
+        """Leaves the function with what a kernel returns. That is a jump, so a small function needs no frame for it."""
+        outcome = self.unit.call(f"ember_{kernel}", "i64", *arguments, attributes="cold")
+        if self._is_direct:
+            self.give(UNWINDING)
+        else:
+            self.unit.lines[-1] = str(self.unit.lines[-1]).replace("= call", "= tail call")
+            self.give(outcome)
+
     def _write_exit(self) -> None:
         """Hands the call to the interpreter. If that has entered this code, it is returned to, so no frames pile up."""
         unit = self.unit
@@ -225,12 +247,10 @@ class Frame(Registers):
             self._write_exit()
         for trap, way in self._traps.items():
             arguments = "ptr %fiber", f"i64 {trap}", "ptr %function", f"i64 {way.begin()[0]}"
-            unit.call("ember_wasm_trap", "i64", *arguments, attributes="cold")
-            unit.go(self._unwound)
+            self._hand_over("wasm_trap", *arguments)
         if self._unwinding:
             price = f"i64 {self._unwinding.begin()[1]}"
-            unit.call("ember_wasm_unwind", "i64", "ptr %fiber", "ptr %function", price, attributes="cold")
-            unit.go(self._unwound)
+            self._hand_over("wasm_unwind", "ptr %fiber", "ptr %function", price)
         unit.begin(self._unwound)
         self.give(UNWINDING)
 
