@@ -21,7 +21,8 @@ from typing import Any, Final, NamedTuple
 import click
 import wasmtime
 
-from emberjit import EmberError, Limits, wasm
+from emberjit import EmberError, Limits, TierPolicy, wasm
+from emberjit.policy import ENGINES
 from emberkit.worker import COMPILER
 
 from .compare import milliseconds, print_heading, print_row
@@ -33,6 +34,8 @@ _PLENTY: Final = 1 << 50
 _LIMITS: Final = Limits(fuel=_PLENTY, memory=2 << 30)
 _EMPTY_COMMAND: Final = '(module (func (export "_start")))'
 _WARMING_RUNS: Final = 5
+_QUICK_WARMING: Final = 2
+_SLOW_JOBS: Final = ("yosys",)
 
 Clock = Callable[[], float]
 Input = str | Path | Callable[[], bytes]
@@ -154,7 +157,7 @@ class Program:
     def _read(self, source: Input) -> bytes:
         return source() if callable(source) else (self._folder / source).read_bytes()
 
-    def run(self, engine: str = "auto") -> tuple[Outcome, float]:
+    def run(self, engine: str | TierPolicy = "auto") -> tuple[Outcome, float]:
         """Runs on emberjit. The first run also loads the module, and later ones use what has been compiled since."""
         started = self._clock()
         self._module = self._module or wasm.Module(self._data)
@@ -173,6 +176,23 @@ class Program:
         seconds = self._clock() - started
         COMPILER.wait()
         return outcome, seconds
+
+    def forget_module(self) -> None:
+        """Makes the next run start from the module's bytes again."""
+        self._module = None
+
+    def compiling_seconds(self, engine: str | TierPolicy) -> float:
+        """Returns the processor time that the workers have spent on the module."""
+        compilations = self._module.code_for(engine).log.report().compilations if self._module else []
+        return sum(each.seconds for each in compilations if not each.is_cached)
+
+    def reload_in_peer(self, module: wasmtime.Module) -> tuple[wasmtime.Module, float]:
+        """Loads wasmtime's compiled code from a file, as a later process would."""
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(module.serialize())
+            file.flush()
+            started = self._clock()
+            return wasmtime.Module.deserialize_file(self._engine, file.name), self._clock() - started
 
     def compile_in_peer(self, is_reused: bool = False) -> tuple[wasmtime.Module, float]:
         """Compiles with wasmtime or, if `is_reused`, finds the code and the time of an earlier compile."""
@@ -237,10 +257,17 @@ def _start(linker: wasmtime.Linker, store: wasmtime.Store, wasi: wasmtime.WasiCo
 class Times(NamedTuple):
     first: float
     warm: float
+    cached: float
+    """From the module's bytes and a file of compiled code."""
 
 
-def measure(program: Program, engine: str, warming: int, rounds: int, is_reused: bool) -> tuple[Times, Times]:
-    """Returns emberjit's times and wasmtime's, and raises unless every run has the same outcome."""
+def measure(
+    program: Program, engine_name: str, warming: int, rounds: int, is_reused: bool
+) -> tuple[Times, Times, float]:
+    """Returns emberjit's times, wasmtime's and the workers'. It raises unless every run has the same outcome."""
+    cache = tempfile.TemporaryDirectory()
+    policy = ENGINES[engine_name]
+    engine = dataclasses.replace(policy, cache=cache.name) if policy else engine_name
     ours = [program.run(engine)]
     module, compiling = program.compile_in_peer(is_reused)
     theirs = [program.run_in_peer(module)]
@@ -248,6 +275,13 @@ def measure(program: Program, engine: str, warming: int, rounds: int, is_reused:
     for _ in range(rounds):
         ours.append(program.run(engine))
         theirs.append(program.run_in_peer(module))
+    best, peers_best = (min(seconds for _, seconds in runs[-rounds:]) for runs in (ours, theirs))
+    in_workers = program.compiling_seconds(engine)
+    program.forget_module()
+    ours.append(program.run(engine))
+    module, reloading = program.reload_in_peer(module)
+    theirs.append(program.run_in_peer(module))
+    cache.cleanup()
     expected = theirs[0][0]
     if expected.status:
         raise click.ClickException(f"it exits with status {expected.status} under {PEER}")
@@ -256,8 +290,8 @@ def measure(program: Program, engine: str, warming: int, rounds: int, is_reused:
             field for field, got, wanted in zip(Outcome._fields, outcome, expected, strict=True) if got != wanted
         ]:
             raise click.ClickException(f"it differs from {PEER} in {' and '.join(wrong)}")
-    best, peers_best = (min(seconds for _, seconds in runs[-rounds:]) for runs in (ours, theirs))
-    return Times(ours[0][1], best), Times(compiling + theirs[0][1], peers_best)
+    peers = Times(compiling + theirs[0][1], peers_best, reloading + theirs[-1][1])
+    return Times(ours[0][1], best, ours[-1][1]), peers, in_workers
 
 
 class RealPrograms:
@@ -279,7 +313,7 @@ class RealPrograms:
         self.program.run()
 
     def track_warm_against_wasmtime(self, name: str) -> float:
-        ours, theirs = measure(self.program, "auto", _WARMING_RUNS, rounds=3, is_reused=True)
+        ours, theirs, _ = measure(self.program, "auto", _WARMING_RUNS, rounds=3, is_reused=True)
         return ours.warm / theirs.warm
 
 
@@ -290,35 +324,49 @@ class RealPrograms:
 )
 @click.option("--engine", type=click.Choice(["auto", "interpreter", "native"]), default="auto", show_default=True)
 @click.option("--reuse", is_flag=True, help="Keep wasmtime's compiled code, and the time that it took, in FOLDER.")
+@click.option("--quick", is_flag=True, help="Leave out Yosys, and warm up with two runs. It takes about three minutes.")
 @click.option("--cpu-time", is_flag=True, help="Count CPU time, which leaves out the compiler's worker processes.")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", metavar="[PROGRAMS]...", nargs=-1, type=click.Choice(list(JOBS)))
 def main(
-    rounds: int, warming: int, engine: str, reuse: bool, cpu_time: bool, folder: Path, names: tuple[str, ...]
+    *,
+    rounds: int,
+    warming: int,
+    engine: str,
+    reuse: bool,
+    quick: bool,
+    cpu_time: bool,
+    folder: Path,
+    names: tuple[str, ...],
 ) -> None:
-    """Each column after one of wasmtime's times is a ratio to it. A first result includes all loading and compiling."""
+    """Gives ratios to wasmtime's times. A first result includes all loading and compiling, and filling a code cache."""
     wasm.run(wasmtime.wat2wasm(_EMPTY_COMMAND))  # Loads the kernels, as importing wasmtime has loaded its own code.
-    print_heading("program", f"{PEER}, first", "first result", f"{PEER}, warm", "warm")
+    print_heading(
+        "program", f"{PEER}, first", "first result", f"{PEER}, warm", "warm", "from the cache", "workers' CPU"
+    )
     ratios = []
     has_failed = False
-    for name in names or JOBS:
+    for name in names or [each for each in JOBS if not (quick and each in _SLOW_JOBS)]:
         if not (folder / JOBS[name].module).exists():
             print_row(name, f"there is no {JOBS[name].module}")
             continue
         program = Program(JOBS[name], folder, time.process_time if cpu_time else time.perf_counter)
         try:
-            ours, theirs = measure(program, engine, warming, rounds, reuse)
+            ours, theirs, in_workers = measure(
+                program, engine, min(warming, _QUICK_WARMING) if quick else warming, rounds, reuse
+            )
         except (EmberError, click.ClickException) as error:
             print_row(name, f"failed: {error}")
             has_failed = True
             continue
-        ratios.append(ratio := Times(ours.first / theirs.first, ours.warm / theirs.warm))
+        ratios.append([own / peers for own, peers in zip(ours, theirs, strict=True)])
+        first, warm, cached = (f"{each:.2f}" for each in ratios[-1])
         print_row(
-            name, milliseconds(theirs.first), f"{ratio.first:.2f}", milliseconds(theirs.warm), f"{ratio.warm:.2f}"
+            name, milliseconds(theirs.first), first, milliseconds(theirs.warm), warm, cached, f"{in_workers:.1f} s"
         )
     if ratios:
-        first, warm = map(statistics.geometric_mean, zip(*ratios, strict=True))
-        print_row("geometric mean", "", f"{first:.2f}", "", f"{warm:.2f}")
+        first, warm, cached = (f"{statistics.geometric_mean(each):.2f}" for each in zip(*ratios, strict=True))
+        print_row("geometric mean", "", first, "", warm, cached, "")
     raise SystemExit(has_failed or not ratios)
 
 
