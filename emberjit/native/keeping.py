@@ -61,7 +61,7 @@ class Keeper:
     is_inherited = False
     """Whether that review is an earlier process's, which nothing has taken up yet."""
     was_let_down = False
-    """Whether a worker or the system has failed this process. A later one must not inherit the patience that follows."""
+    """Whether a worker or the system has failed this process. A later one must not inherit its patience."""
     _feedback = b""
 
     def __init__(self, code: Code, policy: TierPolicy, folder: str) -> None:
