@@ -188,3 +188,12 @@ def test_null_is_a_key_that_is_there():
         None,
         0,
     )
+
+
+def test_a_result_pays_for_each_value_that_needs_python():
+    def fuel(item):
+        vm = ej.VM({"fetch": lambda: [item] * 100}, converters={complex: abs})
+        vm.run("fetch()")
+        return vm.usage.fuel
+
+    assert fuel(1j) == fuel(1.0) + 100 * 200

@@ -250,3 +250,30 @@ def test_a_second_thread_is_refused_while_the_vm_is_busy():
     handles = list(vm.run("return {}, print, coroutine.create(print)"))
     vm.run("wait() collectgarbage()")
     assert len(refusals) == 6
+
+
+@pytest.mark.parametrize("lend", [ej.expose, lambda function: function], ids=["exposed", "function"])
+def test_a_key_that_came_from_the_host_finds_its_item(lend):
+    def key(): ...
+
+    vm = ej.VM({"key": lend(key)})
+    vm.run("scores = {[key] = 1, other = 2}")
+    scores = vm.globals["scores"]
+    assert dict(scores) == dict(scores.items()) == {key: 1, "other": 2}
+    scores[key] = 5
+    assert (vm.run("return scores[key]"), len(scores), scores.pop(key), len(scores)) == (5, 2, 5, 1)
+
+
+def test_an_object_that_is_no_key_is_still_refused(vm):
+    with pytest.raises(ej.ConversionError, match="no type for a Python object"):
+        vm.globals["state"][object()]
+    assert vm.globals["state"]["hits"] == 0
+
+
+def test_items_and_clear_reach_every_key(vm):
+    vm.run("odd = {7, [require('json').null] = 8, [('long'):rep(20)] = 9}")
+    odd = vm.globals["odd"]
+    assert list(odd.items()) == [(1, 7), (None, 8), ("long" * 20, 9)]
+    assert (8 in odd.values(), (1, 7) in odd.items(), ("absent", None) in odd.items()) == (True, True, False)
+    odd.clear()
+    assert vm.run("return next(odd)") is None

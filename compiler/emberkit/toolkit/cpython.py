@@ -205,6 +205,21 @@ def dict_item(pairs: PyObject, key: PyObject) -> PyObject:
 def set_in_dict(pairs: PyObject, key: PyObject, item: PyObject) -> int: ...
 
 
+@_giving_int("PyGC_Disable")
+def pause_collector() -> int:
+    """Keeps Python's collector from starting, and returns what `resume_collector` needs."""
+
+
+@_giving_int("PyGC_Enable")
+def _enable_collector() -> int: ...
+
+
+@inline
+def resume_collector(was_enabled: int) -> None:
+    if was_enabled != 0:
+        _enable_collector()
+
+
 # Attributes and calls
 
 
@@ -218,6 +233,10 @@ def new_named_attribute(subject: PyObject, name: str) -> PyObject: ...
 
 @_giving_int("PyObject_SetAttr")
 def set_attribute(subject: PyObject, name: PyObject, item: PyObject) -> int: ...
+
+
+@_giving_int("PyObject_SetAttrString")
+def set_named_attribute(subject: PyObject, name: str, item: PyObject) -> int: ...
 
 
 @external("PyObject_CallObject")

@@ -5,7 +5,7 @@ No Python code runs between the test and the claim, or between the work and the 
 
 from typing import Final
 
-from emberjit.abi.bridge import AWAITING, BUSY, FREE, WATCHED, Port
+from emberjit.abi.bridge import AWAITING, BUSY, CONVERTING, FREE, WATCHED, Port
 from emberjit.abi.codes import NIL
 from emberjit.abi.layout import State
 from emberjit.kernels.calls.stacks import grow_stack, has_slots
@@ -18,6 +18,7 @@ from emberkit.toolkit.cpython import (
     new_tuple_of,
     raise_again,
     release,
+    set_named_attribute,
     thread_identity,
 )
 from emberkit.toolkit.functions import inline, kernel
@@ -52,6 +53,9 @@ def claim(port: Port) -> int:
         if not tell(port.driver, "admit", new_tuple(0)):
             return REFUSED
     port.access = BUSY
+    if unlikely(port.is_stopped) and access == FREE and not tell(port.driver, "abandon", new_tuple(0)):
+        port.access = FREE
+        return REFUSED
     return access
 
 
@@ -65,11 +69,24 @@ def recover(port: Port, method: str) -> None:
         release(error)
 
 
+@kernel
+def stop_stranded_call(port: Port, access: int) -> None:
+    """Stops the run with the present error, if a `RecursionError` has kept the driver from ending a call.
+
+    There may be no room to call Python. The run is dropped when its host function returns, or at the next `claim`.
+    """
+    if access != CONVERTING and not (port.is_paused or port.is_stopped) and port.vm.host_calls > port.host_depth:
+        error = catch_error()
+        port.is_stopped = set_named_attribute(port.driver, "stopped", error) == 0
+        raise_again(error)
+
+
 @inline
 def leave(port: Port, access: int, result: PyObject, recovery: str) -> PyObject:
     """Undoes `claim`, and passes on the result of the work. If that is null, the driver's `recovery` runs first."""
     if not likely(exists(result)):
         recover(port, recovery)
+        stop_stranded_call(port, access)
     port.access = access
     return result
 

@@ -5,6 +5,7 @@ exchange's `adapt` gives a plain one or a blueprint. Containers wait in a queue,
 root of the heap, so a collection may come at any point, and nothing is ever converted twice.
 
 Before Python code runs in the middle of a container, the container is copied. So each is read as it was at one moment.
+Until then Python's collector is paused: even the error for a string with a surrogate could start it, and so run code.
 """
 
 from __future__ import annotations
@@ -69,7 +70,9 @@ from emberkit.toolkit.cpython import (
     new_tuple_of_list,
     next_in_dict,
     no_object,
+    pause_collector,
     release,
+    resume_collector,
     thread_identity,
     tuple_item,
     tuple_length,
@@ -358,6 +361,8 @@ def write_any(port: Port, job: Writing, item: PyObject, depth: int) -> bool:
     value = _below_top(port.vm, depth)
     if status == GO and stand_in != item and value.tag >= LONG_STRING:
         status = _note(job, item, no_object(), value, True)
+    elif stand_in != item and job.parent != _NO_PARENT and job.namer == port.known.none:
+        pay(port.vm, prices.ADAPTED_RESULT_FUEL)  # A script can ask for a host function's result again and again.
     release(stand_in)
     return status == GO
 
@@ -435,15 +440,18 @@ def _fill_list(port: Port, job: Writing) -> bool:
     job.tags = 0
     while True:
         items = _queued(job, job.parent).contents
+        was_enabled = pause_collector()
         status = write_elements(port.vm, port, job, items)
+        needs_copy = (status == COLLECT or status == DECLINED) and items.kind == port.known.list_type
+        if needs_copy and not _replace_contents(job, new_tuple_of_list(items)):
+            status = FAULT
+        resume_collector(was_enabled)
         if status == GO:
             _finish_list(port.vm, job)
             return True
         if status == FAULT:
             return False
-        if items.kind == port.known.list_type:
-            if not _replace_contents(job, new_tuple_of_list(items)):
-                return False
+        if needs_copy:
             continue
         if not write_any(port, job, tuple_item(items, job.index), _ITEM_SLOT):
             return False
@@ -528,22 +536,25 @@ def _fill_dict(port: Port, job: Writing) -> bool:
     item = local(ObjectArray, 1)
     position[0] = count = 0
     is_copy = False
-    while next_in_dict(pairs, position, key, item) != 0:
+    is_sound = True
+    was_enabled = pause_collector()
+    while is_sound and next_in_dict(pairs, position, key, item) != 0:
         status = _write_pair(port.vm, port, job, key.item, item.item)
         if status == DECLINED and not is_copy:
             pairs = new_copy_of_dict(pairs)
-            if not _replace_contents(job, pairs):
-                return False
+            is_sound = _replace_contents(job, pairs)
             is_copy = True
+            resume_collector(was_enabled)
             position[0] = 0
-            for _ in range(count):
+            for _ in range(count if is_sound else 0):
                 next_in_dict(pairs, position, key, item)
-        elif status == GO or (status == DECLINED and _write_pair_slowly(port, job, key.item, item.item)):
-            count += 1
         else:
-            return False
+            is_sound = status == GO or (status == DECLINED and _write_pair_slowly(port, job, key.item, item.item))
+            count += 1
+    if not is_copy:
+        resume_collector(was_enabled)
     pay(port.vm, 3 * prices.VALUE * count)
-    return True
+    return is_sound
 
 
 # The whole conversion

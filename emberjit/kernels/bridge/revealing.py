@@ -30,6 +30,7 @@ from emberkit.toolkit.cpython import (
     new_reference,
     new_str,
     new_tuple_of,
+    no_object,
     release,
     tuple_item,
 )
@@ -71,11 +72,21 @@ def exposed_behind(port: Port, handle: int) -> Exposed:
 
 
 @inline
+def lent_object(vm: State, port: Port, value: Value) -> PyObject:
+    """Returns the host function or the exposed object that a value stands for, or else null without an error."""
+    if value.tag == USERDATA and value.userdata.flags == IS_EXPOSED:
+        return exposed_behind(port, value.userdata.handle).target
+    if value.tag == BOUND and value.bound.builtin == BUILTIN_HOST_CALL and value.bound.count == 1:
+        host = list_item(port.objects, value.bound.values.userdata.handle)
+        if host.kind == port.known.host_function_type:
+            return tuple_item(host, HOST_ITSELF)
+    return no_object()
+
+
+@inline
 def _reveal_userdata(vm: State, port: Port, userdata: Userdata) -> PyObject:
     if userdata.flags == IS_NULL:
         return new_reference(port.known.none)
-    if userdata.flags == IS_EXPOSED:
-        return new_reference(exposed_behind(port, userdata.handle).target)
     data = new_bytes(userdata.data, userdata.size if userdata.flags != 0 else 0)
     arguments = new_tuple_of(userdata.flags, list_item(port.objects, userdata.handle), data)
     release(data)
@@ -88,13 +99,10 @@ def reveal_object(vm: State, port: Port, value: Value) -> PyObject:
     if value.tag == STRING or value.tag == LONG_STRING:
         string = value.string
         return new_bytes(string.text, string.length) if port.gives_bytes else new_text(vm, port.known, string)
-    if value.tag == USERDATA:
-        return _reveal_userdata(vm, port, value.userdata)
-    if value.tag == BOUND and value.bound.builtin == BUILTIN_HOST_CALL and value.bound.count == 1:
-        host = list_item(port.objects, value.bound.values.userdata.handle)
-        if host.kind == port.known.host_function_type:
-            return new_reference(tuple_item(host, HOST_ITSELF))
-    return handle_for(vm, port, value)
+    lent = lent_object(vm, port, value)
+    if exists(lent):
+        return new_reference(lent)
+    return _reveal_userdata(vm, port, value.userdata) if value.tag == USERDATA else handle_for(vm, port, value)
 
 
 @inline

@@ -15,21 +15,22 @@ from emberjit.abi.bridge import (
     Handle,
     Port,
 )
-from emberjit.abi.codes import COLLECT, DECLINED, FAULT, GO, NIL, ON_INDEX, ON_NEWINDEX, TABLE, USERDATA
+from emberjit.abi.codes import BOUND, COLLECT, DECLINED, FAULT, GO, NIL, ON_INDEX, ON_NEWINDEX, TABLE, USERDATA
 from emberjit.abi.layout import State, Table, Value
 from emberjit.kernels.bridge.access import REFUSED, ask, claim, find_room, leave, pop_values, push_nils, tell
-from emberjit.kernels.bridge.anchors import read_handle
+from emberjit.kernels.bridge.anchors import is_handle, read_handle
 from emberjit.kernels.bridge.calls import CALL_SLOTS, call_with_objects
 from emberjit.kernels.bridge.inward import push_object
 from emberjit.kernels.bridge.outward import take_passed
-from emberjit.kernels.bridge.revealing import reveal
+from emberjit.kernels.bridge.revealing import lent_object, reveal
 from emberjit.kernels.bridge.running import call_pushed, start_run
 from emberjit.kernels.heap.tagged import copy
-from emberjit.kernels.tables.lookup import END, event_in, get_integer, next_pair, raw_get
+from emberjit.kernels.tables.lookup import END, event_in, get_integer, next_pair, raw_get, read_key
 from emberjit.kernels.tables.updates import raw_set
 from emberkit.pyobjects import ObjectArray, PyObject
 from emberkit.toolkit.cpython import (
     append_to_list,
+    catch_error,
     exists,
     int_value,
     method_of,
@@ -39,6 +40,7 @@ from emberkit.toolkit.cpython import (
     new_tuple,
     new_tuple_of,
     no_object,
+    raise_again,
     release,
 )
 from emberkit.toolkit.functions import inline, kernel
@@ -68,6 +70,49 @@ def _set_subject(vm: State, handle: Handle) -> bool:
 
 
 @kernel
+def find_lent_key(vm: State, port: Port, key: PyObject) -> bool:
+    """Searches the table beneath the top for a key that comes to Python as this object, and puts that at the top."""
+    table = (vm.top - 2).table
+    held = local(Value, 1)
+    for index in range(table.used):
+        read_key(table.entries + index, held)
+        if (table.entries + index).tag != NIL and lent_object(vm, port, held) == key:
+            copy(vm.top - 1, held)
+            return True
+    return False
+
+
+@kernel
+def push_refused_key(port: Port, key: PyObject) -> bool:
+    """Pushes a key that could not be converted, if it is an exposed object which the table at the top has as a key."""
+    error = catch_error()
+    if not (tell(port.exchange, "raise_unless_refusal", new_tuple_of(error)) and push_nils(port, 1)):
+        release(error)
+        return False
+    if find_lent_key(port.vm, port, key):
+        release(error)
+        return True
+    pop_values(port.vm, 1)
+    raise_again(error)
+    return False
+
+
+@inline
+def _top_tag(vm: State) -> int:
+    return (vm.top - 1).tag
+
+
+@inline
+def _push_key(port: Port, key: PyObject) -> bool:
+    """Pushes a key for the table at the top. Any key that iteration has given finds its item again."""
+    if not likely(push_object(port, key, port.known.argument_name)):
+        return push_refused_key(port, key)
+    if unlikely(_top_tag(port.vm) == BOUND) and not is_handle(port.known, key):
+        find_lent_key(port.vm, port, key)  # A host function is a new value each time that it crosses.
+    return True
+
+
+@kernel
 def push_table_and_key(port: Port, handle: Handle, key: PyObject, is_written: bool) -> bool:
     """Pushes the `_KEYED_SLOTS`, at no cost in fuel."""
     if unlikely(_is_globals(handle) and key.kind != port.known.str_type):
@@ -77,7 +122,7 @@ def push_table_and_key(port: Port, handle: Handle, key: PyObject, is_written: bo
         return False
     fuel = port.vm.fuel
     is_valid = _set_subject(port.vm, handle) or tell(port.exchange, "refuse_handle", new_tuple_of(handle))
-    is_pushed = is_valid and push_object(port, key, port.known.argument_name)
+    is_pushed = is_valid and _push_key(port, key)
     port.vm.fuel = fuel
     if not is_pushed:
         pop_values(port.vm, CALL_SLOTS + 1)
@@ -231,20 +276,20 @@ def _table_behind(vm: State, handle: Handle) -> Table:
 
 
 @inline
-def _list_keys(vm: State, handle: Handle) -> PyObject:
+def _list_column(vm: State, handle: Handle, column: int) -> PyObject:
     table = _table_behind(vm, handle)
-    keys = new_list(0) if table else no_object()
+    items = new_list(0) if table else no_object()
     pair = local(Value, 2)
-    position = next_pair(vm, table, 0, pair) if exists(keys) else END
+    position = next_pair(vm, table, 0, pair) if exists(items) else END
     while position != END:
-        key = reveal(vm, handle.port, pair)
-        is_added = exists(key) and append_to_list(keys, key) == 0
-        release(key)
+        item = reveal(vm, handle.port, pair + column)
+        is_added = exists(item) and append_to_list(items, item) == 0
+        release(item)
         if not is_added:
-            release(keys)
+            release(items)
             return no_object()
         position = next_pair(vm, table, position, pair)
-    return keys
+    return items
 
 
 @method_of("Table", "_keys")
@@ -253,7 +298,44 @@ def list_keys(handle: Handle, args: ObjectArray, count: int) -> PyObject:
     access = claim(handle.port)
     if access == REFUSED:
         return no_object()
-    return leave(handle.port, access, _list_keys(handle.port.vm, handle), "recover_from_look")
+    return leave(handle.port, access, _list_column(handle.port.vm, handle, 0), "recover_from_look")
+
+
+@method_of("Table", "_columns")
+def list_columns(handle: Handle, args: ObjectArray, count: int) -> PyObject:
+    """`_columns()` gives the same, and a list of their items."""
+    access = claim(handle.port)
+    if access == REFUSED:
+        return no_object()
+    keys = _list_column(handle.port.vm, handle, 0)
+    items = _list_column(handle.port.vm, handle, 1) if exists(keys) else no_object()
+    columns = new_tuple_of(keys, items)
+    release(keys)
+    release(items)
+    return leave(handle.port, access, columns, "recover_from_look")
+
+
+@inline
+def _clear_keys(vm: State, handle: Handle) -> PyObject:
+    table = _table_behind(vm, handle)
+    if not table:
+        return no_object()
+    fuel = vm.fuel
+    pair = local(Value, 2)
+    position = next_pair(vm, table, 0, pair)
+    while position != END:
+        raw_set(vm, table, pair, vm.nil)
+        position = next_pair(vm, table, position, pair)
+    vm.fuel = fuel
+    return new_reference(handle.port.known.none)
+
+
+@method_of("Table", "clear")
+def clear_keys(handle: Handle, args: ObjectArray, count: int) -> PyObject:
+    access = claim(handle.port)
+    if access == REFUSED:
+        return no_object()
+    return leave(handle.port, access, _clear_keys(handle.port.vm, handle), "recover_from_look")
 
 
 @inline

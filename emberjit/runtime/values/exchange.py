@@ -130,6 +130,12 @@ class Exchange:
         path = str(Trail(*trail))
         raise ConversionError(f"the key {reprlib.repr(key)} and an earlier one are the same in Ember", path)
 
+    @staticmethod
+    def raise_unless_refusal(error: BaseException) -> None:
+        """Raises an error again, unless it only says that a value cannot cross."""
+        if type(error) is not ConversionError:
+            raise error
+
     def refuse_handle(self, handle: Handle) -> NoReturn:
         raise refuse_handle(handle, self.memory)
 

@@ -4,7 +4,7 @@ Only the bridge makes them, as instances of subclasses whose quick methods are k
 """
 
 import reprlib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 from emberc.source import as_text
@@ -63,6 +63,12 @@ class Table(Handle, _Mapping):
     def _keys(self) -> list[Any]:
         raise NotImplementedError
 
+    def _columns(self) -> tuple[list[Any], list[Any]]:
+        raise NotImplementedError
+
+    def _pairs(self) -> Iterator[tuple[Any, Any]]:
+        return zip(*self._columns(), strict=True)
+
     def _count(self, most: int, /) -> int:
         raise NotImplementedError
 
@@ -109,11 +115,18 @@ class Table(Handle, _Mapping):
 
     def clear(self) -> None:
         """Clears every key."""
-        for key in self:
-            self[key] = None
+        raise NotImplementedError
+
+    def items(self) -> ItemsView[Any, Any]:
+        """Returns a view of the table's own pairs. Iterating over it reads them all at one moment."""
+        return _Items(self)
+
+    def values(self) -> ValuesView[Any]:
+        """Returns a view of the table's own items, in the manner of `items`."""
+        return _Values(self)
 
     if not TYPE_CHECKING:
-        keys, items, values = Mapping.keys, Mapping.items, Mapping.values
+        keys = Mapping.keys
         update, popitem = MutableMapping.update, MutableMapping.popitem
 
     def __eq__(self, other: object) -> bool:
@@ -143,6 +156,26 @@ class Table(Handle, _Mapping):
 MutableMapping.register(Table)
 
 
+class _Items(ItemsView[Any, Any]):
+    _mapping: Table
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return self._mapping._pairs()
+
+    def __contains__(self, pair: Any) -> bool:
+        return pair[0] in self._mapping and super().__contains__(pair)
+
+
+class _Values(ValuesView[Any]):
+    _mapping: Table
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for _, item in self._mapping._pairs())
+
+    def __contains__(self, item: object) -> bool:
+        return item in iter(self)
+
+
 class Globals(Table):
     """A VM's globals, whose keys are names. It heeds no metatable, so reading or setting one runs no script code."""
 
@@ -150,6 +183,9 @@ class Globals(Table):
 
     def __iter__(self) -> Iterator[str]:
         return iter([key if type(key) is str else as_text(key) for key in self._keys() if type(key) in (str, bytes)])
+
+    def _pairs(self) -> Iterator[tuple[str, Any]]:
+        return ((name, self[name]) for name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
