@@ -139,9 +139,9 @@ class VM:
 
     # Running to the end
 
-    def run(self, code: Source | Program) -> Any:
-        """Runs a chunk. Returns None if it returns no value, and a tuple if it returns several."""
-        return as_one_value(self._port.hold(self._driver.run, code))
+    def run(self, code: Source | Program, *arguments: Any) -> Any:
+        """Runs a chunk, with the arguments as its `...`. Returns None for no result, and a tuple for several."""
+        return as_one_value(self._port.hold(self._driver.run, code, arguments))
 
     def call(self, function: str | Function, /, *arguments: Any) -> Any:
         """Calls a function, or the global one of this name. It returns its results as `run` does."""
@@ -208,14 +208,14 @@ class VM:
 
     # Running in an event loop
 
-    async def run_async(self, code: Source | Program) -> Any:
+    async def run_async(self, code: Source | Program, *arguments: Any) -> Any:
         """Runs a chunk as `run` does, but awaits async host functions, and lets the event loop run between slices."""
         from emberjit.runtime import awaiting
 
         if isinstance(code, Function):
-            self.start(code)
+            self.start(code, *arguments)
         else:
-            await awaiting.hold(self._driver, awaiting.start_chunk, code)
+            await awaiting.hold(self._driver, awaiting.start_chunk, code, arguments)
             self.result = None
         self.result = await awaiting.finish(self._driver)
         return self.result

@@ -157,7 +157,7 @@ async def _outcome_of(driver: Driver, awaitable: Awaitable[Any]) -> tuple[Any, E
     return result, failure
 
 
-async def start_chunk(driver: Driver, chunk: Chunk) -> None:
+async def start_chunk(driver: Driver, chunk: Chunk, arguments: Sequence[Any]) -> None:
     """Does what `Driver.start_chunk` does, and gives the loop a turn at each pause of the compile."""
     driver.begin_pausable()
     try:
@@ -171,4 +171,4 @@ async def start_chunk(driver: Driver, chunk: Chunk) -> None:
         code = end.value
     except (OutOfRoom, LimitReached) as limit:
         raise driver.stop_compiling(limit) from None
-    driver.pause_before(code, ())
+    driver.pause_before(code, arguments)

@@ -195,9 +195,9 @@ class Driver:
         self.enter_chunk(chunk)
         return self.finish()
 
-    def run(self, chunk: Chunk) -> Results:
+    def run(self, chunk: Chunk, arguments: Sequence[Any] = ()) -> Results:
         """Runs a chunk to its end, and then frees spare room, since the VM may now rest for a long time."""
-        self.enter_chunk(chunk)
+        self.enter_chunk(chunk, arguments)
         try:
             return self.finish()
         finally:
@@ -304,10 +304,10 @@ class Driver:
         self.begin()
         self.push_call(function, arguments)
 
-    def enter_chunk(self, chunk: Chunk) -> None:
+    def enter_chunk(self, chunk: Chunk, arguments: Sequence[Any] = ()) -> None:
         """Compiles a chunk as the first part of its run, and readies its call."""
         self.begin()
-        self.push_call(self.compile(chunk), ())
+        self.push_call(self.compile(chunk), arguments)
 
     def begin(self) -> None:
         """Starts a run's counts and its clock. Beneath a host function, those of the outer run go on."""
@@ -376,6 +376,7 @@ class Driver:
         yields = may_pause and self.may_await
         if status is None:
             if self.pending and may_pause:
+                meter.check_clock()  # An interrupt need not wait for the reply.
                 return None
             if self.calls and may_pause:
                 self.calls.is_stalled = False

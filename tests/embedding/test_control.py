@@ -125,3 +125,19 @@ def test_a_fork_has_its_own_options():
         and first.getvalue() != second.getvalue()
     )
     assert (child.limits.fuel, parent.limits) == (1000, ej.Limits())
+
+
+def test_an_interrupt_does_not_wait_for_a_reply():
+    vm = ej.VM({"ask": ej.deferred(input)})
+    vm.start("return ask()")
+    assert not vm.resume()
+    vm.interrupt()
+    with pytest.raises(ej.Interrupted):
+        vm.resume()
+    assert (vm.paused, vm.pending, vm.run("return 1")) == (False, None, 1)
+
+
+def test_a_chunk_takes_arguments():
+    vm = ej.VM()
+    source = "local list, word = ... return #list, word"
+    assert vm.run(source, [1, 2], "a") == asyncio.run(vm.run_async(source, [1, 2], "a")) == (2, "a")
