@@ -8,8 +8,9 @@ from __future__ import annotations
 from typing import Final, cast
 
 from emberc.numbers.arithmetic import is_integral
-from emberjit.abi.codes import FLOAT, INTEGER, LONG_STRING, NIL, STRING, TABLE, TRUE, USERDATA
+from emberjit.abi.codes import FLOAT, INTEGER, IS_MOMENT, LONG_STRING, NIL, STRING, TABLE, TRUE, USERDATA
 from emberjit.abi.layout import LINEAR_ENTRIES, Entry, Object, State, String, Table, Value
+from emberjit.abi.moments import BILLION, Moment
 from emberjit.kernels.heap.barrier import touch
 from emberjit.kernels.heap.strings import long_string_hash, scramble
 from emberjit.kernels.heap.tagged import copy, identity_of, pay_for_bytes, set_integer, string_at, word
@@ -41,6 +42,21 @@ def bucket_of(vm: State, table: Table, hashed: int) -> HalfWords:
 
 
 @inline
+def _moment_at(vm: State, key: int) -> Moment:
+    return shifted(cast(Moment, vm), key)
+
+
+@inline
+def is_moment_key(vm: State, tag: int, key: int) -> bool:
+    return tag == USERDATA and _moment_at(vm, key).flags == IS_MOMENT
+
+
+@inline
+def _moment_hash(vm: State, moment: Moment) -> int:
+    return scramble(vm, moment.seconds * BILLION + moment.nanoseconds)
+
+
+@inline
 def hash_of(vm: State, tag: int, key: int) -> int:
     """Hashes a normal key. No hash depends on an address, since objects move."""
     if tag < STRING:
@@ -50,6 +66,8 @@ def hash_of(vm: State, tag: int, key: int) -> int:
         return cast(String, target).hash
     if tag == LONG_STRING:
         return long_string_hash(vm, cast(String, target))
+    if is_moment_key(vm, tag, key):
+        return _moment_hash(vm, cast(Moment, target))
     return scramble(vm, identity_of(vm, target))
 
 
@@ -57,7 +75,7 @@ def hash_of(vm: State, tag: int, key: int) -> int:
 def find_entry(vm: State, table: Table, tag: int, key: int) -> Entry:
     """Searches the hash part for a key that is equal only to its own bits.
 
-    That excludes long strings, and floats with an integer's value.
+    That excludes long strings, moments, and floats with an integer's value.
     """
     entries = table.entries
     if table.entry_capacity <= LINEAR_ENTRIES:
@@ -114,6 +132,29 @@ def find_long_string(vm: State, table: Table, string: String) -> Entry:
 
 
 @inline
+def _has_moment_key(vm: State, entry: Entry, moment: Moment) -> bool:
+    if not is_moment_key(vm, entry.key_tag, entry.key):
+        return False
+    held = _moment_at(vm, entry.key)
+    is_same_time = held.seconds == moment.seconds and held.nanoseconds == moment.nanoseconds
+    return is_same_time and (held.zone_address == 0) == (moment.zone_address == 0)
+
+
+@kernel
+def find_moment(vm: State, table: Table, moment: Moment) -> Entry:
+    """Searches the hash part for a moment at the same time, which has a zone if this one has."""
+    if table.entry_capacity <= LINEAR_ENTRIES:
+        for index in range(table.used):
+            if _has_moment_key(vm, table.entries + index, moment):
+                return table.entries + index
+        return absent(vm)
+    link = bucket_of(vm, table, _moment_hash(vm, moment))[0]
+    while link != 0 and not _has_moment_key(vm, table.entries + (link - 1), moment):
+        link = (table.entries + (link - 1)).next
+    return table.entries + (link - 1) if link != 0 else absent(vm)
+
+
+@inline
 def get_integer(vm: State, table: Table, key: int) -> Value:
     """Returns the slot of `table[key]`, from either part."""
     if likely(below(key - 1, table.length)):
@@ -140,6 +181,8 @@ def find_key(vm: State, table: Table, tag: int, key: int) -> Entry:
     """Searches the hash part for a normal key of any type."""
     if tag == LONG_STRING:
         return find_long_string(vm, table, string_at(vm, key))
+    if is_moment_key(vm, tag, key):
+        return find_moment(vm, table, _moment_at(vm, key))
     return absent(vm) if tag == NIL else find_entry(vm, table, tag, key)
 
 

@@ -42,6 +42,7 @@ from emberjit.kernels.tables.lookup import (
     find_entry,
     find_key,
     hash_of,
+    is_moment_key,
     normal_bits,
     normal_tag,
 )
@@ -343,8 +344,8 @@ def set_key(vm: State, table: Table, tag: int, key: int, value: Value) -> bool:
         store(vm, table, table.array + (key - 1), value)
         return True
     entry = find_key(vm, table, tag, key)
-    # The collector may drop a removed long string at any time, so one never gets its old place back.
-    is_spent = entry.tag == NIL and (tag == LONG_STRING or is_near_array(table, tag, key))
+    # The collector may drop a removed long string or moment at any time, so one never gets its old place back.
+    is_spent = entry.tag == NIL and (tag == LONG_STRING or is_moment_key(vm, tag, key) or is_near_array(table, tag, key))
     if entry == absent(vm) or is_spent:
         if value.tag != NIL and not insert_key(vm, table, tag, key, value):
             return False
