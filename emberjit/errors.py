@@ -1,5 +1,6 @@
 """The errors of running code. The compiler's own are in `emberc.errors`."""
 
+import pickle
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
@@ -73,7 +74,8 @@ class ScriptError(EmberError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles `value` flat, since a script can nest it deeper than `pickle` recurses."""
-        return type(self), self.args, vars(self) | {"value": flatten(self.value)}
+        nodes = [(kind, content if kind else _picklable(content)) for kind, content in flatten(self.value)]
+        return type(self), self.args, vars(self) | {"value": nodes}
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state, value=unflatten(state["value"]))
@@ -109,6 +111,15 @@ class HostError(Exception):
 
 Node = tuple[type | None, Any]
 """`list` or `dict` with the numbers of the nodes that it holds, or None with a plain value."""
+
+
+def _picklable(item: Any) -> Any:
+    """Returns an item, or its `repr` if it cannot be pickled, as a coroutine or an exposed lock cannot."""
+    try:
+        pickle.dumps(item)
+    except Exception:
+        return repr(item)
+    return item
 
 
 def flatten(value: Any) -> list[Node]:

@@ -5,6 +5,7 @@ import gc
 import operator
 import pickle
 import sys
+import threading
 import weakref
 
 import pytest
@@ -246,3 +247,10 @@ def test_a_later_runtime_error_has_no_cause_and_a_later_host_error_no_hint():
     assert failure("pcall(refuse) pritn()", {"refuse": refuse}).__cause__ is None
     source = "local function call(t) t.acton() end pcall(call, { action = 1 }) call({ action = 1, acton = refuse })"
     assert failure(source, {"refuse": refuse}).hint is None
+
+
+def test_an_error_pickles_whatever_it_holds():
+    lock = threading.Lock()
+    with pytest.raises(ej.ScriptError) as caught:
+        ej.run("error {coroutine.create(print), lock, 3}", {"lock": ej.expose(lock)})
+    assert pickle.loads(pickle.dumps(caught.value)).value == ["<Ember coroutine>", repr(lock), 3]
