@@ -1,4 +1,4 @@
-\ Two ways to recurse deeply on a stack of eight slots.
+\ Two ways to recurse deeply that never spill the ring of eight registers.
 
 \ A call before ; is a jump, so this one needs no room at all.
 : gcd ( a b -- divisor )  dup if  tuck mod recurse  else  drop  then ;

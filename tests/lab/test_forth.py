@@ -56,6 +56,13 @@ PRINTS = {
     ": t 0 do i loop ; 7 t + + + + + + .": "21 ",
     ": t dup if dup 1- recurse then ; 5 t . . . . . .": "0 1 2 3 4 5 ",
     ": t 2 begin 7 swap 1- dup 0= until ; t . . .": "0 7 7 ",
+    # The ring spills.
+    ": fact dup 1 > if dup 1- recurse * then ; 7 fact . 20 fact .": "5040 2432902008176640000 ",
+    ": t 1000 0 do i loop depth . 999 0 do + loop ; t . depth .": "1000 499500 0 ",
+    ": t 1 2 3 4 5 6 7 8 begin 1- dup 0= until ; t .s": "<8> 1 2 3 4 5 6 7 0 ",
+    ".s 1 -2 .s 3 4 5 6 7 8 9 10 11 .s": "<0> <2> 1 -2 <11> 3 4 5 6 7 8 9 10 11 ",
+    "0 ?dup 5 ?dup .s 1 2 3 4 0 ?dup 6 ?dup .s": "<3> 0 5 5 <10> 5 5 1 2 3 4 0 6 6 ",
+    "1 2 3 -rot .s 2 pick .s 3 roll .s 0 roll 0 pick .s": "<3> 3 1 2 <4> 3 1 2 3 <4> 1 2 3 3 <5> 1 2 3 3 3 ",
     # A jump into the middle of a countdown.
     ": t 0 3 begin swap 1+ tuck 1 and if 1- then dup 0= until drop ; t .": "5 ",
 }
@@ -91,7 +98,7 @@ def test_gforth_prints_the_same(source, tmp_path):
 
 
 @needs_gforth
-@pytest.mark.parametrize("word", sorted(WORDS.keys() - {"@", "!", "+!", "emit", "bye"}))
+@pytest.mark.parametrize("word", sorted(WORDS.keys() - {"@", "!", "+!", "emit", "bye", "pick", "roll"}))
 def test_every_variant_agrees_with_gforth(word, tmp_path):
     primitive, lines = WORDS[word], []
     values = [0, 1, -1, 7, -3, 63, LARGEST, SMALLEST]
@@ -100,10 +107,19 @@ def test_every_variant_agrees_with_gforth(word, tmp_path):
             continue
         if word.endswith("shift") and not 0 <= inputs[1] < 64:
             continue
-        for below in range(9 - max(len(inputs), len(primitive.outputs))):
+        for below in range(10):
             numbers = " ".join(map(str, [*range(100, 100 + below), *inputs]))
             lines.append(f"{numbers} {word} {'. ' * (below + len(primitive.outputs))} cr")
     source = "\n".join(lines)
+    assert printed(source) == printed(source, engine="memory") == gforth(source, tmp_path)
+
+
+@needs_gforth
+@pytest.mark.parametrize("word", ["pick", "roll"])
+def test_any_cell_is_reached_as_in_gforth(word, tmp_path):
+    source = ": show depth 0 ?do . loop cr ;\n" + "\n".join(
+        f"{' '.join(map(str, range(depth)))} {index} {word} show" for depth in range(1, 13) for index in range(depth)
+    )
     assert printed(source) == printed(source, engine="memory") == gforth(source, tmp_path)
 
 
@@ -116,35 +132,35 @@ MODEL = {
     "rot": lambda a, b, c: [b, c, a],
     "tuck": lambda a, b: [b, a, b],
     "2dup": lambda a, b: [a, b, a, b],
+    "?dup": lambda a: [a, a] if a else [a],
+    "2 pick": lambda a, b, c: [a, b, c, a],
+    "3 roll": lambda a, b, c, d: [b, c, d, a],
     "-": lambda a, b: [a - b],
     "if 1 2 then": lambda flag: [1, 2] if flag else [],
 }
 
 
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
-@given(st.lists(st.integers(-2, 2), max_size=8), st.lists(st.sampled_from(list(MODEL)), max_size=12))
-def test_the_ring_acts_as_a_list_of_eight(start, phrases):
+@given(st.lists(st.integers(-2, 2), max_size=11), st.lists(st.sampled_from(list(MODEL)), max_size=12))
+def test_the_ring_acts_as_a_list(start, phrases):
     source = "".join(f": w{index} {phrase} ; w{index}\n" for index, phrase in enumerate(phrases))
     stack = list(start)
     for line, phrase in enumerate(phrases, 1):
         kept = len(stack) - MODEL[phrase].__code__.co_argcount
-        if kept >= 0:
-            stack[kept:] = MODEL[phrase](*stack[kept:])
-        if kept < 0 or len(stack) > 8:
-            expected = f"forth:{line}: stack {'underflow' if kept < 0 else 'overflow'}"
-            assert failure(source, start).message.startswith(expected)
+        if kept < 0:
+            assert failure(source, start).message.startswith(f"forth:{line}: stack underflow")
             return
+        stack[kept:] = MODEL[phrase](*stack[kept:])
     assert forth.run(source, start).tolist() == stack
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("1 2 3 4 5 6 7 8 9", "stack overflow: '9' needs a ninth slot"),
-        ("begin 1 again", "stack overflow"),
-        ("100 0 do i loop", "stack overflow: 'i'"),
-        (": t 1 recurse + ; t", "stack overflow"),
-        ("1 2 3 4 5 6 7 8 begin 1- dup 0= until", "stack overflow: 'dup'"),
+        ("20 0 do i loop begin + again", "stack underflow: '+' takes 2, and the stack holds 1"),
+        ("1 2 2 pick", "stack underflow: 'pick' was given 2, and the stack holds 2 more"),
+        ("1 2 -1 roll", "stack underflow: 'roll' was given -1"),
+        ("?dup", "stack underflow: '?dup' takes 1"),
         ("begin 1- dup 0= until", "stack underflow: '1-'"),
         ("1 +", "stack underflow: '+' takes 2, and the stack holds 1"),
         ("1 2 3 begin drop again", "stack underflow"),
@@ -252,6 +268,14 @@ def test_fuel_is_exact(mode, slice_fuel, monkeypatch):
     assert failure(source, start, limits=ej.Limits(fuel=fuel - 1), **mode).kind == "fuel"
 
 
+@pytest.mark.parametrize("engine", ["ring", "memory"])
+@pytest.mark.parametrize(("source", "fuel"), [("1 " * 20 + "+ " * 19, 40), ("999 roll .s", 1003)])
+def test_spilling_is_free_and_rolling_is_paid_by_the_cell(source, fuel, engine, monkeypatch):
+    monkeypatch.setattr("emberjit.limits.SLICE_FUEL", 7)
+    printed(source, range(1000), limits=ej.Limits(fuel=fuel), engine=engine)
+    assert failure(source, range(1000), limits=ej.Limits(fuel=fuel - 1), engine=engine).kind == "fuel"
+
+
 def test_slices_change_nothing(monkeypatch):
     monkeypatch.setattr("emberjit.limits.SLICE_FUEL", 16)
     assert {source: printed(source) for source in PRINTS} == PRINTS
@@ -270,6 +294,8 @@ def test_straight_code_can_be_longer_than_a_slice(monkeypatch):
         ("0 0 do loop", {"fuel": 10_000}, "fuel"),
         ("begin again", {"fuel": None, "seconds": 0.01}, "seconds"),
         ("begin 1 . again", {"output": 10_000}, "output"),
+        ("begin .s again", {"output": 100}, "output"),
+        ("begin 1 again", {"memory": 100_000}, "memory"),
         ("1000000 allot", {"memory": 100_000}, "memory"),
         (": t 1 >r recurse r> ; t", {"depth": None, "memory": 100_000}, "memory"),
     ],
@@ -293,8 +319,15 @@ def test_arrays_enter_and_come_back():
     assert start.tolist() == list(range(0, 16, 2))
 
 
+def test_a_long_stack_enters_and_counts_as_memory():
+    start = np.arange(20_000)
+    assert forth.run("19999 roll", start).tolist() == [*range(1, 20_000), 0]
+    assert start.tolist() == list(range(20_000))
+    assert failure("", start, limits=ej.Limits(memory=100_000)).kind == "memory"
+
+
 @pytest.mark.parametrize(
-    "stack", [range(9), [1.5], [[1]], 3, [1 << 63], [1 << 64], ["1"], np.ma.array([1], mask=[True])], ids=repr
+    "stack", [[1.5], [[1]], 3, [1 << 63], [1 << 64], ["1"], np.ma.array([1], mask=[True])], ids=repr
 )
 def test_other_stacks_are_refused(stack):
     with pytest.raises(ej.ConversionError, match=r"^stack: "):
@@ -311,6 +344,60 @@ def test_threads_share_a_program_and_no_data():
     counts = range(100_000, 100_008)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda count: forth.run(program, [count])[0], counts)) == [sum(range(n)) for n in counts]
+
+
+@pytest.mark.parametrize("engine", ["ring", "memory"])
+def test_primitives_from_python(engine):
+    # Its names are those of the generator's own values.
+    body = """
+        %paid = icmp slt i64 %step, 0
+        br i1 %paid, label %taken, label %onward
+        taken: br label %leave
+        onward: br label %leave
+        leave: %next = phi i64 [0, %taken], [%step, %onward]"""
+    words = {
+        "Clamp": forth.primitive("step -- next", body),
+        "reverse": forth.primitive("a b c d e f g h -- h g f e d c b a"),
+        "copies": forth.primitive("a -- a a a a a a a a"),
+    }
+    program = pickle.loads(pickle.dumps(forth.compile("clamp copies -4 CLAMP reverse", primitives=words)))
+    assert forth.run(program, [1, 2, 3], engine=engine).tolist() == [1, 2, 3, 0, *[3] * 7]
+    assert "'reverse' takes 8, and the stack holds 1" in failure(forth.compile("1 reverse", primitives=words)).message
+    with pytest.raises(ej.CompileError, match="not defined"):
+        forth.compile("clamp")
+
+
+@pytest.mark.parametrize(
+    ("name", "effect", "body", "error", "message"),
+    [
+        ("w", "a b", "", ValueError, "each side of '--'"),
+        ("w", "a a -- a", "", ValueError, "different names"),
+        ("w", "a --" + " a" * 9, "", ValueError, "8 slots"),
+        ("w", "a -- b", "", ej.BuildError, "undefined value '%b'"),
+        ("w", "a -- b", "%b = frob i64 %a", ej.BuildError, "%b = frob i64 %a"),
+        ("DUP", "--", "", ValueError, "defined already"),
+        ("(jump)", "--", "", ValueError, "defined already"),
+        ("two words", "--", "", ValueError, "one word"),
+    ],
+)
+def test_bad_primitives_are_refused(name, effect, body, error, message):
+    with pytest.raises(error, match=message):
+        forth.compile("", primitives={name: forth.primitive(effect, body)})
+
+
+def test_each_variant_works_on_its_own_register():
+    texts = forth.variants(forth.primitive("a -- b", "%b = xor i64 %a, 4080"))
+    assert len({line for text in texts for line in text.splitlines() if "4080" in line or "0xff0" in line}) == 8
+
+
+def test_a_listing_has_every_row_and_primitive():
+    program = forth.compile('3 begin 1- dup 0= until\n." hi" pick')
+    listing = forth.disassemble(program)
+    for row in ("0  ........s  (literal) 3", "next 3 as (djn2)", "(jump-if-zero) to 1", "6  f.sssssss  pick"):
+        assert row in listing
+    assert "; 2: .\" hi\" pick\n      5  .........  (text) 'hi'" in listing
+    assert listing.count("\n0= at depth") == listing.count("\n(spill) at depth") == 1
+    assert forth.disassemble(program, all_variants=True).count("\n0= at depth") == 8
 
 
 def emberjit_run(*words):

@@ -7,7 +7,7 @@ proved here, so that the primitives never have to ask whether it is there.
 import dataclasses
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -15,7 +15,7 @@ from typing import Final
 from emberc import CompileError
 from emberc.source import as_text, clip, with_plain_line_ends
 from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS
-from emberjit.lab.forth.primitives import WORDS
+from emberjit.lab.forth.primitives import PRIMITIVES, WORDS, Primitive
 from emberjit.lab.forth.program import ForthInstruction, ForthProgram
 from emberjit.lab.forth.reader import SourceText, Token, WordReader
 
@@ -61,6 +61,7 @@ class _Compiler:
         self.saved: _Saved = ()
         self.word: str | None = None
         self.last_target = 0
+        self.own_primitives: dict[str, Primitive] = {}
         self.dictionary: dict[str, Callable[[], object]] = {name: partial(self.emit, name) for name in WORDS}
         self.dictionary |= {
             "\\": self.reader.skip_line,
@@ -71,6 +72,7 @@ class _Compiler:
             "space": partial(self.print_text, " "),
             "true": partial(self.emit, "(literal)", -1),
             "false": partial(self.emit, "(literal)", 0),
+            "?dup": self.dup_unless_zero,
             ":": self.begin_definition,
             ";": self.end_definition,
             "recurse": lambda: self.emit("(call)", self.definition().start),
@@ -100,6 +102,18 @@ class _Compiler:
             "r@": partial(self.use_saved, "(copy)", (_VALUE,), (_VALUE,)),
         }
 
+    def add_primitive(self, name: str, primitive: Primitive) -> None:
+        """Puts a primitive from Python in the dictionary."""
+        if not isinstance(name, str) or [token.text for token in WordReader(SourceText("", name))] != [name]:
+            raise ValueError(f"the name of a primitive must be one word, not {name!r}")
+        if not isinstance(primitive, Primitive):
+            raise TypeError(f"{name!r} must come from forth.primitive, and not be a {type(primitive).__name__}")
+        name = name.lower()
+        if name in self.dictionary or name in PRIMITIVES:
+            raise ValueError(f"{name!r} is defined already")
+        self.own_primitives[name] = primitive
+        self.dictionary[name] = partial(self.emit, name)
+
     def compile(self) -> ForthProgram:
         """Compiles the whole source, a word at a time."""
         for token in self.reader:
@@ -110,7 +124,7 @@ class _Compiler:
         self.require_nothing_saved()
         self.emit("bye")
         _make_tail_calls(self.code)
-        return ForthProgram(self.source, tuple(self.code), tuple(self.texts), self.data_bytes)
+        return ForthProgram(self.source, tuple(self.code), tuple(self.texts), self.data_bytes, self.own_primitives)
 
     def error(self, complaint: str) -> CompileError:
         return self.source.error(f"'{clip(self.token.text, _LONGEST_NAME_SHOWN)}' {complaint}", self.token)
@@ -257,6 +271,13 @@ class _Compiler:
             self.code[index] = self.code[index]._replace(operand=self.last_target)
             self.saved = self.join(saved)
 
+    def dup_unless_zero(self) -> None:
+        """Compiles `?dup` as `dup if dup then`, since a primitive always changes the depth by the same amount."""
+        self.emit("dup")
+        self.jump_out("(jump-if-zero)", self.begin("if"))
+        self.emit("dup")
+        self.arrive(self.end("if"))
+
     def otherwise(self) -> None:
         """Compiles `else`."""
         condition = self.end("if")
@@ -333,8 +354,10 @@ def _make_tail_calls(code: list[ForthInstruction]) -> None:
             code[index] = instruction._replace(primitive="(jump)")
 
 
-def compile(source: str | bytes | Path, name: str | None = None) -> ForthProgram:
-    """Compiles Forth source, or the file at a `Path`. `name` is what errors call it."""
+def compile(
+    source: str | bytes | Path, name: str | None = None, *, primitives: Mapping[str, Primitive] | None = None
+) -> ForthProgram:
+    """Compiles Forth source, or the file at a `Path`. `name` is what errors call it, and `primitives` adds words."""
     if isinstance(source, Path):
         source, name = source.read_bytes(), name or str(source)
     if isinstance(source, str):
@@ -342,4 +365,7 @@ def compile(source: str | bytes | Path, name: str | None = None) -> ForthProgram
     if not isinstance(source, bytes):
         raise TypeError(f"Forth source must be str, bytes or a Path, not {type(source).__name__}")
     text = as_text(with_plain_line_ends(source.removeprefix(BOM_UTF8)))
-    return _Compiler(SourceText(name or "forth", text)).compile()
+    compiler = _Compiler(SourceText(name or "forth", text))
+    for word, primitive in (primitives or {}).items():
+        compiler.add_primitive(word, primitive)
+    return compiler.compile()

@@ -5,23 +5,27 @@ not touch costs it nothing, and pushing or popping moves no data: it only change
 """
 
 import ctypes
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
-from emberjit.lab.forth.layout import DEPTHS, ROW_BYTES, SLOTS, STEP, ForthState, StopReason
-from emberjit.lab.forth.primitives import PRIMITIVES, Primitive, require
+from emberjit.lab.forth.layout import ROW_BYTES, SLOTS, STEP, ForthState, StopReason
+from emberjit.lab.forth.primitives import Primitive, require
 from emberkit.forks import Once
-from emberkit.worker.calls import compile_and_load
+from emberkit.worker.calls import compile_and_load, list_module
 
 _LIGHT_OPTIMISATION: Final = 1
 _CACHE_LINE: Final = 64
 _FIELDS: Final = {field[0]: getattr(ForthState, field[0]).offset for field in ForthState._fields_}
+_VARIANT_ASSEMBLY: Final = re.compile(r"^_?variant\d+:$(.*?)^\.?Lfunc_end", re.MULTILINE | re.DOTALL)
+_INSTRUCTION_OR_LABEL: Final = re.compile(r"^(?:\t[a-z].*|\.?LBB\w+:)", re.MULTILINE)
+
+Variant = tuple[Primitive, int]
+"""A primitive, and the rotation of the ring that it is generated for."""
 
 
 class _Ring:
-    """Slot n of the stack is register n. A variant is for one rotation: the register that a push would fill."""
+    """Slot n of the ring is register n. A variant is for one rotation: the register that a push would fill."""
 
     variants = SLOTS
     parameters = ", ".join(f"i64 %slot{index}" for index in range(SLOTS))
@@ -112,14 +116,14 @@ def _go_on(primitive: Primitive, arguments: str) -> str:
     """
 
 
-def _variant(name: str, stack: _Stack, rotation: int) -> str:
+def _variant(symbol: str, stack: _Stack, primitive: Primitive, rotation: int) -> str:
     """Returns the function of a primitive for one rotation of the stack."""
-    primitive = PRIMITIVES[name]
     reads, writes, arguments = stack.access(primitive, rotation)
-    lines = [f"%remaining = sub i64 %budget, {primitive.length}"]
-    if primitive.target or primitive.is_visible:
-        lines.append(require("paid", "sge i64 %remaining, 0", StopReason.FUEL))
-    body = "\n".join([*lines, reads, primitive.body, writes, _go_on(primitive, arguments)])
+    lines = [f"%charged = sub i64 %budget, {primitive.length}"]
+    if primitive.target or primitive.is_visible or primitive.extra_fuel:
+        lines.append(require("paid", "sge i64 %charged, 0", StopReason.FUEL))
+    settle = f"%remaining = sub i64 %charged, {primitive.extra_fuel or 0}"
+    body = "\n".join([*lines, reads, primitive.body, writes, settle, _go_on(primitive, arguments)])
     stops = (
         f"""
         {stop.name}:
@@ -130,7 +134,7 @@ def _variant(name: str, stack: _Stack, rotation: int) -> str:
         for stop in StopReason
         if f"label %{stop.name}," in body
     )
-    return _threaded(f"{name} {rotation}", stack, body + "".join(stops))
+    return _threaded(symbol, stack, body + "".join(stops))
 
 
 def _module(symbols: Sequence[str], functions: Sequence[str]) -> str:
@@ -150,11 +154,17 @@ def _entry_text(stack: _Stack) -> str:
     return _module(["enter"], [_function("internal void @enter(i64 %step, ptr %state, i64 %budget) nounwind", body)])
 
 
-def _primitives_text(stack: _Stack, names: Iterable[str]) -> str:
-    variants = [(name, rotation) for name in names for rotation in range(stack.variants)]
+def _variants_text(stack: _Stack, variants: Sequence[Variant]) -> str:
     leave = f"{stack.leave}\n store i64 %step, ptr %stopped_at\n store i64 %budget, ptr %fuel\n ret void"
-    functions = [_threaded("leave", stack, leave), *(_variant(name, stack, rotation) for name, rotation in variants)]
-    return _module([f"{name} {rotation}" for name, rotation in variants], functions)
+    symbols = [f"variant{index}" for index in range(len(variants))]
+    functions = (_variant(symbol, stack, *variant) for symbol, variant in zip(symbols, variants, strict=True))
+    return _module(symbols, [_threaded("leave", stack, leave), *functions])
+
+
+def assembly(variants: Sequence[Variant]) -> list[str]:
+    """Returns the assembly of each of these variants, for the ring on this processor."""
+    module = list_module(_variants_text(STACK_DESIGNS["ring"], variants), _LIGHT_OPTIMISATION, "assembly")
+    return ["\n".join(_INSTRUCTION_OR_LABEL.findall(text)).expandtabs() for text in _VARIANT_ASSEMBLY.findall(module)]
 
 
 class PrimitiveTable:
@@ -165,24 +175,22 @@ class PrimitiveTable:
 
     def __init__(self, name: str) -> None:
         self._stack = STACK_DESIGNS[name]
-        self._addresses: dict[str, list[int]] = {}
+        self._addresses: dict[Variant, int] = {}
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ForthState), ctypes.c_int64)
-        self.enter = signature(next(self._load(_entry_text(self._stack))))
+        self.enter = signature(*self._load(_entry_text(self._stack), 1))
         """Takes a step, a state and some fuel, and runs until there is a reason to stop."""
 
-    def _load(self, text: str) -> Iterator[int]:
+    def _load(self, text: str, count: int) -> list[int]:
         code = compile_and_load(text, _LIGHT_OPTIMISATION, {}, is_permanent=True)
-        table = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int64))(code.address)()
-        return (table[index] for index in itertools.count())
+        return list(ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int64))(code.address)()[:count])
 
-    def addresses(self, names: set[str]) -> dict[str, list[int]]:
-        """Returns, for each of these primitives, the address of its variant for each depth."""
-        if missing := sorted(name for name in names if name not in self._addresses):
-            table = self._load(_primitives_text(self._stack, missing))
-            for name in missing:
-                variants = list(itertools.islice(table, self._stack.variants))
-                self._addresses[name] = [variants[depth % len(variants)] for depth in range(DEPTHS)]
-        return {name: self._addresses[name] for name in names}
+    def addresses(self, uses: Iterable[tuple[Primitive, int]]) -> dict[tuple[Primitive, int], int]:
+        """Returns the address of the code for each pair of a primitive and a depth of the ring."""
+        variants = {(primitive, depth): (primitive, depth % self._stack.variants) for primitive, depth in uses}
+        if missing := [variant for variant in dict.fromkeys(variants.values()) if variant not in self._addresses]:
+            loaded = self._load(_variants_text(self._stack, missing), len(missing))
+            self._addresses.update(zip(missing, loaded, strict=True))
+        return {use: self._addresses[variant] for use, variant in variants.items()}
 
 
 primitive_table = Once(PrimitiveTable)

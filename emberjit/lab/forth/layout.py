@@ -8,13 +8,13 @@ import numpy as np
 
 SLOTS: Final = 8
 DEPTHS: Final = SLOTS + 1
-"""From an empty stack to a full one."""
+"""From an empty ring to a full one. The rest of the stack is spilled to memory."""
 CELL_BYTES: Final = 8
 FIRST_ADDRESS: Final = 1 << 16
 """Data starts well above zero, so that a small number used as an address is an error."""
 
 STEP: Final = np.dtype([("primitive", np.int64), ("operand", np.int64), ("depth", np.int64)])
-"""One instruction, threaded for one depth of the stack."""
+"""One instruction, threaded for one depth of the ring."""
 ROW_BYTES: Final = DEPTHS * STEP.itemsize
 """One instruction, threaded for every depth."""
 
@@ -24,10 +24,13 @@ class StopReason(enum.IntEnum):
 
     FINISHED = enum.auto()
     FUEL = enum.auto()
+    SHOW_STACK = enum.auto()
+    SPILLED_FULL = enum.auto()
     CALLS_FULL = enum.auto()
     SAVED_FULL = enum.auto()
     PRINTED_FULL = enum.auto()
-    WRONG_DEPTH = enum.auto()
+    UNDERFLOW = enum.auto()
+    BAD_INDEX = enum.auto()
     DIVISION_BY_ZERO = enum.auto()
     DIVISION_OVERFLOW = enum.auto()
     BAD_ADDRESS = enum.auto()
@@ -46,10 +49,9 @@ class ForthState(ctypes.Structure):
         ("reason", ctypes.c_int64),
         ("data", ctypes.c_int64),
         ("data_cells", ctypes.c_int64),
-        ("calls_top", ctypes.c_int64),
-        ("calls_end", ctypes.c_int64),
-        ("saved_top", ctypes.c_int64),
-        ("saved_end", ctypes.c_int64),
-        ("printed_top", ctypes.c_int64),
-        ("printed_end", ctypes.c_int64),
+        *(
+            (f"{stack}_{pointer}", ctypes.c_int64)
+            for stack in ("calls", "saved", "printed", "spilled")
+            for pointer in ("base", "top", "end")
+        ),
     )

@@ -5,9 +5,10 @@ The IR may also use `%step` (its own address), that step's `%operand` and `%dept
 """
 
 import dataclasses
+import functools
 from typing import Final
 
-from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, STEP, StopReason
+from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, SLOTS, STEP, StopReason
 
 COUNTDOWN: Final = ("1-", "dup", "0=", "(jump-if-zero)")
 """What `djn` and `djn2` stand for."""
@@ -31,12 +32,16 @@ class Primitive:
     """The host can tell that it ran, so it must not run on overdrawn fuel."""
     length: int = 1
     """How many instructions it stands for, which is also its price in fuel."""
+    extra_fuel: str | None = None
+    """The value that it pays on top of that, once it has run."""
+    indexes_stack: bool = False
+    """It may reach any cell, so all but its inputs are spilled first."""
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[str]:
         return self.effect.partition("--")[0].split()
 
-    @property
+    @functools.cached_property
     def outputs(self) -> list[str]:
         return self.effect.partition("--")[2].split()
 
@@ -80,6 +85,14 @@ def _peek(stack: str, *names: str) -> str:
 
 def _pop(stack: str, *names: str) -> str:
     return f"{_peek(stack, *names)} store ptr %{names[0]}.cell, ptr %{stack}_top\n"
+
+
+def _stop(reason: StopReason) -> Primitive:
+    return Primitive("--", require("never", "eq i64 0, 1", reason), is_visible=True)
+
+
+def _cells(count: int) -> str:
+    return " ".join(f"kept{index}" for index in range(count))
 
 
 def _unary(operation: str) -> Primitive:
@@ -140,6 +153,30 @@ _LOCATE: Final = f"""
     %cell = getelementptr i64, ptr %first, i64 %index
 """
 
+_COUNT_SPILLED: Final = f"""
+    %lowest = load i64, ptr %spilled_base
+    %highest = load i64, ptr %spilled_top
+    %bytes = sub i64 %highest, %lowest
+    %spilled = lshr i64 %bytes, {CELL_BYTES.bit_length() - 1}
+"""
+_PICK: Final = f"""
+    {_COUNT_SPILLED}
+    {require("inside", "ult i64 %index, %spilled", StopReason.BAD_INDEX)}
+    %top = load ptr, ptr %spilled_top
+    %back = sub i64 -1, %index
+    %cell = getelementptr i64, ptr %top, i64 %back
+    %picked = load i64, ptr %cell
+"""
+_ROLL: Final = f"""
+    {_PICK}
+    %above = getelementptr i64, ptr %cell, i64 1
+    %size = mul i64 %index, {CELL_BYTES}
+    call void @llvm.memmove.p0.p0.i64(ptr %cell, ptr %above, i64 %size, i1 false)
+    %lowered = getelementptr i64, ptr %top, i64 -1
+    store ptr %lowered, ptr %spilled_top
+"""
+_FILL: Final = _COUNT_SPILLED + require("any", "ne i64 %bytes, 0", StopReason.UNDERFLOW) + _pop("spilled", "bottom")
+
 # A word may return at any depth. So a call keeps only its row, and the return picks a step from the row after it.
 _CALL: Final = f"""
     %within_row = mul i64 %depth, {STEP.itemsize}
@@ -184,11 +221,14 @@ WORDS: Final = {
     "swap": Primitive("a b -- b a"),
     "over": Primitive("a b -- a b a"),
     "rot": Primitive("a b c -- b c a"),
+    "-rot": Primitive("a b c -- c a b"),
     "tuck": Primitive("a b -- b a b"),
     "nip": Primitive("a b -- b"),
     "2dup": Primitive("a b -- a b a b"),
     "2drop": Primitive("a b --"),
-    "depth": Primitive("-- depth"),
+    "pick": Primitive("index -- picked", _PICK, indexes_stack=True),
+    "roll": Primitive("index -- picked", _ROLL, extra_fuel="%index", indexes_stack=True),
+    "depth": Primitive("-- total", f"{_COUNT_SPILLED} %total = add i64 %spilled, %depth"),
     "+": _binary("add"),
     "-": _binary("sub"),
     "*": _binary("mul"),
@@ -219,7 +259,8 @@ WORDS: Final = {
     ),
     ".": _printing("a --", "%a"),
     "emit": _printing("a --", "%a"),
-    "bye": Primitive("--", require("never", "eq i64 0, 1", StopReason.FINISHED), is_visible=True),
+    ".s": _stop(StopReason.SHOW_STACK),
+    "bye": _stop(StopReason.FINISHED),
 }
 """Those that a program may use anywhere."""
 
@@ -241,5 +282,15 @@ PRIMITIVES: Final = WORDS | {
     "(outer-index)": Primitive("-- outer", _peek("saved", "outer", "limit", "index")),
     "(djn)": dataclasses.replace(_DECREMENT_AND_JUMP, selects=True),
     "(djn2)": _DECREMENT_AND_JUMP,
-    "(wrong-depth)": Primitive("--", require("never", "eq i64 0, 1", StopReason.WRONG_DEPTH)),
 }
+
+# These stand for no instruction. So they cost no fuel, and go on to the same row at the depth that they leave.
+SPILLS: Final = {
+    depth: Primitive(f"bottom {_cells(depth - 1)} -- {_cells(depth - 1)}", _push("spilled", "%bottom"), length=0)
+    for depth in range(1, SLOTS + 1)
+}
+"""For each depth of the ring, the primitive that moves its bottom cell to memory."""
+FILLS: Final = {
+    depth: Primitive(f"{_cells(depth)} -- bottom {_cells(depth)}", _FILL, length=0) for depth in range(SLOTS)
+}
+"""And the one that brings a cell back."""

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+from emberjit.lab.forth.primitives import PRIMITIVES, Primitive
 from emberjit.lab.forth.reader import SourceText, Token
 
 
@@ -25,6 +26,12 @@ class ForthProgram:
     instructions: tuple[ForthInstruction, ...]
     texts: tuple[bytes, ...]
     data_bytes: int
+    own_primitives: dict[str, Primitive] = dataclasses.field(hash=False)
+    """Those that were defined from Python."""
+
+    def primitive(self, name: str) -> Primitive:
+        """Returns the primitive that an instruction names."""
+        return self.own_primitives.get(name) or PRIMITIVES[name]
 
     def __repr__(self) -> str:
         return f"<Forth program {self.source.name!r}, {len(self.instructions)} instructions>"

@@ -1,6 +1,6 @@
-"""Runs threaded code in slices. Between them Python prints, grows the return stack, and sees Ctrl-C and the clock."""
+"""Runs threaded code in slices. Between them Python prints, grows the stacks, and sees Ctrl-C and the clock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, Final
 
@@ -11,7 +11,6 @@ from emberjit.errors import ConversionError, LimitExceeded, ScriptError, StackFr
 from emberjit.lab.forth.compiler import compile
 from emberjit.lab.forth.generator import STACK_DESIGNS, PrimitiveTable, primitive_table
 from emberjit.lab.forth.layout import CELL_BYTES, FIRST_ADDRESS, ROW_BYTES, SLOTS, STEP, ForthState, StopReason
-from emberjit.lab.forth.primitives import PRIMITIVES
 from emberjit.lab.forth.program import ForthInstruction, ForthProgram
 from emberjit.lab.forth.threader import FUSIONS, thread
 from emberjit.limits import UNLIMITED, LimitReached, Limits, Meter
@@ -21,13 +20,16 @@ _FIRST_CELLS: Final = 64
 _PRINTED_CELLS: Final = 2048
 _WRITTEN_AT_ONCE: Final = 1 << 16
 _FRAMES_AT_EACH_END: Final = 10
+_MOST_SHOWN: Final = 9
+"""`.s` shows this many cells from the top, as gforth does."""
 
 
 class _Cells:
-    """An array that machine code pushes to, through two fields of the state."""
+    """An array that machine code pushes to, through three fields of the state."""
 
     def __init__(self, state: ForthState, name: str) -> None:
         self._state = state
+        self._base = f"{name}_base"
         self._top = f"{name}_top"
         self._end = f"{name}_end"
         self.array: NDArray[np.int64] = np.empty(0, np.int64)
@@ -38,15 +40,19 @@ class _Cells:
         return self.array[: (getattr(self._state, self._top) - self.array.ctypes.data) // CELL_BYTES]
 
     def _keep(self, count: int) -> None:
+        setattr(self._state, self._base, self.array.ctypes.data)
         setattr(self._state, self._top, self.array.ctypes.data + count * CELL_BYTES)
         setattr(self._state, self._end, self.array.ctypes.data + self.array.nbytes)
 
+    def hold(self, cells: NDArray[np.int64], capacity: int) -> None:
+        """Starts again with a new array of this capacity, which holds these cells."""
+        self.array = np.empty(capacity, np.int64)
+        self.array[: len(cells)] = cells
+        self._keep(len(cells))
+
     def resize(self, capacity: int) -> None:
         """Moves the cells to a new array of this capacity."""
-        used = self.used
-        self.array = np.empty(capacity, np.int64)
-        self.array[: len(used)] = used
-        self._keep(len(used))
+        self.hold(self.used, capacity)
 
     def take(self) -> list[int]:
         """Returns the cells that were pushed, and empties the array."""
@@ -68,10 +74,11 @@ class _Run(Meter):
         self.steps = thread(program, table, fusion)
         self.state = self.gauge = ForthState(stopped_at=self.steps.ctypes.data)
         self.calls, self.saved, self.printed = (_Cells(self.state, name) for name in ("calls", "saved", "printed"))
+        self.spilled = _Cells(self.state, "spilled")
         self.printed.resize(_PRINTED_CELLS)
         self.bytes_written = 0
 
-    def finish(self, stack: list[int]) -> NDArray[np.int64]:
+    def finish(self, stack: NDArray[np.int64]) -> NDArray[np.int64]:
         """Runs the program on a stack, and returns the stack that it leaves."""
         self.start_clock()
         try:
@@ -79,28 +86,34 @@ class _Run(Meter):
         except LimitReached as reached:
             raise self.exceeded(reached.kind, self.traceback()) from None
 
-    def _run_slices(self, stack: list[int]) -> NDArray[np.int64]:
+    def _run_slices(self, stack: NDArray[np.int64]) -> NDArray[np.int64]:
         state = self.state
-        if self.spare_memory() < 0:
+        below, ring = stack[:-SLOTS], stack[-SLOTS:].tolist()
+        if self.spare_memory() < below.nbytes:
             raise LimitReached("memory")
         data = np.zeros(self.program.data_bytes // CELL_BYTES, np.int64)
         state.data = data.ctypes.data
         state.data_cells = len(data)
-        state.slots[: len(stack)] = stack
-        state.stopped_at += len(stack) * STEP.itemsize
+        self.spilled.hold(below, len(below))
+        state.slots[: len(ring)] = ring
+        state.stopped_at += len(ring) * STEP.itemsize
         while True:
             self.grant()
             self.table.enter(state.stopped_at, state, state.fuel)
             self.print()
             match stop := StopReason(state.reason):
                 case StopReason.FINISHED:
-                    return np.array(self.stack(), np.int64)
+                    return np.concatenate([self.spilled.used, np.array(self.ring(), np.int64)])
+                case StopReason.SHOW_STACK:
+                    self.show_stack()
                 case StopReason.FUEL if self.granted == self.fuel_limit:
                     raise LimitReached("fuel")
                 case StopReason.CALLS_FULL:
                     self.grow(self.calls, self.limits.whole("depth"))
                 case StopReason.SAVED_FULL:
                     self.grow(self.saved, UNLIMITED)
+                case StopReason.SPILLED_FULL:
+                    self.grow(self.spilled, UNLIMITED)
                 case _ if stop not in (StopReason.FUEL, StopReason.PRINTED_FULL):
                     raise self.fault(stop)
             self.check_clock()
@@ -108,18 +121,30 @@ class _Run(Meter):
     def instruction_at(self, step: int) -> ForthInstruction:
         return self.program.instructions[(step - self.steps.ctypes.data) // ROW_BYTES]
 
-    def stack(self) -> list[int]:
-        """Returns the data stack, whose depth is the column of the step at which the run stopped."""
+    def ring(self) -> list[int]:
+        """Returns the cells in the ring, whose depth is the column of the step at which the run stopped."""
         depth = (self.state.stopped_at - self.steps.ctypes.data) % ROW_BYTES // STEP.itemsize
         return list(self.state.slots[:depth])
+
+    def show_stack(self) -> None:
+        """Does the `.s` at which the run stopped, and steps past it."""
+        ring, spilled = self.ring(), self.spilled.used
+        shown = [*spilled[-_MOST_SHOWN:].tolist(), *ring][-_MOST_SHOWN:]
+        text = f"<{len(spilled) + len(ring)}> " + "".join(f"{cell} " for cell in shown)
+        self.write([(self.instruction_at(self.state.stopped_at), text.encode())])
+        self.pay(1)
+        self.state.stopped_at += ROW_BYTES
 
     def print(self) -> None:
         """Writes what machine code has queued for output: pairs of a step and a value."""
         cells = self.printed.take()
+        queued = zip(map(self.instruction_at, cells[::2]), cells[1::2], strict=True)
+        self.write((instruction, self.format(instruction, value)) for instruction, value in queued)
+
+    def write(self, texts: Iterable[tuple[ForthInstruction, bytes]]) -> None:
+        """Writes what each of some instructions prints, up to the limit on output."""
         pending = bytearray()
-        for step, value in zip(cells[::2], cells[1::2], strict=True):
-            instruction = self.instruction_at(step)
-            text = self.format(instruction, value)
+        for instruction, text in texts:
             room = self.limits.whole("output") - self.bytes_written
             if len(text) > room:
                 self.output.write(bytes(pending) + text[:room])
@@ -142,15 +167,15 @@ class _Run(Meter):
     # Limits
 
     def spare_memory(self) -> int:
-        arrays = self.steps.nbytes + self.calls.array.nbytes + self.saved.array.nbytes
+        arrays = self.steps.nbytes + sum(cells.array.nbytes for cells in (self.calls, self.saved, self.spilled))
         return self.limits.whole("memory") - self.program.data_bytes - arrays
 
     def grow(self, cells: _Cells, most: int) -> None:
-        """Enlarges a part of the return stack to at most `most` cells, or raises `LimitReached`."""
+        """Enlarges a stack to at most `most` cells, or raises `LimitReached`."""
         size = len(cells.array)
         if size >= most:
             raise LimitReached("depth")
-        # Taking only half of what is spare leaves room for the other part of the return stack.
+        # Taking only half of what is spare leaves room for the other stacks.
         capacity = min(max(2 * size, _FIRST_CELLS), most, size + self.spare_memory() // CELL_BYTES // 2)
         if capacity == size:
             raise LimitReached("memory")
@@ -194,9 +219,8 @@ class _Run(Meter):
     def explain(self, stop: StopReason) -> str:
         """Words the fault at which the run stopped."""
         instruction = self.instruction_at(self.state.stopped_at)
-        stack = self.stack()
+        stack = self.ring()
         word = f"'{instruction.token.text}'"
-        needs = len(PRIMITIVES[instruction.primitive].inputs)
         match stop:
             case StopReason.DIVISION_BY_ZERO:
                 return "division by zero"
@@ -206,23 +230,24 @@ class _Run(Meter):
                 return f"bad address: {word} was given {stack[-1]}, which is not the start of a cell"
             case StopReason.BAD_ADDRESS:
                 return f"bad address: {word} was given {stack[-1]}, which no 'variable' or 'allot' has reserved"
-        if len(stack) < needs:
-            return f"stack underflow: {word} takes {needs}, and the stack holds {len(stack)}"
-        return f"stack overflow: {word} needs a ninth slot"
+            case StopReason.BAD_INDEX:
+                return (
+                    f"stack underflow: {word} was given {stack[-1]}, and the stack holds {len(self.spilled.used)} more"
+                )
+        needs = len(self.program.primitive(instruction.primitive).inputs)
+        return f"stack underflow: {word} takes {needs}, and the stack holds {len(stack)}"
 
 
-def _as_cells(stack: ArrayLike) -> list[int]:
-    """Checks a caller's stack, and returns it as integers."""
+def _as_cells(stack: ArrayLike) -> NDArray[np.int64]:
+    """Checks a caller's stack, and returns it as cells."""
     array = np.asarray(stack)
     if array.ndim != 1:
         raise ConversionError(f"it must have one dimension, not {array.ndim}", "stack")
-    if len(array) > SLOTS:
-        raise ConversionError(f"{len(array):,} values do not fit in {SLOTS} slots", "stack")
     if np.ma.is_masked(stack):
         raise ConversionError("a masked value has no form as a cell", "stack")
     if len(array) and (array.dtype.kind not in "iu" or array.max() > np.iinfo(np.int64).max):
         raise ConversionError(f"cells are signed 64-bit integers, and these {array.dtype} values are not", "stack")
-    return list(array.tolist())
+    return array.astype(np.int64, copy=False) if len(array) else np.empty(0, np.int64)
 
 
 def run(
