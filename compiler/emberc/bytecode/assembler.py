@@ -27,6 +27,19 @@ _WORD = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*+"?|;.*|[\[\]]|[^\s"\[\];]+', re.ASC
 _ESCAPE_OR_RETURN = re.compile(r"(\\z\s*|\\.)|\r", re.ASCII)
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
 _FLOAT = re.compile(r"-?(?:inf|[0-9]++(?=[.eE])(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?)")
+_OPERAND_NAMES = {
+    Operand.INTEGER: "the integer",
+    Operand.COUNT: "the count of slots",
+    Operand.RESULTS: "the number of results",
+    Operand.BENEATH: "the number of slots beneath",
+    Operand.SLOT: "the slot",
+    Operand.UPVALUE: "the upvalue",
+    Operand.CONSTANT: "the constant",
+    Operand.NAME: "the name",
+    Operand.KEYS: "the list of keys",
+    Operand.FUNCTION: "the function",
+    Operand.TARGET: "the target",
+}
 _OPCODE_NUMBERS = {row.name: number for number, row in enumerate(OPCODES)}
 
 
@@ -41,11 +54,21 @@ class _Words:
     def __init__(self, line: str) -> None:
         words = _WORD.findall(encode_name(line).decode("latin-1"))
         self.rest = deque(word for word in words if not word.startswith(";"))
+        self.head = ""
+        """The instruction or directive that they are the operands of."""
 
-    def take(self, what: str) -> str:
-        """Removes and returns the next word. `what` describes it, should it be missing."""
+    @contextmanager
+    def operand(self, what: str) -> Iterator[None]:
+        """Surrounds the reading of one operand, and names it in any error."""
         if not self.rest:
-            raise VerifyError(f"{what} is missing")
+            raise VerifyError(f"{self.head}: {what} is missing")
+        try:
+            yield
+        except VerifyError as error:
+            raise VerifyError(f"{self.head}, {what}: {error.message}") from None
+
+    def take(self) -> str:
+        """Removes and returns the next word."""
         return str(self.rest.popleft())
 
     def next_starts_with(self, prefix: str) -> bool:
@@ -56,13 +79,32 @@ class _Words:
         """Removes the next word if it is this one, and returns whether it was."""
         return bool(self.rest) and self.rest[0] == word and bool(self.rest.popleft())
 
-    def integer(self, least: int = 0, most: int = limits.MAX_OPERAND_B) -> int:
-        """Takes an integer within these bounds."""
-        return _integer(self.take("an integer"), least, most)
+    def word(self, what: str) -> str:
+        """Takes an operand as it is written. Here and below, `what` names it in errors."""
+        with self.operand(what):
+            return self.take()
 
-    def string(self) -> bytes:
+    def integer(self, what: str, least: int = 0, most: int = limits.MAX_OPERAND_B) -> int:
+        """Takes an integer within these bounds."""
+        with self.operand(what):
+            return _integer(self.take(), least, most)
+
+    def string(self, what: str) -> bytes:
         """Takes a quoted string."""
-        word = self.take("a string")
+        with self.operand(what):
+            return self._string()
+
+    def name(self, what: str) -> str:
+        """Takes a quoted name."""
+        return decode_name(self.string(what))
+
+    def constant(self, what: str) -> PoolEntry:
+        """Takes a number, a string, or a list of keys in brackets."""
+        with self.operand(what):
+            return self._constant()
+
+    def _string(self) -> bytes:
+        word = self.take()
         if not word.startswith('"'):
             raise VerifyError(f"expected a string in double quotes, not '{word}'")
         # Only a line feed ends a line here, but Lua's lexer would end one at a carriage return too.
@@ -72,20 +114,17 @@ class _Words:
         except LiteralError as error:
             raise VerifyError(str(error)) from None
 
-    def name(self) -> str:
-        """Takes a quoted name."""
-        return decode_name(self.string())
-
-    def constant(self) -> PoolEntry:
-        """Takes a number, a string, or a list of keys in brackets."""
+    def _constant(self) -> PoolEntry:
         if self.next_starts_with('"'):
-            return self.string()
+            return self._string()
         if self.accept("["):
             keys = []
             while not self.accept("]"):
-                keys.append(self.string())
+                if not self.rest:
+                    raise VerifyError("the closing ']' is missing")
+                keys.append(self._string())
             return tuple(keys)
-        word = self.take("a constant")
+        word = self.take()
         if _FLOAT.fullmatch(word):
             return float(word)
         if not _INTEGER.fullmatch(word):
@@ -187,10 +226,10 @@ class _Assembler:
     def _read(self, words: _Words) -> None:
         """Reads one line."""
         while words.rest and words.rest[0].endswith(":"):
-            _define(self._draft.labels, words.take("a label")[:-1], len(self.code))
+            _define(self._draft.labels, words.take()[:-1], len(self.code))
         if not words.rest:
             return
-        word = words.take("an instruction")
+        word = words.head = words.take()
         if word.startswith("."):
             self._directive(word, words)
         elif word.upper() in _OPCODE_NUMBERS:
@@ -198,61 +237,73 @@ class _Assembler:
         else:
             raise VerifyError(f"unknown instruction '{word}'")
         if words.rest:
-            raise VerifyError(f"unexpected '{words.rest[0]}'")
+            raise VerifyError(f"{word} takes no further operand: unexpected '{words.rest[0]}'")
 
     def _instruction(self, opcode: int, words: _Words) -> None:
         row = OPCODES[opcode]
         draft = self._draft
-        offset = len(self.code)
-        a = 0 if row.a is Operand.NONE else words.integer(most=limits.MAX_OPERAND_A)
-        b = 0
-        if row.b in POOL_OPERANDS and words.next_starts_with("#"):
-            b = _integer(words.take("an index")[1:], 0, limits.MAX_OPERAND_B)
-        elif row.b in POOL_OPERANDS:
-            b = self.pool.add(words.constant())
-        elif row.b is Operand.TARGET:
-            draft.jumps[offset] = self._reference(words)
-        elif row.b is Operand.FUNCTION:
-            self.closures[offset] = self._reference(words)
-        elif row.b is Operand.RESULTS and words.accept("open"):
-            b = OPEN
-        elif row.b is not Operand.NONE:
-            b = words.integer(least=limits.MIN_OPERAND_B)
+        a = 0 if row.a is Operand.NONE else words.integer(_describe("a", row.a), most=limits.MAX_OPERAND_A)
+        b = 0 if row.b is Operand.NONE else self._operand_b(row.b, words)
         self.code.append(encode(opcode, a, b))
         self.source_lines.append(draft.source_line)
         self.text_lines.append(self.line)
 
-    def _reference(self, words: _Words) -> _Reference:
-        return _Reference(words.take("a label"), self.line)
+    def _operand_b(self, kind: Operand, words: _Words) -> int:
+        """Reads an instruction's second field. A label leaves it zero, until its place is known."""
+        what = _describe("b", kind)
+        if kind in POOL_OPERANDS and words.next_starts_with("#"):
+            with words.operand(what):
+                return _integer(words.take()[1:], 0, limits.MAX_OPERAND_B)
+        if kind in POOL_OPERANDS:
+            return self.pool.add(words.constant(what))
+        if kind in (Operand.TARGET, Operand.FUNCTION):
+            uses = self._draft.jumps if kind is Operand.TARGET else self.closures
+            uses[len(self.code)] = self._reference(words, what)
+            return 0
+        if kind is Operand.RESULTS and words.accept("open"):
+            return OPEN
+        return words.integer(what, least=limits.MIN_OPERAND_B)
+
+    def _reference(self, words: _Words, what: str) -> _Reference:
+        return _Reference(words.word(what), self.line)
 
     def _directive(self, directive: str, words: _Words) -> None:
         match directive:
             case ".name":
-                self.name = words.name()
+                self.name = words.name("the program's name")
             case ".source":
-                self.source += words.string()
+                self.source += words.string("the text")
             case ".constant":
                 count = len(self.pool.entries)
-                if self.pool.add(words.constant()) != count:
+                if self.pool.add(words.constant("the value")) != count:
                     raise VerifyError("this constant is in the pool already")
             case ".function":
-                _define(self.function_labels, words.take("a label"), len(self.drafts))
-                self.drafts.append(_Draft(len(self.code), words.integer(), words.accept("...")))
+                _define(self.function_labels, words.word("the label"), len(self.drafts))
+                parameters = words.integer("the number of parameters")
+                self.drafts.append(_Draft(len(self.code), parameters, words.accept("...")))
             case ".defined":
-                draft = self._draft
-                draft.header = draft.header._replace(name=words.name(), line=words.integer(), last_line=words.integer())
+                name = words.name("the function's name")
+                first, last = words.integer("the first line"), words.integer("the last line")
+                self._draft.header = self._draft.header._replace(name=name, line=first, last_line=last)
             case ".capture":
-                name = words.name()
-                if (place := words.take("'slot' or 'upvalue'")) not in ("slot", "upvalue"):
-                    raise VerifyError(f"expected 'slot' or 'upvalue', not '{place}'")
-                self._draft.captures.append(Capture(name, place == "slot", words.integer()))
+                name = words.name("the variable's name")
+                with words.operand("the place"):
+                    if (place := words.take()) not in ("slot", "upvalue"):
+                        raise VerifyError(f"expected 'slot' or 'upvalue', not '{place}'")
+                self._draft.captures.append(Capture(name, place == "slot", words.integer(f"the {place}")))
             case ".local":
-                local = words.name(), words.integer(), self._reference(words), self._reference(words)
-                self._draft.locals.append(local)
+                name = words.name("the variable's name")
+                slot = words.integer("the slot")
+                start, end = self._reference(words, "the first label"), self._reference(words, "the last label")
+                self._draft.locals.append((name, slot, start, end))
             case ".line":
-                self._draft.source_line = words.integer()
+                self._draft.source_line = words.integer("the line")
             case _:
                 raise VerifyError(f"unknown directive '{directive}'")
+
+
+def _describe(field: str, kind: Operand) -> str:
+    return f"operand {field} ({_OPERAND_NAMES[kind]})"
 
 
 def _define(labels: dict[str, int], label: str, value: int) -> None:
