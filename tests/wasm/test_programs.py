@@ -311,3 +311,16 @@ def test_the_page_ties_an_instruction_to_its_assembly(add_to_byte):
     (store,) = (row[1] for row in panes["Stack code"] if "store8" in row[0])
     assert len(panes) == 5
     assert all(any(row[1] == store for row in rows) for rows in panes.values())
+
+
+def test_a_listing_shows_the_depth_before_each_instruction(tmp_path):
+    choice = "local.get 0 (if (result i32) (then i32.const 1) (else i32.const 2))"
+    (tmp_path / "a.wasm").write_bytes(
+        wasmtime.wat2wasm(f"(func (param i32) (result i32) i32.const 7 {choice} i32.add)")
+    )
+    lines = CliRunner().invoke(commands, ["dis", str(tmp_path / "a.wasm")]).stdout.splitlines()[1:]
+    rows = [("label" if name.endswith(":") else name, int(depth)) for _, depth, name, *_ in map(str.split, lines)]
+    assert rows == [
+        *[("i32.const", 0), ("local.get", 1), ("br_unless", 2), ("i32.const", 1), ("br", 2)],
+        *[("label", 1), ("i32.const", 1), ("label", 2), ("i32.add", 2), ("label", 1), ("return", 1)],
+    ]

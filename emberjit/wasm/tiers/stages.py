@@ -7,7 +7,7 @@ import numpy as np
 
 from emberc.wasm.lowering import lower
 from emberc.wasm.operations import ACCESSES, NUMERICS
-from emberc.wasm.stack_code import StackInstruction, stack_code
+from emberc.wasm.stack_code import StackCode, StackInstruction, stack_code
 from emberc.wasm.structure import Structure
 from emberjit.abi.wasm.forms import CONSTANT, FORMS, JUMP_IF_CONSTANT, JUMP_IF_SLOT, SLOT
 from emberjit.abi.wasm.layout import WasmStep
@@ -80,13 +80,21 @@ def function_listing(module: Structure, index: int, stage: str) -> Iterator[Line
         return
     code = stack_code(module, index)
     if stage == "base":
-        yield from (Line(_base(each), each.offset, str(each.offset), each.depth) for each in code.instructions)
+        yield from _stack_lines(code)
     elif stage == "ir":
         for block in lower(code).graph.blocks():
             yield Line(f"b{block.number}:", 0)
             yield from (Line(f"    {op}", op.origin.offset) for op in block.ops)
     else:
         yield from (Line(text, start) for text in _native(module, index, stage).splitlines())
+
+
+def _stack_lines(code: StackCode) -> Iterator[Line]:
+    """Lists stack code, with the depth before each instruction. At a label that is what a jump to it leaves."""
+    depth = 0
+    for each in code.instructions:
+        yield Line(_base(each), each.offset, str(each.offset), each.depth if each.name == "label" else depth)
+        depth = each.depth
 
 
 def _base(instruction: StackInstruction) -> str:
