@@ -22,7 +22,7 @@ def python(*words, cwd=ROOT, **variables):
 def test_an_installed_wheel_runs_without_building(tmp_path):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path)
     (wheel,), site, cache = tmp_path.glob("*.whl"), tmp_path / "site", tmp_path / "cache"
-    assert wheel.stem.endswith(platform.machine())
+    assert wheel.stem.endswith(f"-py3-none-manylinux_2_17_{platform.machine()}")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     outside = {"cwd": tmp_path, "PYTHONPATH": str(site), "EMBERJIT_CACHE": str(cache), "TMPDIR": str(tmp_path)}
     assert python(site / "bin/emberjit", "run", "--stats", ROOT / "examples/fib25.ember", **outside) == "75025\n"
