@@ -120,9 +120,9 @@ def read_material(folder: Path, job: Job) -> Material:
     return Material(_PRELUDE + job.script, modules, inputs)
 
 
-_PEER_SEARCHER: Final = """
-local modules = ...
-package.searchers[2] = function(name)
+PEER_SEARCHER: Final = """
+local modules, searchers = ..., package.searchers or package.loaders
+searchers[2] = function(name)
   local source = modules[name]
   if source and source:sub(1, 2) == "#!" then source = "--" .. source end
   return source and assert(load(source, "@" .. name))
@@ -139,7 +139,7 @@ def time_round(folder: Path, name: str, engine: str) -> tuple[float, float]:
     # PUC Lua goes first, since our compiler's worker may outlast a run. Its state stays, so we get none of its pages.
     started = time.perf_counter()
     peer = lupa.LuaRuntime(encoding=None)
-    peer.execute(_PEER_SEARCHER, peer.table_from({module.encode(): source for module, source in modules.items()}))
+    peer.execute(PEER_SEARCHER, peer.table_from({module.encode(): source for module, source in modules.items()}))
     for variable, items in inputs.items():
         peer.globals()[variable.encode()] = peer.table_from(items)
     expected = peer.execute(script)
