@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from emberjit.limits import SLICE_FUEL
 
-PASSES: Final = ("prune", "inline", "builtins", "calls", "tables", "allocation", "numbers")
+PASSES: Final = ("prune", "inline", "builtins", "calls", "tables", "allocation", "numbers", "loops")
 DESIGNS: Final = ("stack", "register", "accumulator")
 DISPATCH_STYLES: Final = ("goto", "switch")
 CODE_CACHE_VARIABLE: Final = "EMBERJIT_CODE_CACHE"
@@ -90,7 +90,7 @@ class TierPolicy:
     """The last one guesses nothing, and so never has to be given up."""
     largest_function: int = 4000
     """In base instructions."""
-    budget: int = 60_000
+    budget: int = 150_000
     """How many IR operations may be compiled for one program in all, and during one run."""
     write_barrier: bool = False
     """Whether native code notes what it changes. `batch` turns this on, to undo each row."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Final
 
 from emberjit.abi.layout import Instruction
+from emberkit.fibers import Fiber
 from emberkit.structs import U16, HalfWords, Struct, Words, inline
 
 FEEDBACK_PLANE, TAGS_PLANE, ENTRY_PLANE, PLANE_COUNT = 1, 2, 3, 4
@@ -21,10 +22,18 @@ MIXED_TAGS: Final = 15
 OWN, MOVES_ABOUT, ABSENT, INHERITED = 1, 2, 4, 8
 IN_ARRAY, OUTSIDE_ARRAY = 16, 32
 NOT_ONE_RESULT, MANY_CALLEES, FOREIGN_CALLEE = 64, 128, 256
+EMPTY, NO_ENTRY = 512, 4096
+"""A field that a table had no value for had an entry that held nil, or had none."""
+IN_PROTOTYPE, PAST_PROTOTYPE = 1024, 2048
+"""A table's *prototype* is the `__index` of a metatable that holds nothing else. It had the field, or it had not."""
 
 # What native code returns in place of a tag, when it has not exactly one result. A status is negative.
 NO_RESULT: Final = 16
 RESULTS_ON_STACK: Final = 17
+
+SPARE_STACK_BYTES: Final = 8 << 20
+OUT_OF_C_STACK: Final = 1 << 62
+"""Native code leaves this in `c_stack_limit` when it has reached that."""
 
 
 class Feedback(Struct):
@@ -53,6 +62,20 @@ class NativeEntry(Struct):
 
     address: int
     progress: int
+    spare_stack: int
+    """The address of the process's `SpareStack`."""
+
+
+class SpareStack(Fiber):
+    """A large C stack, which lies just below this record, and which one VM at a time may borrow for a slice."""
+
+    is_taken: int
+    loop: int
+    body: int
+    """The addresses of the kernels `interpret` and `run_on_spare_stack`."""
+    distance: int
+    """From this record to the VM that has it."""
+    outcome: int
 
 
 class Outcome(Struct):

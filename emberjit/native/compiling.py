@@ -193,6 +193,7 @@ def _run_review(subjects: dict[Code, Findings], commission: Commission, total: i
         hottest.was_fruitless = True
         hottest.patience = min(2 * hottest.patience, _MOST_PATIENCE)
     for tier in tiers:
+        tier.patience = hottest.patience  # Their heat adds up, so they wait together.
         if tier.keeper and not tier.coming:
             tier.keeper.write_progress(tier)
 

@@ -1,6 +1,7 @@
 """Reads what the instrumented loop has noted about a program, by position in base code."""
 
 import struct
+from collections import Counter
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from emberjit.runtime.loading.code import Code
 
 _RECORD: Final = struct.Struct(f"<q4H{CALLEE_SLOTS}i")
 _BOUND_BIT: Final = 2
+_SURE_TIMES: Final = 200
+_SURE_SHARE: Final = 0.001
 
 
 class Seen(NamedTuple):
@@ -54,6 +57,7 @@ class ProgramFeedback:
         self._feedback = prepared.plane(FEEDBACK_PLANE).data
         self._tags = prepared.plane(TAGS_PLANE)
         self.counts = prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // 8].copy()
+        self.total = max(int(self.counts.sum()), 1)
 
     def place_before(self, function: int, offset: int) -> int:
         """Returns where in the image the interpreter goes on from this offset."""
@@ -77,6 +81,18 @@ class ProgramFeedback:
     def work_of(self, function: int) -> int:
         """Counts the fused instructions that the function has run."""
         return int(self.counts[self.span_of(function)].sum())
+
+    def is_sure(self, times: int) -> bool:
+        """Tells whether something that has been seen this often is likely to have shown all that it does."""
+        return times >= _SURE_TIMES or times >= _SURE_SHARE * self.total
+
+    def anonymous_calls(self) -> dict[int, int]:
+        """Counts for each function the calls that no instruction's record accounts for."""
+        listed = Counter[int]()
+        for index in np.flatnonzero(self.counts).tolist():
+            seen = self.at_place(index * INSTRUCTION.size)
+            listed.update(dict.fromkeys(() if seen.calls_unknown else seen.functions, seen.times))
+        return {function: self.calls_of(function) - listed[function] for function in range(len(self._functions))}
 
     def at(self, function: int, offset: int) -> Seen:
         """Returns the feedback for a base instruction.

@@ -148,7 +148,7 @@ def prepared_steps(blocks: list[Block], tested_on_entry: list[tuple[Operand, ...
         states = set(on_entry[blocks[number]])
         for op in blocks[number].ops:
             if op.name == "for_step":
-                is_prepared[op.origin] = tuple(op.operands) in states
+                is_prepared[op] = tuple(op.operands) in states
             if op.results:
                 states = {state for state in states if not any(result in state for result in op.results)}
             if op.name in ("for_prepare", "for_step"):
@@ -157,7 +157,7 @@ def prepared_steps(blocks: list[Block], tested_on_entry: list[tuple[Operand, ...
             if successor not in on_entry or not on_entry[successor] <= states:
                 on_entry[successor] = on_entry.get(successor, states) & states
                 pending.add(successor.number)
-    return {origin for origin, holds in is_prepared.items() if holds}
+    return {op.origin for op in is_prepared} - {op.origin for op, holds in is_prepared.items() if not holds}
 
 
 def live_registers(blocks: list[Block]) -> dict[Block, list[int]]:

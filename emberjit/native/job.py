@@ -8,7 +8,7 @@ from emberc.bytecode.opcodes import OPCODES
 from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import ALL, Origin, Scope
 from emberjit.native.feedback import ProgramFeedback, Seen
-from emberjit.native.types import Types
+from emberjit.native.types import ANY, NUMBER, Types, worth_guarding
 from emberjit.policy import Pass
 
 ONE: Final = "one"
@@ -68,6 +68,12 @@ class UnitJob:
         if site is None or not self.speculates or self.failures[site.offset] > tolerance:
             return Seen()
         return self.profile.at(site.scope.function, site.offset)
+
+    def expectation(self, site: Origin, times: int, tags: int) -> int:
+        """Returns the types to guard for a value that has had these tags. Only a number's are worth much risk."""
+        failures = self.failures[site.offset]
+        is_wise = failures <= 1 if tags & NUMBER else not failures and self.profile.is_sure(times)
+        return worth_guarding(tags) if is_wise else ANY
 
     def guard(self, op: Op, operand: Operand, types: int) -> Op:
         """Makes a guard that one of an operation's operands has one of these types."""

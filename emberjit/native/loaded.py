@@ -7,6 +7,7 @@ import numpy as np
 
 from emberjit.abi.feedback import Exit
 from emberjit.native.records import CHANCE, EXITS, Outline, SideExit, function_symbol
+from emberjit.native.spare_stack import spare_stack_address
 from emberjit.runtime.entry_points import Kernels
 from emberjit.runtime.loading.code import Prepared
 from emberkit.structs import WORD
@@ -43,6 +44,7 @@ class Unit:
         self._chance = np.ones(1, np.int64)
         symbols = {function_symbol(each): prepared.address + prepared.entries[each] for each in outline.named_functions}
         symbols |= {EXITS: table.ctypes.data, CHANCE: self._chance.ctypes.data}
+        self.spare_stack = spare_stack_address(kernels)
         self.code = code.load(kernels.symbols | symbols)
 
     def review_exits(self) -> list[SideExit]:

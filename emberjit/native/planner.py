@@ -3,28 +3,24 @@
 It changes nothing but its answer, so it can run in a worker, on a copy of the program.
 """
 
-import bisect
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
-import numpy as np
-
-from emberc.bytecode.opcodes import OPCODES, Operand, decode
 from emberjit.abi.recipes import CORE
-from emberjit.fusion.forms import INSTRUCTION
 from emberjit.native.compiling import reason_for
 from emberjit.native.feedback import ProgramFeedback
+from emberjit.native.heat import Heat
 from emberjit.native.job import UnitJob
 from emberjit.native.records import Case, Draft, Entry, Outline, Request, Verdict
-from emberjit.native.reviews import LEAST_SHARE, CompileBudget
+from emberjit.native.reviews import CompileBudget
 from emberjit.native.units import Plan
 from emberjit.policy import Candidate
 from emberkit.bundles import require_build
 
-_WORK_PER_SWITCH: Final = 24
-"""Code that does fewer fused instructions than this between two trips to the interpreter is quicker left there."""
-_SWITCHING: Final = frozenset(("coroutine.yield", "coroutine.resume", "_resumer", "_host_call", "error", "xpcall"))
+_GRAVE_FAILURES: Final = {"metamethod": 3, "slow path": 3}
+"""Only the general form of an operation avoids these exits, so each counts as this many failures."""
 _FIXED_COST: Final = 40
 """What any compilation takes, in the time of IR operations."""
 _LONGEST_CHAIN: Final = 64
@@ -32,7 +28,7 @@ _LONGEST_CHAIN: Final = 64
 
 
 class _Planner:
-    """Chooses and compiles the units of one program. *Heat* is how often code has run since the last review."""
+    """Chooses and compiles the units of one program."""
 
     def __init__(self, case: Case, request: Request, run_budget: CompileBudget) -> None:
         self.run_budget = run_budget
@@ -43,65 +39,11 @@ class _Planner:
         self.history = case.history.merged(case.history)
         self.profile = ProgramFeedback(case.code)
         self.functions = case.code.program.functions
-        self.heat = self.profile.counts - (np.frombuffer(case.reviewed_counts, np.int64) if case.reviewed_counts else 0)
+        self.heat = Heat(case, self.profile, request.builtins)
         self.plans: dict[Entry, Plan] = {}
         self.candidates: dict[Entry, Candidate] = {}
         self.refusals: dict[Entry, str] = {}
         self.abandoned: dict[Entry, int] = {}
-        self.total = 1
-
-    # What the feedback shows
-
-    def _heat_at(self, function: int, offset: int) -> int:
-        return int(self.heat[self.profile.place_before(function, offset) // INSTRUCTION.size])
-
-    def _hot_functions(self) -> list[int]:
-        """Returns the functions with a fair share of the heat, the hottest first."""
-        starts = np.array(self.code.prepared.entries[::-1]) // INSTRUCTION.size
-        heats = np.add.reduceat(self.heat, starts)[::-1]
-        return [int(function) for function in np.argsort(-heats) if heats[function] >= max(LEAST_SHARE * self.total, 1)]
-
-    def _was_called(self, function: int) -> bool:
-        return bool(self.heat[self.code.prepared.entries[function] // INSTRUCTION.size] > 0)
-
-    def _running_loops(self, function: int) -> list[range]:
-        """Returns the offsets of each loop that has gone round, outer loops before those inside them."""
-        start = self.functions[function].start
-        end = self.functions[function].end
-        ends = {}
-        for offset, (opcode, _, distance) in enumerate(map(decode, self.code.program.code[start:end].tolist()), start):
-            if distance < 0 and OPCODES[opcode].b is Operand.TARGET:
-                # A comparison and the jump after it are counted as one, at the comparison.
-                has_jumped = any(self._heat_at(function, each) > 0 for each in (offset, max(offset - 1, start)))
-                if has_jumped and self._heat_at(function, offset + 1 + distance) > 0:
-                    ends[offset + 1 + distance] = offset
-        return [range(header, last + 1) for header, last in sorted(ends.items())]
-
-    def _places(self, function: int, offsets: range) -> range:
-        """Returns the indexes of the fused instructions for a range of base code."""
-        first, end = (self.profile.place_before(function, offset) for offset in (offsets.start, offsets.stop))
-        return range(first // INSTRUCTION.size, end // INSTRUCTION.size)
-
-    def _mostly_switches(self, function: int, offsets: range, depth: int = 0) -> bool:
-        """Tells whether code would leave for coroutines, errors or the host too often to gain from compiling."""
-        places = self._places(function, offsets)
-        names = self.builtins
-        switches = 0
-        for place in places:
-            if self.heat[place] > 0:
-                seen = self.profile.at_place(place * INSTRUCTION.size)
-                callees = [each for each in seen.functions if each != function and depth < 2]
-                if any(names[builtin] in _SWITCHING for builtin in seen.builtins) or any(
-                    self._mostly_switches(callee, self.whole(callee), depth + 1) for callee in callees
-                ):
-                    switches += self.heat[place]
-        return bool(switches * _WORK_PER_SWITCH > self.heat[places.start : places.stop].sum())
-
-    def whole(self, function: int) -> range:
-        """Returns the offsets of all of a function's code."""
-        return range(self.functions[function].start, self.functions[function].end)
-
-    # Planning
 
     @contextlib.contextmanager
     def _or_refusing(self, entry: Entry) -> Iterator[None]:
@@ -137,10 +79,10 @@ class _Planner:
         own = self.functions[function]
         if history.compilations[entry] > policy.most_recompiles:
             return False
-        if speculates and self._mostly_switches(function, offsets):
+        if speculates and self.heat.mostly_switches(function, offsets):
             self.refusals[entry] = "it would mostly leave native code again"
             return False
-        share = float(self.heat[self.profile.span_of(function)].sum() / self.total) if speculates else 0.0
+        share = self.heat.of(function) / self.heat.total if speculates else 0.0
         line = self.code.program.line_at(offsets.start)
         self.candidates[entry] = Candidate(self.code.name, own.name, line, offsets.start != own.start, share)
         if not policy.should_compile(self.candidates[entry]):
@@ -151,8 +93,12 @@ class _Planner:
         self.refusals.pop(entry, None)
         history.compilations[entry] += 1
         self._spend(plan.size + _FIXED_COST)
-        for callee in job.called if depth < _LONGEST_CHAIN else ():
-            self._plan_unless_compiled(callee, self.whole(callee), depth + 1)
+        if speculates and depth < _LONGEST_CHAIN:
+            for callee in filter(self.heat.is_hot_callee, job.called):
+                self._plan_unless_compiled(callee, self.heat.whole(callee), depth + 1)
+            for each, code in ((function, offsets), *((each, self.heat.whole(each)) for each in sorted(job.inlined))):
+                for rest in self.heat.after_switches(each, code):
+                    self._plan_unless_compiled(each, rest, depth + 1)
         return True
 
     def _plan_unless_compiled(self, function: int, offsets: range, depth: int = 0) -> bool:
@@ -166,43 +112,30 @@ class _Planner:
 
     def _replan_failures(self) -> Iterator[Entry]:
         """Plans again the units whose guards keep failing, and yields the others that are often left."""
+        failed = Counter[int]()
+        for unit in self.case.units.values():
+            for side_exit in (each for each in unit.taken if not each.is_routine):
+                failed[side_exit.offset] = max(failed[side_exit.offset], _GRAVE_FAILURES.get(side_exit.reason, 1))
+        self.history.failures.update(failed)
         for (function, start), (_, _, taken) in self.case.units.items():
-            if failed := {side_exit.offset for side_exit in taken if not side_exit.is_routine}:
-                self.history.failures.update(failed)
-                if self.plan(function, range(start, self.whole(function).stop)):
-                    continue
-            for side_exit in taken:
-                if side_exit.reason == "call":
-                    self._plan_callees(side_exit.offset)
-            if taken:
+            has_failed = not all(side_exit.is_routine for side_exit in taken)
+            if taken and not (has_failed and self.plan(function, range(start, self.functions[function].end))):
                 yield function, start
-
-    def _plan_callees(self, offset: int) -> None:
-        """Plans the callees of a call that native code keeps leaving for.
-
-        Where they are too many to list, it plans all functions that were called.
-        """
-        function = bisect.bisect_right(self.functions, offset, key=lambda each: each.start) - 1
-        seen = self.profile.at(function, offset)
-        for callee in filter(self._was_called, range(len(self.functions))) if seen.calls_unknown else seen.functions:
-            if not seen.calls_unknown or not self._is_inlined(callee) or self.history.leaky_calls[offset]:
-                self._plan_unless_compiled(callee, self.whole(callee))
-        self.history.leaky_calls[offset] += 1
 
     def review(self) -> None:
         """Plans what is hot or failing."""
         leaky = list(self._replan_failures())
-        hot = self._hot_functions()
+        hot = self.heat.hot_functions()
         # Callers go first, so that what they inline is known.
-        for function in [each for each in hot if not self._was_called(each)]:
+        for function in [each for each in hot if not self.heat.calls_of(each)]:
             outermost = range(0)
-            for loop in self._running_loops(function):
-                if loop.start not in outermost and not self._mostly_switches(function, loop):
+            for loop in self.heat.running_loops(function):
+                if loop.start not in outermost and not self.heat.mostly_switches(function, loop):
                     outermost = loop
                     self._plan_unless_compiled(function, loop)
-        for function in sorted(filter(self._was_called, hot), key=self.profile.calls_of):
-            if not self._is_inlined(function):
-                self._plan_unless_compiled(function, self.whole(function))
+        for function in sorted(filter(self.heat.calls_of, hot), key=self.profile.calls_of):
+            if not self._is_inlined(function) or self.heat.has_unknown_callers(function):
+                self._plan_unless_compiled(function, self.heat.whole(function))
         if not self.plans:
             self._plan_where_interpreted()
         if self.case.exits_dominate and not self.plans:
@@ -217,8 +150,8 @@ class _Planner:
         for address in (self.code.prepared.address + place for place in self.case.places):
             function = self.code.index_at(address)
             offset = self.code.offset_at(address)
-            around = [loop for loop in self._running_loops(function) if offset in loop]
-            ways_in = [*around[::-1], *([self.whole(function)] if self._was_called(function) else [])]
+            around = [loop for loop in self.heat.running_loops(function) if offset in loop]
+            ways_in = [*around[::-1], *([self.heat.whole(function)] if self.heat.calls_of(function) else [])]
             if any(self._plan_unless_compiled(function, offsets) for offsets in ways_in):
                 return
 
@@ -234,8 +167,8 @@ class _Planner:
         """Returns the share of the heat that plans take from the interpreter, for each operation to be compiled."""
         plans = [self.plans[each] for each in needs]
         functions = {function for plan in plans for function in (plan.job.root.function, *plan.job.inlined)}
-        heat = sum(int(self.heat[self.profile.span_of(function)].sum()) for function in functions)
-        return max(heat, 1) / self.total / sum(plan.size + _FIXED_COST for plan in plans)
+        heat = sum(map(self.heat.of, functions))
+        return max(heat, 1) / self.heat.total / sum(plan.size + _FIXED_COST for plan in plans)
 
     def verdict(self) -> Verdict:
         """Emits the plans. Each is worth as much as the best of those that cannot do without it."""
@@ -257,11 +190,11 @@ def answer(request: Request) -> list[Verdict]:
     require_build(CORE, request.build)
     run_budget = CompileBudget(0, request.budget)
     planners = [_Planner(case, request, run_budget) for case in request.cases]
-    total = max(sum(int(planner.heat.sum()) for planner in planners), request.least_total, 1)
+    total = max(sum(int(planner.heat.counts.sum()) for planner in planners), request.least_total, 1)
     for planner in planners:
-        planner.total = total
+        planner.heat.total = total
         if request.first_called is None:
             planner.review()
         else:
-            planner.plan(request.first_called, planner.whole(request.first_called), speculates=False)
+            planner.plan(request.first_called, planner.heat.whole(request.first_called), speculates=False)
     return [planner.verdict() for planner in planners]

@@ -81,7 +81,6 @@ class History:
         self.compilations = Counter[Entry]()
         self.failures = Counter[int]()
         """How many compilations had to be given up because of a guard at each offset."""
-        self.leaky_calls = Counter[int]()
         self.given_up = set(given_up)
 
     def merged(self, other: "History") -> "History":
@@ -90,7 +89,6 @@ class History:
         both.spent = max(self.spent, other.spent)
         both.compilations = self.compilations | other.compilations
         both.failures = self.failures | other.failures
-        both.leaky_calls = self.leaky_calls | other.leaky_calls
         return both
 
 

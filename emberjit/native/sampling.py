@@ -9,12 +9,13 @@ import dataclasses
 import itertools
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Final
 
 from emberc import Program
-from emberjit.limits import SLICE_FUEL, Meter
+from emberjit.limits import SLICE_FUEL
 from emberjit.native.reviews import Commission, CompileBudget, Odometer, Review, Sample
 from emberjit.native.tier import ProfilingWindow, Tier, tier_of
 from emberjit.policy import TierPolicy
@@ -23,7 +24,9 @@ from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.loading.slabs import known_codes
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.meter import VMMeter
 from emberkit.forks import SetUpLock, delaying_forks
+from emberkit.properties import cached_property
 from emberkit.worker import COMPILER, Task
 from emberkit.worker.cores import usable_processors
 from emberkit.worker.queue import LONG_TASK_SECONDS
@@ -35,6 +38,8 @@ _SLOWING_WHILE_COMPILING: Final = 8
 """Samples are this much rarer while they can only say that the program is still running."""
 _SAMPLES_PER_THRESHOLD: Final = 8
 """A threshold below `sample_fuel` is measured out in this many shorter samples."""
+_NATIVE_PACE: Final = 4
+"""Native code spends fuel about this much faster, so its slices and the gaps between samples are as much longer."""
 _RUNS_PER_WINDOW: Final = 16
 _MOST_RECENT: Final = 8
 _NEGLIGIBLE: Final = 0.03
@@ -47,8 +52,13 @@ _RELUCTANCE: Final = 8
 _SMALL_PROGRAM_BYTES: Final = 32 << 10
 """Of fused code, which is some 400 lines. A larger program waits longer in proportion: it has more that is warm,
 which takes longer to compile and gains less."""
-_MOST_THRESHOLDS: Final = 32
+_MOST_THRESHOLDS: Final = 8
 """Even the largest program waits no longer than this, in case one loop is all that it runs."""
+_LARGE: Final = 2
+"""One window would miss most phases of a program that waits this many thresholds. So in the second half of its wait,
+each sample is followed by a *glance*: a short window that leads to no review."""
+_GLANCE_SHARE: Final = 1 / 32
+_SHORTEST_GLANCE: Final = 2000
 
 _RESTORING: Final = SetUpLock()
 _phases = itertools.count(1)
@@ -69,7 +79,7 @@ class Sampler(Observer):
     _exits_dominate = False
     _size_factor = 1.0
 
-    def __init__(self, memory: Memory, policy: TierPolicy, meter: Meter) -> None:
+    def __init__(self, memory: Memory, policy: TierPolicy, meter: VMMeter) -> None:
         super().__init__(memory)
         self.policy = policy
         self._meter = meter
@@ -118,6 +128,7 @@ class Sampler(Observer):
             native = 0 if self.policy.at_first_call else raw.native_fuel
             lost = raw.native_exits * _FUEL_PER_EXIT
             cold = min((elapsed - native + lost) / elapsed, 1.0)
+            slowing = self._meter.pace = _NATIVE_PACE if cold <= _NEGLIGIBLE else 1
             if cold > _NEGLIGIBLE and (running := next(self._where(), None)) and not self._catch_up(running):
                 tier = tier_of(running.code.prepared)
                 if COMPILER.is_busy and self._awaits_compiler(tier):
@@ -131,14 +142,27 @@ class Sampler(Observer):
     def _add_heat(self, tier: Tier, cold: float, exits_dominate: bool) -> None:
         """Counts a sample of which the interpreter ran the `cold` part, and opens a window if that is due."""
         tier.heat += int(cold * self._interval)
+        self._warm.add(tier)
         if self._is_due(tier):
-            tier.heat = 0
+            for each in self._warm:
+                each.heat = 0
             self._samples = [*self._where()]
             self._exits_dominate = exits_dominate
             self._remember(self._samples[0].code)
             # A second look is longer, since the first has evidently missed something.
             fuel = min(self.policy.profile_fuel * (3 if tier.is_reviewed else 1), SLICE_FUEL)
             self.window = tier.window = ProfilingWindow(fuel, _RUNS_PER_WINDOW)
+        elif self._size_factor >= _LARGE and 2 * self._heat() >= self._threshold(tier):
+            fuel = int(cold * self._interval * _GLANCE_SHARE / max(tier.patience, 1))
+            self.window = ProfilingWindow(fuel, runs=1, is_glance=True) if fuel >= _SHORTEST_GLANCE else None
+
+    @cached_property
+    def _warm(self) -> "weakref.WeakSet[Tier]":
+        """The programs whose heat adds up, as the modules of one application do."""
+        return weakref.WeakSet()
+
+    def _heat(self) -> int:
+        return sum(tier.heat for tier in self._warm)
 
     def _awaits_compiler(self, tier: Tier) -> bool:
         """Tells whether a program's code is on its way. If that takes long, it is looked at again now and then."""
@@ -149,7 +173,7 @@ class Sampler(Observer):
         now = time.monotonic()
         if not tier.coming or now < max(tasks[0].since + LONG_TASK_SECONDS, tier.next_look):
             return True
-        if tier.heat + self.policy.sample_fuel >= self._threshold(tier):
+        if self._heat() + self.policy.sample_fuel >= self._threshold(tier):
             tier.next_look = now + (now - tasks[0].since)
         return False
 
@@ -159,15 +183,18 @@ class Sampler(Observer):
 
     def _is_due(self, tier: Tier) -> bool:
         """Tells whether a program has been interpreted for long enough, given how much code the VM holds."""
-        if tier.heat < self._threshold(tier):
+        if self._heat() < self._threshold(tier):
             return False
-        size = sum(code.prepared.size for code in self._loaded() if not code.is_library)
+        loaded = self._loaded()
+        self._warm.clear()
+        self._warm.update([tier, *(code.prepared.tier for code in loaded if code.prepared.tier)])
+        size = sum(code.prepared.size for code in loaded if not code.is_library)
         self._size_factor = min(max(size / _SMALL_PROGRAM_BYTES, 1), _MOST_THRESHOLDS)
-        return tier.heat >= self._threshold(tier)
+        return self._heat() >= self._threshold(tier)
 
     def _threshold(self, tier: Tier) -> float:
         threshold = self.policy.threshold * tier.patience * self._size_factor
-        return threshold * _RELUCTANCE if tier.heat >= threshold and usable_processors() == 1 else threshold
+        return threshold * _RELUCTANCE if self._heat() >= threshold and usable_processors() == 1 else threshold
 
     def _remember(self, code: Code) -> None:
         """Keeps a program among the few that the report still covers."""
@@ -201,8 +228,11 @@ class Sampler(Observer):
     def _close_window(self, may_stop: bool) -> None:
         """Goes back to the plain loop, and has the planner review what the window saw."""
         assert self.window
-        self.window.runs = 0
-        self.window = None
+        window, self.window = self.window, None
+        window.runs = 0
+        if window.is_glance:
+            self._schedule(self._interval)
+            return
         review = Review(self._loaded(), self._samples, self._exits_dominate)
         self._samples = []
         self._interval = self.policy.sample_fuel
@@ -302,7 +332,7 @@ class TieredBackend(Backend):
         if self.policy.at_first_call:
             tier_of(prepared).stop_at_first_calls()
 
-    def observer(self, memory: Memory, meter: Meter) -> Observer:
+    def observer(self, memory: Memory, meter: VMMeter) -> Observer:
         """Returns a sampler for a new VM."""
         return Sampler(memory, self.policy, meter)
 

@@ -25,9 +25,10 @@ _PLAIN_OPCODE: Final = Instruction.FIELDS["plain_opcode"].offset
 class ProfilingWindow:
     """What is left of a stretch on the instrumented loop, which may take several runs."""
 
-    def __init__(self, fuel: int, runs: int) -> None:
+    def __init__(self, fuel: int, runs: int, is_glance: bool = False) -> None:
         self.fuel = fuel
         self.runs = runs
+        self.is_glance = is_glance
 
 
 class Tier:
@@ -105,6 +106,7 @@ class Tier:
         self.units.append(unit)
         self.active[outline.entry] = unit
         self._set_word(self._entry_plane, outline.place, NativeEntry, "progress", outline.progress)
+        self._set_word(self._entry_plane, outline.place, NativeEntry, "spare_stack", unit.spare_stack)
         self._set_word(self._entry_plane, outline.place, NativeEntry, "address", unit.code.address)
         if not outline.candidate.is_loop:
             self._set_word(self._image, self._entries[outline.entry[0]], FunctionHeader, "native", unit.code.address)

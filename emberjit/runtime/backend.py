@@ -6,10 +6,11 @@ from typing import Any
 from emberc import Program
 from emberjit.fusion.image import Image, fuse, fuse_steps
 from emberjit.fusion.trace import Trace
-from emberjit.limits import UNLIMITED, Meter
+from emberjit.limits import UNLIMITED
 from emberjit.runtime.entry_points import Entry, Kernels
 from emberjit.runtime.loading.code import Code, Prepared
 from emberjit.runtime.memory import Memory
+from emberjit.runtime.meter import VMMeter
 from emberkit.workspace.steps import Steps
 
 
@@ -72,6 +73,6 @@ class Backend:
         """Returns the kernel that runs what `translate` makes."""
         return kernels.interpret
 
-    def observer(self, memory: Memory, meter: Meter) -> Observer:
+    def observer(self, memory: Memory, meter: VMMeter) -> Observer:
         """Returns the observer for a new VM."""
         return Observer(memory)

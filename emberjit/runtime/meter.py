@@ -21,6 +21,8 @@ class VMMeter(Meter):
 
     pause_at = UNLIMITED
     """How much fuel the run will have spent when it is due to pause."""
+    pace = 1
+    """How many times faster than the interpreter the run is spending fuel, as its observer has found."""
 
     def __init__(self, memory: Memory, limits: Limits) -> None:
         self._memory = memory
@@ -35,6 +37,11 @@ class VMMeter(Meter):
     @deadline.setter
     def deadline(self, deadline: float | None) -> None:
         self._port.deadline = math.inf if deadline is None else deadline
+
+    @property
+    def slice_fuel(self) -> int:
+        """The most fuel that a kernel gets at a time. Without a deadline, faster code gets more."""
+        return super().slice_fuel * (self.pace if self._port.deadline == math.inf else 1)
 
     @property
     def gauge(self) -> Any:

@@ -16,6 +16,11 @@ def eager(**changes):
     return dataclasses.replace(EAGER, **changes)
 
 
+def hot(body, before="", passes=3000):
+    """The body's `sum` is printed."""
+    return f"local sum = 0 {before}\nfor i = 1, {passes} do\n{body}\nend print(sum)"
+
+
 class _PlannedHere(ej.TierPolicy):
     pass
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hot_programs
 import pytest
-from observing import BLIND, EAGER, assert_same, eager, observe, planned_here
+from observing import BLIND, EAGER, assert_same, eager, hot, observe, planned_here
 
 import emberjit as ej
 from emberjit.native.emission.function import EMITTERS  # Importing this module fills it.
@@ -15,11 +15,6 @@ from emberjit.policy import PASSES
 SEEDS = range(32)
 SLICES = (911, 1500, 2377)
 both_tiers = pytest.mark.parametrize("policy", [BLIND, EAGER], ids=["blind", "eager"])
-
-
-def hot(body, before="", passes=3000):
-    """The body's `sum` is printed."""
-    return f"local sum = 0 {before}\nfor i = 1, {passes} do\n{body}\nend print(sum)"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,6 +1,6 @@
 """Handlers that call and return. A call's function is at slot `b`, with `c` arguments above it."""
 
-from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, DELIVER, EXECUTE, INVOKE, NIL, ON_CALL
+from emberjit.abi.codes import BOUND, BUILTIN, CLOSURE, DELIVER, EXECUTE, INVOKE, LEFT_NATIVE, NIL, ON_CALL
 from emberjit.abi.layout import Frame, State, Value
 from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.fusion.forms import CALLS, KEEP_ALL, LIVE_OPEN
@@ -123,10 +123,19 @@ def _call(vm: State, cpu: Registers) -> int:
 
 
 @inline
+def _grow_stack(vm: State, extra: int) -> int:
+    """Makes room for the instruction at `pc`, which then starts again. In a nested loop, native callers leave first."""
+    if vm.in_native:
+        vm.wanted_slots = 1
+        return LEFT_NATIVE
+    return grow_stack(vm, EXECUTE, extra)
+
+
+@inline
 def _call_open(vm: State, cpu: Registers) -> int:
     if unlikely(vm.top > vm.stack_limit):
         suspend(vm, cpu)
-        return grow_stack(vm, EXECUTE, 1)
+        return _grow_stack(vm, 1)
     return call_value(vm, cpu, slot_b(vm, cpu), _open_count(vm, cpu))
 
 
@@ -261,7 +270,7 @@ def vararg(vm: State, cpu: Registers) -> int:
     if cpu.pc.results == KEEP_ALL:
         if unlikely(not has_slots(vm, slot_a(vm, cpu), count)):
             suspend(vm, cpu)
-            return grow_stack(vm, EXECUTE, count)
+            return _grow_stack(vm, count)
         cpu.fuel -= count >> VALUES_SHIFT
     place_results(vm, cpu.pc, cpu.base, extra_arguments(cpu.base), count)
     return advance(cpu)

@@ -10,21 +10,25 @@ from emberjit.abi.codes import BOUND, BUILTIN, INTEGER, INVOKE, NIL, TABLE
 from emberjit.abi.feedback import (
     ABSENT,
     CALLEE_SLOTS,
+    EMPTY,
     FEEDBACK_PLANE,
     FOREIGN_CALLEE,
     IN_ARRAY,
+    IN_PROTOTYPE,
     INHERITED,
     MANY_CALLEES,
     MIXED_TAGS,
     MOVES_ABOUT,
+    NO_ENTRY,
     NOT_ONE_RESULT,
     OUTSIDE_ARRAY,
     OWN,
+    PAST_PROTOTYPE,
     TAGGED_SLOTS,
     TAGS_PLANE,
     Feedback,
 )
-from emberjit.abi.layout import Frame, Instruction, Site, State, Value
+from emberjit.abi.layout import Frame, Instruction, Site, State, Table, Value
 from emberjit.fusion.forms import ARITHMETIC, BITWISE, CALLS, FORMS, KEEP_ALL, LIVE_OPEN, RETURN_THEM, SENSES
 from emberjit.kernels.calls.closing import must_close
 from emberjit.kernels.calls.invoking import builtin_number, function_at
@@ -46,7 +50,8 @@ from emberjit.kernels.interpreter.registers import (
     slot_c,
     suspend,
 )
-from emberjit.kernels.tables.lookup import find_name
+from emberjit.kernels.native.table_helpers import prototype_of
+from emberjit.kernels.tables.lookup import absent, find_name
 from emberkit.structs import Bytes
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import below, byte_span, shifted, span
@@ -145,6 +150,17 @@ def _fetch_on_entry(vm: State, cpu: Registers, skips_native: bool) -> int:
     return _count_and_fetch(vm, cpu)
 
 
+@inline
+def _whereabouts(vm: State, table: Table, site: Site) -> int:
+    """Returns the fact about a field that a table itself has no value for."""
+    if not table.metatable:
+        return ABSENT
+    prototype = prototype_of(vm, table.metatable)
+    if not prototype:
+        return INHERITED
+    return IN_PROTOTYPE if find_name(vm, prototype, site.name).tag != NIL else PAST_PROTOTYPE
+
+
 @kernel
 def note_field(vm: State, feedback: Feedback, subject: Value, site: Site) -> None:
     """Notes the subject's tag, and whether a field is its own, inherited or absent."""
@@ -152,12 +168,15 @@ def note_field(vm: State, feedback: Feedback, subject: Value, site: Site) -> Non
     if subject.tag == TABLE:
         entry = find_name(vm, subject.table, site.name)
         if entry.tag == NIL:
-            feedback.facts |= INHERITED if subject.table.metatable else ABSENT
+            feedback.facts |= _whereabouts(vm, subject.table, site)
+        if entry == absent(vm):
+            feedback.facts |= NO_ENTRY
             return
         place = span(subject.table.entries, entry)
-        if (feedback.facts & OWN and feedback.place != place) or place >= min(subject.table.named, 0xFFFF):
+        has_been_found = feedback.facts & (OWN | EMPTY) != 0
+        if (has_been_found and feedback.place != place) or place >= min(subject.table.named, 0xFFFF):
             feedback.facts |= MOVES_ABOUT
-        feedback.facts |= OWN
+        feedback.facts |= OWN if entry.tag != NIL else EMPTY
         feedback.place = place
 
 

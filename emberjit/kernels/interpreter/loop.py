@@ -3,9 +3,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from emberjit.abi.codes import COLLECT, EXECUTE, GO, GROW, LEFT_NATIVE, NEXT, RETRY
+from emberjit.abi.codes import COLLECT, DELIVER, EXECUTE, GO, GROW, LEFT_NATIVE, NEXT, RETRY
 from emberjit.abi.layout import State
 from emberjit.fusion.forms import FORMS
+from emberjit.kernels.calls.returns import deliver
 from emberjit.kernels.calls.steps import settle
 from emberjit.kernels.interpreter import arithmetic, branches, calls, constructors, fields, loops, native, variables
 from emberjit.kernels.interpreter.registers import HANDLERS, Handler, Registers, load_registers
@@ -30,7 +31,7 @@ def make_loop(
     """Makes a dispatch loop, which runs until it has a status for the host.
 
     `fetch` returns the next opcode after each handler, and `fetch_first` does whenever the registers have been loaded.
-    An opcode is an index into `forms`.
+    An opcode is an index into `forms`. A loop that native code has called returns every step but an instruction.
     """
 
     @style(fetch, [handlers[form] for form in forms], GO)
@@ -46,9 +47,20 @@ def make_loop(
             if status == NEXT:
                 vm.pc += 1
             elif status == LEFT_NATIVE:
-                if vm.wanted_slots != 0 and make_native_room(vm) == GROW:
-                    return settle(vm, GROW)
-            elif status != EXECUTE or vm.action != EXECUTE or vm.fuel < 0:
+                if vm.wanted_slots != 0:
+                    if vm.in_native:
+                        return status
+                    if make_native_room(vm) == GROW:
+                        return settle(vm, GROW)
+            elif vm.action != EXECUTE or not (status == RETRY or (status == EXECUTE and vm.fuel >= 0)):
+                if vm.in_native:
+                    return status
+                if status == DELIVER:  # Every switch of coroutines comes this way, so it is spared the call.
+                    vm.action = DELIVER
+                    status = deliver(vm)
+                    if status == EXECUTE:
+                        vm.action = EXECUTE
+                        continue
                 status = settle(vm, status)
                 if status != EXECUTE:
                     return status

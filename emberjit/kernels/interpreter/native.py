@@ -1,17 +1,15 @@
 """The handler that runs native code, in place of the first instruction of a function or a loop."""
 
-from typing import Final, cast
+from typing import cast
 
 from emberjit.abi.codes import WANTS_NATIVE
-from emberjit.abi.feedback import ENTRY_PLANE, NO_RESULT, RESULTS_ON_STACK, NativeEntry, Outcome
+from emberjit.abi.feedback import ENTRY_PLANE, NO_RESULT, OUT_OF_C_STACK, RESULTS_ON_STACK, NativeEntry, Outcome
 from emberjit.abi.layout import State
 from emberjit.kernels.calls.invoking import function_at
 from emberjit.kernels.interpreter.calls import return_values
 from emberjit.kernels.interpreter.registers import Registers, handles, save_registers
-from emberkit.toolkit.intrinsics import byte_span, call_native, local, shifted, span, unlikely
-
-_C_STACK_BYTES: Final = 48 << 10
-"""Native calls nest on the C stack. Past this much of it, they turn into the interpreter's frames."""
+from emberjit.kernels.native.spare_stack import c_stack_limit, move_to_spare_stack
+from emberkit.toolkit.intrinsics import call_native, local, shifted, span, unlikely
 
 
 @handles("ENTER")
@@ -23,10 +21,15 @@ def enter_native(vm: State, cpu: Registers) -> int:
         return WANTS_NATIVE
     outcome = local(Outcome, 1)
     fuel = cpu.fuel - entry.progress
-    vm.in_native = True
-    vm.c_stack_limit = byte_span(vm, local(Outcome, 1)) - _C_STACK_BYTES
+    is_nested = vm.in_native
+    if not is_nested:
+        if unlikely(vm.c_stack_limit == OUT_OF_C_STACK):
+            save_registers(vm, cpu, entry.progress)
+            return move_to_spare_stack(vm, entry.spare_stack)
+        vm.in_native = True
+        vm.c_stack_limit = c_stack_limit(vm, entry.spare_stack)
     call_native(entry.address, vm, cpu.base, cpu.frame, fuel, outcome)
-    vm.in_native = False
+    vm.in_native = is_nested
     if outcome.code < 0:
         vm.native_fuel += fuel - vm.fuel
         vm.native_exits += 1

@@ -6,16 +6,35 @@ instruction to the interpreter. A pointer to the VM itself is false, since its o
 
 from typing import cast
 
-from emberjit.abi.codes import GO, INTEGER, LONG_STRING, NEXT_PAIR, NIL, NO_MORE_PAIRS, ON_NEWINDEX, STRING, TABLE
+from emberjit.abi.codes import (
+    GO,
+    INTEGER,
+    LONG_STRING,
+    NEXT_PAIR,
+    NIL,
+    NO_MORE_PAIRS,
+    ON_INDEX,
+    ON_NEWINDEX,
+    STRING,
+    TABLE,
+)
 from emberjit.abi.layout import Site, State, Table, Value
 from emberjit.abi.prices import OBJECT_FUEL
 from emberjit.kernels.heap.allocation import has_room
-from emberjit.kernels.heap.tagged import pay
-from emberjit.kernels.tables.indexing import find_inherited, is_plain_hash_key, search_field, store_in_hash
+from emberjit.kernels.heap.tagged import no_table, pay, string_at, word
+from emberjit.kernels.tables.indexing import (
+    cached_method,
+    find_inherited,
+    is_plain_hash_key,
+    search_field,
+    store_in_hash,
+)
 from emberjit.kernels.tables.lookup import (
     END,
+    event_in,
     find_entry,
-    metatable_of,
+    find_name,
+    get_integer,
     next_pair,
     raw_get,
     raw_length,
@@ -35,27 +54,73 @@ def _value(target: Value, tag: int, payload: int) -> Value:
     return target
 
 
+@inline
+def prototype_of(vm: State, metatable: Table) -> Table:
+    """Returns the table that is a metatable's `__index`, if it has no other field, or else a false pointer.
+
+    Many programs make such a metatable for each object, and the method cache cannot help those.
+    """
+    only = metatable.entries
+    is_lone = metatable.used == 1 and metatable.named == 1 and only.key == byte_span(vm, word(vm, ON_INDEX))
+    return only.value.table if is_lone and only.tag == TABLE else no_table(vm)
+
+
 @kernel
-def native_field(vm: State, tag: int, payload: int, site: Site) -> Value:
-    """Returns the address of `subject.name`, following `__index` through tables."""
-    subject = _value(local(Value, 1), tag, payload)
-    if tag == TABLE:
-        entry = search_field(vm, subject.table, site)
-        if entry.tag != NIL or not subject.table.metatable:
+def native_field(vm: State, table: Table, site: Site) -> Value:
+    """Returns the address of `table.name`, following `__index` through tables."""
+    entry = search_field(vm, table, site)
+    if entry.tag != NIL or not table.metatable:
+        return entry.value
+    prototype = prototype_of(vm, table.metatable)
+    if prototype:
+        entry = search_field(vm, prototype, site)
+        if entry.tag != NIL or not prototype.metatable:
             return entry.value
-    return find_inherited(vm, metatable_of(vm, subject), site.name, tag == TABLE)
+        found = find_inherited(vm, prototype.metatable, site.name, True)
+        if found == cached_method(vm, prototype.metatable, site.name):  # Only a short chain is cached, and is free.
+            return found
+    return find_inherited(vm, table.metatable, site.name, True)
+
+
+@kernel
+def native_string_field(vm: State, site: Site) -> Value:
+    """Returns the address of a string's method."""
+    return find_inherited(vm, (vm.metatables + STRING).table, site.name, False)
+
+
+@inline
+def _ends_in_nil(vm: State, table: Table, key: Value) -> bool:
+    """Tells whether a key that a table lacks is also absent from its class, which has no class of its own."""
+    handler = event_in(vm, table.metatable, ON_INDEX)
+    if handler.tag != TABLE:
+        return handler.tag == NIL
+    return not handler.table.metatable and raw_get(vm, handler.table, key).tag == NIL
 
 
 @kernel
 def native_element(vm: State, table: Table, tag: int, payload: int) -> Value:
-    """Returns the address of `table[key]`, for a key that is not in the array part."""
-    if likely(tag == STRING or tag == INTEGER or tag == TABLE):
+    """Returns the address of `table[key]`, following `__index` through tables where that is simple."""
+    if likely(tag == STRING):
+        found = find_name(vm, table, string_at(vm, payload)).value
+    elif tag == INTEGER:
+        found = get_integer(vm, table, payload)
+    elif tag == TABLE:
         found = find_entry(vm, table, tag, payload).value
     elif tag == LONG_STRING:
         return cast(Value, vm)
     else:
         found = raw_get(vm, table, _value(local(Value, 1), tag, payload))
-    return found if found.tag != NIL or not table.metatable else cast(Value, vm)
+    if likely(found.tag != NIL or surely_lacks(vm, table, ON_INDEX)):
+        return found
+    if tag == STRING:
+        return find_inherited(vm, table.metatable, string_at(vm, payload), True)
+    return vm.nil if _ends_in_nil(vm, table, _value(local(Value, 1), tag, payload)) else cast(Value, vm)
+
+
+@kernel
+def ends_list(vm: State, table: Table, key: int) -> int:
+    """Tells whether `ipairs` stops at a key without its Lua fallback."""
+    return get_integer(vm, table, key).tag == NIL and event_in(vm, table.metatable, ON_INDEX).tag == NIL
 
 
 @kernel

@@ -183,7 +183,8 @@ def find_inherited(vm: State, first: Table, name: String, may_be_absent: bool) -
             found = vm.nil
         else:
             break
-        _remember(vm, first, name, found)
+        if hops < _FREE_HOPS - 1:  # Native code may take one hop of its own before it looks in the cache.
+            _remember(vm, first, name, found)
         return found
     return cast(Value, vm)
 

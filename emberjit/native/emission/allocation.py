@@ -4,10 +4,11 @@ from emberc.ir.graph import Op
 from emberjit.abi import codes
 from emberjit.abi.layout import Cell, Closure, Entry, Site, Table, Upvalue, Value
 from emberjit.abi.prices import OBJECT_FUEL
+from emberjit.native.effects import ENTRY, FIELD, nothing
 from emberjit.native.emission.calls import function_address, place
-from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, emits
+from emberjit.native.emission.emitter import Emitter, emits
+from emberjit.native.emission.fields import entry_region, name_bit, own_site
 from emberjit.native.emission.ssa import IN_ARRAY, IN_CELL, SsaValue, ssa_value
-from emberjit.native.emission.tables import entry_region, name_bit, nothing_known, own_site
 from emberjit.native.emission.variables import upvalue_cell
 from emberjit.native.types import CELL, CLOSURE, LIST, TABLE
 from emberkit.llvm_writer import offset_of
@@ -98,5 +99,5 @@ def _new_table_by_call(emitter: Emitter, op: Op) -> SsaValue:
     emitter.fuel = emitter.state("fuel")
     emitter.test_fuel()
     if values and values[-1].types == LIST:
-        emitter.had_effect(nothing_known)  # The list's slots will be used again, so there is no going back to it.
+        emitter.had_effect(nothing)  # The list's slots will be used again, so there is no going back to it.
     return ssa_value(TABLE, emitter.offset(table))

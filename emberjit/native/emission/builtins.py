@@ -8,12 +8,13 @@ from emberjit.abi import codes
 from emberjit.abi.codes import NEXT_PAIR
 from emberjit.abi.layout import String, Table
 from emberjit.abi.prices import LIBRARY_FUEL, VALUES_SHIFT
+from emberjit.native.effects import metatables
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import extra_arguments, extra_count, slots_on
 from emberjit.native.emission.comparisons import compare_numbers
 from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.ssa import IN_ARRAY, NOTHING, STACK, SsaValue, ssa_value
-from emberjit.native.emission.tables import element_at, has_no_metatable, nothing_known, root, surely_lacks
+from emberjit.native.emission.tables import has_no_metatable, header_field, root, surely_lacks
 from emberjit.native.passes.builtins import C_FUNCTIONS
 from emberjit.native.types import ANY, BUILTIN, FLOAT, INTEGER, NIL, SHORT_STRING
 from emberkit.llvm_writer import offset_of
@@ -101,10 +102,13 @@ def _set_metatable(emitter: Emitter, _: str, subject: SsaValue, given: SsaValue)
     rare = emitter.new_label()
     done = Join(emitter, [])
     emitter.require(has_no_metatable(emitter, table), "second metatable")
-    emitter.go_unless(emitter.has_bits(emitter.get(metatable, Table, "flags"), codes.WATCHED), rare)
+    flags = emitter.get(metatable, Table, "flags")
+    may_be_weak = emitter.has_bits(emitter.get(metatable, Table, "names"), 1 << codes.ON_MODE)
+    emitter.go_unless(emitter.either(emitter.has_bits(flags, codes.WATCHED), emitter.negate(may_be_weak)), rare)
     emitter.go_unless(emitter.negate(emitter.has_bits(emitter.get(table, Table, "flags"), codes.WATCHED)), rare)
     emitter.go_unless(emitter.negate(emitter.has_bits(emitter.get(metatable, Table, "names"), 1 << codes.ON_GC)), rare)
     touch(emitter, table)
+    emitter.set(metatable, Table, flags=emitter.integer("or", flags, codes.WATCHED))
     emitter.set(table, Table, metatable=given.payload)
     done.arrive()
     emitter.begin(rare)
@@ -112,7 +116,7 @@ def _set_metatable(emitter: Emitter, _: str, subject: SsaValue, given: SsaValue)
     emitter.require(is_set, "heap", is_routine=True, is_last=True)
     done.arrive()
     done.enter()
-    emitter.had_effect(nothing_known)
+    emitter.had_effect(metatables)
     return subject
 
 
@@ -153,14 +157,20 @@ def _ipairs_step(emitter: Emitter, _: str, subject: SsaValue, control: SsaValue)
     table = emitter.heap(subject.payload)
     at_end = emitter.new_label()
     done = Join(emitter, [INTEGER | NIL, ANY])
-    length = emitter.get(table, Table, "length")
+    length = header_field(emitter, subject, "length")
+    array = emitter.heap(header_field(emitter, subject, "array"))
     emitter.go_unless(emitter.compare("ult", control.payload, length), at_end, is_rare=False)
-    element = emitter.value_at(element_at(emitter, table, control.payload), IN_ARRAY)
+    element = emitter.value_at(slots_on(emitter, array, control.payload), IN_ARRAY)
     emitter.go_unless(emitter.compare("ne", element.tag, codes.NIL), at_end)
     done.arrive(ssa_value(INTEGER, emitter.integer("add", control.payload, 1)), element)
     emitter.begin(at_end)
     is_plain = has_no_metatable(emitter, table)
-    emitter.require(emitter.both(is_plain, emitter.compare("ule", control.payload, length)), "metamethod")
+    unusual = emitter.new_label()
+    emitter.go_unless(emitter.both(is_plain, emitter.compare("ule", control.payload, length)), unusual)
+    done.arrive(NOTHING, NOTHING)
+    emitter.begin(unusual)
+    has_ended = emitter.kernel("ends_list", "i64", f"ptr {table}", f"i64 {emitter.integer('add', control.payload, 1)}")
+    emitter.require(emitter.compare("ne", has_ended, 0), "metamethod")
     done.arrive(NOTHING, NOTHING)
     return tuple(done.enter())
 

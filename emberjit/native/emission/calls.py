@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from emberc.bytecode.opcodes import FOR_IN_CALL, RETURN, RETURN_OPEN, decode
+from emberc.bytecode.opcodes import FOR_IN_CALL
 from emberc.ir.graph import Op
 from emberc.ir.lowering import ALL
 from emberjit.abi import codes
@@ -12,14 +12,17 @@ from emberjit.abi.feedback import NO_RESULT, RESULTS_ON_STACK
 from emberjit.abi.layout import Closure, FunctionHeader, Value
 from emberjit.abi.prices import VALUES_SHIFT
 from emberjit.fusion.forms import SCRATCH_SLOTS
-from emberjit.native.emission.emitter import USUALLY, DeoptState, Emitter, Join, emits
+from emberjit.native.emission.emitter import DeoptState, Emitter, Join, emits
 from emberjit.native.emission.exits import OUTCOME, emit_return
 from emberjit.native.emission.ssa import NOTHING, STACK, SsaValue, ssa_value
 from emberjit.native.job import ONE
 from emberjit.native.records import function_symbol
 from emberjit.native.types import ANY, BOUND, BUILTIN, CLOSURE, INTEGER, LIST
+from emberkit.structs import WORD
 
 _VARARG_HEADER: Final = 2
+_PADDED_ARGUMENTS: Final = 4
+"""A built-in finds this many nils after its arguments."""
 
 
 def place(emitter: Emitter, first: int, values: Sequence[SsaValue]) -> str:
@@ -53,25 +56,52 @@ def extra_arguments(emitter: Emitter, count: str) -> str:
     return slots_on(emitter, emitter.slot(-_VARARG_HEADER), emitter.integer("sub", 0, count))
 
 
-def _call_any(emitter: Emitter, callee: str, count: str, frame: str) -> str:
+def _call_any(emitter: Emitter, kernel: str, callee: str, count: str, frame: str) -> str:
     emitter.makes_calls = True
     emitter.set_state(fuel=emitter.settle_fuel())
-    return emitter.kernel("call_from_native", "i64", f"ptr {callee}", f"i64 {count}", f"ptr {frame}")
+    return emitter.kernel(kernel, "i64", f"ptr {callee}", f"i64 {count}", f"ptr {frame}")
 
 
 def call_in_stack(emitter: Emitter, callee: int, count: str) -> str:
     """Calls the value in slot `callee` with the `count` arguments above it. Returns a count of results, or a status."""
-    return _call_any(emitter, emitter.slot(callee), count, emitter.frame(1))
+    return _call_any(emitter, "call_from_native", emitter.slot(callee), count, emitter.frame(1))
 
 
-def _leave_unless(emitter: Emitter, condition: str, callee: int, count: str) -> None:
-    """Lets the interpreter finish the call, whose outcome is `count`, unless the condition holds."""
-    with emitter.rarely_unless(condition):
-        emitter.leave_waiting(
-            emitter.kernel(
-                "deliver_later", "i64", f"ptr {emitter.slot(callee)}", f"i64 {count}", f"ptr {emitter.frame(1)}"
-            )
-        )
+def _call_builtin(emitter: Emitter, builtin: SsaValue, count: int) -> str:
+    """Does what `call_in_stack` does, for a plain built-in at the operation's top, with no kernel in between."""
+    callee = emitter.origin.top
+    first, end, frame = emitter.slot(callee), emitter.slot(callee + 1 + count), emitter.frame(1)
+    fuel = emitter.settle_fuel()
+    emitter.makes_calls = True
+    place(emitter, callee + 1 + count, [NOTHING] * _PADDED_ARGUMENTS)
+    emitter.set_state(callee=emitter.offset(first), top=emitter.offset(end), frame=emitter.offset(frame), fuel=fuel)
+    table = emitter.put(f"inttoptr i64 {emitter.state('builtins', is_fixed=True)} to ptr")
+    address = emitter.load(emitter.at(table, emitter.integer("mul", builtin.payload, WORD)), "q", None)
+    entry = emitter.put(f"inttoptr i64 {address} to ptr")
+    outcome = emitter.put(f"call i64 {entry}(ptr %vm, ptr {emitter.slot(callee + 1)}, i64 {count})")
+    # A status is negative, so as an unsigned number it costs more fuel than there can be.
+    left = emitter.integer("sub", emitter.state("fuel"), emitter.integer("lshr", outcome, VALUES_SHIFT))
+    unusual = emitter.new_label()
+    done = Join(emitter, [INTEGER])
+    emitter.go_unless(emitter.compare("sge", left, codes.NATIVE_FUEL_MARGIN), unusual)
+    done.arrive(ssa_value(INTEGER, outcome))
+    emitter.begin(unusual)
+    arguments = f"ptr {first}", f"ptr {frame}", f"i64 {outcome}", f"i64 {fuel}"
+    done.arrive(ssa_value(INTEGER, emitter.kernel("finish_builtin_call", "i64", *arguments)))
+    return done.enter()[0].payload
+
+
+def _call_placed(emitter: Emitter, values: list[SsaValue], count: str) -> str:
+    """Calls the `count` values that are in place from the operation's top. Returns a count of results, or a status."""
+    if values[0].types == BUILTIN and values[-1].types != LIST:
+        return _call_builtin(emitter, values[0], len(values) - 1)
+    return call_in_stack(emitter, emitter.origin.top, emitter.integer("sub", count, 1))
+
+
+def _leave_if_unfinished(emitter: Emitter, count: str, waiting: DeoptState | None = None) -> None:
+    """Lets the interpreter finish a call whose outcome is a status."""
+    with emitter.rarely_unless(emitter.compare("sge", count, 0)):
+        emitter.leave_waiting(count, waiting)
 
 
 def _first_values(emitter: Emitter, first: str, count: str, wanted: int) -> list[SsaValue]:
@@ -85,12 +115,19 @@ def _move_slots(emitter: Emitter, target: str, source: str, count: str) -> None:
     emitter.call("llvm.memmove.p0.p0.i64", "void", f"ptr {target}", f"ptr {source}", f"i64 {size}", "i1 false")
 
 
-def take_counted(emitter: Emitter, callee: int, count: str, wanted: int, detail: str | None = None) -> list[SsaValue]:
-    """Takes results from the stack, and pays for them."""
-    _leave_unless(
-        emitter, emitter.compare("eq", count, 1) if detail == ONE else emitter.compare("sge", count, 0), callee, count
-    )
-    emitter.fuel = emitter.integer("sub", emitter.state("fuel"), emitter.integer("lshr", count, VALUES_SHIFT))
+def take_counted(
+    emitter: Emitter, callee: int, count: str, wanted: int, detail: str | None = None, is_free: bool = False
+) -> list[SsaValue]:
+    """Takes results from the stack, and pays for them. Those of a store's or a comparison's metamethod are free."""
+    waiting = DeoptState(emitter, emitter.origin, is_waiting=True)
+    _leave_if_unfinished(emitter, count, waiting)
+    if detail == ONE:
+        with emitter.rarely_unless(emitter.compare("eq", count, 1)):
+            arguments = f"ptr {emitter.slot(callee)}", f"i64 {count}", f"ptr {emitter.frame(1)}"
+            emitter.leave_waiting(emitter.kernel("deliver_later", "i64", *arguments), waiting, "other results")
+    emitter.fuel = emitter.state("fuel")
+    if not is_free:
+        emitter.fuel = emitter.integer("sub", emitter.fuel, emitter.integer("lshr", count, VALUES_SHIFT))
     emitter.owed = 0
     if detail == ALL:
         return [SsaValue(LIST, "0", count)]
@@ -122,12 +159,6 @@ def _entry_of(emitter: Emitter, op: Op, values: list[SsaValue], callee: int, oth
     return emitter.put(f"inttoptr i64 {address} to ptr")
 
 
-def _gives_at_most_one(emitter: Emitter, function: int) -> bool:
-    own = emitter.job.program.functions[function]
-    instructions = map(decode, emitter.job.program.code[own.start : own.end].tolist())
-    return not any(opcode == RETURN_OPEN or (opcode == RETURN and count > 1) for opcode, count, _ in instructions)
-
-
 def _call_native(emitter: Emitter, entry: str, fuel: str) -> tuple[str, str]:
     """Calls native code with the arguments above the operation's top. Returns the `Outcome`'s code and payload."""
     emitter.makes_calls = True
@@ -149,42 +180,6 @@ def _register_results(emitter: Emitter, op: Op, code: str, payload: str) -> list
     )
 
 
-def _call_known(emitter: Emitter, op: Op, values: list[SsaValue]) -> list[SsaValue]:
-    """Calls a known function that has at most one result.
-
-    Anything but the usual outcome is left to the interpreter, which keeps the code short.
-    """
-    callee = emitter.origin.top
-    missing = emitter.new_label()
-    unusual = emitter.new_label()
-    onward = emitter.new_label()
-    fuel = emitter.settle_fuel()
-    waiting = DeoptState(emitter, emitter.origin, is_waiting=True)
-    entry = _entry_of(emitter, op, values, callee, missing)
-    code, payload = _call_native(emitter, entry, fuel)
-    emitter.branch(_is_in_registers(emitter, op, code), onward, unusual, USUALLY)
-    emitter.begin(unusual)
-    arguments = (
-        f"ptr {emitter.slot(callee)}",
-        f"ptr {emitter.frame(1)}",
-        f"i64 {code}",
-        f"i64 {payload}",
-        f"i64 {emitter.fuel}",
-    )
-    status = emitter.kernel("abandon_call", "i64", *arguments)
-    failed = emitter.new_label()
-    emitter.go_unless(emitter.compare("sge", code, 0), failed, is_rare=False)
-    emitter.leave_waiting(status, waiting, "other results")
-    emitter.begin(failed)
-    emitter.leave_waiting(status, waiting)
-    if entry != "@unit":
-        emitter.begin(missing)
-        call = f"ptr {emitter.slot(callee)}", f"ptr {emitter.frame(1)}", f"i64 {len(values) - 1}", f"i64 {fuel}"
-        emitter.leave_waiting(emitter.kernel("postpone_call", "i64", *call), waiting)
-    emitter.begin(onward)
-    return _register_results(emitter, op, code, payload)
-
-
 def _call_directly(emitter: Emitter, op: Op, values: list[SsaValue]) -> list[SsaValue]:
     """Calls a closure's native code if it has any, and otherwise goes through the kernels."""
     callee = emitter.origin.top
@@ -194,16 +189,19 @@ def _call_directly(emitter: Emitter, op: Op, values: list[SsaValue]) -> list[Ssa
     unusual = emitter.new_label()
     counted = Join(emitter, [INTEGER])
     done = Join(emitter, [ANY] * wanted)
-    code, payload = _call_native(emitter, _entry_of(emitter, op, values, callee, general), fuel)
+    entry = _entry_of(emitter, op, values, callee, general)
+    code, payload = _call_native(emitter, entry, fuel)
     if wanted <= 1 and op.detail != ALL:
         emitter.go_unless(_is_in_registers(emitter, op, code), unusual)
         done.arrive(*_register_results(emitter, op, code, payload))
         emitter.begin(unusual)
-    arguments = f"ptr {emitter.slot(callee)}", f"i64 {code}", f"i64 {payload}", f"i64 {emitter.fuel}"
-    counted.arrive(ssa_value(INTEGER, emitter.kernel("take_results", "i64", *arguments)))
-    emitter.begin(general)
-    emitter.fuel = fuel
-    counted.arrive(ssa_value(INTEGER, call_in_stack(emitter, callee, str(len(values) - 1))))
+    places = f"ptr {emitter.slot(callee)}", f"ptr {emitter.frame(1)}"
+    outcome = f"i64 {code}", f"i64 {payload}", f"i64 {emitter.fuel}"
+    counted.arrive(ssa_value(INTEGER, emitter.kernel("finish_native_call", "i64", *places, *outcome)))
+    if entry != "@unit":
+        emitter.begin(general)
+        emitter.fuel = fuel
+        counted.arrive(ssa_value(INTEGER, call_in_stack(emitter, callee, str(len(values) - 1))))
     results = take_counted(emitter, callee, counted.enter()[0].payload, wanted, op.detail)
     if not done.arrivals:
         return results
@@ -216,19 +214,10 @@ def _call(emitter: Emitter, op: Op) -> list[SsaValue]:
     values = emitter.operands(op)
     callee = emitter.origin.top
     count = place(emitter, callee, values)
-    known = emitter.job.callees.get(op)
-    wants_one = len(op.results) <= 1 and op.detail != ALL
-    if (
-        known is not None
-        and wants_one
-        and not emitter.job.program.functions[known].is_vararg
-        and _gives_at_most_one(emitter, known)
-    ):
-        results = _call_known(emitter, op, values)
-    elif op.variant:
+    if op.variant:
         results = _call_directly(emitter, op, values)
     else:
-        count = call_in_stack(emitter, callee, emitter.integer("sub", count, 1))
+        count = _call_placed(emitter, values, count)
         if emitter.job.opcode_of(op) == FOR_IN_CALL:
             # The interpreter does `next` without a call, and so never pauses just after it.
             is_next = emitter.both(
@@ -286,7 +275,7 @@ def _replace_frame(emitter: Emitter, op: Op, values: list[SsaValue]) -> None:
         outcome = emitter.put(f"musttail call {OUTCOME} {entry}(ptr %vm, ptr %base, ptr %frame, i64 {fuel})")
         emitter.do(f"ret {OUTCOME} {outcome}")
         emitter.begin(general)
-    results = _call_any(emitter, target, emitter.integer("sub", count, 1), "%frame")
+    results = _call_any(emitter, "tail_call_from_native", target, emitter.integer("sub", count, 1), "%frame")
     failed = emitter.new_label()
     emitter.go_unless(emitter.compare("sge", results, 0), failed)
     _return_from_stack(emitter, target, results, emitter.state("fuel"))
@@ -310,8 +299,8 @@ def _tail_call(emitter: Emitter, op: Op) -> None:
         emitter.begin(other)
         emitter.fuel = fuel
     emitter.require(emitter.has_type(values[0], BUILTIN | BOUND), "not a function")
-    count = call_in_stack(emitter, callee, emitter.integer("sub", place(emitter, callee, values), 1))
-    _leave_unless(emitter, emitter.compare("sge", count, 0), callee, count)
+    count = _call_placed(emitter, values, place(emitter, callee, values))
+    _leave_if_unfinished(emitter, count)
     _return_from_stack(emitter, emitter.slot(callee), count, emitter.state("fuel"))
 
 

@@ -13,6 +13,7 @@ from emberc.ir.graph import Constant, Op, Operand
 from emberc.ir.lowering import Origin, Scope
 from emberjit.abi.codes import LEFT_NATIVE, NATIVE_FUEL_MARGIN
 from emberjit.abi.layout import Frame, Site, State
+from emberjit.native.effects import Changes, Fact, everything
 from emberjit.native.emission.ssa import SsaValue, ValueWriter, ssa_value
 from emberjit.native.job import UnitJob
 from emberjit.native.records import CHANCE, SideExit
@@ -22,10 +23,6 @@ from emberkit.llvm_writer import LINE_MARK, Phi
 
 MARGIN: Final = "$MARGIN"
 """Stands for all the fuel that the code can spend between two tests, which is known only at the end."""
-
-
-ENTRY, FIELD, CELL_VALUE, UPVALUE = "entry", "field", "cell", "upvalue"
-"""What can be known: where a table has a name, and what a field, a cell or a closure's upvalue holds."""
 
 USUALLY: Final = (2000, 1)
 """The weights of a branch that is nearly always taken."""
@@ -91,8 +88,7 @@ class Emitter(ValueWriter):
         """None once something has happened that cannot be done again."""
         self.fuel_test: str | None = str(LEFT_NATIVE)
         """If the next checkpoint must test the fuel: the status to leave with."""
-        self.known: dict[tuple[str, str, object], SsaValue] = {}
-        """By kind, object and name. LLVM would find much of this itself, but would take far longer."""
+        self.known: dict[Fact, SsaValue] = {}
         self.prepared_steps: set[Origin] = set()
         self.side_exits: list[SideExit] = []
         self.deopt_states: list[DeoptState] = []
@@ -237,12 +233,21 @@ class Emitter(ValueWriter):
         deopt = deopt or DeoptState(self, self.origin, is_waiting=True)
         self.go(self._side_exit_to(deopt, wrong_guess or "call", not wrong_guess, status))
 
-    def had_effect(self, changed: Callable[[str, object], bool] = lambda kind, name: True) -> None:
-        """Notes an effect that cannot be repeated, and forgets each known value that `changed` selects by kind and
-        name.
-        """
+    def recall(self, fact: Fact, compute: Callable[[], SsaValue]) -> SsaValue:
+        """Returns a known value, or else computes it. The caller must be on every path through its operation."""
+        if fact not in self.known:
+            value = compute()
+            self.known[fact] = value
+        return self.known[fact]
+
+    def forget(self, changed: Changes) -> None:
+        """Drops the facts that may have changed."""
+        self.known = {fact: value for fact, value in self.known.items() if not changed(fact[0], fact[2])}
+
+    def had_effect(self, changed: Changes = everything) -> None:
+        """Notes an effect that cannot be repeated, and forgets what it may have changed."""
         self.checkpoint = None
-        self.known = {key: value for key, value in self.known.items() if not changed(key[0], key[2])}
+        self.forget(changed)
 
 
 class Join:

@@ -6,9 +6,11 @@ from emberc.bytecode.opcodes import decode
 from emberc.ir.graph import Block, Graph, Op, loops
 from emberjit.abi import layout
 from emberjit.abi.codes import LEFT_NATIVE
+from emberjit.abi.feedback import OUT_OF_C_STACK
 from emberjit.abi.layout import Frame
 from emberjit.fusion.forms import SCRATCH_SLOTS
-from emberjit.native.emission import allocation, builtins, calls, comparisons, numbers, tables, variables
+from emberjit.native.effects import Fact, changed_by
+from emberjit.native.emission import allocation, builtins, calls, comparisons, fields, numbers, tables, variables
 from emberjit.native.emission.emitter import EMITTERS, MARGIN, DeoptState, Emitter, Join, Unreachable, depth_of, emits
 from emberjit.native.emission.exits import OUTCOME, emit_exits
 from emberjit.native.emission.ssa import STACK, SsaValue
@@ -20,7 +22,7 @@ from emberjit.policy import TierPolicy
 from emberkit.errors import Unsupported
 from emberkit.llvm_writer import offset_of
 
-EMITTING_MODULES = (allocation, calls, comparisons, builtins, numbers, tables, variables)
+EMITTING_MODULES = (allocation, calls, comparisons, builtins, fields, numbers, tables, variables)
 
 _HEAVIEST_WEIGHT = 1 << 30
 _KEEP_OFF_THE_STACK = (*STATELESS, "checkpoint", "jump", "branch", "return")
@@ -64,7 +66,7 @@ class _FunctionEmitter:
         self.loops = loops(self.blocks)
         self.joins: dict[Block, tuple[Join, list[int]]] = {}
         self.checkpoints: dict[Block, set[DeoptState | None]] = {}
-        self.known: dict[Block, dict[tuple[str, str, object], SsaValue]] = {}
+        self.known: dict[Block, dict[Fact, SsaValue]] = {}
         self.fuel_tests: set[Block] = set()
         self.emitting = 0
 
@@ -138,7 +140,9 @@ class _FunctionEmitter:
             register: emitter.with_type(value, value.types & types) for register, value, types in entered
         }
         checkpoint, *others = self.checkpoints[block]
-        emitter.known = {} if body else self.known[block]
+        emitter.known = {} if self.graph.entry in (body or ()) else self.known[block]
+        for changed in {changed_by(op) for each in body or () for op in each.ops}:
+            emitter.forget(changed)
         emitter.checkpoint = None if body or others else checkpoint
         emitter.fuel_test = str(LEFT_NATIVE) if body or block in self.fuel_tests else None
 
@@ -206,7 +210,10 @@ class _FunctionEmitter:
             )
         if emitter.makes_calls:
             depth = emitter.offset(emitter.call("llvm.addressofreturnaddress.p0", "ptr"))
-            emitter.require(emitter.compare("sgt", depth, emitter.state("c_stack_limit")), "C stack", is_routine=True)
+            with emitter.rarely_unless(emitter.compare("sgt", depth, emitter.state("c_stack_limit"))):
+                # Wanting a slot makes every caller leave too.
+                emitter.set_state(c_stack_limit=OUT_OF_C_STACK, wanted_slots=1)
+                emitter.leave("C stack", is_routine=True)
         emitter.go(onward)
         emitter.begin(short)
         emitter.set_state(wanted_slots=emitter.extent, wanted_frames=emitter.deepest + 1)

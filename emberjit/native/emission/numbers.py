@@ -1,5 +1,6 @@
 """Emits arithmetic, bitwise operators and numeric loops."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Final, Self
@@ -8,6 +9,7 @@ from emberc.bytecode.opcodes import POP, decode
 from emberc.ir.graph import Op, Operand
 from emberc.operators import BITWISE, OPERATORS, Operator
 from emberjit.abi.codes import NEXT
+from emberjit.native.effects import RESULT
 from emberjit.native.emission.calls import place
 from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.slow import has_finished, run_kernel, slow_path
@@ -129,7 +131,12 @@ def _calculate(emitter: Emitter, operator: Operator, values: Sequence[SsaValue])
 
 @emits(*OPERATORS, variants=("number",))
 def _operator_on_numbers(emitter: Emitter, op: Op) -> SsaValue:
-    return _calculate(emitter, OPERATORS[op.name], emitter.operands(op))
+    values = emitter.operands(op)
+    calculate = functools.partial(_calculate, emitter, OPERATORS[op.name], values)
+    if operator_type(OPERATORS[op.name], values[0].types, values[-1].types) != INTEGER:
+        return calculate()
+    # With one name for a key that is worked out twice, what is known of its element serves both.
+    return emitter.recall((RESULT, " ".join(value.payload for value in values), op.name), calculate)
 
 
 @emits(*OPERATORS, variants=("", "plain"))

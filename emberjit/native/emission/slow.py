@@ -87,7 +87,8 @@ def slow_path(emitter: Emitter, op: Op, kernel: str, values: Sequence[SsaValue],
     emitter.begin(calls)
     emitter.fuel = fuel
     callee = top + count + 1
-    (result,) = take_counted(emitter, callee, call_in_stack(emitter, callee, "3" if is_store else "2"), 1)
+    given = call_in_stack(emitter, callee, "3" if is_store else "2")
+    (result,) = take_counted(emitter, callee, given, 1, is_free=is_store or results == KEEP_TRUTH)
     done.arrive(result, SsaValue(ANY, "0", str(NEXT)))
     result, outcome = done.enter()
     if is_store:

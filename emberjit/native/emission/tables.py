@@ -1,28 +1,21 @@
-"""Emits reads and writes of tables, and the operators `#` and `..`."""
+"""Emits reads and writes of tables by a key, and the operators `#` and `..`."""
 
-from typing import Final
+from collections.abc import Callable
 
-from emberc.ir.graph import Constant, Op
-from emberjit.abi import codes, feedback
+from emberc.ir.graph import Op
+from emberjit.abi import codes
 from emberjit.abi.codes import INVOKE, ON_LEN, ON_NEWINDEX
-from emberjit.abi.layout import METHOD_CACHE_LINES, CachedMethod, Entry, Root, Site, State, String, Table, Value
+from emberjit.abi.layout import Root, State, String, Table, Value
 from emberjit.fusion.forms import LIVE_OPEN
+from emberjit.native.effects import ELEMENT, HEADER, PLACE, Fact, changed_by
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import place, slots_on
-from emberjit.native.emission.emitter import ENTRY, FIELD, Emitter, Join, emits
+from emberjit.native.emission.emitter import Emitter, Join, emits
 from emberjit.native.emission.slow import after_store, has_finished, run_kernel, slow_path
-from emberjit.native.emission.ssa import ANYWHERE, IN_ARRAY, IN_ENTRY, NOTHING, STACK, SsaValue, ssa_value
+from emberjit.native.emission.ssa import ANYWHERE, IN_ARRAY, STACK, SsaValue, ssa_value
 from emberjit.native.inference import result_types
-from emberjit.native.job import Access
-from emberjit.native.types import ANY, INTEGER, NIL, STRING, only_tag
+from emberjit.native.types import ANY, INTEGER, NIL, STRING, TABLE, only_tag
 from emberkit.llvm_writer import Region, offset_of
-
-_NAME_BITS: Final = 63
-
-
-def nothing_known(kind: str, name: object) -> bool:
-    """Tells `had_effect` that an effect changes none of the known values."""
-    return False
 
 
 def root(emitter: Emitter, field: str, index: str | int) -> str:
@@ -46,52 +39,7 @@ def has_no_metatable(emitter: Emitter, table: str) -> str:
     return emitter.compare("eq", emitter.get(table, Table, "metatable"), 0)
 
 
-def entry_region(name: bytes) -> Region:
-    """Returns the alias region of the fields of this name, which no field of another name overlaps."""
-    return (*IN_ENTRY, name.hex())
-
-
-def name_bit(emitter: Emitter, site: str) -> str:
-    """Returns the bit that stands for a site's name in a table's filter of names."""
-    return emitter.integer("shl", 1, emitter.integer("and", emitter.get(site, Site, "bit", is_fixed=True), _NAME_BITS))
-
-
-def own_site(emitter: Emitter) -> str:
-    """Returns the interpreter's `Site` for this instruction, so that both tiers keep one cache."""
-    job = emitter.job
-    place = job.profile.place_doing(emitter.origin.scope.function, emitter.origin.offset)
-    return emitter.at(emitter.sites, job.code.instruction_at(job.code.prepared.address + place).site)
-
-
-def _hinted_entry(emitter: Emitter, table: str, site: str, otherwise: str) -> str:
-    """Returns the entry where the site last found its name, and goes to `otherwise` if it is not there."""
-    index = emitter.get(site, Site, "hint")
-    emitter.go_unless(emitter.compare("ult", index, emitter.get(table, Table, "named")), otherwise, is_rare=False)
-    entry = emitter.at(emitter.heap(emitter.get(table, Table, "entries")), emitter.integer("mul", index, Entry.SIZE))
-    is_same = emitter.compare("eq", emitter.get(entry, Entry, "key"), emitter.get(site, Site, "name", is_fixed=True))
-    emitter.go_unless(is_same, otherwise, is_rare=False)
-    return entry
-
-
-def _usual_entry(emitter: Emitter, subject: SsaValue, access: Access) -> str:
-    """Returns the entry where profiling always found the field, behind a guard that it is still there."""
-    key = ENTRY, subject.payload, access.name
-    if key not in emitter.known:
-        table = emitter.heap(subject.payload)
-        name = emitter.read(Constant(access.name)).payload
-        # With no name, the key stands for the first entry, and how many are known to be there.
-        first = emitter.known.get((ENTRY, subject.payload, None))
-        if first is None or int(first.tag) <= access.place:
-            emitter.require(emitter.compare("ult", access.place, emitter.get(table, Table, "named")), "field has moved")
-            entries = first.payload if first else emitter.heap(emitter.get(table, Table, "entries"))
-            first = emitter.known[ENTRY, subject.payload, None] = SsaValue(0, str(access.place + 1), entries)
-        entry = emitter.at(first.payload, access.place * Entry.SIZE)
-        emitter.require(emitter.compare("eq", emitter.get(entry, Entry, "key"), name), "field has moved")
-        emitter.known[key] = SsaValue(0, "", entry)
-    return emitter.known[key].payload
-
-
-def _expected_at(emitter: Emitter, pointer: str, region: Region, types: int) -> SsaValue:
+def expected_at(emitter: Emitter, pointer: str, region: Region, types: int) -> SsaValue:
     """Loads a value behind a guard of its type. The tag comes first, so that the payload is loaded in its own type."""
     if only_tag(types) is None:
         return emitter.expect(emitter.value_at(pointer, region), types)
@@ -99,116 +47,26 @@ def _expected_at(emitter: Emitter, pointer: str, region: Region, types: int) -> 
     return emitter.value_at(pointer, region, types)
 
 
-@emits("get_field", variants=("at",))
-def _get_field_at(emitter: Emitter, op: Op) -> SsaValue:
-    subject = emitter.first(op)
-    access = op.detail
-    key = FIELD, subject.payload, access.name
-    if key not in emitter.known:
-        emitter.known[key] = _expected_at(
-            emitter, _usual_entry(emitter, subject, access), entry_region(access.name), access.expects
-        )
-    return emitter.expect(emitter.known[key], access.expects)
-
-
-@emits("set_field", variants=("at",))
-def _set_field_at(emitter: Emitter, op: Op) -> None:
-    subject, value = emitter.operands(op)
-    stored = op.detail.name
-    entry = _usual_entry(emitter, subject, op.detail)
-    region = entry_region(stored)
-    old = emitter.known.get((FIELD, subject.payload, stored))
-    if old is None or old.types & NIL:
-        emitter.require(emitter.compare("ne", emitter.tag_at(entry, region), codes.NIL), "field is nil")
-    touch(emitter, emitter.heap(subject.payload), entry)
-    if old is None or old.tag != value.tag:
-        emitter.store_tag(entry, region, value)
-    emitter.store_payload(entry, region, value)
-    emitter.had_effect(lambda kind, name: kind == FIELD and name == stored)
-    emitter.known[FIELD, subject.payload, stored] = value
-
-
-def _found_at(emitter: Emitter, done: Join, pointer: str, region: Region, otherwise: str) -> None:
+def found_at(emitter: Emitter, done: Join, pointer: str, region: Region, otherwise: str) -> None:
     """Takes a value to `done`, or goes to `otherwise` if it is nil."""
     value = emitter.value_at(pointer, region)
     emitter.go_unless(emitter.compare("ne", value.tag, codes.NIL), otherwise)
     done.arrive(value)
 
 
-def _try_method_cache(emitter: Emitter, done: Join, metatable: str, site: str, otherwise: str) -> None:
-    name = emitter.get(site, Site, "name", is_fixed=True)
-    # Offsets are multiples of eight, so the low three bits say nothing. The line is the even one of its pair.
-    index = emitter.integer(
-        "and", emitter.integer("lshr", emitter.integer("xor", metatable, name), 3), METHOD_CACHE_LINES - 2
-    )
-    line = emitter.at(emitter.at("%vm", offset_of(State, "methods")), emitter.integer("mul", index, CachedMethod.SIZE))
-    for field, wanted in (("metatable", metatable), ("name", name), ("epoch", emitter.state("epoch"))):
-        emitter.go_unless(emitter.compare("eq", emitter.get(line, CachedMethod, field), wanted), otherwise)
-    _found_at(emitter, done, emitter.heap(emitter.get(line, CachedMethod, "value")), ANYWHERE, otherwise)
-
-
-def _take_found(emitter: Emitter, op: Op, done: Join, pointer: str) -> SsaValue:
+def take_found(emitter: Emitter, op: Op, done: Join, pointer: str) -> SsaValue:
     """Finishes a read with the pointer that a kernel found. A null one means that a metamethod must run."""
     emitter.require(emitter.compare("ne", pointer, "%vm", "ptr"), "metamethod")
     done.arrive(emitter.value_at(pointer, ANYWHERE))
     return emitter.expect(done.enter()[0], op.detail.expects)
 
 
-@emits("get_field", variants=("table", "string"))
-def _get_field(emitter: Emitter, op: Op) -> SsaValue:
-    """Reads a field by trying, in place, each of the lookups that have worked before."""
-    subject = emitter.first(op)
-    facts = op.detail.facts
-    site = own_site(emitter)
-    done = Join(emitter, [ANY])
-    rare = emitter.new_label()
-    table = emitter.heap(subject.payload)
-    if op.variant == "string":
-        _try_method_cache(emitter, done, root(emitter, "metatables", codes.STRING), site, rare)
-    else:
-        if facts & feedback.OWN:
-            elsewhere = emitter.new_label()
-            entry = _hinted_entry(emitter, table, site, elsewhere)
-            _found_at(emitter, done, entry, entry_region(op.detail.name), rare)
-            emitter.begin(elsewhere)
-        bit = name_bit(emitter, site)
-        emitter.go_unless(emitter.negate(emitter.has_bits(emitter.get(table, Table, "names"), bit)), rare)
-        metatable = emitter.get(table, Table, "metatable")
-        if facts & feedback.ABSENT:
-            inherits = emitter.new_label()
-            emitter.go_unless(emitter.compare("eq", metatable, 0), inherits, is_rare=False)
-            done.arrive(NOTHING)
-            emitter.begin(inherits)
-        _try_method_cache(emitter, done, metatable, site, rare) if facts & feedback.INHERITED else emitter.go(rare)
-    emitter.begin(rare)
-    return _take_found(emitter, op, done, emitter.kernel("native_field", "ptr", *emitter.split(subject), f"ptr {site}"))
-
-
-def _finish_store(emitter: Emitter, done: Join, stored: str) -> None:
+def finish_store(emitter: Emitter, op: Op, done: Join, stored: str) -> None:
+    """Finishes a store with a kernel's answer to whether it could do it."""
     emitter.require(emitter.compare("ne", stored, 0), "store needs the interpreter", is_routine=True, is_last=True)
     done.arrive()
     done.enter()
-    emitter.had_effect(lambda kind, name: kind in (ENTRY, FIELD))
-
-
-@emits("set_field", variants=("table",))
-def _set_field(emitter: Emitter, op: Op) -> None:
-    subject, value = emitter.operands(op)
-    site = own_site(emitter)
-    region = entry_region(op.detail.name)
-    done = Join(emitter, [])
-    rare = emitter.new_label()
-    table = emitter.heap(subject.payload)
-    if op.detail.facts & feedback.OWN:
-        entry = _hinted_entry(emitter, table, site, rare)
-        emitter.go_unless(emitter.compare("ne", emitter.tag_at(entry, region), codes.NIL), rare)
-        touch(emitter, table, entry)
-        emitter.store_value(entry, region, value)
-        done.arrive()
-        emitter.begin(rare)
-    _finish_store(
-        emitter, done, emitter.kernel("native_put_field", "i64", f"ptr {table}", f"ptr {site}", *emitter.split(value))
-    )
+    emitter.had_effect(changed_by(op))
 
 
 def element_at(emitter: Emitter, table: str, index: str) -> str:
@@ -221,16 +79,32 @@ def _store_element(emitter: Emitter, table: str, element: str, value: SsaValue) 
     emitter.store_value(element, IN_ARRAY, value)
 
 
-def _array_element(emitter: Emitter, table: str, key: SsaValue) -> str:
-    index = emitter.integer("sub", emitter.expect(key, INTEGER).payload, 1)
-    emitter.require(emitter.compare("ult", index, emitter.get(table, Table, "length")), "outside the array")
-    return element_at(emitter, table, index)
+def header_field(emitter: Emitter, subject: SsaValue, field: str) -> str:
+    """Loads a field of a `Table`, unless it is known."""
+    table = subject.payload
+    return emitter.recall(
+        (HEADER, table, field), lambda: ssa_value(INTEGER, emitter.get(emitter.heap(table), Table, field))
+    ).payload
 
 
-def _require_settled(emitter: Emitter, table: str, element: str) -> None:
+def _array_element(emitter: Emitter, subject: SsaValue, key: SsaValue) -> tuple[str, Fact]:
+    """Returns the address of an element, behind a guard that it is in the array, and the fact of what it holds."""
+    position = emitter.expect(key, INTEGER).payload
+    about = f"{subject.payload} {position}"
+
+    def locate() -> SsaValue:
+        index = emitter.integer("sub", position, 1)
+        emitter.require(emitter.compare("ult", index, header_field(emitter, subject, "length")), "outside the array")
+        return SsaValue(0, "", slots_on(emitter, emitter.heap(header_field(emitter, subject, "array")), index))
+
+    return emitter.recall((PLACE, about, None), locate).payload, (ELEMENT, about, None)
+
+
+def _require_settled(emitter: Emitter, subject: SsaValue, element: str) -> None:
     """Guards that an element is not a nil which could bring in a metamethod."""
+    metatable = header_field(emitter, subject, "metatable")
     onward = emitter.new_label()
-    emitter.go_unless(emitter.negate(has_no_metatable(emitter, table)), onward, is_rare=False)
+    emitter.go_unless(emitter.compare("ne", metatable, 0), onward, is_rare=False)
     emitter.require(emitter.compare("ne", emitter.tag_at(element, IN_ARRAY), codes.NIL), "metamethod")
     emitter.go(onward)
     emitter.begin(onward)
@@ -239,19 +113,26 @@ def _require_settled(emitter: Emitter, table: str, element: str) -> None:
 @emits("get_index", variants=("array",))
 def _get_element(emitter: Emitter, op: Op) -> SsaValue:
     subject, key = emitter.operands(op)
-    element = _array_element(emitter, table := emitter.heap(subject.payload), key)
-    if op.detail.expects & NIL:
-        _require_settled(emitter, table, element)
-    return _expected_at(emitter, element, IN_ARRAY, op.detail.expects)
+    expects = op.detail.expects
+    element, fact = _array_element(emitter, subject, key)
+    if expects & NIL and (fact not in emitter.known or emitter.known[fact].types & NIL):
+        _require_settled(emitter, subject, element)
+    return emitter.expect(emitter.recall(fact, lambda: expected_at(emitter, element, IN_ARRAY, expects)), expects)
 
 
 @emits("set_index", variants=("array",))
 def _set_element(emitter: Emitter, op: Op) -> None:
     subject, key, value = emitter.operands(op)
-    element = _array_element(emitter, table := emitter.heap(subject.payload), key)
-    _require_settled(emitter, table, element)
-    _store_element(emitter, table, element, value)
-    emitter.had_effect(nothing_known)
+    element, fact = _array_element(emitter, subject, key)
+    old = emitter.known.get(fact)
+    if old is None or old.types & NIL:
+        _require_settled(emitter, subject, element)
+    touch(emitter, emitter.heap(subject.payload), element)
+    if old is None or old.tag != value.tag:
+        emitter.store_tag(element, IN_ARRAY, value)
+    emitter.store_payload(element, IN_ARRAY, value)
+    emitter.had_effect(changed_by(op))
+    emitter.known[fact] = value
 
 
 def _array_index(emitter: Emitter, table: str, key: SsaValue, otherwise: str) -> str:
@@ -259,6 +140,10 @@ def _array_index(emitter: Emitter, table: str, key: SsaValue, otherwise: str) ->
     index = emitter.integer("sub", key.payload, 1)
     emitter.go_unless(emitter.compare("ult", index, emitter.get(table, Table, "length")), otherwise, is_rare=False)
     return index
+
+
+def _find_element(emitter: Emitter, table: str, key: SsaValue) -> str:
+    return emitter.kernel("native_element", "ptr", f"ptr {table}", *emitter.split(key))
 
 
 @emits("get_index", variants=("table",))
@@ -270,9 +155,9 @@ def _get_index(emitter: Emitter, op: Op) -> SsaValue:
     if key.types & INTEGER:
         emitter.go_unless(emitter.has_type(key, INTEGER), other, is_rare=False)
         index = _array_index(emitter, table, key, other)
-        _found_at(emitter, done, element_at(emitter, table, index), IN_ARRAY, other)
+        found_at(emitter, done, element_at(emitter, table, index), IN_ARRAY, other)
         emitter.begin(other)
-    return _take_found(emitter, op, done, emitter.kernel("native_element", "ptr", f"ptr {table}", *emitter.split(key)))
+    return take_found(emitter, op, done, _find_element(emitter, table, key))
 
 
 def _try_append(emitter: Emitter, table: str, index: str, value: SsaValue, otherwise: str) -> None:
@@ -314,18 +199,35 @@ def _set_index(emitter: Emitter, op: Op) -> None:
         _try_append(emitter, table, index, value, other)
         done.arrive()
         emitter.begin(other)
-    _finish_store(
-        emitter, done, emitter.kernel("native_put", "i64", f"ptr {table}", *emitter.split(key), *emitter.split(value))
-    )
+    stored = emitter.kernel("native_put", "i64", f"ptr {table}", *emitter.split(key), *emitter.split(value))
+    finish_store(emitter, op, done, stored)
 
 
-@emits("get_field", "set_field", "get_index", "set_index", variants=("", "plain"))
-def _any_access(emitter: Emitter, op: Op) -> list[SsaValue]:
-    values = emitter.operands(op)
-    if op.name.endswith("field"):
-        values.insert(1, emitter.read(Constant(op.detail)))
-    result = slow_path(emitter, op, f"{op.name[:3]}_index", values)
-    return [result] * len(op.results)
+def read_anyhow(emitter: Emitter, op: Op, subject: SsaValue, key: SsaValue, find: Callable[[str], str]) -> SsaValue:
+    """Reads from any value. `find` calls the kernel that does for most tables, and the slow path has the rest."""
+    done = Join(emitter, [ANY])
+    other = emitter.new_label()
+    fuel = emitter.settle_fuel()
+    if subject.types & TABLE:
+        emitter.go_unless(emitter.has_type(subject, TABLE), other, is_rare=False)
+        pointer = find(emitter.heap(subject.payload))
+        emitter.go_unless(emitter.compare("ne", pointer, "%vm", "ptr"), other)
+        done.arrive(emitter.value_at(pointer, ANYWHERE))
+        emitter.begin(other)
+        emitter.fuel = fuel
+    done.arrive(slow_path(emitter, op, "get_index", (subject, key)))
+    return done.enter()[0]
+
+
+@emits("get_index", variants=("", "plain"))
+def _get_any_index(emitter: Emitter, op: Op) -> SsaValue:
+    subject, key = emitter.operands(op)
+    return read_anyhow(emitter, op, subject, key, lambda table: _find_element(emitter, table, key))
+
+
+@emits("set_index", variants=("", "plain"))
+def _set_any_index(emitter: Emitter, op: Op) -> None:
+    slow_path(emitter, op, "set_index", emitter.operands(op))
 
 
 @emits("len", variants=("string",))

@@ -2,9 +2,10 @@
 
 from emberc.ir.graph import Op
 from emberjit.abi.layout import Cell, Closure, Upvalue
+from emberjit.native.effects import CELL_VALUE, RESULT, UPVALUE, changed_by
 from emberjit.native.emission.barrier import touch
 from emberjit.native.emission.calls import function_address
-from emberjit.native.emission.emitter import CELL_VALUE, UPVALUE, Emitter, emits
+from emberjit.native.emission.emitter import Emitter, emits
 from emberjit.native.emission.ssa import IN_CELL, SsaValue, ssa_value
 from emberjit.native.types import BUILTIN, CELL, FALSY, NIL
 from emberkit.llvm_writer import offset_of
@@ -33,24 +34,28 @@ def _guard(emitter: Emitter, op: Op) -> None:
 @emits("guard_builtin")
 def _guard_builtin(emitter: Emitter, op: Op) -> None:
     callee = emitter.expect(emitter.first(op), BUILTIN)
-    emitter.require(
-        emitter.compare("eq", callee.payload, op.detail), f"not {emitter.job.builtins[op.detail].lstrip('_')}"
-    )
+    if (fact := (RESULT, callee.payload, (op.name, op.detail))) not in emitter.known:
+        name = emitter.job.builtins[op.detail].lstrip("_")
+        emitter.require(emitter.compare("eq", callee.payload, op.detail), f"not {name}")
+        emitter.known[fact] = callee
 
 
-def _is_function(emitter: Emitter, op: Op) -> str:
-    function = emitter.get(emitter.heap(emitter.first(op).payload), Closure, "function")
-    return emitter.compare("eq", function, function_address(emitter, op.detail))
+def _is_function(emitter: Emitter, op: Op) -> SsaValue:
+    closure = emitter.first(op).payload
+
+    def test() -> SsaValue:
+        function = emitter.get(emitter.heap(closure), Closure, "function")
+        return emitter.boolean(emitter.compare("eq", function, function_address(emitter, op.detail)))
+
+    return emitter.recall((RESULT, closure, ("is_function", op.detail)), test)
 
 
-@emits("is_function")
-def _test_function(emitter: Emitter, op: Op) -> SsaValue:
-    return emitter.boolean(_is_function(emitter, op))
+emits("is_function")(_is_function)
 
 
 @emits("guard_function")
 def _guard_function(emitter: Emitter, op: Op) -> None:
-    emitter.require(_is_function(emitter, op), "another function")
+    emitter.require(emitter.is_true(_is_function(emitter, op)), "another function")
 
 
 def upvalue_cell(emitter: Emitter, closure: SsaValue, index: int) -> str:
@@ -81,7 +86,7 @@ def _set_variable(emitter: Emitter, op: Op) -> None:
     value = emitter.read(op.operands[1])
     touch(emitter, emitter.heap(cell))
     emitter.store_value(emitter.at(emitter.heap(cell), offset_of(Cell, "value")), IN_CELL, value)
-    emitter.had_effect(lambda kind, name: kind == CELL_VALUE)
+    emitter.had_effect(changed_by(op))
     emitter.known[CELL_VALUE, cell, None] = value
 
 

@@ -10,6 +10,7 @@ from emberjit.native.passes.allocation import inline_allocation
 from emberjit.native.passes.builtins import inline_builtins
 from emberjit.native.passes.calls import direct_calls
 from emberjit.native.passes.inlining import inline_calls
+from emberjit.native.passes.loops import peel_loops
 from emberjit.native.passes.numbers import unbox_numbers
 from emberjit.native.passes.pruning import prune
 from emberjit.native.passes.tables import specialise_tables
@@ -22,6 +23,7 @@ PASSES: Final[dict[str, Callable[[Graph, UnitJob], None]]] = {
     "tables": specialise_tables,
     "allocation": inline_allocation,
     "numbers": unbox_numbers,
+    "loops": peel_loops,
 }
 
 

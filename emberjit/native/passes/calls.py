@@ -1,8 +1,17 @@
 """Lets a call of a closure go straight to its native code, and a call of one known function skip its checks."""
 
+from emberc.bytecode.opcodes import FOR_IN_CALL
 from emberc.ir.graph import Graph, Op
+from emberjit.abi.codes import BUILTIN_PCALL
 from emberjit.native import types
 from emberjit.native.job import UnitJob
+
+
+def _builtin_types(op: Op, job: UnitJob) -> int:
+    """Returns what to expect of a callee. If that is a plain built-in, it is called directly, which `pcall` is not."""
+    seen = job.seen(op)
+    is_plain = not seen.calls_bound and BUILTIN_PCALL not in seen.builtins and not job.failures[job.site_of(op).offset]
+    return types.BUILTIN if is_plain else types.BUILTIN | types.BOUND
 
 
 def direct_calls(graph: Graph, job: UnitJob) -> None:
@@ -13,7 +22,9 @@ def direct_calls(graph: Graph, job: UnitJob) -> None:
             index = block.ops.index(op)
             if seen.calls_only_builtins and op.name == "tail_call":
                 op.variant = "builtin"
-                guards = [job.guard(op, op.operands[0], types.BUILTIN | types.BOUND)]
+                guards = [job.guard(op, op.operands[0], _builtin_types(op, job))]
+            elif seen.calls_only_builtins and job.opcode_of(op) != FOR_IN_CALL:
+                guards = [job.guard(op, op.operands[0], _builtin_types(op, job))]
             elif seen.calls_only_closures and not job.ends_in_list(block.ops, index):
                 op.variant = "closure"
                 guards = [job.guard(op, op.operands[0], types.CLOSURE)]

@@ -17,6 +17,9 @@ from emberjit.native.passes.pruning import prune
 _LARGEST_CALLEE: Final = 130
 _LARGEST_GRAPH: Final = 600
 """In operations, of which about half are charges, checkpoints and moves."""
+_SIZE_OF_A_CALL: Final = 24
+_OPERATIONS_PER_SHARE: Final = 100_000
+"""A call that is one in a thousand of the profiled instructions may grow by a hundred operations."""
 _LONGEST_SOURCE: Final = 400
 _MOST_SLOTS: Final = 64
 _MOST_WORK_PER_CALL: Final = 150
@@ -86,7 +89,8 @@ class _Inliner:
             prune(body, job)
         blocks = body.blocks()
         size = sum(len(block.ops) for block in blocks)
-        if size > _LARGEST_CALLEE or self.size + size > _LARGEST_GRAPH:
+        worth = _OPERATIONS_PER_SHARE * job.seen(op).times / job.profile.total
+        if size > min(_SIZE_OF_A_CALL + worth, _LARGEST_CALLEE) or self.size + size > _LARGEST_GRAPH:
             return None
         return body if scope.caller is None or all(map(self._can_return_inline, blocks)) else None
 

@@ -7,7 +7,7 @@ from emberc.ir.graph import Graph, Op
 from emberc.ir.lowering import ALL
 from emberc.operators import ARITHMETIC, BITWISE, OPERATORS
 from emberjit.native.job import UnitJob
-from emberjit.native.types import ANY, INTEGER, NIL, NUMBER, Types, within, worth_guarding
+from emberjit.native.types import ANY, INTEGER, NIL, NUMBER, Types, within
 
 _SOURCES: Final = frozenset(
     (*ARITHMETIC, "len", "get_field", "get_index", "get_cell", "get_upvalue", "call", "vararg", "intrinsic")
@@ -37,20 +37,22 @@ def _result_guards(op: Op, job: UnitJob) -> list[Op]:
     # The last pass of a loop may not have been seen.
     at_end = NIL if job.opcode_of(op) == FOR_IN_CALL else 0
     masks = (seen.results, seen.others) if len(op.results) > 1 else (seen.results,)
-    return [
-        job.guard(op, result, worth_guarding(mask) | at_end) for result, mask in zip(op.results, masks, strict=False)
-    ]
+    expected = (job.expectation(job.site_of(op), seen.times, mask) | at_end for mask in masks)
+    return [job.guard(op, result, types) for result, types in zip(op.results, expected, strict=False)]
 
 
 def _guard_entry(graph: Graph, job: UnitJob) -> None:
-    if not job.speculates or job.failures[job.start] > 1:
+    if not job.speculates:
         return
     read = {operand for op in graph.ops() for operand in op.operands}
     entry = graph.entry
     origin = graph.entry.ops[0].origin
     seen = zip(graph.parameters[1:], job.profile.types_at(job.root.function, job.start), strict=False)
+    times = job.profile.times_reached(job.root.function, job.start)
     entry.ops[1:1] = [
-        Op("guard", (), (slot,), Types(worth_guarding(types)), origin) for slot, types in seen if slot in read
+        Op("guard", (), (slot,), Types(job.expectation(origin, times, tags)), origin)
+        for slot, tags in seen
+        if slot in read
     ]
 
 
