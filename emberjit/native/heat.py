@@ -1,6 +1,7 @@
 """What the feedback shows of where a program spends its time. *Heat* is how often code ran since the last review."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Final
 
@@ -127,7 +128,7 @@ class Heat:
         headers = {profile.place_before(function, header) for _, header in self._jumps_back(function)}
         loops = self.running_loops(function)
         for block in lower(self._code.program, Scope(function)).blocks():
-            for call, following in zip(block.ops, block.ops[1:], strict=False):
+            for call, following in itertools.pairwise(op for op in block.ops if op.name != "charge"):
                 if call.name == "call" and call.detail != ALL and following.name == "checkpoint":
                     start = following.origin.offset
                     is_free = profile.place_before(function, start) not in headers

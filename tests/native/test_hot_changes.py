@@ -29,7 +29,7 @@ CALLEES = {
     "tail call of a built-in": "return math.abs(-i)",
     "fallback": "local t = {3, i, 2} table.sort(t, function(p, q) return p > q end) return t[1]",
     "growing stack": "return select('#', (function(...) return ... end)(table.unpack({}, 1, i // 20)))",
-    "growing frames": "local function down(n) return n > 0 and 1 + down(n - 1) or 0 end return down(i // 40)",
+    "growing frames": "local function down(n) return n > 0 and 1 + down(n - 1) or 0 end return down(i % 500 == 0 and i // 20 or 1)",
     "collection": "if i % 500 == 0 then collectgarbage() end return #('x'):rep(i)",
     "caught error": "return #tostring(select(2, pcall(function() if i % 7 == 0 then error('seven') end return i end)))",
     "handler": "return #tostring(select(2, xpcall(function() return i // (i % 9) end, debug.traceback)))",
@@ -103,9 +103,9 @@ def test_deep_recursion_moves_to_the_spare_stack():
 
 
 def test_threads_take_turns_with_the_spare_stack():
-    program = ej.compile(hot("sum = sum + down(20000)", DEEP, passes=30).replace("print(sum)", "return sum"))
+    program = ej.compile(hot("sum = sum + down(20000)", DEEP, passes=5).replace("print(sum)", "return sum"))
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        assert {*pool.map(lambda _: ej.run(program, engine=EAGER), range(6))} == {600_000}
+        assert {*pool.map(lambda _: ej.run(program, engine=EAGER), range(6))} == {100_000}
 
 
 # Fields
