@@ -86,7 +86,7 @@ EFFECTS = {
 }
 
 
-@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize("name", [each for each in PASSES if each != "loops"])
 def test_a_pass_shows_in_the_text(name):
     body, effect = EFFECTS[name]
     program = ej.compile(f"""
@@ -98,6 +98,13 @@ def test_a_pass_shows_in_the_text(name):
     alone, without = ([each for each in PASSES if (each == name) == is_on] for is_on in (True, False))
     assert effect in next(function_listings(program, "ir", ej.TierPolicy(passes=alone)))
     assert effect not in next(function_listings(program, "ir", ej.TierPolicy(passes=without)))
+
+
+def test_a_peeled_loop_shows_twice():
+    program = ej.compile("local point, sum = {x = 1}, 0 for i = 1, 100 do sum = sum + point.x end")
+    ej.run(program, engine=profiling(program))
+    policies = ej.TierPolicy(), ej.TierPolicy(passes=[each for each in PASSES if each != "loops"])
+    assert [next(function_listings(program, "ir", each)).count("get_field") for each in policies] == [2, 1]
 
 
 def test_without_feedback_nothing_is_guessed():

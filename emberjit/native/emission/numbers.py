@@ -80,6 +80,18 @@ class _Scalar(Expression):
         return self._wrap(self._emitter.fenced(self._emitter.put(f"fneg double {self._emitter.fenced(self.text)}")))
 
 
+def _remainder(emitter: Emitter, operator: Operator, x: _Scalar, y: _Scalar) -> SsaValue:
+    """Computes `x % y` for a positive variable. An index that wraps is mostly in range, and needs no division."""
+    assert operator.by_positive
+    divides = emitter.new_label()
+    done = Join(emitter, [INTEGER])
+    emitter.go_unless(emitter.compare("ult", x.text, y.text), divides, is_rare=False)
+    done.arrive(ssa_value(INTEGER, x.text))
+    emitter.begin(divides)
+    done.arrive(ssa_value(INTEGER, operator.by_positive(x, y).text))
+    return done.enter()[0]
+
+
 def _on_integers(emitter: Emitter, operator: Operator, values: Sequence[SsaValue]) -> SsaValue:
     """Applies an operator to integers. A division leaves native code unless its divisor is positive."""
     operands = [_Scalar(emitter, value.payload) for value in values]
@@ -87,6 +99,8 @@ def _on_integers(emitter: Emitter, operator: Operator, values: Sequence[SsaValue
         x, y = operands
         if not y.text.isdigit() or y.text == "0":
             emitter.require((y > 0).text, "divisor not positive")
+            if operator.name == "mod":
+                return _remainder(emitter, operator, x, y)
         elif (divisor := int(y.text)).bit_count() == 1:
             # Division by a power of two splits the bits: the low ones are the remainder, and the rest the quotient.
             return ssa_value(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from emberc.ir.graph import Op
-from emberjit.abi import codes
+from emberjit.abi import codes, feedback
 from emberjit.abi.codes import INVOKE, ON_LEN, ON_NEWINDEX
 from emberjit.abi.layout import Root, State, String, Table, Value
 from emberjit.fusion.forms import LIVE_OPEN
@@ -153,9 +153,12 @@ def _get_index(emitter: Emitter, op: Op) -> SsaValue:
     other = emitter.new_label()
     table = emitter.heap(subject.payload)
     if key.types & INTEGER:
+        length, array = (header_field(emitter, subject, field) for field in ("length", "array"))
+        is_usual = bool(op.detail.facts & feedback.IN_ARRAY)
         emitter.go_unless(emitter.has_type(key, INTEGER), other, is_rare=False)
-        index = _array_index(emitter, table, key, other)
-        found_at(emitter, done, element_at(emitter, table, index), IN_ARRAY, other)
+        index = emitter.integer("sub", key.payload, 1)
+        emitter.go_unless(emitter.compare("ult", index, length), other, is_rare=is_usual)
+        found_at(emitter, done, slots_on(emitter, emitter.heap(array), index), IN_ARRAY, other)
         emitter.begin(other)
     return take_found(emitter, op, done, _find_element(emitter, table, key))
 
