@@ -437,7 +437,7 @@ def test_the_report_says_what_when_and_why():
 
 
 @pytest.mark.parametrize(
-    ("cold_lines", "count", "is_compiled"), [(0, 100_000, True), (3000, 100_000, False), (3000, 2_000_000, True)]
+    ("cold_lines", "count", "is_compiled"), [(0, 30_000, True), (3000, 30_000, False), (3000, 2_000_000, True)]
 )
 def test_a_large_program_waits_longer(cold_lines, count, is_compiled):
     policy = ej.TierPolicy(threshold=50_000, sample_fuel=10_000, profile_fuel=10_000, background=False)
