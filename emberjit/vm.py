@@ -30,6 +30,7 @@ from emberjit.runtime.values.live import Function, Globals, Handle, Table
 from emberjit.runtime.values.rules import Converter, rules_for
 
 if TYPE_CHECKING:
+    from emberjit.runtime.diagnostics.frames import CallFrame
     from emberjit.runtime.diagnostics.history import History
     from emberjit.runtime.diagnostics.tiering import TierReport
 
@@ -295,6 +296,14 @@ class VM:
         """The latest events, if the VM was made with `history`."""
         observer = self._driver.observer
         return self._port.hold(observer.history) if observer.unfuses else None
+
+    @property
+    def frames(self) -> "list[CallFrame]":
+        """The calls that a paused run has under way, innermost first. They look at a copy of the VM, so they last."""
+        from emberjit.runtime.diagnostics.frames import all_frames
+        from emberjit.runtime.diagnostics.inspection import Heap
+
+        return all_frames(self._port.look(Heap(self._driver.memory).detach))
 
     @property
     def usage(self) -> Usage:

@@ -10,6 +10,7 @@ from emberjit import __version__
 from emberjit.cli.batch import batch
 from emberjit.cli.check import check
 from emberjit.cli.compare import compare
+from emberjit.cli.debug import debug
 from emberjit.cli.failures import ReportingGroup
 from emberjit.cli.programs import compile_command, dis
 from emberjit.cli.repl import interact
@@ -20,7 +21,7 @@ from emberjit.cli.watching import explore, profile
 
 @click.group(
     cls=ReportingGroup,
-    commands=[run, compile_command, dis, check, batch, compare, sweep, profile, explore],
+    commands=[run, debug, compile_command, dis, check, batch, compare, sweep, profile, explore],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

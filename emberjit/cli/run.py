@@ -56,7 +56,7 @@ def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
     "--history",
     type=click.IntRange(0, LONGEST_HISTORY),
     metavar="N",
-    help="Keep the last N steps, calls and returns, and show them with an error.",
+    help="Keep the last N steps, calls and returns, and show them when the script ends.",
 )
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
 @click.option("--tiering", is_flag=True, help="Report what was compiled to machine code, on standard error.")
@@ -124,6 +124,8 @@ def run(
     counts = start_counting(vm, InstructionCounter).counts if stats else None
     try:
         run_all(vm, jobs)
+        if history:
+            click.echo(vm.history, err=True)
     finally:
         if counts:
             click.echo(counts(), err=True)

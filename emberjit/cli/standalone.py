@@ -6,6 +6,7 @@ from typing import Any
 
 from emberc import Program
 from emberjit.errors import ScriptError
+from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.sources import SourceFile
 from emberjit.runtime.template import library_code
 from emberjit.runtime.values.kinds import PRIVATE_TABLE
@@ -44,6 +45,10 @@ class StandaloneVM(VM):
         values = [driver.compile(each) if isinstance(each, SourceFile | Program) else each for each in arguments]
         driver.push_call(self._run_main, values)
         driver.finish()
+
+    def start_main(self, main: Code, arguments: Sequence[Any]) -> None:
+        """Readies what `run_main` does as a paused run, in the run that has begun."""
+        self._driver.pause_before(self._run_main, (main, *arguments))
 
     def close(self) -> None:
         """Runs every finalizer that remains, as closing a Lua state does."""

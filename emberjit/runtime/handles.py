@@ -110,6 +110,10 @@ class Handles:
         """Puts off the next collection in proportion to the time that this one took."""
         self._quiet_until = started + _WORK_PER_COLLECTION * (time.monotonic() - started)
 
+    def never_collect(self) -> None:
+        """Rules out such collections, whose timing depends on the clock, in a run that must repeat exactly."""
+        self._quiet_until = float("inf")
+
     def writable_array(self) -> HostArray | None:
         """Returns an array that the VM can write to, if it holds any."""
         return next((item for item in self.objects if type(item) is HostArray and item.is_writable), None)

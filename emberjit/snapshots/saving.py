@@ -9,7 +9,7 @@ from emberjit.abi.codes import BUILTIN, CELL, FALSE, FLOAT, INTEGER, NIL, STRING
 from emberjit.abi.items import ENTRY, VALUE, Item
 from emberjit.abi.layout import Entry, Finalizer, Frame, Object, Value
 from emberjit.errors import ConversionError
-from emberjit.fusion.forms import FILLS, LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
+from emberjit.fusion.forms import LIVE_OPEN, SLOT_BYTES, UPVALUE_BYTES
 from emberjit.fusion.trace import tag_and_payload
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.driver import Driver
@@ -294,11 +294,7 @@ class _Saver:
 
     def _pause_offset(self, code: Code, frame: Frame) -> int:
         """Returns the first base instruction that the running function has not done."""
-        paid = code.function_at(frame.address).start + self.state.progress
-        if paid > code.offset_at(frame.address) and code.instruction_at(frame.address).results != FILLS:
-            self.unpaid = -1  # It starts again.
-        elif code.notes.is_absorbed(paid):
-            self.unpaid = 1
+        paid, self.unpaid = stack.pause_offset(self.memory, code, frame)
         return paid + self.unpaid
 
     def _fill_notes(self, code: Code, frame: Frame, offset: int, slots: list[int], base: int, end: int | None) -> None:

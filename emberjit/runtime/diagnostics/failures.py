@@ -147,16 +147,7 @@ class Failures:
 
     def traceback(self) -> list[StackFrame]:
         """Returns the frames of the coroutines that the error has left, the running thread, and its resumers."""
-        state = self._memory.state
-        threads = [state.thread]
-        crashed = state.crashed
-        while threads[-1] != state.main_thread:
-            threads.append(threads[-1].resumer)
-        while crashed and len(threads) < _MOST_FRAMES:
-            threads.insert(0, crashed)
-            if crashed.resumer == crashed:
-                break
-            crashed = crashed.resumer
+        threads = stack.active_threads(self._memory)
         frames: list[StackFrame] = []
         for thread in threads:
             if len(frames) < _MOST_FRAMES or thread is threads[-1]:

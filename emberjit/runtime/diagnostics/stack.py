@@ -1,16 +1,18 @@
 """Reading a thread's frames, for the host's tracebacks and for snapshots."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from emberc.bytecode.parts import Prototype
 from emberjit.abi.codes import FIRST_MARKER
 from emberjit.abi.layout import Frame, Thread
-from emberjit.fusion.forms import INSTRUCTION
+from emberjit.fusion.forms import FILLS, INSTRUCTION
 from emberjit.runtime.diagnostics.origins import Origins
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.loading.slabs import code_behind
 from emberjit.runtime.memory import Memory
+
+_MOST_THREADS: Final = 200
 
 
 class Position(NamedTuple):
@@ -56,6 +58,32 @@ def position_of(memory: Memory, frame: Frame) -> Position | None:
         return None
     code = code_of(memory, frame)
     return Position(code, code.function_at(frame.address), code.offset_at(frame.address))
+
+
+def pause_offset(memory: Memory, code: Code, frame: Frame) -> tuple[int, int]:
+    """Returns the first base instruction that a paused function has not paid for, and how many more it has done.
+
+    That is -1 if the instruction is to start again.
+    """
+    paid = code.function_at(frame.address).start + memory.state.progress
+    if paid > code.offset_at(frame.address) and code.instruction_at(frame.address).results != FILLS:
+        return paid, -1
+    return paid, int(code.notes.is_absorbed(paid))
+
+
+def active_threads(memory: Memory) -> list[Thread]:
+    """Returns the coroutines that the current error has left, the running thread, and its resumers."""
+    state = memory.state
+    threads = [state.thread]
+    crashed = state.crashed
+    while threads[-1] != state.main_thread:
+        threads.append(threads[-1].resumer)
+    while crashed and len(threads) < _MOST_THREADS:
+        threads.insert(0, crashed)
+        if crashed.resumer == crashed:
+            break
+        crashed = crashed.resumer
+    return threads
 
 
 def depth_of(memory: Memory, thread: Thread) -> int:
