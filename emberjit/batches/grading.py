@@ -32,8 +32,9 @@ from emberjit.batches.rows.outcomes import KEPT_ERROR_BYTES, ErrorStore, Outcome
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.remote import LEAST_TASKS, results_of
 from emberjit.batches.rows.replay import Replayer
-from emberjit.batches.rows.runner import Assignment, RowRunner, packed_strings
+from emberjit.batches.rows.runner import Assignment, RowRunner
 from emberjit.batches.running import Streams, is_one_program, run_batch, streams_for
+from emberjit.batches.values.store import joined
 from emberjit.batches.watch import Watch
 from emberjit.errors import ColumnError
 from emberjit.limits import SLICE_FUEL, UNLIMITED, Limits
@@ -163,7 +164,7 @@ class _GradingKernel:
         grading = self._grading
         # An empty source defines no function, so it is left to the host.
         texts = (each if type(each) is str and len(each) <= LONGEST_SOURCE else "" for each in codes)
-        sources = packed_strings([as_bytes(text) + b"\0" for text in texts])
+        sources = joined([as_bytes(text) + b"\0" for text in texts])
         arrays = *sources, outcomes.tags, outcomes.payloads, outcomes.fuel
         grading.sources, grading.source_ends, grading.tags, grading.payloads, grading.fuel = (
             each.ctypes.data for each in arrays

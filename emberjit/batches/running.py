@@ -200,4 +200,4 @@ def _choose_path(job: BatchJob, table: InputTable, options: Options, watch: Watc
     if isinstance(planned, str):
         return Path("rows", planned)
     job.plan = planned
-    return Path("columns", "it gives a number or a boolean, and has no loop")
+    return Path("columns", "it gives numbers, booleans or constants, and has no loop")

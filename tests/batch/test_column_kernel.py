@@ -290,6 +290,40 @@ def test_strings_and_look_up_tables(body):
         assert cells(next(both)) == cells(next(both))
 
 
+LABELLED = [
+    "return false, 'too high'",
+    "if x > y then return false, 'too high' elseif b then return true end",
+    "return i // j > 0 and 'high' or m and 'low' or x",
+    "return x > y, b and 'same' or nil, 'same'",
+    "if b then return 1, 2.5 end return '\\xff', 1.0, -0.0",
+    "return ({north = 'cold', a = 'é', northern = 1})[s], s == 'f'",
+    "local function grade(v) if v > 1 then return 'A', 4 end return 'B', 4 end return grade(x)",
+    "local label = 'none' if b then label = 'some' end if m then label = '' end return label",
+]
+
+
+@pytest.mark.parametrize("body", LABELLED)
+def test_constant_strings_and_several_constants(body):
+    data = make_data(150) | {"s": random.Random(1).choices(WORDS, k=150)}
+    fuel = check(body, data).fuel.max()
+    check(body, data, limits=ej.Limits(fuel=int(fuel) - 1))
+    check(f"function f(x, y, i, j, b, m, s) {body} end", data, "f")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_labels_share_a_store_with_other_results(threads):
+    import pyarrow as pa
+
+    data = make_data(150) | {"s": random.Random(1).choices([*WORDS, "long" * 20], k=150)}
+    programs = ["return {s}", *LABELLED, "return b and s or 'none'"]
+    for returns in None, str, pa.struct([("ok", pa.bool_()), ("why", pa.string())]):
+        options = {"on_error": "collect", "threads": threads, "returns": returns}
+        columns, rows = (ej.batch(programs, data, path=path, **options) for path in ("auto", "rows"))
+        assert [each.kind for each in columns.paths] == ["rows", *["columns"] * len(LABELLED), "rows"]
+        assert repr(columns.tolist()) == repr(rows.tolist()) and (columns.fuel == rows.fuel).all()
+        assert (columns.status == rows.status).all()
+
+
 @pytest.mark.parametrize("words", [["a"], [""], ["north", "a", None], ["a", "northern"]])
 def test_strings_from_each_library_match(words):
     import pandas as pd

@@ -70,13 +70,13 @@ def test_protected_words_give_their_values():
 def test_words_that_cannot_fail_need_no_planning_of_their_own(definitions, monkeypatch):
     population, data = random_population(definitions, "x y i 2 0 0.5 -2.0", 100), make_data(40)
     expected = ej.predict(population, data, path="rows")
-    monkeypatch.delattr(waves, "prepare")
+    monkeypatch.delattr(waves, "prepare_job")
     assert same_bits(ej.predict(population, data), expected)
 
 
 def test_comparisons_feed_conditionals_with_no_planning_of_their_own(monkeypatch):
     words = vocabulary(AWKWARD)
-    monkeypatch.delattr(waves, "prepare")
+    monkeypatch.delattr(waves, "prepare_job")
     population = ej.Population(map(words.tokens, ["x 0 > x 2 choose 3 *", "x 1 above not"]), words)
     assert same_bits(ej.predict(population, {"x": X}), np.array([np.where(X > 0, 3 * X, 6), X <= 1]))
 

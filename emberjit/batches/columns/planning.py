@@ -17,12 +17,14 @@ from emberjit.batches.columns import formulas
 from emberjit.batches.columns.code import pack_code
 from emberjit.batches.columns.feeding import Feed, Filling
 from emberjit.batches.columns.kernel import host_kernel
+from emberjit.batches.columns.labels import Labels
 from emberjit.batches.columns.names import ColumnSource, Layout, Meaning, Stored, column_meaning, global_meaning
 from emberjit.batches.columns.nodes import ALL, ColumnStore, NeedsRows
 from emberjit.batches.columns.semantics import BOOLEAN, Value, constant, only
 from emberjit.batches.columns.tracing import MOST_CALLS_DEEP, Tracer
 from emberjit.batches.data.table import Data
 from emberjit.batches.names.usage import usage_of
+from emberjit.batches.values.store import Contents
 from emberjit.fusion.image import fuse
 from emberjit.limits import Limits
 from emberkit.errors import BuildError
@@ -49,6 +51,8 @@ class ColumnProgram(NamedTuple):
     tag: int | None
     fuel: int | None
     """This and the tag are None where they differ from row to row."""
+    labels: Contents | None = None
+    """What the payloads of strings and of several results refer to."""
 
     def run(
         self,
@@ -185,6 +189,7 @@ class _Planner:
         self._variables = dict(request.variables)
         self._program = program
         self._tracer = Tracer(program, self._read_global)
+        self._labels = Labels(self._tracer)
 
     def _read_global(self, name: str) -> Value:
         return self._value(name, self._variables.get(name, f"it reads the global `{name}` indirectly"))
@@ -235,7 +240,8 @@ class _Planner:
             ]
             self._pay_for_strings(tracer.parameters(function), arguments)
         tracer.charge(_entry_fuel(self._program, name) + len(arguments))
-        result, *others = tracer.call(function, arguments) or [only(NIL)]
+        merge = None if self._request.predicts else self._labels.as_one_value
+        result, *others = tracer.call(function, arguments, merge) or [only(NIL)]
         if others:
             raise NeedsRows("it returns several values")
         return result
@@ -251,9 +257,11 @@ class _Planner:
             tracer.fail(tracer.order("lt", constant(int(self._request.fuel_limit)), only(INTEGER, fuel)))
         if self._request.predicts:
             return ColumnProgram(pack_code(tracer.write([], tracer.prediction(result))), self._layout, FLOAT, None)
-        tag = tracer.choose(tracer.failed, PENDING, tracer.tag(result))
+        tag, payload = self._labels.tag_and_payload(result)
+        tag = tracer.choose(tracer.failed, PENDING, tag)
         outputs = [
             ColumnStore(word, column) for word, column in ((tag, _TAGS), (fuel, _FUEL)) if not isinstance(word, int)
         ]
-        code = pack_code(tracer.write(outputs, tracer.payload(result)))
-        return ColumnProgram(code, self._layout, *(word if isinstance(word, int) else None for word in (tag, fuel)))
+        code = pack_code(tracer.write(outputs, payload))
+        fixed_tag, fixed_fuel = (word if isinstance(word, int) else None for word in (tag, fuel))
+        return ColumnProgram(code, self._layout, fixed_tag, fixed_fuel, self._labels.contents())

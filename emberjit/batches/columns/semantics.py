@@ -81,6 +81,8 @@ class Calculator(Nodes):
         self.varying_charges = list[Word]()
         self.most_fuel = 0
         self.words: dict[bytes, int] = {}
+        self.spellings: dict[Word, frozenset[int]] = {}
+        """For each payload of a string that cannot come from a column, the words that it may be."""
 
     def literal(self, value: object) -> Value:
         """Makes the value of any constant. A string becomes its number among the program's strings."""
@@ -88,11 +90,13 @@ class Calculator(Nodes):
             return constant(value)
         if len(value) > MAX_SHORT_STRING or (value not in self.words and len(self.words) == MOST_WORDS):
             raise NeedsRows(f"it uses more than {MOST_WORDS} strings, or one of over {MAX_SHORT_STRING} bytes")
-        return only(STRING, self.words.setdefault(value, NO_WORD + 1 + len(self.words)))
+        word = self.words.setdefault(value, NO_WORD + 1 + len(self.words))
+        self.spellings[word] = frozenset([word])
+        return only(STRING, word)
 
-    def charge(self, fuel: int) -> None:
-        """Charges each row on the current path."""
-        self.charges[self.path] += fuel
+    def charge(self, fuel: int, mask: Word = ALL) -> None:
+        """Charges the rows of the mask that are on the current path."""
+        self.charges[self.both(self.path, mask)] += fuel
         self.most_fuel += fuel
 
     def fail(self, mask: Word) -> None:
@@ -121,6 +125,8 @@ class Calculator(Nodes):
                 if earlier := joined.get(kind):
                     choose = self.choose_float if kind == FLOAT else self.choose
                     case = Case(kind, self.either(earlier.mask, mask), choose(mask, payload, earlier.payload))
+                    if kind == STRING and payload in self.spellings and earlier.payload in self.spellings:
+                        self.spellings[case.payload] = self.spellings[payload] | self.spellings[earlier.payload]
                 joined[kind] = case
         if len(joined) > 1:
             return tuple(joined.values())

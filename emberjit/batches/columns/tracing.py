@@ -32,6 +32,7 @@ _REASONS: Final = {
 
 Variables: TypeAlias = dict[Hashable, Value]
 """Registers by number, assigned globals by name, and cells."""
+Merger: TypeAlias = Callable[[Sequence[Value]], Value]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -111,8 +112,8 @@ class Tracer(Calculator):
         names = {local.slot: local.name for local in record.locals if local.start == record.start}
         return [names.get(slot, "?") for slot in range(record.parameters)]
 
-    def call(self, function: Value, arguments: Sequence[Value]) -> Sequence[Value]:
-        """Follows a call, and returns its results."""
+    def call(self, function: Value, arguments: Sequence[Value], merge: Merger | None = None) -> Sequence[Value]:
+        """Follows a call, and returns its results. `merge` makes one value of those of each `return`."""
         if len(function) == 1 and isinstance(function[0].kind, _MathFunction):
             return [self.call_math(function[0].kind.name, arguments)]
         closure = self._closure(function)
@@ -124,7 +125,7 @@ class Tracer(Calculator):
         registers: Variables = {slot: arguments[slot] if slot < len(arguments) else only(NIL) for slot in range(count)}
         self._variables = {**self.shared(), -1: function, **registers}
         self._depth += 1
-        results = self._follow(self._lowered(closure.function))
+        results = self._follow(self._lowered(closure.function), merge)
         self._depth -= 1
         self.path = path
         self._variables = outer | self.shared()
@@ -148,7 +149,7 @@ class Tracer(Calculator):
 
     # Control
 
-    def _follow(self, blocks: list[Block]) -> Sequence[Value]:
+    def _follow(self, blocks: list[Block], merge: Merger | None) -> Sequence[Value]:
         """Follows a function's blocks in order, and returns its results merged over all paths."""
         arrivals = {blocks[0]: [_Arrival(self.path, self._variables)]}
         exits: list[_Arrival] = []
@@ -163,9 +164,12 @@ class Tracer(Calculator):
             operands = self._read_all(last.operands)
             if not last.targets:
                 results = operands if last.name == "return" else self.call(operands[0], operands[1:])
-                counts.add(len(results))
+                if len(results) >> VALUES_SHIFT:  # More would cost fuel of their own.
+                    raise NeedsRows("a function has more than three results")
                 if self._depth == 1:
                     self.charge(len(results))  # The host pays to take each one.
+                results = [merge(results)] if merge else results
+                counts.add(len(results))
                 exits.append(_Arrival(self.path, {**self.shared(), **dict(enumerate(results))}))
                 continue
             truth = self.truth(operands[0]) if operands else ALL
@@ -174,8 +178,6 @@ class Tracer(Calculator):
                     arrivals.setdefault(target, []).append(_Arrival(self.both(self.path, taken), self._variables))
         if len(counts) > 1 and (self._depth > 1 or max(counts) > 1):
             raise NeedsRows("a function's number of results varies")
-        if max(counts) >> VALUES_SHIFT:  # More would cost fuel of their own.
-            raise NeedsRows("a function has more than three results")
         for arrival in exits:
             arrival.variables.setdefault(0, only(NIL))
         self._meet(exits)

@@ -15,6 +15,7 @@ from emberjit.batches.options import Options
 from emberjit.batches.rows.images import RowImage, set_up
 from emberjit.batches.rows.outcomes import Outcomes, set_up_error
 from emberjit.batches.rows.writer import Writer
+from emberjit.batches.values.store import Cells
 from emberjit.batches.watch import Watch
 from emberjit.runtime.loading.sources import Source, program_within
 from emberjit.runtime.template import shared_kernels
@@ -85,6 +86,8 @@ class BatchJob:
         assert self.plan
         tags, payloads = part.tags[0], part.payloads[0]
         self.plan.run(self._as_parameters(data), 0, data.rows, tags, payloads, part.fuel[0], lambda: watch.is_over)
+        if self.plan.labels:
+            part.store.absorb(self.plan.labels, Cells(tags, payloads))
         returns = options.returns
         if returns and (self.plan.tag is None or not returns.shape.as_is >> self.plan.tag & 1):
             writer = Writer(returns)

@@ -96,8 +96,8 @@ class Outcomes:
     def absorb(self, part: "Outcomes", program: int, start: int) -> None:
         """Takes in a part at this program and row, and renumbers whatever it refers to."""
         programs, rows = part.tags.shape
-        if part.store is not self.store:
-            self.store.absorb(part.store, Cells(part.tags, part.payloads))
+        if part.store is not self.store and not part.store.is_empty:
+            self.store.absorb(part.store.contents, Cells(part.tags, part.payloads))
         if part.tags.base is not self.tags:
             cells = np.s_[program : program + programs, start : start + rows]
             self.tags[cells] = part.tags

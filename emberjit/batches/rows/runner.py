@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import IO, Any, Final, NamedTuple, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from emberjit.batches.rows.images import BatchDriver, RowImage
 from emberjit.batches.rows.outcomes import ErrorStore, Outcomes
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.writer import Writer
-from emberjit.batches.values.store import Store
+from emberjit.batches.values.store import Store, joined
 from emberjit.batches.watch import Watch
 from emberjit.errors import ConversionError, LimitExceeded, ScriptError
 from emberjit.limits import SLICE_FUEL, UNLIMITED, LimitReached
@@ -66,11 +66,6 @@ class Assignment(NamedTuple):
     """From this row on, every failure has its error worked out."""
 
 
-def packed_strings(strings: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns strings end to end, and zero and then where each ends."""
-    return np.frombuffer(b"".join(strings), np.uint8), np.cumsum([0, *map(len, strings)])
-
-
 class RowRunner:
     """Runs rows on a copy of an image, for one thread at a time."""
 
@@ -95,7 +90,7 @@ class RowRunner:
         self.sources: Any = (SourceRecord * len(image.columns))()
         for source, entry in zip(self.sources, image.entries, strict=False):
             source.entry = entry
-        self._names = packed_strings([*map(as_bytes, image.columns)])
+        self._names = joined([*map(as_bytes, image.columns)])
         self._stage = np.empty(STAGED_ROWS * (len(image.columns) + 1) * StagedValue.SIZE, np.uint8)
         self.loop = loop = cast(Any, _Loop())
         self.loop_address = ctypes.addressof(loop)

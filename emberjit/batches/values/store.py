@@ -62,6 +62,24 @@ class Cells(NamedTuple):
         return Cells(self.tags * is_wanted, self.payloads)
 
 
+def joined(strings: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns strings end to end, and zero and then where each ends."""
+    return np.frombuffer(b"".join(strings), np.uint8), np.cumsum([0, *map(len, strings)])
+
+
+class Contents(NamedTuple):
+    """All that a store holds."""
+
+    items: Cells
+    text: np.ndarray
+    text_ends: np.ndarray
+    objects: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, items: Cells, strings: Sequence[bytes]) -> "Contents":
+        return cls(items, *joined(strings))
+
+
 class Room:
     """Counts down the bytes that columns may take. They can far outgrow the store, which shares and has no gaps."""
 
@@ -103,10 +121,18 @@ class Store:
         self.objects: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (), (self.items, self.text, self.text_ends, self.objects)
+        return Store, (), self.contents
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._extend(*state)
+    def __setstate__(self, contents: Contents) -> None:
+        self._extend(contents)
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.items, self.text, self.text_ends, self.objects)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.objects or self.header.item_count or self.header.string_count)
 
     @property
     def items(self) -> Cells:
@@ -150,8 +176,9 @@ class Store:
             self._text = _enlarged(self._text, self._text_ends[header.string_count], size)
             header.text = address_of(self._text)
 
-    def _extend(self, items: Cells, text: np.ndarray, text_ends: np.ndarray, objects: list[Any]) -> None:
+    def _extend(self, contents: Contents) -> None:
         """Appends items, which are numbered for their new place already, and strings and objects."""
+        items, text, text_ends, objects = contents
         header = self.header
         self.objects += objects
         if len(items.tags) or len(text_ends) > 1:
@@ -166,16 +193,17 @@ class Store:
             header.item_count += len(items.tags)
             header.string_count += len(text_ends) - 1
 
-    def absorb(self, other: "Store", results: Cells) -> None:
-        """Appends another store, and renumbers in place both its items and the results that refer to it."""
-        if other.objects or other.header.item_count or other.header.string_count:
+    def absorb(self, contents: Contents, results: Cells) -> None:
+        """Appends the contents of another store, and renumbers in place the results that refer to them."""
+        if not self.is_empty:
             shifts = np.zeros(1 << 8, np.int64)
             shifts[TEXT] = shifts[BINARY] = self.header.string_count
             shifts[LIST : MOMENT + 1] = self.header.item_count
             shifts[OBJECT] = shifts[FIRST_FAILURE:] = len(self.objects)
-            for tags, payloads in other.items, results:
-                payloads += shifts.take(tags)
-            self._extend(other.items, other.text, other.text_ends, other.objects)
+            np.add(results.payloads, shifts.take(results.tags), out=results.payloads)
+            tags, payloads = contents.items
+            contents = contents._replace(items=Cells(tags, payloads + shifts.take(tags)))
+        self._extend(contents)
 
     def resolve_handles(self, objects: Sequence[Any]) -> None:
         """Replaces the handles among the newest items with the objects that they stand for in a VM."""
@@ -199,13 +227,11 @@ class Store:
         """Adds a result that the host has converted. A record keeps its fields apart, so that they can be columns."""
         if not (type(result) is dict and result and all(type(name) is str for name in result)):
             return self._item(result)
-        names = [*map(as_bytes, result)]
         items = [(INTEGER, 2 * len(result))]
         for number, value in enumerate(result.values(), self.header.string_count):
             items += (TEXT, number), self._item(value)
         run = self.header.item_count
-        text_ends = np.cumsum([0, *map(len, names)])
-        self._extend(Cells(*np.array(items).T), np.frombuffer(b"".join(names), np.uint8), text_ends, [])
+        self._extend(Contents.of(Cells(*np.array(items).T), [*map(as_bytes, result)]))
         return RECORD, run
 
     def _item(self, value: Any) -> Item:
