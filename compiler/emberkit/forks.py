@@ -19,10 +19,15 @@ class _Gate:
     """Knows which threads a fork must wait for."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._make_lock()
         self._delaying: set[int] = set()
         self.locks = weakref.WeakSet["SetUpLock"]()
         os.register_at_fork(before=self._close, after_in_parent=self._open, after_in_child=self._renew)
+
+    def _make_lock(self) -> None:
+        # Blocks enter the lock itself. A condition is entered in Python, where Ctrl-C could leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     @contextlib.contextmanager
     def marking(self, is_delaying: bool) -> Iterator[None]:
@@ -35,19 +40,19 @@ class _Gate:
             self._mark(was_delaying)
 
     def _mark(self, is_delaying: bool) -> None:
-        with self._changed:
+        with self._lock:
             (self._delaying.add if is_delaying else self._delaying.discard)(threading.get_ident())
             self._changed.notify_all()
 
     def _close(self) -> None:
-        self._changed.acquire()
+        self._lock.acquire()
         self._changed.wait_for(lambda: self._delaying <= {threading.get_ident()})
 
     def _open(self) -> None:
-        self._changed.release()
+        self._lock.release()
 
     def _renew(self) -> None:
-        self._changed = threading.Condition()
+        self._make_lock()
         self._delaying &= {threading.get_ident()}
         for lock in self.locks:
             lock.renew()

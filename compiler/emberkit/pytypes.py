@@ -47,7 +47,7 @@ def _maker(name: str, *parameters: Any) -> Callable[..., Any]:
 
 def _table_of(kind: type[ctypes.Structure], rows: list[tuple[Any, ...]]) -> int:
     """Returns the address of a lasting array of these rows, which ends in one of zeros."""
-    _KEPT.append(table := (kind * (len(rows) + 1))(*rows))
+    _KEPT.append(table := (kind * (len(rows) + 1))(*(kind(*row) for row in rows)))
     return ctypes.addressof(table)
 
 

@@ -412,9 +412,6 @@ class State(ArenaHeader):
     """What a `HOST_CALL` wants of the object with that handle: see `emberjit.abi.bridge`."""
     outside_roots: int
     """The address of the first `RootBlock`, or zero."""
-    lent_start: int
-    lent_end: int
-    """The last collection put between these offsets the objects that only those roots lead to."""
     slab: int
     """The address of the `SlabHeader` that `load` puts small chunks after, or zero if the run has been lent none."""
 

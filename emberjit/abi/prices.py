@@ -67,6 +67,8 @@ ADAPTED_RESULT_FUEL: Final = 200
 # Work in Python, where a unit buys about 20 ns.
 REQUEST_FUEL: Final = 400
 """A trip to Python and back."""
+WAITING_FUEL: Final = 1600
+"""Parking a task and keeping its reply, besides the call itself."""
 HOST_ERROR_FUEL: Final = 800
 """Raising an error in the script."""
 FRAME_FUEL: Final = 800

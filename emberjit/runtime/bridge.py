@@ -1,4 +1,5 @@
 """Joins the bridge's kernels to Python: makes the types whose methods they are, and shows them what they need."""
+# mypy: disable-error-code="empty-body"
 
 import ctypes
 import gc

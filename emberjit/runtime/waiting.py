@@ -15,7 +15,7 @@ from emberjit.abi.bridge import COPIED, OPAQUE
 from emberjit.abi.codes import BOUND, NIL, NORMAL, TABLE, THREAD, THROW
 from emberjit.abi.items import Item
 from emberjit.abi.layout import Table, Thread, Value
-from emberjit.abi.prices import REQUEST_FUEL
+from emberjit.abi.prices import WAITING_FUEL
 from emberjit.errors import StateError
 from emberjit.runtime.diagnostics import stack
 from emberjit.runtime.host_calls import Pending, reply_in_place, waiting_call
@@ -25,8 +25,6 @@ from emberjit.runtime.values.live import Handle
 if TYPE_CHECKING:
     from emberjit.runtime.driver import Driver
 
-WAITING_FUEL: Final = 4 * REQUEST_FUEL
-"""Parking a task and keeping its reply, besides the call itself."""
 WAITING_BYTES: Final = 2048
 """What a waiting call counts as, besides Python's copy of its arguments. An asyncio task takes about this much."""
 _TASK_FIELDS: Final = 8

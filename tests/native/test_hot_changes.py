@@ -29,7 +29,8 @@ CALLEES = {
     "tail call of a built-in": "return math.abs(-i)",
     "fallback": "local t = {3, i, 2} table.sort(t, function(p, q) return p > q end) return t[1]",
     "growing stack": "return select('#', (function(...) return ... end)(table.unpack({}, 1, i // 20)))",
-    "growing frames": "local function down(n) return n > 0 and 1 + down(n - 1) or 0 end return down(i % 500 == 0 and i // 20 or 1)",
+    "growing frames": "local function down(n) return n > 0 and 1 + down(n - 1) or 0 end "
+    "return down(i % 500 == 0 and i // 20 or 1)",
     "collection": "if i % 500 == 0 then collectgarbage() end return #('x'):rep(i)",
     "caught error": "return #tostring(select(2, pcall(function() if i % 7 == 0 then error('seven') end return i end)))",
     "handler": "return #tostring(select(2, xpcall(function() return i // (i % 9) end, debug.traceback)))",

@@ -27,7 +27,11 @@ def method_of(owner: str, name: str) -> Callable[[F], F]:
 
     A method takes its object, an `ObjectArray` and a count. A slot takes what C's does.
     """
-    return lambda function: cast(F, Kernel(function, f"{SYMBOL_PREFIX}{owner}.{name}", inlined=False))
+
+    def define(function: F) -> F:
+        return cast(F, Kernel(function, f"{SYMBOL_PREFIX}{owner}.{name}", inlined=False))
+
+    return define
 
 
 def _giving_int(symbol: str) -> Callable[[F], F]:

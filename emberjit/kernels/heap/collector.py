@@ -386,8 +386,7 @@ def trace(vm: State, copier: Copier) -> None:
 
 @inline
 def _trace_outside_roots(vm: State, copier: Copier) -> None:
-    """Keeps what the host holds. Since that comes last, whatever nothing else leads to ends up in one stretch."""
-    vm.lent_start = byte_span(vm, copier.free) - copier.slide
+    """Keeps what the host holds."""
     address = vm.outside_roots
     while address != 0:
         block = pointer_to(RootBlock, address)
@@ -397,7 +396,6 @@ def _trace_outside_roots(vm: State, copier: Copier) -> None:
                 root.payload = byte_span(vm, _forward(vm, copier, shifted(cast(Object, vm), root.payload)))
         address = block.next
     trace(vm, copier)
-    vm.lent_end = byte_span(vm, copier.free) - copier.slide
 
 
 @inline

@@ -345,7 +345,9 @@ def set_key(vm: State, table: Table, tag: int, key: int, value: Value) -> bool:
         return True
     entry = find_key(vm, table, tag, key)
     # The collector may drop a removed long string or moment at any time, so one never gets its old place back.
-    is_spent = entry.tag == NIL and (tag == LONG_STRING or is_moment_key(vm, tag, key) or is_near_array(table, tag, key))
+    is_spent = entry.tag == NIL and (
+        tag == LONG_STRING or is_moment_key(vm, tag, key) or is_near_array(table, tag, key)
+    )
     if entry == absent(vm) or is_spent:
         if value.tag != NIL and not insert_key(vm, table, tag, key, value):
             return False

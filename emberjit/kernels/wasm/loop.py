@@ -1,7 +1,7 @@
 """Runs the dispatch loop. Each call of an interpreted function is a call of it, with its slots on the stack."""
 # mypy: disable-error-code="empty-body"
 
-from typing import Final, cast
+from typing import Any, Final, cast
 
 from emberjit.abi.codes import GO
 from emberjit.abi.wasm.forms import FORMS, PAIRS
@@ -24,7 +24,7 @@ from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.goto import computed_goto
 from emberkit.toolkit.intrinsics import call_address, likely, local, unlikely
 
-_HANDLERS: Final = [
+_HANDLERS: Final[list[Any]] = [
     *(handler_of(*form) for form in FORMS),
     *(Pair(handler_of(*first), handler_of(*second)) for first, second in PAIRS),
 ]
