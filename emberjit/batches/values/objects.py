@@ -99,8 +99,8 @@ class ObjectMaker:
         if tag == SEVERAL and self._store.header.item_count < len(runs):  # Rows share them, and so may share tuples.
             is_used = np.bincount(runs).astype(bool)
             distinct = np.flatnonzero(is_used)
-            places: np.ndarray = (is_used.cumsum() - 1).take(runs)
-            return self._containers(tag, distinct)[places]
+            shared: np.ndarray = self._containers(tag, distinct).take((is_used.cumsum() - 1).take(runs))
+            return shared
         made = object_array(self._filled(tag, runs), len(runs))
         if self._inner is not None:
             is_inner = self._inner[0][runs]
