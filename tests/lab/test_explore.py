@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import emberjit as ej
 from emberjit.cli import commands
-from emberjit.lab.explore import Page, Pane, Row, explore
+from emberjit.lab.explore import Page, Pane, Row, explore, native
 from emberjit.lab.explore.page import MOST_ROWS
 
 SQUARES = """\
@@ -78,6 +78,12 @@ def test_programs_without_source_or_native_code_get_pages():
     bare = ej.assemble("\n".join(line for line in text.split("\n") if not line.startswith((".source", ".line"))))
     assert not explore(bare).panes[0].rows and explore("").to_html()
     assert "not compiled: it is too large" in texts(explore("x = 1 " * 3000), "Assembly", 0)
+
+
+def test_the_selected_line_is_compiled_however_cold(monkeypatch):
+    monkeypatch.setattr(native, "_MOST_OPERATIONS", 1)
+    page = explore("local function fail(x)\n  return x * nil\nend\nfor i = 1, 1000 do end\nfail(2)")
+    assert page.selected_line == 2 and texts(page, "Assembly", 2) and not texts(page, "Assembly", 4)
 
 
 def test_a_long_pane_is_cut():
@@ -179,6 +185,9 @@ def test_selecting_a_line_shows_it_in_every_pane(show, squares):
     check(6)
     tab.keyboard.press("ArrowUp")
     check(5)
+    assert tab.url.endswith("#L5")
+    tab.evaluate("new Promise(done => { addEventListener('hashchange', done); location.hash = 'L2' }).then(() => 0)")
+    check(2)
 
 
 def test_the_charts_are_drawn_and_panes_can_be_hidden(show, squares):

@@ -15,7 +15,7 @@ from emberjit.wasm.tiers.stages import function_listing
 from emberkit.errors import Unsupported
 
 _MOST_LISTED, _MOST_COMPILED = 100_000, 12_000
-"""In bytes of code. The hottest functions are taken until they come to this."""
+"""In bytes of code. The selected function and then the hottest are taken until they come to this."""
 _STAGES: Final = {"base": "Stack code", "fused": "Fused code", "ir": "Three-address IR"}
 
 
@@ -55,13 +55,15 @@ def module_page(code: ModuleCode, problem: str = "", timed: Timeline | None = No
     counts = instruction_counts(code)
     heat = collections.Counter[int]()
     work = collections.Counter[int]()
+    owners = dict[int, int]()
     for function, instruction, count in executions(code):
         heat[instruction.offset] += count
         work[function] += count
-    hottest = sorted(module.defined, key=lambda index: -work[index])
+        owners[instruction.offset] = function
+    selected = max(heat, key=heat.__getitem__, default=0)
+    hottest = sorted(module.defined, key=lambda index: (index != owners.get(selected), -work[index]))
     listed, compiled = (list(_first_bytes(module, hottest, most)) for most in (_MOST_LISTED, _MOST_COMPILED))
     note = f"{len(listed):,} of {len(hottest):,} functions, the hottest first"
     panes = [Pane(title, _rows(module, listed, stage, heat), note, "runs") for stage, title in _STAGES.items()]
     facts = [Fact("functions", f"{len(hottest):,}"), Fact("instructions", f"{counts.total:,}")]
-    selected = max(heat, key=heat.__getitem__, default=0)
     return Page(code.name, panes + _native_panes(module, compiled), facts, counts.by_opcode, timed, problem, selected)

@@ -43,13 +43,22 @@ def _stages(plan: Plan, policy: TierPolicy) -> _Stages:
     return _Stages([*_ir_rows(plan.graph, plan.job.program)], *llvm_and_assembly(marked, policy.llvm_level))
 
 
-def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy) -> list[Pane]:
-    """Compiles the hottest functions of code that has run on the instrumented loop, only to list them."""
+def _busiest_on_line(code: Code, line: int) -> int:
+    """Returns the function that has run the most instructions of a line, which several may share."""
+    program = code.program
+    counts = (code.counts() + 1) * (program.lines == line)
+    sums = [counts[function.start : function.end].sum() for function in program.functions]
+    return sums.index(max(sums))
+
+
+def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy, selected_line: int) -> list[Pane]:
+    """Compiles, only to list them, the function of a line and then the hottest. The code has run instrumented."""
     program = code.program
     profile = ProgramFeedback(code)
+    selected = _busiest_on_line(code, selected_line)
     operations = 0
     listed: dict[int, _Stages] = {}
-    for index in sorted(range(len(program.functions)), key=lambda each: -profile.work_of(each)):
+    for index in sorted(range(len(program.functions)), key=lambda each: (each != selected, -profile.work_of(each))):
         if operations > _MOST_OPERATIONS:
             break
         start = program.functions[index].start
@@ -66,7 +75,7 @@ def native_panes(code: Code, builtins: Sequence[str], policy: TierPolicy) -> lis
     for index, stages in sorted(listed.items()):
         for rows, more in zip(whole, stages, strict=True):
             rows += Row(heading(program, index), is_heading=True), *more
-    part = len(listed) < len(program.functions) and f"hottest {len(listed):,} of {len(program.functions):,} functions"
+    part = len(listed) < len(program.functions) and f"{len(listed):,} of {len(program.functions):,} functions"
     return [
         Pane("Three-address IR", whole.ir, part or "specialised"),
         Pane("LLVM IR", whole.llvm, part or "after its passes"),

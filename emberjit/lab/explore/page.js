@@ -110,6 +110,14 @@ function select(line, pointedAt = null) {
   for (const pane of panes) pane.reveal(line, pane.element.contains(pointedAt));
 }
 
+// Selects a line for the reader, and puts it in the address. A notebook's frame has no address of its own.
+function choose(line, pointedAt = null) {
+  select(line, pointedAt);
+  if (window === window.top) history.replaceState(null, "", `#L${line}`);
+}
+
+const selectFromAddress = () => select(Number(/^#L(\d+)$/.exec(location.hash)?.[1] ?? page.selectedLine));
+
 function arrange() {
   const beside = panes.slice(1).filter((pane) => !pane.element.hidden);
   const rows = beside.length > 3 ? 2 : 1;
@@ -215,17 +223,19 @@ if (page.timeline) {
 document.getElementById("panes").append(...panes.map((pane) => pane.element));
 document.getElementById("toggles").append(...panes.slice(1).map(toggleFor));
 arrange();
-select(Number(/^#L(\d+)$/.exec(location.hash)?.[1] ?? page.selectedLine));
+selectFromAddress();
+
+window.addEventListener("hashchange", selectFromAddress);
 
 document.addEventListener("click", (event) => {
   const target = event.target.closest("[data-line]");
-  if (target) select(Number(target.dataset.line), target);
+  if (target) choose(Number(target.dataset.line), target);
 });
 
 document.addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (!step) return;
   const lines = panes[0].rows.map((row) => row.line).filter((line) => line && (line - selectedLine) * step > 0);
-  if (lines.length) select(lines.at(step > 0 ? 0 : -1));
+  if (lines.length) choose(lines.at(step > 0 ? 0 : -1));
   event.preventDefault();
 });

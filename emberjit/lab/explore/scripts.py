@@ -26,18 +26,18 @@ def script_page(
     program = code.program
     instructions = profile.counts
     fuel_by_line = {cost.line: cost.fuel for cost in profile.lines if cost.file == program.name}
+    failed_at = [frame.line for frame in error.frames if frame.file == program.name and frame.line] if error else []
+    selected = next(iter([*failed_at, *fuel_by_line]), 0)
     panes = [
         source_pane(program, fuel_by_line),
         *code_panes(program, code.counts()),
-        *native_panes(code, profiler.builtins, policy_for(engine) or TierPolicy()),
+        *native_panes(code, profiler.builtins, policy_for(engine) or TierPolicy(), selected),
     ]
     facts = [
         Fact("fuel", f"{profile.fuel:,}"),
         Fact("instructions", f"{instructions.total:,}"),
         Fact("only move operands", f"{instructions.moves / (instructions.total or 1):.0%}"),
     ]
-    failed_at = [frame.line for frame in error.frames if frame.file == program.name and frame.line] if error else []
-    selected = next(iter([*failed_at, *fuel_by_line]), 0)
     return Page(program.name, panes, facts, instructions.by_opcode, timed, str(error or ""), selected)
 
 
