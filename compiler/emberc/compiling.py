@@ -8,7 +8,8 @@ from emberc.bytecode.verifier import verify_error
 from emberc.errors import CompileError, VerifyError
 from emberc.limits import MAX_SOURCE_BYTES
 from emberc.recipes import COMPILER
-from emberc.syntax.diagnostics import SOURCE_FAULT, compile_error
+from emberc.syntax.diagnostics import SOURCE_FAULT, Diagnostic, compile_error
+from emberc.syntax.hints import with_hint
 from emberkit.workspace.jobs import ANY_SIZE, Job, JobFailed, Steps, finish
 
 _COMPILE: Final = Job(COMPILER, "compile_job", expansion=160)
@@ -56,4 +57,6 @@ def refusal(failure: JobFailed, source: bytes, name: str, from_file: bool) -> Co
     """Returns the error for a failed job that began with `compile_source`."""
     if failure.details[-1] != SOURCE_FAULT:
         return verify_error(failure)
-    return compile_error(failure, source, name, from_file)
+    error = compile_error(failure, source, name, from_file)
+    # A script's `load` sees only Lua's own words, so it is spared the search for a hint.
+    return with_hint(error, source, Diagnostic(memoryview(failure.quoted), 0).position) if from_file else error
