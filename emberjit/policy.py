@@ -154,6 +154,16 @@ class Machine:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}")
 
 
+class Instrument:
+    """An engine that interprets base code unfused and counts it, such as `emberjit.lab.coverage.Coverage`."""
+
+    backend: Any
+    """Its `Backend`."""
+
+
+Engine = str | TierPolicy | Machine | Instrument
+"""A value of the `engine` option."""
+
 ENGINES: Final = {
     "auto": TierPolicy(),
     "interpreter": None,
@@ -162,16 +172,16 @@ ENGINES: Final = {
 }
 
 
-def machine_for(engine: str | TierPolicy | Machine) -> Machine | None:
+def machine_for(engine: Engine) -> Machine | None:
     """Returns the lab machine that a value of the `engine` option names, or None."""
     return engine if isinstance(engine, Machine) else Machine(str(engine)) if engine in DESIGNS else None
 
 
-def policy_for(engine: str | TierPolicy | Machine) -> TierPolicy | None:
+def policy_for(engine: Engine) -> TierPolicy | None:
     """Returns the policy that a value of the `engine` option names, or None if that engine compiles nothing."""
     if isinstance(engine, TierPolicy):
         return engine
-    if isinstance(engine, Machine):
+    if isinstance(engine, Machine | Instrument):
         return None
     if not isinstance(engine, str) or engine not in ENGINES:
         raise ValueError(f"engine must be {', '.join(map(repr, ENGINES))}, a TierPolicy or a Machine, not {engine!r}")

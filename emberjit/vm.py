@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections.abc import Callable, Mapping
 from numbers import Integral
-from typing import IO, TYPE_CHECKING, Any, Final, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Final, TypeVar, cast
 
 import emberjit.stdlib  # noqa: F401 - importing it defines the services
 from emberc import Program
@@ -14,7 +14,7 @@ from emberjit.abi.layout import HEAP_START
 from emberjit.errors import LimitExceeded, StateError
 from emberjit.limits import Limits, Usage
 from emberjit.native.sampling import TieredBackend
-from emberjit.policy import Machine, TierPolicy, machine_for, policy_for
+from emberjit.policy import Engine, Instrument, TierPolicy, machine_for, policy_for
 from emberjit.runtime.backend import Backend
 from emberjit.runtime.bridge import FRONTS
 from emberjit.runtime.diagnostics.counting import InstructionCounter, InstructionCounts
@@ -46,12 +46,14 @@ BACKENDS: Final[dict[type, Callable[[Any], Backend]]] = {type(None): lambda _: B
 """How to make the back end for each kind of engine. The package adds the lab's machines."""
 
 
-def backend_for(engine: str | TierPolicy | Machine) -> Backend:
+def backend_for(engine: Engine) -> Backend:
     """Returns the back end that a value of the `engine` option stands for."""
     return _named_backend(engine) if isinstance(engine, str) else _new_backend(engine)
 
 
-def _new_backend(engine: str | TierPolicy | Machine) -> Backend:
+def _new_backend(engine: Engine) -> Backend:
+    if isinstance(engine, Instrument):
+        return cast(Backend, engine.backend)
     choice = policy_for(engine) or machine_for(engine)
     return next(make for kind, make in BACKENDS.items() if isinstance(choice, kind))(choice)
 
@@ -91,7 +93,7 @@ class VM:
         inputs: Mapping[str, Any] | None = None,
         *,
         limits: Limits | None = None,
-        engine: str | TierPolicy | Machine = "auto",
+        engine: Engine = "auto",
         stdout: IO[Any] | None = None,
         modules: Mapping[str, Source | Program] | None = None,
         seed: int = 0,
@@ -105,7 +107,8 @@ class VM:
         backend = backend_for(engine)
         if history is not None:
             _check_type("history", history, Integral, "a number of events")
-        if is_recorded := bool(history) or not tail_calls:
+        is_recorded = bool(history) or not tail_calls
+        if is_recorded and not isinstance(engine, Instrument):
             backend = Backend()
         if inputs is not None and type(inputs) is not dict:
             _check_type("inputs", inputs, Mapping, "a mapping of global names to values")

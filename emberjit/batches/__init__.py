@@ -5,7 +5,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 
 from emberc import Program
 from emberjit.limits import Limits
-from emberjit.policy import Machine, TierPolicy
+from emberjit.policy import Engine
 from emberjit.runtime.loading.sources import Source
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def batch(
     executor: "Executor | None" = None,
     inputs: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    engine: str | TierPolicy | Machine = "auto",
+    engine: Engine = "auto",
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     strings: type[str] | type[bytes] = str,
@@ -145,7 +145,7 @@ def score(
     executor: "Executor | None" = None,
     inputs: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    engine: str | TierPolicy | Machine = "auto",
+    engine: Engine = "auto",
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,
@@ -178,7 +178,7 @@ def predict(
     executor: "Executor | None" = None,
     inputs: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    engine: str | TierPolicy | Machine = "auto",
+    engine: Engine = "auto",
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,
@@ -209,7 +209,7 @@ def fit(
     threads: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    engine: str | TierPolicy | Machine = "auto",
+    engine: Engine = "auto",
     modules: Mapping[str, Source | Program] | None = None,
     seed: int = 0,
     stdout: IO[Any] | None = None,

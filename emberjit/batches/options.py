@@ -12,7 +12,7 @@ from emberjit.batches.data.table import InputTable, plain_name
 from emberjit.batches.values.types import ResultType
 from emberjit.errors import ConversionError
 from emberjit.limits import Limits
-from emberjit.policy import Machine, TierPolicy, policy_for
+from emberjit.policy import Engine, Instrument, policy_for
 from emberjit.runtime.loading.sources import Source
 from emberjit.runtime.memory import Memory
 from emberjit.runtime.values.rules import checked_converters
@@ -43,7 +43,7 @@ class Options:
         threads: int | None = None,
         inputs: Mapping[str, Any] | None = None,
         limits: Limits | None = None,
-        engine: str | TierPolicy | Machine = "auto",
+        engine: Engine = "auto",
         modules: Mapping[str, Source | Program] | None = None,
         seed: int = 0,
         path: str = "auto",
@@ -73,8 +73,10 @@ class Options:
         self.converters = checked_converters(converters) or None
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
-        self.forces_rows = path == "rows"
-        self.threads = threads or usable_processors()
+        self.is_counted = isinstance(engine, Instrument)
+        """If so, rows run one at a time on the interpreter, since threads would lose each other's counts."""
+        self.forces_rows = path == "rows" or self.is_counted
+        self.threads = 1 if self.is_counted else threads or usable_processors()
         self.threads_per_task = threads or 1
         self.inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs  # A rule outlasts its call.
         self.modules = modules

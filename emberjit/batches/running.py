@@ -66,6 +66,8 @@ class Batch:
     """Some programs, with the options that they run under. A `Rule` is one that remembers the work of earlier calls."""
 
     def __init__(self, programs: Any, options: Options, executor: Executor | None, stdout: Streams) -> None:
+        if options.is_counted and executor is not None:
+            raise ValueError("coverage is counted on the caller's thread, so it takes no executor")
         self._is_single = is_one_program(programs)
         self._codes = [programs] if self._is_single else list(programs)
         self._options = options

@@ -69,6 +69,9 @@ class Backend:
     def adopt(self, prepared: Prepared) -> None:
         """Learns of a script's code, once for all VMs and before any of them runs it."""
 
+    def adopt_unfused(self, code: Code) -> None:
+        """Learns of the code that one VM has made of a script, to keep counts in."""
+
     def loop(self, kernels: Kernels) -> Entry:
         """Returns the kernel that runs what `translate` makes."""
         return kernels.interpret

@@ -114,6 +114,7 @@ class Driver:
         program = chunk if isinstance(chunk, Program) else (yield from program_steps(chunk, most_bytes))
         if self.observer.unfuses:
             code = yield from Code.unfused_steps(program, most_bytes)
+            self.memory.backend.adopt_unfused(code)
         else:
             code = yield from Code.steps(program, self.memory.backend, most_bytes)
         self.observer.adopt(code)

@@ -9,7 +9,7 @@ from emberc.wasm.decoder import ModuleError, check_size, decode
 from emberc.wasm.layout import LARGEST_MODULE
 from emberc.wasm.structure import Import, Structure
 from emberjit.limits import Limits
-from emberjit.policy import TierPolicy, policy_for
+from emberjit.policy import Instrument, TierPolicy, policy_for
 from emberjit.wasm.instance import Instance, instantiate
 from emberjit.wasm.store import Imports, LinkError
 from emberjit.wasm.tiers.code import ModuleCode
@@ -60,6 +60,8 @@ class Module:
 
     def code_for(self, engine: str | TierPolicy) -> ModuleCode:
         """Returns the runnable code that all instances with this engine share."""
+        if isinstance(engine, Instrument):
+            raise ValueError("coverage counts only Lua, and not WebAssembly")
         policy = policy_for(engine)
         return self._code.get(policy) or self._code.setdefault(policy, ModuleCode(self.structure, self.name, policy))
 

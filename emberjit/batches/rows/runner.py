@@ -155,7 +155,8 @@ class RowRunner:
         loop.row = loop.staged_count = loop.draw_capacity = loop.has_been_to_host = 0
         loop.stop = data.rows
         loop.last_wanted = UNLIMITED
-        loop.marked_rows = work.first_reported if work.errors else 0
+        # A failure that is only marked is run again for its error, which would count it twice.
+        loop.marked_rows = work.first_reported if work.errors and not self.driver.observer.unfuses else 0
         loop.stops_at_failure = work.errors is None
         loop.tags = address_of(part.tags)
         loop.payloads = address_of(part.payloads)

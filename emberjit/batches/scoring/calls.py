@@ -18,7 +18,7 @@ from emberjit.batches.scoring.scorer import Scorer
 from emberjit.batches.scoring.waves import Programs
 from emberjit.batches.watch import Watch
 from emberjit.limits import Limits
-from emberjit.policy import Machine, TierPolicy
+from emberjit.policy import Engine
 from emberjit.runtime.loading.sources import Source
 from emberkit.worker.cores import usable_processors
 
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     threads: int | None
     inputs: Mapping[str, Any] | None
     limits: Limits | None
-    engine: str | TierPolicy | Machine
+    engine: Engine
     modules: Mapping[str, Source | Program] | None
     seed: int
     path: str

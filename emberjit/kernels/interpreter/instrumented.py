@@ -6,6 +6,7 @@ loop counts nothing. It never enters native code. If the VM has a recording, it 
 
 from typing import cast
 
+from emberjit.abi.branches import TALLY_PLANE, BranchTally
 from emberjit.abi.codes import BOUND, BUILTIN, INTEGER, INVOKE, NIL, TABLE
 from emberjit.abi.feedback import (
     ABSENT,
@@ -33,6 +34,7 @@ from emberjit.fusion.forms import ARITHMETIC, BITWISE, CALLS, FORMS, KEEP_ALL, L
 from emberjit.kernels.calls.closing import must_close
 from emberjit.kernels.calls.invoking import builtin_number, function_at
 from emberjit.kernels.calls.stacks import push_frame
+from emberjit.kernels.heap.tagged import is_true
 from emberjit.kernels.interpreter.loop import make_loop
 from emberjit.kernels.interpreter.recording import record_call, record_return, record_step, recording_of
 from emberjit.kernels.interpreter.registers import (
@@ -261,12 +263,24 @@ def _watch_iteration(handler: Handler) -> Handler:
     return watch
 
 
+def _watch_truth(handler: Handler) -> Handler:
+    @inline
+    def watch(vm: State, cpu: Registers) -> int:
+        if is_true(slot_b(vm, cpu)):
+            shifted(cast(BranchTally, cpu.pc), TALLY_PLANE * function_at(vm, cpu.base).plane_size).truths += 1
+        return handler(vm, cpu)
+
+    return watch
+
+
 def _watched(form: str) -> Handler:
     """Returns a form's handler, wrapped to note what the native tier wants to know of its operands."""
     handler = HANDLERS[form]
     name, _, operands = form.rpartition("_")
     if form == "FOR_IN_CALL":
         return _watch_iteration(handler)
+    if form in ("IF_TRUE", "UNLESS_TRUE"):  # Unfused code tests a value by these forms alone.
+        return _watch_truth(handler)
     if form in CALLS or name in CALLS:
         return _watch_call(handler, slot_b if form in CALLS else CALLEE[operands])
     if form == "GET_METHOD" or name in ("GET_FIELD", "SET_FIELD"):

@@ -18,7 +18,7 @@ from emberc.watching import checkpoint
 from emberjit.abi import layout
 from emberjit.abi.chunks import HOST_BYTES_PER_PROGRAM, LEAST_MAPPED_CODE
 from emberjit.abi.feedback import FEEDBACK_PLANE, PLANE_COUNT
-from emberjit.fusion.forms import INSTRUCTION, SITE_BYTES
+from emberjit.fusion.forms import SITE_BYTES
 from emberjit.fusion.image import Image, fuse, fuse_steps
 from emberjit.fusion.packed import UNFUSED
 from emberjit.fusion.positions import Notes, Places
@@ -122,6 +122,9 @@ def sharing_steps(program: Program, backend: "Backend", image: Image, fits_in: i
 class Code:
     """A program as one VM holds it, for as long as any of its functions is alive there."""
 
+    path: str | None = None
+    """The file that a script loaded it from, whose name may be cut short or start from another folder."""
+
     def __init__(self, prepared: Prepared, name: str, program: Program, weight: int, is_library: bool) -> None:
         self.prepared = prepared
         self.name = name
@@ -224,13 +227,15 @@ class Code:
         """Returns the offset in base code of the fused instruction at this address."""
         return self.function_at(address).start + self.instruction_at(address).progress - 1
 
-    def counts(self) -> np.ndarray:
-        """Returns how often each base instruction ran. The code must have been made for counting."""
-        counters = self.prepared.plane(FEEDBACK_PLANE).view(np.int64)[:: INSTRUCTION.size // WORD]
-        # A base instruction that became several fused ones ran as often as the first.
-        places = [
-            self.places(index).going_on_from(position) // INSTRUCTION.size
+    def first_places(self) -> list[int]:
+        """Returns where in unfused code each base instruction starts. Some become several fused ones."""
+        return [
+            self.places(index).going_on_from(position)
             for index, function in enumerate(self.program.functions)
             for position in range(function.end - function.start)
         ]
-        return counters[places]
+
+    def counts(self) -> np.ndarray:
+        """Returns how often each base instruction ran. The code must have been made for counting."""
+        counts: np.ndarray = self.prepared.plane(FEEDBACK_PLANE).view(np.int64)[np.array(self.first_places()) // WORD]
+        return counts
