@@ -1,7 +1,7 @@
 """Run Lua 5.4 code that you did not write: safely, at machine speed."""
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from emberc import CompileError, EmberError, Program, VerifyError, assemble, load
 from emberjit.batches import batch, fit, grade, predict, prepare, scan, score
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from emberjit import ir, wasm
     from emberjit.batches.scoring.population import Population
     from emberjit.batches.scoring.vocabulary import Vocabulary
+    from emberjit.checking.definitions import stubs
 
 __version__ = "0.1.0"
 
@@ -78,6 +79,7 @@ __all__ = [
     "run",
     "scan",
     "score",
+    "stubs",
     "wasm",
     "writable",
 ]
@@ -93,12 +95,19 @@ def _machine_backend(machine: Machine) -> Backend:
 BACKENDS[Machine] = _machine_backend
 
 
+_LAZY_HOMES: Final = {
+    "Population": "batches.scoring.population",
+    "Vocabulary": "batches.scoring.vocabulary",
+    "stubs": "checking.definitions",
+}
+
+
 def __getattr__(name: str) -> object:
     """Imports the names that bring in much code, when they are first asked for."""
     if name in ("ir", "wasm"):
         with delaying_forks():
             return importlib.import_module(f"emberjit.{name}")
-    if name not in ("Population", "Vocabulary"):
+    if name not in _LAZY_HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found = globals()[name] = getattr(importlib.import_module(f"emberjit.batches.scoring.{name.lower()}"), name)
+    found = globals()[name] = getattr(importlib.import_module(f"emberjit.{_LAZY_HOMES[name]}"), name)
     return found
