@@ -13,6 +13,7 @@ from emberjit.cli.compare import compare
 from emberjit.cli.debug import debug
 from emberjit.cli.failures import ReportingGroup
 from emberjit.cli.programs import compile_command, dis
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.repl import interact
 from emberjit.cli.run import run
 from emberjit.cli.sweep import sweep
@@ -26,11 +27,14 @@ from emberjit.cli.watching import explore, profile
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s (Lua 5.4)")
-@click.pass_context
-def commands(context: click.Context) -> None:
+@project_options
+def commands(project: Project) -> None:
     """Run, compile and inspect Lua 5.4 programs. With no command, start a REPL."""
-    if context.invoked_subcommand is None:
-        interact()
+    command = click.get_current_context().invoked_subcommand
+    if command is None:
+        interact(project)
+    elif any(project):
+        raise click.UsageError(f"Put --root and --path after the command, as in: emberjit {command} --root .")
 
 
 def main() -> None:

@@ -12,7 +12,11 @@ import emberjit
 from emberc.source import as_text
 from emberjit import EmberError, Limits, Program
 from emberjit.cli.failures import FAILED, LIMIT_REACHED
-from emberjit.cli.parameters import SCRIPT, STANDARD_INPUT, engine_option, limit_options, read_program, seed_option
+from emberjit.cli.files import WrongKind, script_file
+from emberjit.cli.parameters import SCRIPT, engine_option, limit_options, seed_option
+from emberjit.cli.projects import Project, project_options
+from emberjit.cli.standalone import suggest_options
+from emberjit.runtime.loading.sources import SourceFile, as_program
 
 _DEEPEST_VALUE: Final = 100
 _LONGEST_VALUE: Final = 10_000_000
@@ -26,21 +30,15 @@ _LONGEST_VALUE: Final = 10_000_000
 @engine_option
 @limit_options(fuel="1G", memory="256M", output="1M")
 @seed_option("0")
+@project_options
 @click.argument("scripts", metavar="FILES...", type=SCRIPT, nargs=-1, required=True)
-@click.pass_context
 def batch(
-    context: click.Context,
-    /,
-    threads: int | None,
-    engine: str,
-    seed: int | None,
-    scripts: tuple[str, ...],
-    **limits: Any,
+    threads: int | None, engine: str, seed: int | None, project: Project, scripts: tuple[str, ...], **limits: Any
 ) -> None:
     """Run many scripts, and print one line of JSON for each.
 
-    They run in the sandbox, with no files and no arguments. One that fails does not stop the others.
-    --seconds is for them all, and the other limits are for each.
+    They run in the sandbox, with no files and no arguments, but --root or --path lets them require modules. One that
+    fails does not stop the others. --seconds is for them all, and the other limits are for each.
     """
     sources = [*map(_source_of, scripts)]
     codes = ["" if isinstance(each, EmberError) else each for each in sources]
@@ -51,6 +49,7 @@ def batch(
         threads=threads,
         limits=Limits(**limits),
         engine=engine,
+        modules=project.modules(),
         seed=seed or 0,
         stdout=outputs,
     )
@@ -58,6 +57,7 @@ def batch(
     for number, (script, (value,)) in enumerate(zip(scripts, result.tolist(), strict=True)):
         status = result.status[number, 0]
         error = result.error(number, 0)
+        suggest_options(error)
         fuel = int(result.fuel[number, 0])
         if isinstance(source := sources[number], EmberError):
             status = "compile"
@@ -72,13 +72,18 @@ def batch(
         line = {"file": script, "ok": not error, "status": status, "value": value, "fuel": fuel}
         click.echo(json.dumps(line | {"output": as_text(outputs[number].getvalue()), "error": error and str(error)}))
         statuses.add(status)
-    context.exit(FAILED if statuses & {"error", "compile"} else LIMIT_REACHED if statuses != {"ok"} else 0)
+    raise SystemExit(FAILED if statuses & {"error", "compile"} else LIMIT_REACHED if statuses != {"ok"} else 0)
 
 
 def _source_of(script: str) -> Program | Path | EmberError:
-    """Returns what `batch` takes for a file, or the error that standard input fails to compile with."""
+    """Returns what `batch` takes for a file, or the error that keeps it from running."""
     try:
-        return read_program(script) if script == STANDARD_INPUT else Path(script)
+        file = script_file(script)
+        return Path(script) if isinstance(file, SourceFile) and file.contents is None else as_program(file)
+    except WrongKind as refusal:
+        return EmberError(refusal.message)
+    except OSError as error:
+        return EmberError(f"{script}: {error.strerror}")
     except EmberError as error:
         return error
 

@@ -2,18 +2,19 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any
 
 import click
 
 from emberjit import Machine
-from emberjit.cli.parameters import OWN_LIMITS, SCRIPT, limit_options, read_program, script_arguments, seed_option
+from emberjit.cli.files import read_program
+from emberjit.cli.parameters import OWN_LIMITS, SCRIPT, limit_options, script_arguments, seed_option
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.policy import DISPATCH_STYLES
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command()
 @click.option(
     "--dispatch",
     type=click.Choice([*DISPATCH_STYLES, "both"]),
@@ -25,15 +26,23 @@ from emberjit.policy import DISPATCH_STYLES
 @click.option("--pairs", type=click.IntRange(0), default=5, show_default=True, help="Opcode pairs to list.")
 @limit_options("depth", "output")
 @seed_option("0")
+@project_options
 @click.argument("script", metavar="FILE", type=SCRIPT)
 @script_arguments
 def compare(
-    dispatch: str, rounds: int, pairs: int, seed: int | None, script: str, arguments: tuple[str, ...], **limits: Any
+    dispatch: str,
+    rounds: int,
+    pairs: int,
+    seed: int | None,
+    project: Project,
+    script: str,
+    arguments: tuple[str, ...],
+    **limits: Any,
 ) -> None:
     """Compare a stack, a register and an accumulator machine on a script.
 
     The script runs several times, as under `run`, and what it prints is dropped. Ratios are to the stack machine.
-    The limits are for each run.
+    The limits are for each run. ARGS are the script's. Put -- before any that starts with a dash.
     """
     from emberjit.lab.comparing import compare_runs
 
@@ -43,7 +52,7 @@ def compare(
 
         def new_vm(engine: str | Machine) -> StandaloneVM:
             options = {"limits": own_limits, "engine": engine, "seed": seed or 0, "stdout": nowhere}
-            return StandaloneVM(script, arguments, Path(script).parent, **options)
+            return project.new_vm(script, arguments, **options)
 
         def run(vm: StandaloneVM) -> None:
             try:

@@ -7,7 +7,9 @@ from typing import IO, Any
 import click
 
 from emberjit import Limits
-from emberjit.cli.parameters import STANDARD_INPUT, is_module, limit_options, script_arguments, seed_option
+from emberjit.cli.files import STANDARD_INPUT
+from emberjit.cli.parameters import limit_options, script_arguments, seed_option
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.run import random_seed
 
 
@@ -17,6 +19,7 @@ from emberjit.cli.run import random_seed
 @limit_options()
 @seed_option("random")
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
+@project_options
 @click.argument("script", metavar="[FILE]", type=click.Path(exists=True, dir_okay=False), required=False)
 @script_arguments
 def debug(
@@ -24,6 +27,7 @@ def debug(
     stdin: IO[bytes] | None,
     seed: int | None,
     no_tail_calls: bool,
+    project: Project,
     script: str | None,
     arguments: tuple[str, ...],
     **limits: Any,
@@ -37,10 +41,8 @@ def debug(
     from emberjit.lab.debugging.terminal import Terminal
 
     def launch(path: str, words: Any, **options: Any) -> StandaloneDebugger:
-        if is_module(path) or path.endswith(".fth"):
-            raise click.UsageError(f"Only Lua can be debugged, and not {path}.")
         options |= {"limits": Limits(**limits), "tail_calls": not no_tail_calls}
-        return StandaloneDebugger(path, words, seed=random_seed() if seed is None else seed, **options)
+        return StandaloneDebugger(project, path, words, seed=random_seed() if seed is None else seed, **options)
 
     if dap and script is not None:
         raise click.UsageError("With --dap, the editor's launch request names the file.")

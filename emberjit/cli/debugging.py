@@ -1,15 +1,15 @@
 """The debugger of `emberjit debug`. It is apart from the command, so that the others need not import the lab."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from emberjit.cli.failures import status_of
-from emberjit.cli.standalone import StandaloneVM
+from emberjit.cli.files import script_file
+from emberjit.cli.projects import Project
+from emberjit.cli.standalone import drop_runner_frame, suggest_options
 from emberjit.errors import LimitExceeded
 from emberjit.lab.debugging import Debugger
 from emberjit.runtime.loading.code import Code
-from emberjit.runtime.loading.sources import SourceFile
 from emberjit.vm import VM
 
 
@@ -18,14 +18,14 @@ class StandaloneDebugger(Debugger):
 
     _has_closed = False
 
-    def __init__(self, script: str, arguments: Sequence[str], **options: Any) -> None:
+    def __init__(self, project: Project, script: str, arguments: Sequence[str], **options: Any) -> None:
+        self._project = project
         self._script = script
         self._arguments = arguments
-        self._folder = Path(script).parent
-        super().__init__(SourceFile(script), **options)
+        super().__init__(script_file(script), **options)
 
     def _new_vm(self, inputs: Mapping[str, Any] | None, **options: Any) -> VM:
-        self._vm = StandaloneVM(self._script, self._arguments, self._folder, **options)
+        self._vm = self._project.new_vm(self._script, self._arguments, **options)
         return self._vm
 
     def _start(self, vm: VM, main: Code) -> None:
@@ -35,8 +35,9 @@ class StandaloneDebugger(Debugger):
         """Also gives the script the end that `emberjit run` would: an exit status, and its last finalizers."""
         try:
             super()._forward(deepest)
-            if self.error and self.error.frames and self.error.frames[-1].file is None:
-                del self.error.frames[-1]  # The runner's own.
+            if self.error:
+                drop_runner_frame(self.error)
+                suggest_options(self.error)
             if self.ended and not self._has_closed:
                 self.exit_status = status_of(self.error) if self.error else 0
                 if not isinstance(self.error, LimitExceeded):

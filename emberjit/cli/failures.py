@@ -29,7 +29,7 @@ class ReportingGroup(click.Group):
     def resolve_command(
         self, context: click.Context, words: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if words[0].endswith((".lua", ".ember", ".emberc", ".wasm", ".fth")):
+        if words[0].lower().endswith((".lua", ".ember", ".emberc", ".wasm", ".wat", ".fth")):
             raise click.UsageError(f"No such command {words[0]!r}. To run that file: emberjit run {words[0]}", context)
         return super().resolve_command(context, words)
 

@@ -2,23 +2,17 @@
 
 import contextlib
 import math
-import os
 import string
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
 import click
 
-import emberc
-from emberc.limits import MAX_SOURCE_BYTES
-from emberjit import Limits, Program
-from emberjit.limits import Meter
+from emberjit import Limits
+from emberjit.cli.files import STANDARD_INPUT
 from emberjit.policy import ENGINES
-from emberjit.runtime.loading.sources import SourceFile, program_within
 
-STANDARD_INPUT: Final = "-"
 SCRIPT: Final = click.Path(exists=True, dir_okay=False, allow_dash=True)
 OUTPUT: Final = click.Path(dir_okay=False, writable=True)
 
@@ -32,34 +26,6 @@ _COUNT_SUFFIXES: Final = {prefix: 1000**power for power, prefix in enumerate(_PR
 _SIZE_SUFFIXES: Final = {
     prefix + unit: 1024**power for power, prefix in enumerate(_PREFIXES) for unit in ("", "b", "ib")
 }
-
-
-def is_module(script: str) -> bool:
-    """Tells by its name whether a file is a WebAssembly module."""
-    return script.lower().endswith(".wasm")
-
-
-def script_file(script: str) -> SourceFile:
-    """Returns the file that a script's name stands for. Standard input is read at once, up to the limit on source."""
-    if is_module(script):
-        raise click.UsageError(f"This command does not take WebAssembly, such as {script}.")
-    if script != STANDARD_INPUT:
-        return SourceFile(script)
-    data = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
-    return SourceFile("stdin", data + sys.stdin.buffer.read() if data.startswith(emberc.MAGIC) else data)
-
-
-def read_program(script: str, limits: Limits | None = None) -> Program:
-    """Reads source or a stored program, from a file or from standard input, within any limits."""
-    file = script_file(script)
-    meter = Meter(limits or Limits(memory=None))
-    meter.start_clock()
-    return program_within(file, meter)
-
-
-def command_line_file(code: str) -> SourceFile:
-    """Returns the code of an `-e` option."""
-    return SourceFile("(command line)", os.fsencode(code))
 
 
 def output_path(output: str | None, script: str, suffix: str) -> str:

@@ -1,24 +1,16 @@
 """`emberjit compile` and `emberjit dis`: a script's bytecode, stored or shown."""
 
-from pathlib import Path
 from typing import Any, Final
 
 import click
 
 from emberc.bytecode.display import listing as base_listing
 from emberjit import Program, TierPolicy
-from emberjit.cli.parameters import (
-    OWN_LIMITS,
-    SCRIPT,
-    STANDARD_INPUT,
-    command_line_file,
-    is_module,
-    output_path,
-    read_program,
-)
+from emberjit.cli.files import STANDARD_INPUT, command_line_file, is_module, read_program
+from emberjit.cli.parameters import OWN_LIMITS, SCRIPT, output_path
 from emberjit.cli.policies import policy_option
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.run import random_seed, run_all
-from emberjit.cli.standalone import StandaloneVM
 from emberjit.fusion.printer import listing as fused_listing
 from emberjit.runtime.loading.sources import as_program
 
@@ -51,9 +43,16 @@ def compile_command(output: str | None, script: str) -> None:
 )
 @click.option("--run", "runs_first", is_flag=True, help="Run the script first, and specialise to what it did.")
 @policy_option
+@project_options
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
 def dis(
-    chunk: str | None, text: bool, stage: str, runs_first: bool, changes: tuple[dict[str, Any], ...], script: str | None
+    chunk: str | None,
+    text: bool,
+    stage: str,
+    runs_first: bool,
+    changes: tuple[dict[str, Any], ...],
+    project: Project,
+    script: str | None,
 ) -> None:
     """List bytecode beside its source, or what it is turned into."""
     if (chunk is None) == (script is None):
@@ -63,6 +62,8 @@ def dis(
     if (runs_first or changes) and stage not in _NATIVE_STAGES:
         option = "--run" if runs_first else "--policy"
         raise click.UsageError(f"{option} changes only the stages {', '.join(_NATIVE_STAGES)}.")
+    if any(project) and not runs_first:
+        raise click.UsageError("--root and --path apply only with --run.")
     if script is not None and is_module(script):
         from emberjit.cli.modules import list_module
 
@@ -72,17 +73,15 @@ def dis(
     program = as_program(command_line_file(chunk or "")) if script is None else read_program(script)
     policy = TierPolicy(**{name: value for each in changes for name, value in each.items()})
     if runs_first:
-        _profile(program, script)
+        _profile(program, project, script)
     click.echo((program.disassemble() if text else _listing(program, stage, policy)).rstrip("\n"))
 
 
-def _profile(program: Program, script: str | None) -> None:
+def _profile(program: Program, project: Project, script: str | None) -> None:
     """Runs a program so that it holds the types it met, which native code is then specialised to."""
     from emberjit.native.listing import profiling
 
-    vm = StandaloneVM(
-        script, (), Path(script or "").parent, limits=OWN_LIMITS, engine=profiling(program), seed=random_seed()
-    )
+    vm = project.new_vm(script, limits=OWN_LIMITS, engine=profiling(program), seed=random_seed())
     run_all(vm, [(program, ())])
 
 

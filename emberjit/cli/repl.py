@@ -13,32 +13,28 @@ import platformdirs
 import emberc
 from emberjit import VM, CompileError, EmberError, Program, ScriptError
 from emberjit.cli.parameters import OWN_LIMITS
+from emberjit.cli.projects import Project
 from emberjit.cli.run import random_seed
-from emberjit.cli.standalone import StandaloneVM
 
 _CHUNK_NAME: Final = "stdin"
-# Values are printed inside the VM, so that they look as they do to a script.
-_PRINTER: Final = b"""
-local chunk, select = ...
-local function show(...) if select("#", ...) > 0 then print(...) end end
-show(chunk())
-"""
+_PRINTER: Final = Path(__file__).with_name("show.ember")
+"""Values are printed inside the VM, so that they look as they do to a script."""
 
 ReadLine = Callable[[str], bytes]
 """Shows a prompt and gives a line without its end, or raises EOFError."""
 
 
-def interact() -> None:
+def interact(project: Project) -> None:
     """Reads, runs and prints chunks until the input ends."""
-    vm = StandaloneVM(None, (), Path(), limits=OWN_LIMITS, seed=random_seed())
-    printer = emberc.compile(_PRINTER, "(repl)")
-    select = vm.globals["select"]
+    vm = project.new_vm(None, limits=OWN_LIMITS, seed=random_seed())
+    printer = emberc.compile(_PRINTER.read_bytes(), "(repl)")
+    run_and_print = vm.run(printer)
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     read_line = _terminal(vm) if at_terminal else _read_piped_line
     with contextlib.suppress(EOFError):
         while True:
             try:
-                vm.run_main(printer, (_read_chunk(read_line), select))
+                vm.run_main(run_and_print, (_read_chunk(read_line),))
             except EmberError as error:
                 if isinstance(error, ScriptError):
                     error.frames = [frame for frame in error.frames if frame.file != printer.name]

@@ -3,25 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from emberjit import LimitExceeded, Limits, Program, ScriptError
 from emberjit.abi.recording import LONGEST_HISTORY
 from emberjit.cli.failures import FAILED, report
-from emberjit.cli.parameters import (
-    SCRIPT,
-    command_line_file,
-    engine_option,
-    is_module,
-    limit_options,
-    script_arguments,
-    script_file,
-    seed_option,
-)
+from emberjit.cli.files import FileKind, command_line_file, is_module, kind_of, script_file
+from emberjit.cli.parameters import OUTPUT, SCRIPT, engine_option, limit_options, script_arguments, seed_option
 from emberjit.cli.policies import policy_option, with_fields
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.cli.wasi_options import WasiOptions, wasi_options
 from emberjit.policy import TierPolicy, policy_for
@@ -29,6 +21,9 @@ from emberjit.runtime.diagnostics.counting import InstructionCounter
 from emberjit.runtime.loading.sources import SourceFile
 from emberjit.vm import start_counting
 from emberkit.folders import cache_folders, make_usable
+
+if TYPE_CHECKING:
+    from emberjit.lab.coverage import Coverage
 
 
 def random_seed() -> int:
@@ -45,6 +40,15 @@ def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
     return dataclasses.replace(policy, cache=(policy.cache or next(usual, None)) if keeps_code else None)
 
 
+def _new_coverage(tracefile: str) -> "Coverage":
+    """Returns an engine that counts. The file is tried first, since the run may be long."""
+    from emberjit.lab.coverage import Coverage
+
+    coverage = Coverage()
+    coverage.save(tracefile, add=True)
+    return coverage
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-e", "chunks", metavar="CODE", multiple=True, help="Run this code first. It may be repeated.")
 @engine_option
@@ -58,11 +62,19 @@ def _with_cache(engine: str, keeps_code: bool) -> str | TierPolicy:
     metavar="N",
     help="Keep the last N steps, calls and returns, and show them when the script ends.",
 )
+@click.option(
+    "--coverage",
+    "tracefile",
+    type=OUTPUT,
+    metavar="FILE.lcov",
+    help="Add the lines and branches that run to this file.",
+)
 @click.option("--no-tail-calls", is_flag=True, help="Keep the caller of a tail call on the stack.")
 @click.option("--tiering", is_flag=True, help="Report what was compiled to machine code, on standard error.")
 @click.option(
     "--no-code-cache", is_flag=True, help="Neither keep machine code for later runs, nor use any that was kept."
 )
+@project_options
 @wasi_options
 @click.argument("script", metavar="[FILE]", type=SCRIPT, required=False)
 @script_arguments
@@ -73,9 +85,11 @@ def run(
     seed: int | None,
     stats: bool,
     history: int | None,
+    tracefile: str | None,
     no_tail_calls: bool,
     tiering: bool,
     no_code_cache: bool,
+    project: Project,
     wasi: WasiOptions,
     script: str | None,
     arguments: tuple[str, ...],
@@ -83,14 +97,14 @@ def run(
 ) -> None:
     """Run a script.
 
-    FILE is Lua source, or an .emberc, .wasm or .fth file, and - is standard input. Options come before it: all
-    that follows is the script's. A limit takes a suffix, as in 64M, or the word none.
+    FILE is Lua source, bytecode text, or an .emberc, .wasm or .fth file, and - is standard input. Options come
+    before it: all that follows is the script's. A limit takes a suffix, as in 64M, or the word none.
     """
     if script is None and not chunks:
         raise click.UsageError("Give a FILE, - for standard input, or -e CODE.")
     if script is None or not is_module(script):
         wasi.refuse_for_scripts()
-    if script is not None and script.endswith(".fth"):
+    if script is not None and kind_of(script) is FileKind.FORTH:
         from emberjit.lab.forth.command import run_forth
 
         return run_forth(script, limits)
@@ -98,25 +112,28 @@ def run(
         raise click.UsageError("Nothing is compiled while --stats counts, so --tiering would have nothing to report.")
     if stats and changes:
         raise click.UsageError("Nothing is compiled while --stats counts, so --policy would change nothing.")
+    if tracefile and (tiering or changes):
+        raise click.UsageError("Nothing is compiled while --coverage counts, so it takes no --tiering or --policy.")
     if no_code_cache and any(each.get("cache") for each in changes):
         raise click.UsageError("--no-code-cache and a cache in --policy contradict each other.")
     chosen = with_fields(_with_cache(engine, not no_code_cache), changes)
     if script is not None and is_module(script):
         from emberjit.cli.modules import run_module
 
-        if chunks or history is not None or no_tail_calls:
-            raise click.UsageError("-e, --history and --no-tail-calls do not apply to WebAssembly.")
+        if chunks or history is not None or no_tail_calls or tracefile:
+            raise click.UsageError("-e, --history, --coverage and --no-tail-calls do not apply to WebAssembly.")
+        project.refuse_for_modules()
         run_module(script, arguments, Limits(**limits), chosen, seed, stats, tiering, wasi)
-    jobs: list[tuple[SourceFile, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]
+    jobs: list[tuple[SourceFile | Program, Sequence[str]]] = [(command_line_file(chunk), ()) for chunk in chunks]
     if script is not None:
         jobs.append((script_file(script), arguments))
     seed = random_seed() if seed is None else seed
-    vm = StandaloneVM(
+    coverage = _new_coverage(tracefile) if tracefile else None
+    vm = project.new_vm(
         script,
         arguments,
-        Path(script or "").parent,
         limits=Limits(**limits),
-        engine="interpreter" if stats else chosen,
+        engine=coverage or ("interpreter" if stats else chosen),
         seed=seed,
         history=history,
         tail_calls=not no_tail_calls,
@@ -127,6 +144,8 @@ def run(
         if history:
             click.echo(vm.history, err=True)
     finally:
+        if coverage and tracefile:
+            coverage.save(tracefile, add=True)
         if counts:
             click.echo(counts(), err=True)
         if tiering:

@@ -12,19 +12,18 @@ from typing import TYPE_CHECKING, Any, Final
 import click
 
 from emberjit import Limits, Program, TierPolicy
+from emberjit.cli.files import is_module, read_program
 from emberjit.cli.parameters import (
     OUTPUT,
     OWN_LIMITS,
     SCRIPT,
     checked_output_path,
-    is_module,
     limit_options,
-    read_program,
     script_arguments,
     seed_option,
 )
 from emberjit.cli.policies import policy_fields, with_fields
-from emberjit.cli.standalone import StandaloneVM
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.streams import RepeatedInput
 from emberjit.cli.wasi_options import WasiOptions, wasi_options
 from emberjit.policy import ENGINES
@@ -81,6 +80,7 @@ def _policies(choices: Sequence[_Choice], variations: Sequence[_Variation]) -> d
 @click.option("-o", "--output", type=OUTPUT, help="Also write a page of plots here.")
 @limit_options("output")
 @seed_option("0")
+@project_options
 @wasi_options
 @click.argument("script", metavar="FILE", type=SCRIPT)
 @script_arguments
@@ -90,6 +90,7 @@ def sweep(
     rounds: int,
     output: str | None,
     seed: int | None,
+    project: Project,
     wasi: WasiOptions,
     script: str,
     arguments: tuple[str, ...],
@@ -110,13 +111,14 @@ def sweep(
         from emberjit.cli.modules import silent_command
         from emberjit.wasm import Module
 
+        project.refuse_for_modules()
         if wasi.save:
             raise click.UsageError("A sweep keeps no files, so it takes no --save.")
         new = functools.partial(silent_command, Module(Path(script), script), arguments, own_limits, seed, wasi, given)
     else:
         wasi.refuse_for_scripts()
         program = read_program(script, own_limits)
-        new = functools.partial(_silent_script, program, script, arguments, own_limits, seed, given)
+        new = functools.partial(_silent_script, project, program, script, arguments, own_limits, seed, given)
     result = sweep_runs(script, new, _policies(choices, variations), rounds)
     click.echo(result)
     if output:
@@ -125,6 +127,7 @@ def sweep(
 
 
 def _silent_script(
+    project: Project,
     program: Program,
     script: str,
     arguments: Sequence[str],
@@ -138,7 +141,7 @@ def _silent_script(
     from emberjit.lab.timing import cold_copy, script_subject
 
     options = {"limits": limits, "engine": engine, "seed": seed or 0, "stdout": Discard()}
-    vm = StandaloneVM(script, arguments, Path(script).parent, **options)
+    vm = project.new_vm(script, arguments, **options)
 
     def run() -> None:
         with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere), given.as_stdin():

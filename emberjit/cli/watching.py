@@ -3,26 +3,25 @@
 import contextlib
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any, Final
 
 import click
 
 from emberjit import Program, ScriptError
 from emberjit.cli.failures import FAILED, INTERRUPTED, report, status_of
+from emberjit.cli.files import is_module, read_program
 from emberjit.cli.parameters import (
     OUTPUT,
     OWN_LIMITS,
     SCRIPT,
     checked_output_path,
     engine_option,
-    is_module,
     limit_options,
-    read_program,
     script_arguments,
     seed_option,
 )
 from emberjit.cli.policies import policy_option, with_fields
+from emberjit.cli.projects import Project, project_options
 from emberjit.cli.standalone import StandaloneVM
 from emberjit.cli.streams import RepeatedInput
 from emberjit.cli.wasi_options import WasiOptions, wasi_options
@@ -35,16 +34,18 @@ _USUAL_SEED: Final = "0, but random for WASI"
 class _Script:
     """A script to watch, and the exit status of its run. However that ends, what was learnt is still reported."""
 
-    def __init__(self, path: str, arguments: tuple[str, ...], seed: int | None, **limits: Any) -> None:
+    def __init__(
+        self, path: str, arguments: tuple[str, ...], seed: int | None, project: Project, **limits: Any
+    ) -> None:
         self.path = path
         self.arguments = arguments
         self.seed = seed
+        self.project = project
         self.limits = dataclasses.replace(OWN_LIMITS, **limits)
         self.status: int | str | None = 0
 
     def new_vm(self, **options: Any) -> StandaloneVM:
-        folder = Path(self.path).parent
-        return StandaloneVM(self.path, self.arguments, folder, limits=self.limits, seed=self.seed or 0, **options)
+        return self.project.new_vm(self.path, self.arguments, limits=self.limits, seed=self.seed or 0, **options)
 
     def run(self, vm: StandaloneVM, program: Program) -> None:
         """Runs the program, and notes its exit status. Only a `ScriptError` is passed on."""
@@ -72,6 +73,7 @@ class _Script:
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="How many rows each table has.")
 @limit_options("output")
 @seed_option(_USUAL_SEED)
+@project_options
 @click.argument("path", metavar="FILE", type=SCRIPT)
 @script_arguments
 def profile(output: str | None, top: int, **options: Any) -> None:
@@ -101,6 +103,7 @@ def profile(output: str | None, top: int, **options: Any) -> None:
 @limit_options("output", fuel=_EXPLORED_FUEL)
 @seed_option(_USUAL_SEED)
 @wasi_options
+@project_options
 @click.argument("path", metavar="FILE", type=SCRIPT)
 @script_arguments
 def explore(
@@ -123,6 +126,7 @@ def explore(
     if is_module(script.path):
         from emberjit.cli.modules import explore_module
 
+        script.project.refuse_for_modules()
         explore_module(script.path, script.arguments, script.limits, script.seed, output, wasi, chosen, label)
     wasi.refuse_for_scripts()
     program = read_program(script.path, script.limits)

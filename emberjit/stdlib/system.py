@@ -26,6 +26,7 @@ _LIMIT_PER_CHUNK: Final = 16
 """A chunk grows beyond `_CHUNK_BYTES` only while the memory limit has room for this many."""
 _LONGEST_PATH: Final = 4096
 """C's `PATH_MAX`."""
+_OUTSIDE: Final = "outside the script's folder; --root FOLDER names a wider one"
 _C: Final = ctypes.CDLL(None, use_errno=True)
 _C.realpath.restype = ctypes.c_char_p
 _ORIGINS: Final = {b"set": os.SEEK_SET, b"cur": os.SEEK_CUR, b"end": os.SEEK_END}
@@ -82,37 +83,48 @@ class _OpenFile:
         return (True,)
 
 
-class _Folder:
+class Folder:
     """The folder that a script may read in, which is all the access to files that it has."""
 
-    def __init__(self, root: Path) -> None:
-        self._prefix = os.path.join(os.fsencode(root.resolve()), b"")
+    def __init__(self, own: Path, root: Path | None = None) -> None:
+        """It is `root` if there is one, and otherwise the script's `own`."""
+        starts = (os.path.join(os.fsencode(each.resolve()), b"") for each in (root or own, own))
+        self._starts = tuple(dict.fromkeys(starts))
+        self._prefix = self._starts[0]
+        self._refusal = "outside the folder that --root names" if root else _OUTSIDE
 
     def _holds(self, path: bytes) -> bool:
         return (path + b"/").startswith(self._prefix)
 
-    def _find(self, request: ServiceCall, name: bytes) -> bytes:
+    def find(self, name: bytes) -> bytes:
         """Resolves the name of a file that exists within the folder.
 
-        It may start from there, or from the working directory as `arg[0]` does. What a refusal says does not
-        depend on whether anything outside exists.
+        It may start from there, from the script's own folder, or from the working directory as `arg[0]` does. What a
+        refusal says does not depend on whether anything outside exists.
         """
-        request.pay(PATH_FUEL + PATH_BYTE_FUEL * len(name))
         if b"\0" in name:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        from_folder = name if name.startswith(b"/") else self._prefix + name
+        places = [name] if name.startswith(b"/") else [*(start + name for start in self._starts), name]
         # With `..`, whether C can resolve a name tells which folders exist on the way.
         if b".." not in name:
             with contextlib.suppress(OSError):
-                if self._holds(path := _resolve(from_folder)):
+                if self._holds(path := _resolve(places[0])):
                     return path
-        inside = list(filter(self._holds, map(os.path.realpath, dict.fromkeys((from_folder, name)))))
-        if inside:
+        resolved = [*map(os.path.realpath, places)]
+        inside = [*filter(self._holds, resolved)]
+        is_link_out = self._holds(os.path.abspath(places[0])) and not self._holds(resolved[0])
+        if chosen := next(filter(os.path.exists, inside), None if is_link_out or not inside else inside[0]):
             # Python stops following links once it has met a loop of them, so C has the last word.
-            path = _resolve(next(filter(os.path.exists, inside), inside[0]))
-            if self._holds(path):
+            if self._holds(path := _resolve(chosen)):
                 return path
-        raise OSError(errno.EACCES, "outside the script's folder")
+        raise OSError(errno.EACCES, self._refusal)
+
+    def file_named(self, name: bytes) -> bytes | None:
+        """Does what `find` does, but returns None unless that is a regular file."""
+        try:
+            return path if os.path.isfile(path := self.find(name)) else None
+        except OSError:
+            return None
 
     def open(self, request: ServiceCall) -> Sequence[Any]:
         """Opens a file for reading, and returns its services, or a failure."""
@@ -120,17 +132,14 @@ class _Folder:
         try:
             if request.string(1).rstrip(b"b") != b"r":
                 raise OSError(errno.EACCES, "files can only be read")
-            file = _OpenFile(open(self._find(request, name), "rb"))
+            file = _OpenFile(open(self.find(_paid_name(request)), "rb"))
         except OSError as error:
             return _failure(error, f"{as_text(name)}: ")
         return (_services(fill=file.fill, seek=file.seek, close=file.close),)
 
     def is_readable(self, request: ServiceCall) -> Sequence[Any]:
         """Tells whether a name is that of a file within the folder."""
-        try:
-            return (os.path.isfile(self._find(request, request.string(0))),)
-        except OSError:
-            return (False,)
+        return (self.file_named(_paid_name(request)) is not None,)
 
     def load_file(self, request: ServiceCall) -> Steps[Sequence[Any]]:
         """Compiles a file, or standard input if there is no name."""
@@ -138,10 +147,20 @@ class _Folder:
             return (yield from _load_from(request, sys.stdin.buffer, b"=stdin"))
         name = request.string(0)
         try:
-            with open(self._find(request, name), "rb") as file:
-                return (yield from _load_from(request, file, b"@" + name))
+            with open(path := self.find(_paid_name(request)), "rb") as file:
+                results = yield from _load_from(request, file, b"@" + name)
         except OSError as error:
             return None, f"cannot open {as_text(name)}: {error.strerror}"
+        if results[0]:
+            results[0].path = os.fsdecode(path)
+        return results
+
+
+def _paid_name(request: ServiceCall) -> bytes:
+    """Returns the first argument, a file's name, and charges for resolving it."""
+    name = request.string(0)
+    request.pay(PATH_FUEL + PATH_BYTE_FUEL * len(name))
+    return name
 
 
 def _load_from(request: ServiceCall, file: IO[bytes], name: bytes) -> Steps[Sequence[Any]]:
@@ -179,9 +198,8 @@ def _exit(request: ServiceCall) -> NoReturn:
     raise SystemExit(request.integer(0))
 
 
-def system_services(root: Path) -> dict[str, Service]:
-    """Returns the services for files and standard streams, with reading confined to `root`."""
-    folder = _Folder(root)
+def system_services(folder: Folder) -> dict[str, Service]:
+    """Returns the services for files and standard streams, with reading confined to the folder."""
     return {
         **_services(open=folder.open, is_readable=folder.is_readable, load_file=folder.load_file),
         **_services(read_input=_read_input, write_errors=_write_errors, refuse_seek=_refuse_seek),

@@ -123,7 +123,8 @@ def test_a_name_tells_nothing_of_what_exists_outside(run, folder):
     (folder.parent / "project2" / "data").touch()
     (folder / "dangling").symlink_to(folder.parent / "absent")
     for name in ("../project2/data", f"{folder}2/data", f"{folder}2/absent", "dangling", "link.lua/below"):
-        assert run("return io.open(...)", name) == (None, f"{name}: outside the script's folder", 13)
+        refusal = f"{name}: outside the script's folder; --root FOLDER names a wider one"
+        assert run("return io.open(...)", name) == (None, refusal, 13)
     for detour in ("project2", "absent"):
         assert run("return dofile(...)", f"../{detour}/../project/tools/sum.ember") == (3, 4)
 

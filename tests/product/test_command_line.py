@@ -216,3 +216,16 @@ def test_closed_standard_streams_are_empty():
 
 def test_the_repl_shows_a_failing_expression_as_it_was_typed():
     assert emberjit(input="1 + missing\n").stderr.splitlines()[1] == "    1 + missing"
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("{1, 'a\\n', x = {}, ['end'] = true}, 'plain'", '{ 1, "a\\n", x = {}, ["end"] = true }\tplain'),
+        ("t = {} t.t = t return t", "{ t = <cycle> }"),
+        ("setmetatable({}, {__tostring = function() return 'own' end})", "own"),
+        ("{string.byte(('a'):rep(150), 1, -1)}", "97, ... (50 more)\n}"),
+    ],
+)
+def test_the_repl_shows_what_a_table_holds(typed, shown):
+    assert emberjit(input=f"{typed}\n").stdout.endswith(f"{shown}\n")

@@ -43,8 +43,6 @@ class Debugger:
     """What a breakpoint's condition failed with, if it has stopped for that."""
     exit_status = 0
     """What a script under `emberjit debug` has ended with."""
-    _folder = Path()
-    """Where the names of files start from, if not from the working directory."""
 
     def __init__(
         self,
@@ -57,7 +55,7 @@ class Debugger:
         """Takes the arguments of `run`, and the bytes to keep for going back. The engine is always the interpreter."""
         backend_for(options.pop("engine", "auto"))
         options.pop("history", None)
-        self._traps = Traps(self._folder, keeps_callers=not options.pop("tail_calls", True))
+        self._traps = Traps(keeps_callers=not options.pop("tail_calls", True))
         vm = self._new_vm(inputs, engine="interpreter", **options)
         driver = vm._driver
         if array := driver.memory.handles.writable_array():

@@ -146,10 +146,8 @@ def _parts(name: str) -> tuple[str, ...]:
 class Traps:
     """The traps of all the programs that a script has loaded. Its replays share them."""
 
-    def __init__(self, folder: Path, keeps_callers: bool) -> None:
-        """The names of files start from `folder`, or else from the working directory."""
+    def __init__(self, keeps_callers: bool) -> None:
         self.breakpoints: list[Breakpoint] = []
-        self._folder = folder
         self._keeps_callers = keeps_callers
         self._images = weakref.WeakKeyDictionary[Code, _Image]()
         self._adopted: list[Code] = []
@@ -188,9 +186,8 @@ class Traps:
 
     def path_of(self, code: Code) -> Path | None:
         """Returns the file that a program came from, if there is one."""
-        name = code.origin.removeprefix("@")
-        paths = (self._folder / name, Path(name)) if name != code.origin else ()
-        return next((path.resolve() for path in paths if os.path.isfile(path)), None)
+        path = code.path or code.origin.removeprefix("@")
+        return Path(path).resolve() if path != code.origin and os.path.isfile(path) else None
 
     def has_loaded(self, file: str) -> bool:
         """Tells whether a program of this name has been loaded."""
