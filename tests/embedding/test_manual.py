@@ -54,7 +54,7 @@ def test_rules_service():
     ]
 
 
-PAGES = "batches columns moments embedding values lupa json snapshots tasks lab debugging experiments rules"
+PAGES = "batches columns moments embedding values lupa json snapshots tasks lab debugging experiments rules checking"
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES.split()])
