@@ -103,7 +103,9 @@ def _natively(vm, program):
     finally:
         assert not [each for each in vm.tiering.refusals if each.reason.startswith("failed")], str(vm.tiering)
         has_run = engine.memory.raw.native_fuel or engine.memory.raw.native_exits
-        assert has_run or vm.tiering.refusals, "no native code ran"
+        # Guards that fail by chance can retire a short program's only code at the very end of its warm-up.
+        is_retired = any(each.file == program.name and not each.is_active for each in vm.tiering.compilations)
+        assert has_run or is_retired or vm.tiering.refusals, "no native code ran"
 
 
 def _warm_up(program, policy, limits):

@@ -42,7 +42,7 @@ _SUFFIXES: Final = {
     ".wat": FileKind.WASM_TEXT,
     ".wast": FileKind.WASM_TEXT,
 }
-_COMMANDS_FOR: Final = {FileKind.FORTH: "run and check", FileKind.WASM: "run, check, dis, explore and sweep"}
+_COMMANDS_FOR: Final = {FileKind.FORTH: "run, check and dis", FileKind.WASM: "run, check, dis, explore and sweep"}
 
 
 class WrongKind(click.UsageError):

@@ -1,12 +1,13 @@
 """`emberjit compile` and `emberjit dis`: a script's bytecode, stored or shown."""
 
+from pathlib import Path
 from typing import Any, Final
 
 import click
 
 from emberc.bytecode.display import listing as base_listing
 from emberjit import Program, TierPolicy
-from emberjit.cli.files import STANDARD_INPUT, command_line_file, is_module, read_program
+from emberjit.cli.files import STANDARD_INPUT, FileKind, command_line_file, is_module, kind_of, read_program
 from emberjit.cli.parameters import OWN_LIMITS, SCRIPT, output_path
 from emberjit.cli.policies import policy_option
 from emberjit.cli.projects import Project, project_options
@@ -70,6 +71,12 @@ def dis(
         if text or runs_first or changes:
             raise click.UsageError("--text, --run and --policy do not apply to WebAssembly.")
         return list_module(script, stage)
+    if script is not None and kind_of(script) is FileKind.FORTH:
+        from emberjit.lab import forth
+
+        if text or runs_first or changes or stage not in ("base", "asm"):
+            raise click.UsageError("Forth takes no option but --stage asm.")
+        return click.echo(forth.disassemble(forth.compile(Path(script), script), all_variants=stage == "asm"))
     program = as_program(command_line_file(chunk or "")) if script is None else read_program(script)
     policy = TierPolicy(**{name: value for each in changes for name, value in each.items()})
     if runs_first:

@@ -155,7 +155,7 @@ def test_native_code_notes_its_changes(change, at_first_call):
     )
     assert in_batch(program, rows, engine) == in_forks(program, ROWS) * 1000
     units = [unit for each in program.derived.values() if each.tier for unit in each.tier.units]
-    assert "row" in {program.functions[unit.outline.entry.function].name for unit in units}
+    assert "row" in {unit.outline.candidate.function for unit in units}
 
 
 @pytest.mark.parametrize(

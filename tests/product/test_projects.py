@@ -92,6 +92,13 @@ def test_stored_programs_and_bytecode_text_work_as_source_does(form):
     assert [emberjit(command, "stored").exit_code for command in ("check", "dis", "profile")] == [0, 0, 0]
 
 
+def test_dis_lists_forth():
+    Path("square.fth").write_text("3 dup * .")
+    one, every = (emberjit("dis", *options, "square.fth").stdout for options in ([], ["--stage", "asm"]))
+    assert "(literal) 3" in one and (one.count("dup at depth"), every.count("dup at depth")) == (1, 7)
+    assert emberjit("dis", "--text", "square.fth").exit_code == 2
+
+
 def test_compare_takes_no_option_for_the_scripts_in_silence():
     Path(MAIN).write_text("assert(... == '--fast')")
     assert "No such option" in emberjit("compare", MAIN, "--fast").stderr

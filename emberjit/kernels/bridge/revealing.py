@@ -6,6 +6,7 @@ from emberjit.abi.bridge import CACHED_STRINGS, Exposed, Known, Port
 from emberjit.abi.codes import (
     BOUND,
     BUILTIN_HOST_CALL,
+    CELL,
     FALSE,
     FLOAT,
     INTEGER,
@@ -99,6 +100,8 @@ def reveal_object(vm: State, port: Port, value: Value) -> PyObject:
     if value.tag == STRING or value.tag == LONG_STRING:
         string = value.string
         return new_bytes(string.text, string.length) if port.gives_bytes else new_text(vm, port.known, string)
+    if value.tag == CELL:  # Only hand-written bytecode can let one out.
+        return ask(port.exchange, "revive", new_tuple_of(0, port.known.none, port.known.none))
     lent = lent_object(vm, port, value)
     if exists(lent):
         return new_reference(lent)
