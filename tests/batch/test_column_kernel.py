@@ -324,6 +324,14 @@ def test_labels_share_a_store_with_other_results(threads):
         assert (columns.status == rows.status).all()
 
 
+def test_labels_keep_their_text_when_threads_take_over_the_declined_rows():
+    words = ["a", "long" * 20] * 8000
+    costly = "local n = 0 " + "n = n + 1 " * 200  # The caller's thread spends its slice before the last row.
+    result = ej.batch(costly + "if s == 'a' then return 'short' end return 'long', 2", {"s": words}, threads=3)
+    assert result.paths[0].kind == "columns"
+    assert set(zip(words, result.tolist(), strict=True)) == {("a", "short"), ("long" * 20, ("long", 2))}
+
+
 @pytest.mark.parametrize("words", [["a"], [""], ["north", "a", None], ["a", "northern"]])
 def test_strings_from_each_library_match(words):
     import pandas as pd

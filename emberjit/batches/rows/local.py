@@ -63,21 +63,22 @@ def run_rows(
     if len(jobs) == 1 and 0 < data.rows <= _MOST_TRIAL_ROWS and (threads == 1 or not groups):
         # A few quick rows are over before a thread has started, so the caller's own tries them first.
         work = Assignment(rows, outcomes, watch, errors, pool, is_trial=threads > 1)
-        _fill(jobs[0], work, options, [], uses_plan=True)
+        _fill(jobs[0], work, options, [])
         if threads > 1 and outcomes.highest_tag == PENDING:
             done = int(outcomes.tags.argmax())
-            rest = _SharedRun(jobs, work._replace(is_trial=False), options, uses_plans=False)
+            # The column kernel runs again too, since every result in a piece must refer to the piece's own store.
+            rest = _SharedRun(jobs, work._replace(is_trial=False), options)
             spans = _pieces(1, rows.between(done, data.rows), threads)
             rest.run([Piece(0, done + start, done + stop) for _, start, stop in spans], threads)
     else:
         whole = Assignment(rows, outcomes, watch, errors, pool)
         factor = _COLUMN_PIECE_FACTOR if all(job.plan for job in jobs) else 1
-        _SharedRun(jobs, whole, options, uses_plans=True).run(_pieces(len(jobs), rows, threads, factor), threads)
+        _SharedRun(jobs, whole, options).run(_pieces(len(jobs), rows, threads, factor), threads)
     pool.settle(outcomes)
     return outcomes
 
 
-def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunner], uses_plan: bool) -> None:
+def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunner]) -> None:
     """Runs a job on some rows: on the column kernel if it can, and then row by row on those that are still pending.
 
     A runner is taken from the job's own idle ones, or else from `spare`, and is put back there.
@@ -87,7 +88,7 @@ def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunn
     if job.error:
         part.fail(..., job.error)
         return
-    if job.plan and uses_plan:
+    if job.plan:
         job.run_plan(work.rows.data, part, options, watch)
         if part.highest_tag != PENDING:
             watch.advance(part.tags.size)
@@ -109,11 +110,10 @@ def _fill(job: BatchJob, work: Assignment, options: Options, spare: list[RowRunn
 class _SharedRun:
     """Runs the pieces of some work on several threads, and puts their outcomes together."""
 
-    def __init__(self, jobs: Sequence[BatchJob], whole: Assignment, options: Options, uses_plans: bool) -> None:
+    def __init__(self, jobs: Sequence[BatchJob], whole: Assignment, options: Options) -> None:
         self._jobs = jobs
         self._whole = whole
         self._options = options
-        self._uses_plans = uses_plans
         self._lock = threading.Lock()
         self._last_wanted = Piece(len(jobs), 0, 0)
         self._last_absorbed = Piece(0, 0, 0)
@@ -147,7 +147,7 @@ class _SharedRun:
         rows = whole.rows.between(piece.start, piece.stop)
         drawn = self._drawn_before(piece)
         work = whole._replace(rows=rows, part=part, drawn=drawn, is_wanted=lambda: piece <= self._last_wanted)
-        _fill(self._jobs[piece.program], work, self._options, self._spare_runners(piece.program), self._uses_plans)
+        _fill(self._jobs[piece.program], work, self._options, self._spare_runners(piece.program))
         with self._lock:
             whole.part.absorb(part, piece.program, piece.start)
             self._last_absorbed = max(self._last_absorbed, piece)
