@@ -154,7 +154,10 @@ async def _outcome_of(driver: Driver, awaitable: Awaitable[Any]) -> tuple[Any, E
         raise driver.stopped
     if port.is_interrupted or timeout.expired():
         raise driver.limit_error("interrupt" if port.is_interrupted else "seconds")
-    return result, failure
+    try:
+        return result, failure
+    finally:
+        del failure  # Its traceback holds this frame, and the cycle would keep the value of a script's error.
 
 
 async def start_chunk(driver: Driver, chunk: Chunk, arguments: Sequence[Any]) -> None:

@@ -162,10 +162,10 @@ class Driver:
         child.pending = self.pending and waiting_call(child)
         return child
 
-    def check_at_rest(self, verb: str) -> None:
+    def check_at_rest(self, verb: str, advice: str = "") -> None:
         """Raises a `StateError` if a host function is running. `verb` says what was tried."""
         if self.port.host_depth:
-            raise StateError(f"cannot {verb} beneath a host function")
+            raise StateError(f"cannot {verb} beneath a host function{advice}")
 
     def set_limits(self, limits: Limits) -> None:
         """Replaces the limits, which no host function may do."""
@@ -216,7 +216,7 @@ class Driver:
 
     def begin_pausable(self) -> None:
         """Begins a run that will pause before its first instruction."""
-        self.check_at_rest("start a run")
+        self.check_at_rest("start a run", ": call back with a plain call, and not with `start` or `await`")
         self.begin()
 
     def pause_before(self, function: Any, arguments: Sequence[Any]) -> None:

@@ -1,6 +1,7 @@
 """`task.gather` with async host functions."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -188,6 +189,31 @@ def test_a_script_cannot_start_calls_without_bound():
     with pytest.raises(ej.LimitExceeded, match="memory"):
         run(host.vm.run_async(PRELUDE + source))
     assert len(host.log) < 1000
+
+
+def test_callbacks_that_fail_in_the_same_turn_each_keep_their_error():
+    source = """local mine = {}
+    local function catch(value)
+      return function() return select(2, pcall(back, function() error(value, 0) end, 1)) end
+    end
+    local first, second, third = gather(catch "one", catch(mine), catch "three")
+    return first, second == mine, third"""
+    assert run(Host().vm.run_async(PRELUDE + source)) == ("one", True, "three")
+
+
+def test_the_errors_of_past_callbacks_take_no_memory():
+    source = "for i = 1, 40 do pcall(back, function() error(('x'):rep(100000) .. i) end, 1) end return true"
+    gc.disable()
+    try:
+        assert run(Host(limits=ej.Limits(memory=2 << 20)).vm.run_async(source))
+    finally:
+        gc.enable()
+
+
+def test_a_callback_that_is_awaited_is_told_what_to_do():
+    with pytest.raises(ej.ScriptError) as caught:
+        run(ej.VM({"back": lambda function: function.call_async()}).run_async("back(print)"))
+    assert "call back with a plain call" in str(caught.value.__cause__)
 
 
 def test_plain_run_refuses_an_async_call():

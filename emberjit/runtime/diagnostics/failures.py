@@ -1,6 +1,7 @@
 """Raising errors in a script, and turning the ones that escape into Python's exceptions."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
@@ -26,6 +27,8 @@ from emberjit.runtime.values.exchange import Exchange
 from emberjit.runtime.values.live import Handle
 
 _MOST_FRAMES: Final = 200
+_ESCAPING_TYPES: Final = (ScriptError, ScriptConversionError, LimitExceeded)
+"""What `script_error` makes. An exception of any other type need not be hashable."""
 
 
 class _Raised(NamedTuple):
@@ -55,13 +58,13 @@ class Failures:
         self._hint: str | None = None
         self._latest: _Raised | None = None
         """The last error that the host raised, if an exception lay behind it."""
-        self._escaped: tuple[ScriptError, Handle] | None = None
-        """The error that a call back into the VM failed with, and its own value."""
+        self._escaped: weakref.WeakKeyDictionary[ScriptError, Handle] = weakref.WeakKeyDictionary()
+        """The errors that calls back into the VM failed with, and their own values, while the host may raise them."""
 
     def forget(self) -> None:
         """Drops what was remembered about past errors."""
-        self._latest = self._escaped = None
-        self._memory.raw.nil_message = 0
+        self._remember("", None)
+        self._escaped.clear()
 
     def _remember(self, text: str, cause: BaseException | None) -> None:
         """Notes that the host is raising an error, which supersedes any runtime error before it."""
@@ -122,9 +125,9 @@ class Failures:
 
         The script sees only what the host meant it to: a `HostError`'s text or value, or an error of its own.
         """
-        if self._escaped and error is self._escaped[0]:
-            self._remember(self._escaped[0].message, error)
-            self.throw(self._escaped[1])
+        if escaped := self._as_escaped(error):
+            self._remember(escaped.message, error)
+            self.throw(self._escaped[escaped])
         elif isinstance(error, HostError):
             if not self._throw_value(error):
                 self.throw_text(str(error).encode("utf-8", "backslashreplace").decode(), error)
@@ -181,8 +184,10 @@ class Failures:
         return names_near(memory, frame, state.nil_operand) if frame.address == state.nil_instruction else None
 
     def _as_escaped(self, cause: object) -> ScriptError | None:
-        """Returns `cause` if it is the error that a call back into the VM failed with."""
-        return self._escaped[0] if self._escaped and cause is self._escaped[0] else None
+        """Returns `cause` if it is an error that a call back into the VM failed with."""
+        if isinstance(cause, ScriptError) and type(cause) in _ESCAPING_TYPES and cause in self._escaped:
+            return cause
+        return None
 
     def note_uncaught(self, is_nested: bool) -> None:
         """Notes the traceback and a hint for an error that nothing will catch, while its frames still stand.
@@ -228,8 +233,8 @@ class Failures:
         if behind is not None:
             failure.__cause__ = escaped.__cause__ if escaped else behind
         if is_nested or words_itself:
-            self.forget()
-            self._escaped = failure, (held := self._exchange.hold(memory.state.error))
+            self._remember("", None)
+            held = self._escaped[failure] = self._exchange.hold(memory.state.error)
             if words_itself and (text := escaped.message if escaped else tostring(held)) is not None:
                 failure.message = text
                 failure.args = (text,)
