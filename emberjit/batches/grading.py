@@ -20,6 +20,7 @@ from emberjit.abi.codes import GO
 from emberjit.abi.results import PENDING
 from emberjit.abi.rows import Grading
 from emberjit.batches.answers import Grades, weight_of
+from emberjit.batches.data.sources import address_of
 from emberjit.batches.data.table import Data, InputTable
 from emberjit.batches.names.binding import check_arguments
 from emberjit.batches.options import Options
@@ -143,12 +144,12 @@ class _GradingKernel:
         self._base = memory.array[: raw.free].copy()
         self._pristine = np.empty(raw.free + _SET_UP_BYTES, np.uint8)
         self._columns = type(runner.sources).from_buffer_copy(runner.sources)
-        runner.loop.pristine = self._pristine.ctypes.data
+        runner.loop.pristine = address_of(self._pristine)
         runner.loop.slice_fuel = SLICE_FUEL
         self._grading: Any = _Grading()
         grading = self._grading
         grading.loop = runner.loop_address
-        grading.base = self._base.ctypes.data
+        grading.base = address_of(self._base)
         grading.base_size = len(self._base)
         grading.image_capacity = len(self._pristine)
         grading.job = memory.kernels.chunk_job
@@ -167,7 +168,7 @@ class _GradingKernel:
         sources = joined([as_bytes(text) + b"\0" for text in texts])
         arrays = *sources, outcomes.tags, outcomes.payloads, outcomes.fuel
         grading.sources, grading.source_ends, grading.tags, grading.payloads, grading.fuel = (
-            each.ctypes.data for each in arrays
+            address_of(each) for each in arrays
         )
         grading.stop = len(codes)
         workspace = borrow_workspace()

@@ -13,6 +13,7 @@ from emberjit.abi.column_jobs import ADJOINT, LEFT, RIGHT, VALUE
 from emberjit.abi.columns import IMMEDIATE, REVERSED, Operation
 from emberjit.batches.columns.code import Step, step
 from emberjit.batches.columns.nodes import ALL
+from emberjit.batches.data.sources import address_of
 
 Rule = list[Step]
 
@@ -96,5 +97,5 @@ _RULES: Final[dict[Operation, tuple[Rule, ...]]] = {
 """For the left operand, and then the right. Any other operation is flat almost everywhere."""
 
 _CODES: Final = [np.array(rule, np.int64) for each in Operation for rule in (*_RULES.get(each, ()), [], [])[:2]]
-DERIVATIVE_RULES: Final = np.array([(code.ctypes.data, len(code)) for code in _CODES], np.int64)
+DERIVATIVE_RULES: Final = np.array([(address_of(code), len(code)) for code in _CODES], np.int64)
 """A `DerivativeRule` for each operand of each operation."""

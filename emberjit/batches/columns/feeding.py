@@ -117,4 +117,4 @@ def _merge_totals() -> Any:
 
 def merge_totals(totals: Floats, parts: Floats) -> None:
     """Adds to each program's total those of some chunks, in order. Both arrays are contiguous."""
-    _merge_totals()(totals.ctypes.data, parts.ctypes.data, len(totals), len(parts))
+    _merge_totals()(address_of(totals), address_of(parts), len(totals), len(parts))

@@ -26,6 +26,7 @@ from emberjit.batches.columns.rules import (
     OperatorRule,
 )
 from emberjit.batches.columns.tracing import MATH
+from emberjit.batches.data.sources import address_of
 from emberjit.runtime.template import shared_kernels
 from emberkit.structs import codec_of
 from emberkit.workspace.jobs import ANY_SIZE, Job, finish
@@ -133,7 +134,7 @@ _RULES: Final = np.array(
     + [_row(FUNCTIONS.get((each.name, each.arity)), each.arity) for each in _FUNCTIONS],
     np.int64,
 )
-_RULES_ADDRESS: Final = _RULES.ctypes.data
+_RULES_ADDRESS: Final = address_of(_RULES)
 
 
 def _global_term(name: str, meaning: Meaning | None, layout: Layout, is_postfix: bool) -> Sequence[int]:

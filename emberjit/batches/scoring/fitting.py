@@ -15,6 +15,7 @@ from emberjit.batches.columns.code import pack_words
 from emberjit.batches.columns.derivatives import DERIVATIVE_RULES
 from emberjit.batches.columns.feeding import Feed, Floats
 from emberjit.batches.columns.names import Parameter
+from emberjit.batches.data.sources import address_of
 from emberjit.batches.options import Options
 from emberjit.batches.scoring.losses import Loss
 from emberjit.batches.scoring.parameters import PARAMETER_NAMES, SourceParameters, TokenParameters
@@ -100,7 +101,7 @@ class _Fitter:
             indices[task.layout.places[source]] = _INDICES[source.name]
         counts = self._counts[first : first + task.programs].tolist()
         values = self._values_of(first, first + task.programs)
-        request = pack_words([DERIVATIVE_RULES.ctypes.data, self._steps, *indices, *counts]) + values.tobytes()
+        request = pack_words([address_of(DERIVATIVE_RULES), self._steps, *indices, *counts]) + values.tobytes()
         feed = Feed(layout, task.data, self._scorer.watch.check, task.exact).add_target(
             self._target, self._root_weights
         )
@@ -123,7 +124,7 @@ class _Fitter:
             with np.errstate(all="ignore"):
                 columns = self._residual_and_derivatives(code, trial)
                 gram[:] = (columns @ columns.T)[triangle]
-            _advance_fit()(state.ctypes.data)
+            _advance_fit()(address_of(state))
         values[:] = best
 
     def _residual_and_derivatives(self, code: Source | Program, values: Floats) -> Floats:
