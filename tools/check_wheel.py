@@ -62,7 +62,7 @@ def _refuse_writing(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _use_scripts() -> None:
-    assert ej.run("return json.encode({6 * 7})") == "[42]"
+    assert ej.run("return require('json').encode({6 * 7})") == "[42]"
     assert ej.run(ej.assemble(ej.compile("return 42").disassemble())) == 42
     assert ej.count_instructions("return -x", {"x": 1}).total
     vm = ej.VM(engine="native")
