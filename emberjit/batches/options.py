@@ -74,7 +74,7 @@ class Options:
         self.function = function and plain_name(function)
         self.collects = on_error == "collect"
         self.is_counted = isinstance(engine, Instrument)
-        """If so, rows run one at a time on the interpreter, since threads would lose each other's counts."""
+        """If so, rows run one at a time on the interpreter, since threads would only contend for the counts."""
         self.forces_rows = path == "rows" or self.is_counted
         self.threads = 1 if self.is_counted else threads or usable_processors()
         self.threads_per_task = threads or 1

@@ -77,6 +77,15 @@ def test_counts_add_up_over_runs_forks_and_vms_that_are_gone():
     assert (file.missed_lines, file.missed_branches, file.functions) == ([5], [(4, 0, 1)], {(1, "grade"): 2})
 
 
+def test_forks_on_several_threads_lose_no_counts():
+    vm = ej.VM(engine=(coverage := Coverage()))
+    vm.run("function spin()\nfor i = 1, 300000 do\nif i % 3 == 0 then\nlast = i\nend end end")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda fork: fork.call("spin"), [vm.fork() for _ in range(4)]))
+    file = only(coverage)
+    assert (file.lines[4], file.branches) == (400_000, [(2, 1_200_000, 4), (3, 400_000, 800_000)])
+
+
 def test_each_row_of_a_batch_counts_once_even_if_it_fails():
     coverage = Coverage()
     scores = {"score": [70, 10, -1, 80] * 500}

@@ -35,6 +35,7 @@ from emberjit.kernels.calls.closing import must_close
 from emberjit.kernels.calls.invoking import builtin_number, function_at
 from emberjit.kernels.calls.stacks import push_frame
 from emberjit.kernels.heap.tagged import is_true
+from emberjit.kernels.interpreter.counters import add_runs, add_truth
 from emberjit.kernels.interpreter.loop import make_loop
 from emberjit.kernels.interpreter.recording import record_call, record_return, record_step, recording_of
 from emberjit.kernels.interpreter.registers import (
@@ -110,14 +111,14 @@ def note_arrival(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: in
     last = vm.last_pc
     feedback = _feedback_of(vm, pc, base)
     block = (base - 1).closure.block
-    feedback.count += 1
+    add_runs(vm, feedback, 1)
     is_same_frame = vm.last_frame == byte_span(vm, frame)
     is_first = vm.last_handle == 0
     if not is_first and last == pc:
         pass
     elif pc == function.code and (is_first or not is_same_frame or last.results == RETURN_THEM):
         _note_tags(vm, pc, base)
-        (feedback - 1).count += 1
+        add_runs(vm, feedback - 1, 1)
         # The programs in one slab share a handle.
         if block.owner.handle == vm.last_handle and block.program == vm.last_program:
             _add_callee(shifted(cast(Feedback, last), FEEDBACK_PLANE * function.plane_size), byte_span(last, function))
@@ -146,7 +147,7 @@ def _count_and_fetch(vm: State, cpu: Registers) -> int:
 def _fetch_on_entry(vm: State, cpu: Registers, skips_native: bool) -> int:
     """Returns the first opcode, without counting again an instruction that was interrupted."""
     if vm.progress == cpu.pc.progress:
-        _feedback_of(vm, cpu.pc, cpu.base).count -= 1  # It starts again, and has been counted.
+        add_runs(vm, _feedback_of(vm, cpu.pc, cpu.base), -1)  # It starts again, and has been counted.
         if vm.recording != 0:
             recording_of(vm).will_repeat = True
     return _count_and_fetch(vm, cpu)
@@ -255,7 +256,7 @@ def _watch_iteration(handler: Handler) -> Handler:
             if vm.recording != 0:
                 jumped = (instruction + 1).refund if cpu.pc <= instruction else 0
                 record_step(vm, instruction + 1, cpu.base, frame, cpu.fuel - jumped)
-            _feedback_of(vm, instruction + 1, cpu.base).count += 1
+            add_runs(vm, _feedback_of(vm, instruction + 1, cpu.base), 1)
             if cpu.pc <= instruction:
                 _note_results(vm, instruction, cpu.base)
         return status
@@ -267,7 +268,7 @@ def _watch_truth(handler: Handler) -> Handler:
     @inline
     def watch(vm: State, cpu: Registers) -> int:
         if is_true(slot_b(vm, cpu)):
-            shifted(cast(BranchTally, cpu.pc), TALLY_PLANE * function_at(vm, cpu.base).plane_size).truths += 1
+            add_truth(vm, shifted(cast(BranchTally, cpu.pc), TALLY_PLANE * function_at(vm, cpu.base).plane_size))
         return handler(vm, cpu)
 
     return watch
