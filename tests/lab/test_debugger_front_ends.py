@@ -207,6 +207,13 @@ def test_a_session_with_an_editor(client):
     assert client.output("stdout") == "Content-Length: 5\té\n" and client.output("stderr").startswith("warned\napp/")
 
 
+def test_an_editor_runs_a_script_without_debugging(client):
+    client.ask("setBreakpoints", source={"path": os.path.abspath("app/prices.lua")}, breakpoints=[{"line": 5}])
+    client.ask("launch", program="app/main.lua", args=["é"], stdin="name.txt", stopOnEntry=True, noDebug=True)
+    client.ask("configurationDone")
+    assert client.wait_for("exited")["exitCode"] == 1 and "field 'tax'" in client.output("stderr")
+
+
 def test_an_editor_pauses_a_script_and_sets_breakpoints_as_it_runs(client):
     Path("spin.lua").write_text(
         "local n = #io.read('a')\nlocal add = load('return ... + 1')\nwhile true do\n n = add(n)\nend"

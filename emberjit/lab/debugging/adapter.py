@@ -64,6 +64,8 @@ class Adapter:
 
     _debugger: Debugger | None = None
     _is_configured = _has_started = _stops_on_entry = _pages_arrays = False
+    _runs_through = False
+    """Whether the client has asked for a run without debugging, which no breakpoint or error stops."""
     _under_way: Callable[[Debugger], bool] | None = None
     _wants_stop = False
     """Whether the client has asked for the pause that is due."""
@@ -202,6 +204,8 @@ class Adapter:
                 announce("output", category="stderr", output=f"{debugger.error}\n")
             announce("exited", exitCode=debugger.exit_status)
             announce("terminated")
+        elif debugger.error and self._runs_through:
+            self._move(Debugger.proceed)
         elif debugger.error:
             announce("stopped", reason="exception", text=debugger.error.message, threadId=_THREAD)
         else:
@@ -226,7 +230,8 @@ class Adapter:
         if arguments.get("stdin"):
             sys.stdin = io.TextIOWrapper(open(arguments["stdin"], "rb"))
         self._debugger = self._launch(arguments["program"], words, stdout=sys.stdout)
-        self._stops_on_entry = bool(arguments.get("stopOnEntry"))
+        self._runs_through = bool(arguments.get("noDebug"))
+        self._stops_on_entry = bool(arguments.get("stopOnEntry")) and not self._runs_through
         self._place_breakpoints()
 
     @_handles("configurationDone")
@@ -262,7 +267,7 @@ class Adapter:
         return {"breakpoints": verdicts}
 
     def _place_breakpoints(self) -> None:
-        if debugger := self._debugger:
+        if (debugger := self._debugger) and not self._runs_through:
             debugger.clear(*debugger.breakpoints)
             for path, wanted in self._wanted.items():
                 for line, condition in wanted:
