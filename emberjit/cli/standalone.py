@@ -1,5 +1,7 @@
 """The VM of `emberjit run`: a script of one's own gets `arg`, the standard streams, and its project's files."""
 
+import errno
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -15,6 +17,7 @@ from emberjit.stdlib.system import Folder, system_services
 from emberjit.vm import VM
 
 _WHERE_REQUIRE_LOOKS: Final = "--root FOLDER sets what may be read, and --path FOLDER where in that to look for modules"
+_WHERE_FILES_LIE: Final = "a script sees only the files within its own folder, or the one that --root FOLDER names"
 
 
 def drop_runner_frame(error: ScriptError) -> None:
@@ -24,9 +27,11 @@ def drop_runner_frame(error: ScriptError) -> None:
 
 
 def suggest_options(error: BaseException | None) -> None:
-    """Names `--root` and `--path` in the error of a module that was not found."""
+    """Names `--root` and `--path` in the error of a module that was not found, and `--root` in that of a file."""
     if isinstance(error, ScriptError) and "' not found:\n\t" in error.message:
         error.hint = error.hint or _WHERE_REQUIRE_LOOKS
+    elif isinstance(error, ScriptError) and not error.hint and os.strerror(errno.ENOENT) in error.message:
+        error.hint = _WHERE_FILES_LIE
 
 
 class StandaloneVM(VM):

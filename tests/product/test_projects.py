@@ -54,6 +54,13 @@ def test_the_root_bounds_what_is_read():
     assert "--root FOLDER" in emberjit("run", MAIN, "../data.txt").stdout
 
 
+@pytest.mark.parametrize("reading", ["dofile(...)", "io.lines(...)", "assert(io.open(...))"])
+def test_a_file_of_the_working_directory_that_is_out_of_sight_names_the_option(reading):
+    Path(MAIN).write_text(reading)
+    result = emberjit("run", MAIN, "private.txt")
+    assert result.exit_code == 1 and "--root FOLDER" in result.stderr
+
+
 @pytest.mark.parametrize("command", ["run", "debug", "batch"])
 def test_a_missing_module_names_the_options(command):
     result = emberjit(command, MAIN, input="c\nc\n")
