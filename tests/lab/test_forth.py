@@ -373,7 +373,7 @@ def test_primitives_from_python(engine):
         ("w", "a b", "", ValueError, "each side of '--'"),
         ("w", "a a -- a", "", ValueError, "different names"),
         ("w", "a --" + " a" * 9, "", ValueError, "8 slots"),
-        ("w", "a -- b", "", ej.BuildError, "undefined value '%b'"),
+        ("w", "a -- b", "", ej.BuildError, "'a -- b': LLVM IR parsing error\n.*undefined value '%b'"),
         ("w", "a -- b", "%b = frob i64 %a", ej.BuildError, "%b = frob i64 %a"),
         ("DUP", "--", "", ValueError, "defined already"),
         ("(jump)", "--", "", ValueError, "defined already"),

@@ -31,5 +31,7 @@ def primitive(effect: str, body: str = "") -> Primitive:
     try:
         assembly([(made, 0)])
     except BuildError as error:
-        raise BuildError(f"cannot compile the primitive {effect!r}: {str(error).replace(_OWN, '')}") from None
+        # LLVM's refusal ends a traceback of the compiler's process, which says nothing about the caller's IR.
+        reason = str(error).split("\nRuntimeError: ", 1)[-1].replace(_OWN, "")
+        raise BuildError(f"cannot compile the primitive {effect!r}: {reason}") from None
     return made
