@@ -5,12 +5,12 @@ import ctypes
 import functools
 import operator
 import struct
-import weakref
 from typing import Any, Final, Self
 
 from emberc.wasm.types import Signature
 from emberjit.abi.wasm.bridge import KINDS, WasmShape
 from emberjit.errors import ConversionError
+from emberjit.wasm.handles import Extern, Handle, target_at
 from emberkit.structs import codec_of
 
 _WORD: Final = struct.Struct("<Q")
@@ -61,16 +61,6 @@ class Referent:
         raise NotImplementedError
 
 
-class _Extern:
-    """Boxes the Python object behind an `externref`, so that a weak table can hold it."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-_EXTERNS: Final = weakref.WeakValueDictionary[int, _Extern]()
-
-
 @functools.lru_cache(1024)
 def shape_of(signature: Signature) -> bytes:
     """Packs a signature as a `WasmShape`, by which the kernels convert plain numbers."""
@@ -79,7 +69,7 @@ def shape_of(signature: Signature) -> bytes:
 
 
 def _reference(kind: str, value: Any, holder: Holder) -> int:
-    """Returns the word for a reference, and makes `holder` keep its object alive. For an `exnref` the caller must."""
+    """Returns the word for a reference. `holder` keeps a function alive, and a `Handle` keeps anything else."""
     if value is None:
         return 0
     if kind == "exnref":
@@ -87,10 +77,9 @@ def _reference(kind: str, value: Any, holder: Holder) -> int:
 
         if not isinstance(value, WasmException):
             raise ConversionError(f"an exnref is a WasmException or None, not {type(value).__name__}")
-        return value.thrown.handle
+        return Handle.of(value.thrown)
     if kind == "externref":
-        holder.keep(_EXTERNS.setdefault(id(value), _Extern(value)))
-        return id(value)
+        return Handle.of(Extern(value))
     if not isinstance(value, Referent):
         raise ConversionError(f"a funcref is a WebAssembly function or None, not {type(value).__name__}")
     holder.exchange_with(value.owner)
@@ -120,12 +109,12 @@ def from_word(kind: str, word: int) -> Any:
     if word == 0:
         return None
     if kind == "externref":
-        return _EXTERNS[word].value
+        return target_at(word).value
     # These modules import this one.
-    from emberjit.wasm.exceptions import WasmException, thrown_at
+    from emberjit.wasm.exceptions import WasmException
     from emberjit.wasm.function_instances import function_at
     from emberjit.wasm.functions import Function
 
     if kind == "exnref":
-        return (thrown := thrown_at(word)) and WasmException.of(thrown)
+        return WasmException.of(target_at(word))
     return Function(function_at(word))

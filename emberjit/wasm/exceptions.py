@@ -1,38 +1,24 @@
-"""Defines tags and exceptions, and keeps an exception alive for just as long as something refers to it.
-
-An `exnref` is a *handle*: a number that is never used twice. Tables, globals and other exceptions hold the Python
-object behind it. So does each call from Python that has met it, until a search of its stack no longer finds the handle.
-"""
+"""Defines tags and exceptions. An `exnref` is a handle, as `emberjit.wasm.handles` explains."""
 
 import array
 import ctypes
-import itertools
 import weakref
-from typing import TYPE_CHECKING, Any, Final, Self
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, Final, Self
 
 from emberc.wasm.types import MOST_VALUES, Signature
 from emberjit.abi.wasm.bridge import KINDS
 from emberjit.abi.wasm.layout import WasmTag
 from emberjit.errors import ConversionError, ScriptError
 from emberjit.wasm.conversion import Holder, from_word, to_word
+from emberjit.wasm.handles import HANDLE_KINDS, Target, target_at
 from emberkit.structs import WORD, plain_fields
 
-if TYPE_CHECKING:
-    from emberjit.wasm.externs import MemoryQuota
-
-_FIRST_HANDLE: Final = 0x7E58 << 48
-"""Few other words on a stack are near it, so a search is seldom misled into keeping a dead exception."""
 _BOOKKEEPING_BYTES: Final = 500
 """About what Python's objects take for each exception."""
-_UNCOUNTED_BYTES: Final = 64 << 10
-"""A call may hold this much without counting it, and gathers at least this much more between searches."""
 _MOST_SHOWN: Final = 10
 _PlainTag: Final[Any] = plain_fields(WasmTag)
-_HANDLES: Final = itertools.count(_FIRST_HANDLE)
 _TAGS: Final = weakref.WeakValueDictionary[int, "Tag"]()
-_THROWN: Final = weakref.WeakValueDictionary[int, "Thrown"]()
 
 
 class Tag(Holder):
@@ -47,7 +33,7 @@ class Tag(Holder):
         super().__init__()
         self.name = name
         self.type = Signature(kinds, ())
-        self.exnref_places = [place for place, kind in enumerate(kinds) if kind == "exnref"]
+        self.handle_places = [place for place, kind in enumerate(kinds) if kind in HANDLE_KINDS]
         self._record = _PlainTag(value_count=len(kinds))
         self.address = ctypes.addressof(self._record)
         _TAGS[self.address] = self
@@ -61,35 +47,16 @@ def tag_at(address: int) -> Tag:
     return _TAGS[address]
 
 
-class Thrown:
+class Thrown(Target):
     """Holds an exception that has a handle: its tag, and the words of its values."""
 
-    __slots__ = ("__weakref__", "_quota", "handle", "nested", "size", "tag", "words")
+    __slots__ = ("tag", "words")
 
-    def __init__(self, tag: Tag, words: "array.array[int]") -> None:
-        self._quota: MemoryQuota | None = None
+    def __init__(self, tag: Tag, words: Sequence[int]) -> None:
+        nested = [each for place in tag.handle_places if (each := target_at(words[place]))]
+        super().__init__(_BOOKKEEPING_BYTES + WORD * (len(words) + len(nested)), nested)
         self.tag = tag
-        self.words = words
-        self.nested = [each for place in tag.exnref_places if (each := thrown_at(words[place]))]
-        self.size = _BOOKKEEPING_BYTES + WORD * (len(words) + len(self.nested))
-        self.handle = next(_HANDLES)
-        _THROWN[self.handle] = self
-
-    def count_against(self, quota: "MemoryQuota") -> None:
-        """Counts it as an instance's memory until it dies, unless it counts already. May raise `MemoryError`."""
-        if self._quota is None:
-            if not quota.take(self.size):
-                raise MemoryError
-            self._quota = quota
-
-    def __del__(self) -> None:
-        if self._quota is not None:
-            self._quota.give_back(self.size)
-
-
-def thrown_at(handle: int) -> Thrown | None:
-    """Returns the exception behind an `exnref`, or None for a null one."""
-    return _THROWN.get(handle)
+        self.words = array.array("Q", words)
 
 
 class WasmException(ScriptError):
@@ -102,7 +69,7 @@ class WasmException(ScriptError):
         if len(values) != len(kinds):
             raise TypeError(f"{tag!r} takes {len(kinds)} values, not {len(values)}")
         try:
-            words = array.array("Q", (to_word(kind, value, tag) for kind, value in zip(kinds, values, strict=True)))
+            words = [to_word(kind, value, tag) for kind, value in zip(kinds, values, strict=True)]
         except ConversionError as error:
             raise ConversionError(error.reason, f"a value of {tag!r}") from None
         self._present(Thrown(tag, words))
@@ -139,35 +106,3 @@ def _shown(kind: str, word: int) -> str:
     if kind.endswith("ref"):
         return kind if word else "null"
     return repr(from_word(kind, word))
-
-
-class HeldExceptions:
-    """Keeps alive the exceptions whose handles may be on the stack of one call from Python."""
-
-    def __init__(self) -> None:
-        self._held: dict[int, Thrown] = {}
-        self._bytes_until_search = _UNCOUNTED_BYTES
-
-    def hold(self, thrown: Thrown | None) -> int:
-        """Keeps an exception, and returns its handle."""
-        if thrown is None:
-            return 0
-        if thrown.handle not in self._held:
-            self._held[thrown.handle] = thrown
-            self._bytes_until_search -= thrown.size
-        return thrown.handle
-
-    @property
-    def is_search_due(self) -> bool:
-        return self._bytes_until_search < 0
-
-    def search(self, stack: np.ndarray, quota: "MemoryQuota") -> None:
-        """Drops those whose handles are not among a stack's words, and counts the rest. May raise `MemoryError`."""
-        found = stack[(stack >= _FIRST_HANDLE) & (stack <= max(self._held))].tolist()
-        self._held = {handle: self._held[handle] for handle in found if handle in self._held}
-        size = sum(each.size for each in self._held.values())
-        # The wait grows with the work of a search, so that searching takes a bounded share of the time.
-        self._bytes_until_search = max(_UNCOUNTED_BYTES, size // 2, stack.nbytes // 2)
-        if size > _UNCOUNTED_BYTES:
-            for each in self._held.values():
-                each.count_against(quota)

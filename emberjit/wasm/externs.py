@@ -13,7 +13,7 @@ from emberjit.abi.wasm.bridge import KINDS
 from emberjit.abi.wasm.layout import Extent, WasmQuota
 from emberjit.limits import UNLIMITED, Limits
 from emberjit.wasm.conversion import Holder, from_word, to_word
-from emberjit.wasm.exceptions import Thrown, thrown_at
+from emberjit.wasm.handles import HANDLE_KINDS, Target, target_at
 from emberkit.fibers import reserve
 from emberkit.structs import WORD, plain_fields
 
@@ -21,13 +21,18 @@ PlainExtent: Final[Any] = plain_fields(Extent)
 _PlainQuota: Final[Any] = plain_fields(WasmQuota)
 
 
+def _value_of(kind: str, target: Target | None) -> Any:
+    """Converts a handle by way of its target, which so outlives any store by another thread."""
+    return None if target is None else from_word(kind, target.handle)
+
+
 class MemoryQuota:
-    """Counts the bytes of an instance's memories, tables, code and exceptions against the one limit that they share."""
+    """Counts the bytes of an instance's memories, tables, code and handles against the one limit that they share."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.record = _PlainQuota(limit=limit)
-        self._lock = threading.RLock()  # The cycle collector may free an exception at any time.
+        self._lock = threading.RLock()  # The cycle collector may free a handle's target at any time.
 
     @property
     def used(self) -> int:
@@ -114,11 +119,11 @@ class Table(_Growable):
     def __init__(self, kind: str, size: int, most: int | None = None, *, _quota: MemoryQuota | None = None) -> None:
         if kind not in REFERENCES:
             raise ValueError(f"a table holds 'funcref', 'externref' or 'exnref', not {kind!r}")
-        unit = 2 * WORD if kind == "exnref" else WORD
-        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, unit, 1, _quota)
+        self.has_handles = kind in HANDLE_KINDS
+        super().__init__(Bounds(size, most, kind), MOST_ELEMENTS, WORD, 1, _quota)
         self.kind = kind
-        self.exceptions: list[Thrown | None] = [None] * (self.size if kind == "exnref" else 0)
-        """The object behind each `exnref`, which this keeps alive."""
+        self.targets: list[Target | None] = [None] * (self.size if self.has_handles else 0)
+        """The object behind each handle, which this keeps alive."""
 
     @property
     def words(self) -> np.ndarray:
@@ -129,9 +134,13 @@ class Table(_Growable):
         """Sets a range of elements to these words, or all of them to one."""
         written = self.words[start : start + count]
         written[:] = contents
-        if self.kind == "exnref":
-            self.exceptions.extend([None] * (self.size - len(self.exceptions)))
-            self.exceptions[start : start + count] = [*map(thrown_at, written.tolist())]
+        if self.has_handles:
+            self.targets.extend([None] * (self.size - len(self.targets)))
+            self.targets[start : start + count] = [*map(target_at, written.tolist())]
+
+    def target_of(self, index: int) -> Target | None:
+        """Returns the object behind a handle. Another thread may have grown the table, and not yet listed it."""
+        return self.targets[index] if index < len(self.targets) else None
 
     def grow(self, count: int, value: Any = None) -> int:
         """Adds `count` elements that hold `value`. Returns the old size, or -1 if it cannot."""
@@ -147,7 +156,10 @@ class Table(_Growable):
         return self.size
 
     def __getitem__(self, index: int) -> Any:
-        return from_word(self.kind, int(self.words[operator.index(index)]))
+        index = range(self.size)[operator.index(index)]
+        if self.has_handles:
+            return _value_of(self.kind, self.target_of(index))
+        return from_word(self.kind, int(self.words[index]))
 
     def __setitem__(self, index: int, value: Any) -> None:
         self.write(range(self.size)[operator.index(index)], 1, to_word(self.kind, value, self))
@@ -163,19 +175,20 @@ class Global(Holder):
         self.type = GlobalType(kind, mutable)
         self.cell = ctypes.c_uint64()
         self.address = ctypes.addressof(self.cell)
-        self.exceptions: list[Thrown | None] = [None]
-        """The object behind an `exnref`, which this keeps alive. It is in a list so that every handle shares it."""
+        self.targets: list[Target | None] = [None]
+        """The object behind a handle, which this keeps alive. It is in a list so that `as_part_of` shares it."""
         self.write(to_word(kind, value, self))
 
     def write(self, word: int) -> None:
         """Sets the value from its bits."""
         self.cell.value = word
-        if self.type.kind == "exnref":
-            self.exceptions[0] = thrown_at(word)
+        if self.type.kind in HANDLE_KINDS:
+            self.targets[0] = target_at(word)
 
     @property
     def value(self) -> Any:
-        return from_word(self.type.kind, self.cell.value)
+        kind = self.type.kind
+        return _value_of(kind, self.targets[0]) if kind in HANDLE_KINDS else from_word(kind, self.cell.value)
 
     @value.setter
     def value(self, value: Any) -> None:

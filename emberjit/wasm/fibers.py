@@ -1,6 +1,5 @@
 """Owns the stack of a call from Python, and reads and writes what is in flight on it: exceptions and stack traces."""
 
-import array
 import ctypes
 import mmap
 from typing import Any, Final
@@ -12,8 +11,9 @@ from emberjit.abi.wasm import layout
 from emberjit.abi.wasm.bridge import WasmCall
 from emberjit.abi.wasm.layout import KEPT_FRAMES
 from emberjit.errors import StackFrame
-from emberjit.wasm.exceptions import Thrown, tag_at, thrown_at
+from emberjit.wasm.exceptions import Thrown, tag_at
 from emberjit.wasm.function_instances import function_at
+from emberjit.wasm.handles import target_at
 from emberjit.wasm.tiers.code import wasm_kernels
 from emberkit.fibers import jump_addresses, reserve
 from emberkit.structs import WORD, plain_fields
@@ -70,10 +70,11 @@ class HostFiber:
 
     def in_flight(self) -> Thrown:
         """Returns the object for the exception that is in flight, or has just been caught."""
-        if known := thrown_at(self.record.handle):
+        known: Thrown | None = target_at(self.record.handle)
+        if known:
             return known
         tag = tag_at(self.record.tag)
-        return Thrown(tag, array.array("Q", self._field("payload")[: len(tag.type.parameters)]))
+        return Thrown(tag, self._field("payload")[: len(tag.type.parameters)].tolist())
 
     def throw(self, thrown: Thrown) -> None:
         """Puts an exception in flight, for when the suspended fiber is resumed."""

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -140,15 +140,16 @@ class FunctionInstance:
         assert store is not None, "whoever holds a function's address keeps its store"
         return store
 
-    def store_results(self, given: Any, words: memoryview) -> Sequence[Any]:
-        """Writes what the Python import gave into `words`, and returns it as a sequence."""
+    def store_results(self, given: Any, words: memoryview) -> list[int]:
+        """Writes what the Python import gave into `words`, and returns those words."""
         kinds = self.type.results
         results = (given,) if len(kinds) == 1 else given if kinds else ()
         try:
             if not isinstance(results, tuple | list) or len(results) != len(kinds):
                 raise ConversionError(f"it must be a tuple of {len(kinds)}")
-            for index, (kind, value) in enumerate(zip(kinds, results, strict=True)):
-                words[index] = to_word(kind, value, self.store)
+            converted = [to_word(kind, value, self.store) for kind, value in zip(kinds, results, strict=True)]
         except ConversionError as error:
             raise ConversionError(error.reason, f"the result of {self.name}") from None
-        return results
+        for index, word in enumerate(converted):
+            words[index] = word
+        return converted

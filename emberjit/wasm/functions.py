@@ -21,6 +21,12 @@ _BITS: Final = {"f32": "i32", "f64": "i64"}
 """The integer type that stands for each float in a raw call."""
 
 
+class _Arguments(bytes):
+    """Holds the words of a call's arguments. The kernel keeps it until the call ends, and so the handles' targets."""
+
+    words: list[int]
+
+
 class Function(Referent):
     """Calls a function of an instance with Python values. A call returns None, its one result, or a tuple."""
 
@@ -81,13 +87,15 @@ class Function(Referent):
         """Converts arguments that are more than plain numbers to their words, and names any that does not fit."""
         if len(arguments) != (count := len(self.type.parameters)):
             raise TypeError(f"{self.name} takes {count} arguments, not {len(arguments)}: {self.type}")
-        words = array.array("Q")
+        words: list[int] = []
         for value, code in zip(arguments, self._shape[WasmShape.SIZE :], strict=False):
             try:
                 words.append(to_word(KINDS[code], value, self._store))
             except ConversionError as error:
                 raise ConversionError(error.reason, f"argument {len(words) + 1} of {self.name}") from None
-        return words.tobytes()
+        packed = _Arguments(array.array("Q", words))
+        packed.words = words
+        return packed
 
     def _refuse_keywords(self) -> NoReturn:
         raise TypeError(f"{self.name} takes no keyword arguments")

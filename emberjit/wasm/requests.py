@@ -8,12 +8,12 @@ import numpy as np
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import FIRST_TRAP, OUTSIDE_MEMORY, OUTSIDE_TABLE, TRAPS
 from emberjit.errors import ScriptError
-from emberjit.wasm.exceptions import Thrown, thrown_at
 from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
+from emberjit.wasm.handles import HANDLE_KINDS, Target, target_at
 
 _I32_SPAN: Final = 1 << 32
-_EXNREF_PRICE: Final = 20
-"""The fuel of storing one `exnref` in a table, whose object must be looked up."""
+_HANDLE_PRICE: Final = 20
+"""The fuel of storing one handle in a table, whose object must be looked up."""
 
 
 class Trap(Exception):
@@ -47,8 +47,8 @@ class Storage:
 
     def carry_out(
         self, name: str, first: int, second: int, words: Sequence[int] = (), pay: Callable[[int], None] = lambda _: None
-    ) -> int | Thrown | None:
-        """Executes one request, and returns its result if it has one. An `exnref` is given as its object.
+    ) -> int | Target | None:
+        """Executes one request, and returns its result if it has one. A handle is given as its target.
 
         `first` and `second` are the instruction's immediates, and `words` start with its operands.
         """
@@ -63,37 +63,37 @@ class Storage:
             case "data.drop" | "elem.drop":
                 segments = self.segments if name == "data.drop" else self.elements
                 segments[first] = segments[first][:0].copy()
-            case "global.get_exnref":
-                return self._cells[first].exceptions[0] or 0
-            case "global.set_exnref":
-                self._cells[first].write(self._stored("exnref", words[0]))
+            case "global.get_handle":
+                return self._cells[first].targets[0] or 0
+            case "global.set_handle":
+                self._cells[first].write(self._stored(self._cells[first].type.kind, words[0]))
             case _:
                 return self._work_on_table(name, self._tables[first], second, words, pay)
         return None
 
     def _stored(self, kind: str, word: int) -> int:
-        """Returns a reference that is about to be stored. An exception counts as memory from then on."""
-        if kind == "exnref" and (thrown := thrown_at(word)):
-            thrown.count_against(self._quota)
+        """Returns a reference that is about to be stored. A handle's target counts as memory from then on."""
+        if kind in HANDLE_KINDS and (target := target_at(word)):
+            target.count_against(self._quota)
         return word
 
     def _work_on_table(
         self, name: str, table: Table, second: int, words: Sequence[int], pay: Callable[[int], None]
-    ) -> int | Thrown | None:
+    ) -> int | Target | None:
         if name == "table.grow":
             old = table.grow_with(words[1], self._stored(table.kind, words[0]))
-            pay(0 if old < 0 else words[1] * (_EXNREF_PRICE if table.kind == "exnref" else 1))
+            pay(0 if old < 0 else words[1] * (_HANDLE_PRICE if table.has_handles else 1))
             return old % _I32_SPAN
         start = words[0]
-        count = 1 if name.endswith("_exnref") else words[2]
+        count = 1 if name.endswith("_handle") else words[2]
         size = _range(table.words, start, count).nbytes
-        if name == "table.get_exnref":
-            return next(iter(table.exceptions[start : start + 1]), None) or 0
+        if name == "table.get_handle":
+            return table.target_of(start) or 0
         if name in ("table.copy", "table.init"):
             source = self._tables[second].words if name == "table.copy" else self.elements[second]
             contents: np.ndarray | int = _range(source, words[1], count)
         else:
             contents = self._stored(table.kind, words[1])
-        pay(count * _EXNREF_PRICE if table.kind == "exnref" else size >> WASM_BULK_SHIFT)
+        pay(count * _HANDLE_PRICE if table.has_handles else size >> WASM_BULK_SHIFT)
         table.write(start, count, contents)
         return None

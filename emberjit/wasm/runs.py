@@ -13,9 +13,10 @@ from emberjit.abi.wasm.forms import read_request
 from emberjit.errors import LimitExceeded, ScriptError
 from emberjit.limits import UNLIMITED, LimitReached, Limits, Meter
 from emberjit.wasm.conversion import from_word
-from emberjit.wasm.exceptions import HeldExceptions, Thrown, WasmException, thrown_at
+from emberjit.wasm.exceptions import Thrown, WasmException
 from emberjit.wasm.fibers import LARGEST_STACK, SMALLEST_STACK, HostFiber
 from emberjit.wasm.function_instances import FunctionInstance, function_at
+from emberjit.wasm.handles import Handle, HeldTargets, Target, target_at
 from emberjit.wasm.requests import Trap
 from emberjit.wasm.tiers.code import wasm_kernels
 from emberkit.forks import Once
@@ -56,7 +57,7 @@ class Run(Meter):
     The kernels make it when they first need it, and call its public methods.
     """
 
-    _held: HeldExceptions | None = None
+    _held: HeldTargets | None = None
     _raised: WasmException | None = None
     """The last exception that an import has raised for the module to catch."""
     _inner_failure: "weakref.ref[ScriptError] | None" = None
@@ -158,13 +159,14 @@ class Run(Meter):
         cause.__traceback__ = None  # Its frames would keep whatever has filled the memory.
         return self._unwound(store.allowed.limits.exceeded("memory"))
 
-    # Exceptions
+    # Handles and exceptions
 
-    def _hold(self, thrown: Thrown | None) -> int:
-        """Keeps an exception that is about to go on the stack, and returns its handle."""
+    def _hold(self, target: Target) -> int:
+        """Keeps a target whose handle is about to go on the stack, and returns that."""
         if self._held is None:
-            self._held = HeldExceptions()
-        return self._held.hold(thrown)
+            self._held = HeldTargets()
+        self._held.hold(target)
+        return target.handle
 
     def _throw(self, thrown: Thrown | None) -> None:
         """Puts an exception in flight, and holds it and those among its values."""
@@ -191,10 +193,8 @@ class Run(Meter):
     def take_results(self, given: Any) -> None:
         """Converts what an import has returned, which is more than plain numbers."""
         function = function_at(self.gauge.function)
-        results = function.store_results(given, self._fiber.arguments())
-        if "exnref" in function.type.results:
-            for each in results:
-                self._hold(each.thrown if isinstance(each, WasmException) else None)
+        words = function.store_results(given, self._fiber.arguments())
+        if [self._hold(word.target) for word in words if isinstance(word, Handle)]:
             self.settle()
 
     def take_exception(self, error: BaseException) -> None:
@@ -225,9 +225,9 @@ class Run(Meter):
             words = self._fiber.arguments()
             result = store.storage.carry_out(*read_request(record.detail), words, self.pay)
             if result is not None:
-                words[0] = self._hold(result) if isinstance(result, Thrown) else result
+                words[0] = self._hold(result) if isinstance(result, Target) else result
         elif status == layout.RETHROWING:
-            self._throw(thrown_at(record.detail))
+            self._throw(target_at(record.detail))
         else:
             thrown = self._fiber.in_flight()
             record.handle = self._hold(thrown)

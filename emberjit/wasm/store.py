@@ -30,7 +30,6 @@ from emberkit.structs import plain_fields
 Imports = Mapping[str, Mapping[str, Any]]
 
 _CLASSES: Final = {"function": Function, "table": Table, "memory": Memory, "global": Global, "tag": Tag}
-_KEPT_REFERENCES: Final = REFERENCES - {"exnref"}
 _PlainAccount: Final[Any] = plain_fields(WasmAccount)
 _PlainInstance: Final[Any] = plain_fields(WasmInstance)
 
@@ -47,9 +46,9 @@ def _fits(given: Any, wanted: Signature | Bounds | GlobalType) -> bool:
     return bool(given.element == wanted.element and given.least >= wanted.least and is_bounded)
 
 
-def _carries_references(kind: Signature | Bounds | GlobalType) -> bool:
-    """Tests whether a reference that an instance must keep alive can pass through something of this type."""
-    return not _KEPT_REFERENCES.isdisjoint((*kind.parameters, *kind.results) if isinstance(kind, Signature) else kind)
+def _carries_functions(kind: Signature | Bounds | GlobalType) -> bool:
+    """Tests whether a `funcref`, whose instance must be kept alive, can pass through something of this type."""
+    return "funcref" in ((*kind.parameters, *kind.results) if isinstance(kind, Signature) else kind)
 
 
 class Store(Holder):
@@ -89,7 +88,7 @@ class Store(Holder):
         if isinstance(item, FunctionInstance):
             return Function(item)
         is_imported = isinstance(item, Function) or id(item) in self.kept
-        if not is_imported and _carries_references(item.type):
+        if not is_imported and _carries_functions(item.type):
             return item.as_part_of(self)
         return item
 
@@ -114,7 +113,7 @@ class Store(Holder):
         extern: Any = given
         if not _fits(extern.type, wanted.wanted):
             raise LinkError(f"{place} must be a {wanted.space} of {wanted.wanted}, not of {extern.type}")
-        if _carries_references(wanted.wanted):
+        if _carries_functions(wanted.wanted):
             self.exchange_with(extern.owner if isinstance(extern, Function) else extern)
         return extern
 
@@ -150,7 +149,7 @@ class Store(Holder):
             names = {index: name for name, (space, index) in reversed(module.exports.items()) if space == "tag"}
             for signature in own:
                 tags.append(tag := Tag(*signature.parameters, name=names.get(len(tags), f"tag #{len(tags)}")))
-                if _carries_references(signature):
+                if _carries_functions(signature):
                     self.exchange_with(tag)
 
     def _list_addresses(self, items: Sequence[Any]) -> int:

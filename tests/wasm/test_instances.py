@@ -204,6 +204,34 @@ def test_python_objects_pass_through_as_references(instantiate):
     assert exports["kept"].value == exports["keep"](None) == [1, 2]
 
 
+class Token:
+    pass
+
+
+def test_an_externref_lives_as_long_as_something_holds_it(instantiate):
+    alive, most = weakref.WeakSet(), [0]
+
+    def make():
+        alive.add(token := Token())
+        most[0] = max(most[0], len(alive))
+        return token
+
+    exports = instantiate(
+        """(module (import "host" "make" (func $make (result externref))) (table $kept 1 externref)
+        (func (export "churn") (param $given externref) (param $count i32) (result externref externref)
+          (local $first externref) (local.set $first (call $make))
+          (loop $again (table.set $kept (i32.const 0) (call $make))
+            (br_if $again (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))
+          (local.get $given) (local.get $first))
+        (func (export "last") (result externref) (table.get $kept (i32.const 0))))""",
+        {"host": {"make": make}},
+    ).exports
+    given, first = exports["churn"](make(), 5000)
+    assert set(alive) == {given, first, exports["last"]()} and most[0] < 1000
+    del given, first
+    assert list(alive) == [exports["last"]()]
+
+
 def test_an_instance_gives_back_its_memory_without_the_collector(instantiate):
     gc.disable()
     try:

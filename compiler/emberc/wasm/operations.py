@@ -33,8 +33,9 @@ INTERNAL: Final = ATOMIC + 0x50
 """From here on, opcodes are only in stack code."""
 CATCH_TEST, CATCH_VALUES, CATCH_REF, RETHROW = range(INTERNAL, INTERNAL + 4)
 """The parts of a handler: test the exception's tag, push its values, push a reference to it, and pass it on."""
-FOR_EXNREF: Final = RETHROW + 1 - GLOBAL_GET
-"""Added to the opcode of `global.get` to `table.set`, this gives the request that does the same for an `exnref`."""
+FOR_HANDLE: Final = RETHROW + 1 - GLOBAL_GET
+"""Added to the opcode of `global.get` to `table.set`, this gives the request that does the same for a handle:
+an `externref` or an `exnref`."""
 
 # What follows an opcode.
 (
@@ -62,7 +63,7 @@ FOR_EXNREF: Final = RETHROW + 1 - GLOBAL_GET
 
 REQUESTS: Final = (
     "memory.grow", "memory.init", "data.drop", "table.grow", "table.fill", "table.copy", "table.init", "elem.drop",
-    "global.get_exnref", "global.set_exnref", "table.get_exnref", "table.set_exnref",
+    "global.get_handle", "global.set_handle", "table.get_handle", "table.set_handle",
 )  # fmt: skip
 """The rare instructions, which the host carries out."""
 THROWS: Final = ("throw", "throw_ref", "rethrow")
@@ -241,10 +242,10 @@ INSTRUCTIONS: Final = {
     CATCH_VALUES: Operator("catch.values", OWN_RULE),
     CATCH_REF: Operator("catch.ref", OWN_RULE, (), ("exnref",)),
     RETHROW: Operator("rethrow", OWN_RULE),
-    GLOBAL_GET + FOR_EXNREF: Operator("global.get_exnref", GLOBAL, (), _ANY),
-    GLOBAL_SET + FOR_EXNREF: Operator("global.set_exnref", MUTABLE_GLOBAL, _ANY),
-    TABLE_GET + FOR_EXNREF: Operator("table.get_exnref", TABLE, _I32, _ANY),
-    TABLE_SET + FOR_EXNREF: Operator("table.set_exnref", TABLE, ("i32", "any")),
+    GLOBAL_GET + FOR_HANDLE: Operator("global.get_handle", GLOBAL, (), _ANY),
+    GLOBAL_SET + FOR_HANDLE: Operator("global.set_handle", MUTABLE_GLOBAL, _ANY),
+    TABLE_GET + FOR_HANDLE: Operator("table.get_handle", TABLE, _I32, _ANY),
+    TABLE_SET + FOR_HANDLE: Operator("table.set_handle", TABLE, ("i32", "any")),
     **{opcode: each.operator for opcode, each in ATOMIC_AT.items()},
     **{opcode: _access_operator(each) for opcode, each in ACCESS_AT.items()},
     **{at: Operator(each.name, NO_IMMEDIATE, each.parameters, (each.result,)) for at, each in NUMERIC_AT.items()},

@@ -102,16 +102,15 @@ def _unlist(bridge: WasmBridge, call: WasmCall) -> None:
 
 
 @kernel
-def wasm_convert_arguments(callee: WasmCallable, args: ObjectArray, count: int, words: Slots) -> bool:
-    """Has Python convert the arguments, or say what is wrong with them."""
+def wasm_convert_arguments(callee: WasmCallable, args: ObjectArray, count: int, words: Slots) -> PyObject:
+    """Has Python convert the arguments, or say what is wrong. What it returns keeps their references alive."""
     arguments = new_tuple(count)
     for index in range(count if exists(arguments) else 0):
         give_to_tuple(arguments, index, new_reference((args + index).item))
     packed = ask(callee, "_pack", arguments)
     if exists(packed):
         copy_words(words, cast(Slots, bytes_text(packed)), count)
-    release(packed)
-    return exists(packed)
+    return packed
 
 
 @inline
@@ -186,7 +185,7 @@ def _make_call(callee: WasmCallable, call: WasmCall, shape: WasmShape) -> PyObje
     bridge = callee.bridge
     has_returned = _begin(callee, call) and run_to_end(bridge, call)
     _unlist(bridge, call)
-    # The run keeps any `exnref` among the results alive.
+    # The run keeps the target of any handle among the results alive.
     result = _new_results(bridge, shape, call.fiber.values) if likely(has_returned) else no_object()
     spent = call.granted - call.fiber.fuel
     callee.account.fuel_used = spent
@@ -209,9 +208,11 @@ def call_wasm(callee: WasmCallable, args: ObjectArray, flagged_count: int, keywo
     shape = shape_in(callee.shape)
     count = flagged_count & _COUNT_MASK
     words = call.fiber.values
-    is_ready = _store_numbers(bridge, shape, args, count, words) or wasm_convert_arguments(callee, args, count, words)
-    result = _make_call(callee, call, shape) if likely(is_ready) else no_object()
+    are_numbers = _store_numbers(bridge, shape, args, count, words)
+    packed = no_object() if likely(are_numbers) else wasm_convert_arguments(callee, args, count, words)
+    result = _make_call(callee, call, shape) if likely(are_numbers) or exists(packed) else no_object()
     _put_back(bridge, call)
+    release(packed)
     return result
 
 

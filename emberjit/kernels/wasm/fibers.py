@@ -68,7 +68,7 @@ def wasm_trap(fiber: WasmFiber, trap: int, function: WasmFunction, fuel: int) ->
 @kernel
 def wasm_suspend(fiber: WasmFiber, status: int, function: WasmFunction, fuel: int, detail: int) -> int:
     """Returns to the host with a status, and waits to be resumed. Returns the fuel there is then, or `UNWINDING`."""
-    save_all_registers()  # The host looks for each `exnref` on the stack.
+    save_all_registers()  # The host looks for each handle on the stack.
     fiber.stack_end = stack_pointer()
     fiber.function = function
     fiber.fuel = fuel

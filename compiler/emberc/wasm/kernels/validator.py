@@ -36,7 +36,7 @@ from emberc.wasm.layout import (
     PackedStackCode,
     StackOp,
 )
-from emberc.wasm.types import ANY_CODE, EXNREF_CODE, I32_CODE
+from emberc.wasm.types import ANY_CODE, EXNREF_CODE, EXTERNREF_CODE, I32_CODE
 from emberkit.structs import Bytes, HalfWords
 from emberkit.toolkit.functions import inline, kernel
 from emberkit.toolkit.intrinsics import fill_bytes, local, move_bytes, unlikely
@@ -81,8 +81,9 @@ def _validate_by_table(space: ModuleWorkspace, opcode: int, rule: TypingRule) ->
         parameters >>= TYPE_BITS
     if rule.pushes != 0:
         push(space, space.kind if rule.result == ANY_CODE else rule.result)
-    if unlikely(space.kind == EXNREF_CODE) and operations.GLOBAL_GET <= opcode and opcode <= operations.TABLE_SET:
-        opcode += operations.FOR_EXNREF  # The host must see where exceptions go, to know which are alive.
+    is_handle = space.kind == EXNREF_CODE or space.kind == EXTERNREF_CODE
+    if unlikely(is_handle) and operations.GLOBAL_GET <= opcode and opcode <= operations.TABLE_SET:
+        opcode += operations.FOR_HANDLE  # The host must see where handles go, to know which are alive.
     emit(space, opcode, rule.pops, rule.pushes, 0)
 
 
