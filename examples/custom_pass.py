@@ -1,6 +1,6 @@
-"""A pass of one's own: an index that wraps round, as in `(row + 1) % rows`, seldom needs its division.
+"""A pass of one's own: a float that wraps round, as in `(x + speed) % width`, seldom needs its remainder worked out.
 
-`python examples/custom_pass.py [SCRIPT]` measures it on a script, which is a game of life unless you name another.
+`python examples/custom_pass.py [SCRIPT]` measures it on a script, which is drift.lua unless you name another.
 """
 
 import sys
@@ -10,18 +10,17 @@ from pathlib import Path
 import emberjit as ej
 from emberjit import ir
 
-LIFE = Path(__file__).parents[1] / "benchmarks" / "programs" / "life.lua"
+DRIFT = Path(__file__).with_name("drift.lua")
 ROUNDS = 9
 
 
-def skip_division(graph: ir.Graph, job: ir.Job) -> None:
-    """Gives `a % b`, of integers, a fast path for when `0 <= a < b`, where it is just `a`."""
+def skip_remainder(graph: ir.Graph, job: ir.Job) -> None:
+    """Gives `a % b`, of floats, a fast path for when `0 <= a < b`. There it is just `a`, and needs no call of `fmod`."""
     for op, types in ir.operand_types(graph).items():
-        # LLVM already divides by a constant with a multiplication.
-        if op.name == "mod" and types == (ir.INTEGER, ir.INTEGER) and not isinstance(op.operands[1], ir.Constant):
+        if op.name == "mod" and types == (ir.FLOAT, ir.FLOAT):
             a, b = op.operands
             tests = [
-                ir.Op("le", [ir.FLAG], [ir.Constant(0), a], origin=op.origin, variant="number"),
+                ir.Op("le", [ir.FLAG], [ir.Constant(0.0), a], origin=op.origin, variant="number"),
                 ir.Op("lt", [ir.FLAG], [a, b], origin=op.origin, variant="number"),
             ]
             ir.add_fast_path(graph, op, tests, [ir.Op("move", op.results, [a])])
@@ -29,11 +28,11 @@ def skip_division(graph: ir.Graph, job: ir.Job) -> None:
 
 POLICIES = {
     "usual passes": ej.TierPolicy(threshold=1_000_000, background=False),
-    "with skip_division": ej.TierPolicy(threshold=1_000_000, background=False, passes=[*ir.PASSES, skip_division]),
+    "with skip_remainder": ej.TierPolicy(threshold=1_000_000, background=False, passes=[*ir.PASSES, skip_remainder]),
 }
 
 
-def main(script: Path = LIFE) -> None:
+def main(script: Path = DRIFT) -> None:
     """Prints each policy's best time. The first rounds compile, so that is the time of warm code."""
     program = ej.compile(script)
     best = dict.fromkeys(POLICIES, float("inf"))
@@ -46,7 +45,7 @@ def main(script: Path = LIFE) -> None:
             best[name] = min(best[name], time.thread_time() - started)
             outcomes[name] = f"result {result}, fuel {vm.usage.fuel:,}"
     for name, seconds in best.items():
-        print(f"{name:18}  {seconds * 1e3:6.1f} ms  {seconds / best['usual passes']:.2f}  {outcomes[name]}")
+        print(f"{name:19}  {seconds * 1e3:6.1f} ms  {seconds / best['usual passes']:.2f}  {outcomes[name]}")
 
 
 if __name__ == "__main__":

@@ -51,11 +51,13 @@ def test_any_order_is_right_and_passes_the_check(passes):
 
 
 def test_the_example_keeps_results_and_fuel():
-    skip_division = runpy.run_path(ROOT / "examples/custom_pass.py")["skip_division"]
-    source = """local sum = 0
-        for i = -3000, 3000 do local size = i % 11 - 3 sum = sum + (size == 0 and 0 or (i % 23 - 9) % size) end
-        print(sum)"""
-    passes = [*ir.PASSES, skip_division]
+    skip_remainder = runpy.run_path(ROOT / "examples/custom_pass.py")["skip_remainder"]
+    source = """local values = {0.0, -0.0, 0.25, -0.25, 1.5, 3.0, -3.0, 1e-30, 1e30, math.huge, -math.huge, 0 / 0}
+        for i = 0, 3000 do
+          local rest = values[i % 12 + 1] % values[i // 12 % 12 + 1]
+          if i > 2800 then print(rest == rest and rest) end
+        end"""
+    passes = [*ir.PASSES, skip_remainder]
     assert "le.number 0" in ir.listing(source, passes=passes) and "le.number 0" not in ir.listing(source)
     assert_same(source, eager(passes=passes), slices=[2377])
 
