@@ -49,3 +49,21 @@ def test_a_snapshot_keeps_the_progress():
             break
         vm = ej.restore(vm.snapshot())
     assert vm.result == ej.run(source, {"size": 1600}) > 10
+
+
+def fuel_of_a_collection(coroutine_count, depth):
+    vm = ej.VM({"count": coroutine_count, "depth": depth})
+    vm.run("""
+        local function down(n) return n > 0 and 1 + down(n - 1) or 0 end
+        kept = {}
+        for index = 1, count do
+          kept[index] = coroutine.wrap(function() down(depth) coroutine.yield() end)
+          kept[index]()
+        end""")
+    vm.run("collectgarbage()")
+    return vm.usage.fuel
+
+
+def test_unused_room_in_stacks_is_free_until_it_is_most_of_the_heap():
+    assert fuel_of_a_collection(1, 1) == fuel_of_a_collection(1, 1000)
+    assert fuel_of_a_collection(100, 1000) > 3 * fuel_of_a_collection(100, 1)

@@ -72,6 +72,15 @@ def test_the_results_of_some_metamethods_are_free():
     assert_same(hot("p.x = i if p < q and p == q and p + 1 and p.y then sum = sum + 1 end", before), EAGER)
 
 
+def test_a_collection_costs_the_same_though_native_code_has_grown_the_stacks():
+    source = """
+        local function get() return 1 end
+        local function inner() local sum = 0 for _ = 1, 4 do sum = sum + get() end return sum end
+        local function work() for _ = 1, 1500 do pcall(inner) end collectgarbage() end
+        coroutine.wrap(work)()"""
+    assert_same(source, EAGER)
+
+
 # Going on after a switch
 
 WORK = "for k = 1, 3 do sum = (sum * 31 + k + n) % 1009 end " + "sum = (sum + n * 3) % 1013 " * 6

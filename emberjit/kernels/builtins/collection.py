@@ -6,7 +6,7 @@ completes the payment makes that collection. Automatic collections have no part 
 
 from typing import Final
 
-from emberjit.abi.codes import DELEGATE, FINALIZABLE, GO, INVOKE, NIL, RETRY
+from emberjit.abi.codes import DELEGATE, FINALIZABLE, GROW, INVOKE, NIL, RETRY
 from emberjit.abi.layout import HEAP_START, State, Value
 from emberjit.abi.prices import COLLECTED_BYTES_PER_FUEL
 from emberjit.kernels.builtins.arguments import (
@@ -20,13 +20,11 @@ from emberjit.kernels.builtins.arguments import (
     want_optional_string,
 )
 from emberjit.kernels.calls.finalizers import can_finalize, enter_finalizers
-from emberjit.kernels.calls.stacks import thread_size
 from emberjit.kernels.heap.barrier import touch, touch_roots
-from emberjit.kernels.heap.sizing import collect_now
+from emberjit.kernels.heap.sizing import collect_and_measure
 from emberjit.kernels.heap.tagged import is_true, pay
-from emberkit.structs import WORD
 from emberkit.toolkit.functions import inline
-from emberkit.toolkit.intrinsics import leading_zeros, span
+from emberkit.toolkit.intrinsics import leading_zeros
 
 _KILOBYTE: Final = 1024
 _BASIC_STEP: Final = 64 * _KILOBYTE
@@ -40,16 +38,13 @@ def collectgarbage(vm: State, args: Value, count: int) -> int:
 
 
 @inline
-def _finish_collection(vm: State) -> int:
+def _finish_collection(vm: State, priced_size: int) -> int:
     """Sets what steps must pay for the next collection, and runs the finalizers that are due.
 
     The built-in then starts again, and an extra argument tells it that it is done.
     """
-    # The debt should not show the room that stacks and the string table happen to have. So it leaves out the
-    # largest of that, and is a power of two.
-    room = thread_size(vm.main_thread.stack_size, vm.main_thread.frame_capacity) + (vm.string_mask + 1) * WORD
-    data = vm.free - HEAP_START - room + span(vm.main_thread.stack, vm.main_thread.top) * Value.SIZE
-    vm.step_debt = (1 << 64 - leading_zeros(data)) - vm.boundary
+    # The debt is a power of two, so that small differences between heaps do not show in it.
+    vm.step_debt = (1 << 64 - leading_zeros(priced_size)) - vm.boundary
     vm.top.tag = NIL
     vm.top += 1
     return enter_finalizers(vm) if can_finalize(vm) else INVOKE
@@ -63,11 +58,11 @@ def collect_all(vm: State, args: Value, count: int) -> int:
     vm.action = INVOKE
     if count > 0:
         return 0
-    status = collect_now(vm)
-    if status != GO:
-        return status
-    pay(vm, (vm.free - HEAP_START) // COLLECTED_BYTES_PER_FUEL)
-    return _finish_collection(vm)
+    priced_size = collect_and_measure(vm)
+    if priced_size == GROW:
+        return GROW
+    pay(vm, priced_size // COLLECTED_BYTES_PER_FUEL)
+    return _finish_collection(vm, priced_size)
 
 
 @builtin("_collect_step", want_optional_integer)
@@ -89,8 +84,8 @@ def collect_step(vm: State, args: Value, count: int) -> int:
     if vm.in_native:
         return RETRY
     vm.action = INVOKE
-    status = collect_now(vm)
-    return _finish_collection(vm) if status == GO else status
+    priced_size = collect_and_measure(vm)
+    return GROW if priced_size == GROW else _finish_collection(vm, priced_size)
 
 
 @builtin("_is_finalizing")

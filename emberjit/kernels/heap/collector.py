@@ -85,6 +85,10 @@ SMALLEST_STRING_TABLE: Final = 256
 
 _PIECE: Final = 2 * WORD
 """No object is smaller, since each has room for a forwarding pointer."""
+_PRICED_SPARE_SLOTS: Final = 32
+"""What a thread's unused room counts as in the price of a collection."""
+_LEAST_PRICED_SHIFT: Final = 3
+"""An eighth of what survives is always priced, so that fuel bounds the time for a heap of large, empty stacks."""
 _WEAK: Final = GIVES_WEAK_KEYS | GIVES_WEAK_VALUES
 _FIRST_ROOT: Final = State.FIELDS["thread"].offset
 _ROOT_COUNT: Final = (State.FIELDS["finalizers"].offset - _FIRST_ROOT) // Root.SIZE
@@ -120,6 +124,8 @@ class Copier(Struct):
     woken: Waiter
     strings: Forwarder
     string_count: int
+    unpriced: int
+    """The bytes by which the threads copied so far exceed their priced sizes."""
     weak_tables: Root
     """The last of a list that grows down from the end of the array."""
 
@@ -320,6 +326,8 @@ def _scan_thread(vm: State, copier: Copier, thread: Thread) -> None:
     move_bytes(frames, thread.frames, depth * Frame.SIZE)
     move_bytes(stack, thread.stack, used * Value.SIZE)
     fill_with_nil(stack + used, thread.stack_size - used)
+    copier.unpriced += thread_size(thread.stack_size, thread.frame_capacity)
+    copier.unpriced -= thread_size(used + _PRICED_SPARE_SLOTS, depth)
     for index in range(used):
         _keep(vm, copier, stack + index)
     for index in range(depth):
@@ -499,17 +507,18 @@ def capacity_to_collect(heap_end: int) -> int:
 
 
 @kernel
-def collect(vm: State) -> None:
-    """Collects the garbage. Every pointer into the heap goes stale.
+def collect(vm: State) -> int:
+    """Collects the garbage, and returns the priced size of what survives. Every pointer into the heap goes stale.
 
-    The VM's memory must have `capacity_to_collect(vm.free)` bytes.
+    That size leaves out the room that stacks and the string table happen to have, which depends on the engine and on
+    earlier collections. The VM's memory must have `capacity_to_collect(vm.free)` bytes.
     """
     copier = local(Copier, 1)
     heap = shifted(cast(Object, vm), HEAP_START)
     copier.free = copier.scanned = start = shifted(cast(Object, vm), vm.free)
     copier.weak_tables = all_weak = shifted(cast(Root, vm), capacity_to_collect(vm.free))
     copier.slide = byte_span(heap, start)
-    copier.string_count = 0
+    copier.string_count = copier.unpriced = 0
     copier.woken = cast(Waiter, vm)
     copier.strings = cast(Forwarder, vm)
     old_stack_offset = byte_span(vm, vm.thread.stack)
@@ -536,6 +545,7 @@ def collect(vm: State) -> None:
     trace(vm, copier)
     settle_weak_values(vm, copier, settled)
     _settle_weak_keys(vm, copier, all_weak)
+    copied = byte_span(start, copier.free)
     _list_strings(vm, copier)
 
     survivors = byte_span(start, copier.free)
@@ -546,3 +556,4 @@ def collect(vm: State) -> None:
     vm.collections += 1
     vm.epoch += 1
     unpark(vm, old_stack_offset)
+    return max(copied - copier.unpriced, copied >> _LEAST_PRICED_SHIFT)

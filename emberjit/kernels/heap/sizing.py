@@ -34,15 +34,21 @@ def _leave_room(vm: State, need: int) -> int:
 
 
 @kernel
-def collect_now(vm: State) -> int:
-    """Collects because a script or the host asked. Returns `GO`, or `GROW` if the memory must grow first."""
+def collect_and_measure(vm: State) -> int:
+    """Collects on request. Returns the priced size of what survives, or `GROW` if the memory must grow first."""
     if capacity_to_collect(vm.free) > vm.capacity:
         return _ask_for_capacity(vm, vm.free)
     vm.string_count = 0
-    collect(vm)
+    priced_size = collect(vm)
     vm.heap_limit = max(vm.heap_limit, vm.free)
     vm.collected_at = -1
-    return GO
+    return priced_size
+
+
+@kernel
+def collect_now(vm: State) -> int:
+    """Collects because the host asked. Returns `GO`, or `GROW` if the memory must grow first."""
+    return GROW if collect_and_measure(vm) == GROW else GO
 
 
 @kernel
