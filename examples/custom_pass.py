@@ -15,7 +15,7 @@ ROUNDS = 9
 
 
 def skip_remainder(graph: ir.Graph, job: ir.Job) -> None:
-    """Gives `a % b`, of floats, a fast path for when `0 <= a < b`. There it is just `a`, and needs no call of `fmod`."""
+    """Gives `a % b`, of floats, a fast path for when `0 <= a < b`. There it is `a`, with no call of `fmod`."""
     for op, types in ir.operand_types(graph).items():
         if op.name == "mod" and types == (ir.FLOAT, ir.FLOAT):
             a, b = op.operands
