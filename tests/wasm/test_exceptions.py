@@ -141,17 +141,17 @@ def test_an_exnref_crosses_to_python_and_back(start):
 def test_dead_exceptions_take_no_memory_and_a_live_one_stays(start):
     instance = start(memory=200_000)
     assert instance.exports["churn"](3000) == 42
-    assert instance.usage.memory == 5000 * 16
+    assert instance.usage.memory == 5000 * 8
 
 
 def test_stored_exceptions_count_until_they_are_dropped(start):
     instance = start(memory=200_000)
     instance.exports["save"](100)
-    assert instance.usage.memory == 5000 * 16 + 100 * 508
+    assert instance.usage.memory == 5000 * 8 + 100 * 508
     with pytest.raises(LimitExceeded, match="memory"):
         instance.exports["save"](4999)
     instance.exports["clear"]()
-    assert instance.usage.memory == 5000 * 16
+    assert instance.usage.memory == 5000 * 8
 
 
 def test_an_exception_that_only_a_register_of_a_caller_holds_stays(start):
@@ -163,7 +163,7 @@ def test_exceptions_that_other_exceptions_or_frames_hold_count_too(start, name, 
     instance = start(memory=300_000)
     with pytest.raises(LimitExceeded, match="memory") as caught:
         instance.exports[name](*arguments)
-    assert (caught.value.kind, instance.usage.memory) == ("memory", 5000 * 16)
+    assert (caught.value.kind, instance.usage.memory) == ("memory", 5000 * 8)
 
 
 def test_a_handler_sees_a_memory_that_the_thrower_grew(start):
