@@ -10,7 +10,14 @@ set -euo pipefail
 
 TESTS=(
     tests/product/test_installation.py::test_the_python_in_the_manual_runs
-    tests/language/test_scripts.py
+    tests/native/test_tiering.py::test_{auto_compiles_what_is_hot_and_nothing_else,deep_recursion_needs_only_a_small_stack}
+    tests/native/test_tiering.py::test_{native_code_is_freed_with_its_program,the_interpreter_never_loads_the_compiler}
+    tests/native/test_same_behaviour.py::test_float_bits
+    tests/embedding/test_{conversions,host_functions}.py
+    tests/wasm/test_{calls,exceptions}.py
+    tests/wasm/test_against_wasmtime.py::test_every_numeric_instruction_on_edge_values
+    tests/batch/test_column_kernel.py::test_{every_operation_on_edge_values,vector_functions_give_the_librarys_bits}
+    tests/language/test_scripts.py::test_script
 )
 TEST_PACKAGES=(hypothesis lupa pytest wasmtime)
 
@@ -79,7 +86,8 @@ fi
 export EMBERJIT_CACHE=$FOLDER/cache PYTHONPATH=$PWD:$PWD/compiler
 unset PYTHONDONTWRITEBYTECODE
 if $is_cross; then
-    python3 tools/cross_build.py
+    echo "Cross-compiling any kernels that $EMBERJIT_CACHE lacks"
+    python3 tools/cross_build.py >/dev/null
 fi
 
 PYTHONPATH+=:$FOLDER/site
