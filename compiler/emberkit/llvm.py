@@ -82,8 +82,11 @@ def link_in_memory(objects: list[bytes], imports: dict[str, int]) -> Any:
     """Loads object files with LLVM's own linker. Gives the engine, which owns their memory."""
     for name, address in imports.items():
         binding.add_symbol(name, address)
-    # An engine takes its machine for its own.
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(host_processor(), 0))
+    with binding.parse_assembly("") as empty:
+        # An engine takes its machine for its own.
+        engine = binding.create_mcjit_compiler(empty, _new_machine(host_processor(), 0))
+        # Or it would compile the module, which on aarch64 takes half a megabyte of this thread's stack.
+        engine.remove_module(empty)
     for code in objects:
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -4,6 +4,7 @@ import _thread
 import dataclasses
 import gc
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -69,11 +70,14 @@ def test_auto_compiles_what_is_hot_and_nothing_else():
 
 
 def test_the_interpreter_never_loads_the_compiler():
+    unwanted = {"emberjit.native.planner", "emberc.ir"}
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):  # Elsewhere LLVM links the kernels.
+        unwanted.add("emberkit.llvm")
     code = f"""if 1:
         import sys, threading, emberjit as ej
         vm = ej.VM({{"count": 14_000_000}}, engine="interpreter")
         print(vm.run({SUM!r}), len(vm.tiering.compilations), threading.active_count())
-        print(*sys.modules.keys() & {{"emberjit.native.planner", "emberkit.llvm", "emberc.ir"}})"""
+        print(*sys.modules.keys() & {unwanted!r})"""
     assert in_new_process(code) == ["42000000", "0", "1"]
 
 
