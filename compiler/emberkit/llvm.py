@@ -11,7 +11,14 @@ from emberkit.forks import delaying_forks
 # The oldest that numpy's own wheels run on. Building for the host's was no faster, and a wheel could not carry it.
 _BASELINE_CPUS: Final = {"x86_64": "x86-64-v2", "amd64": "x86-64-v2"}
 
-_LIGHT_PASSES: Final = ("instruction_combine", "jump_threading", "simplify_cfg", "instruction_combine", "simplify_cfg")
+_LIGHT_PASSES: Final = (
+    "always_inliner",
+    "instruction_combine",
+    "jump_threading",
+    "simplify_cfg",
+    "instruction_combine",
+    "simplify_cfg",
+)
 """Level 1 is for text that is nearly optimal as written, and these take half the time of LLVM's own pipelines."""
 
 

@@ -18,7 +18,7 @@ from emberjit.limits import UNLIMITED
 from emberjit.policy import TierPolicy
 from emberjit.wasm.tiers.installing import NativeCode, Unit, Version
 from emberjit.wasm.tiers.log import Work
-from emberjit.wasm.tiers.orders import FULL_LEVEL, Part, entry_symbol, loop_symbol
+from emberjit.wasm.tiers.orders import FULL_LEVEL, TINY_CALLEE, Part, entry_symbol, loop_symbol
 from emberkit.bundles import file_name
 from emberkit.loading.loader import require_room
 from emberkit.worker.calls import ObjectCode, in_worker
@@ -33,7 +33,7 @@ _SIZE_MARGIN: Final = 4
 Code that has never run is compiled only in a function that is this many times smaller.
 """
 _SMALL_CALLEE: Final = 200
-"""A function of at most this many instructions can be a helper."""
+"""A function of at most this many instructions can be a helper in a unit that gets the full passes."""
 _MOST_IN_HELPERS: Final = 1500
 _INSTRUCTIONS_PER_SECOND: Final = 5000
 """A unit that compiles more slowly than this is charged to the budget by its time."""
@@ -85,10 +85,11 @@ class UnitCompiler:
         earlier = self._native.versions.get(plan.function)
         return earlier is not None and earlier.loops == plan.loops and np.array_equal(earlier.visits, plan.visits)
 
-    def helpers_of(self, root: int, is_wanted: Callable[[int], bool]) -> list[int]:
-        """Chooses the small callees, and their callees, that are compiled again with a function."""
+    def helpers_of(self, roots: Sequence[int], is_wanted: Callable[[int], bool], is_thorough: bool) -> list[int]:
+        """Chooses the small callees, and their callees, that are compiled again with some functions."""
         helpers: list[int] = []
-        callers = [root]
+        callers = [*roots]
+        largest = _SMALL_CALLEE if is_thorough else TINY_CALLEE
         considered = set()
         room = _MOST_IN_HELPERS
         for caller in callers:
@@ -97,7 +98,7 @@ class UnitCompiler:
                 if callee not in considered:
                     considered.add(callee)
                     size = self._size_as_helper(callee)
-                    if size <= min(_SMALL_CALLEE, room) and is_wanted(callee):
+                    if size <= min(largest, room) and is_wanted(callee):
                         room -= size
                         helpers.append(callee)
                         callers.append(callee)

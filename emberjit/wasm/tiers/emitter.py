@@ -26,7 +26,7 @@ from emberjit.wasm.tiers.emission import bounds, calls, storage
 from emberjit.wasm.tiers.emission.frame import FLOATS, Frame
 from emberjit.wasm.tiers.emission.registers import Value
 from emberjit.wasm.tiers.emission.unit import UnitWriter, returned, typed
-from emberjit.wasm.tiers.orders import Part, entry_symbol, loop_symbol
+from emberjit.wasm.tiers.orders import TINY_CALLEE, Part, entry_symbol, loop_symbol
 from emberjit.wasm.tiers.regions import Region
 from emberkit.llvm_writer import LINE_MARK
 
@@ -50,6 +50,10 @@ def emit_unit(module: Structure, parts: Sequence[Part], helpers: Sequence[int] =
 # Entries
 
 
+def _makes_calls(region: Region) -> bool:
+    return any("call" in op.name for block in region.blocks for op in block.ops)
+
+
 def _emit_direct(frame: Frame, is_paid_for: bool) -> None:
     """Writes a helper. A direct call skips its entry, so the host may yet have to count it as the instance's memory."""
     unit = frame.unit
@@ -62,7 +66,9 @@ def _emit_direct(frame: Frame, is_paid_for: bool) -> None:
     _begin_call(frame, names)
     _emit_body(frame)
     common = "ptr %fiber, ptr %function, i64 %given, i64 %allowed"
-    frame.finish(f"internal fastcc {returned(results)} @direct{frame.index}({common}{typed(parameters, names)})")
+    heading = f"internal fastcc {returned(results)} @direct{frame.index}({common}{typed(parameters, names)})"
+    is_inlined = len(frame.region.code.instructions) <= TINY_CALLEE and not _makes_calls(frame.region)
+    frame.finish(heading + " alwaysinline" * is_inlined)
 
 
 def _emit_entry(frame: Frame) -> None:
@@ -108,7 +114,7 @@ def _begin_call(frame: Frame, arguments: Sequence[str]) -> None:
     frame.pay(region.code.price)
     # The `or` is negative if any of them is, so one test serves all.
     least = unit.integer("or", frame.fuel, "%depth")
-    if any("call" in op.name for block in region.blocks for op in block.ops):
+    if _makes_calls(region):
         here = unit.put(f"ptrtoint ptr {unit.put('call ptr @llvm.addressofreturnaddress.p0()')} to i64")
         least = unit.integer("or", least, unit.integer("sub", here, unit.get("%fiber", WasmFiber, "stack_limit", True)))
     frame.check_entry(unit.compare("slt", least, 0))

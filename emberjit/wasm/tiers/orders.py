@@ -5,6 +5,8 @@ from typing import Final, NamedTuple
 
 FULL_LEVEL: Final = 2
 """The least of LLVM's own pipelines, which inline and move work out of loops."""
+TINY_CALLEE: Final = 40
+"""A function of at most this many instructions costs less than an indirect call of it, so any unit takes it along."""
 
 
 class Part(NamedTuple):

@@ -166,7 +166,8 @@ class Scheduler:
     def _compile_whole(self, index: int) -> None:
         """Compiles a function that has not run yet. One that is too large for that waits until it is hot."""
         if (plan := self._compiler.plan(index, None, is_whole=True)) and self._is_accepted(plan):
-            self._compiler.compile([plan], self._compiler.helpers_of(index, self._wants), is_thorough=True)
+            helpers = self._compiler.helpers_of([index], self._wants, is_thorough=True)
+            self._compiler.compile([plan], helpers, is_thorough=True)
             self._watch(index)
 
     def _is_accepted(self, plan: Plan) -> bool:
@@ -199,7 +200,8 @@ class Scheduler:
                 self._coming.pop(index, None)
         elif plans := [plan for plan in map(self._plan, members) if plan]:
             is_thorough = len(members) == 1 and self._is_thorough(members[0])
-            compiler.compile(plans, compiler.helpers_of(members[0], self._wants) if is_thorough else [], is_thorough)
+            helpers = compiler.helpers_of([plan.function for plan in plans], self._wants, is_thorough)
+            compiler.compile(plans, helpers, is_thorough)
             for plan in plans:
                 self._watch(plan.function)
 
