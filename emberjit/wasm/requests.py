@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from emberc.wasm.structure import Initializer, Segment
 from emberjit.abi.prices import WASM_BULK_SHIFT
 from emberjit.abi.wasm.layout import FIRST_TRAP, OUTSIDE_MEMORY, OUTSIDE_TABLE, TRAPS
 from emberjit.errors import ScriptError
@@ -12,6 +13,7 @@ from emberjit.wasm.externs import Global, Memory, MemoryQuota, Table
 from emberjit.wasm.handles import HANDLE_KINDS, Target, target_at
 
 _I32_SPAN: Final = 1 << 32
+_DROPPED: Final = slice(0, 0)
 _HANDLE_PRICE: Final = 20
 """The fuel of storing one handle in a table, whose object must be looked up."""
 
@@ -36,14 +38,34 @@ class Storage:
     """Holds what requests work on: an instance's memories, tables and globals, and its data and element segments."""
 
     def __init__(
-        self, memories: Sequence[Memory], tables: Sequence[Table], cells: Sequence[Global], quota: MemoryQuota
+        self,
+        data: bytes,
+        memories: Sequence[Memory],
+        tables: Sequence[Table],
+        cells: Sequence[Global],
+        quota: MemoryQuota,
     ) -> None:
         self.memories = memories
         self._tables = tables
         self._cells = cells
         self._quota = quota
-        self.segments: list[np.ndarray] = []
+        self._data = np.frombuffer(data, np.uint8)
+        self.segments: list[slice] = []
+        """Where each data segment lies in the module's bytes."""
         self.elements: list[np.ndarray] = []
+
+    def fill_memories(self, segments: Sequence[Segment], evaluate: Callable[[Initializer], int]) -> None:
+        """Copies each active data segment and drops it. A module that was made from a snapshot has thousands."""
+        data = self._data.data
+        memories = [memory.array.data for memory in self.memories]
+        for index, (contents, target, start) in enumerate(segments):
+            if start is not None:
+                first = evaluate(start)
+                end = first + contents.stop - contents.start
+                if end > len(memories[target]):
+                    raise Trap(OUTSIDE_MEMORY)
+                memories[target][first:end] = data[contents]
+                self.segments[index] = _DROPPED
 
     def carry_out(
         self, name: str, first: int, second: int, words: Sequence[int] = (), pay: Callable[[int], None] = lambda _: None
@@ -57,12 +79,13 @@ class Storage:
                 return self.memories[first].grow(words[0]) % _I32_SPAN
             case "memory.init":
                 target = _range(self.memories[first].array, words[0], words[2])
-                source = _range(self.segments[second], words[1], words[2])
+                source = _range(self._data[self.segments[second]], words[1], words[2])
                 pay(target.nbytes >> WASM_BULK_SHIFT)
                 target[:] = source
-            case "data.drop" | "elem.drop":
-                segments = self.segments if name == "data.drop" else self.elements
-                segments[first] = segments[first][:0].copy()
+            case "data.drop":
+                self.segments[first] = _DROPPED
+            case "elem.drop":
+                self.elements[first] = self.elements[first][:0].copy()
             case "global.get_handle":
                 return self._cells[first].targets[0] or 0
             case "global.set_handle":

@@ -130,7 +130,7 @@ class Store(Holder):
             cells.append(cell := Global(declared.kind, None if declared.kind in REFERENCES else 0, declared.is_mutable))
             cell.write(self._evaluate(initializer))
         self._make_tags(tags)
-        self.storage = Storage(memories, tables, cells, self.quota)
+        self.storage = Storage(module.data, memories, tables, cells, self.quota)
         record = self._record
         record.linear = memories[0].address
         record.functions = self.functions.addresses.ctypes.data
@@ -194,15 +194,11 @@ class Store(Holder):
         module = self.code.module
         storage = self.storage
         words = self._evaluate_elements() if module.element_segments else np.zeros(0, np.uint64)
-        data = np.frombuffer(module.data, np.uint8)
         storage.elements += [words[segment.contents] for segment in module.element_segments]
-        storage.segments += [data[segment.contents] for segment in module.data_segments]
-        for segments, copy, drop in (
-            (module.element_segments, "table.init", "elem.drop"),
-            (module.data_segments, "memory.init", "data.drop"),
-        ):
-            for index, (contents, target, start) in enumerate(segments):
-                if start is not None:
-                    operands = self._evaluate(start), 0, contents.stop - contents.start
-                    storage.carry_out(copy, target, index, operands)
-                    storage.carry_out(drop, index, 0)
+        storage.segments += [segment.contents for segment in module.data_segments]
+        for index, (contents, target, start) in enumerate(module.element_segments):
+            if start is not None:
+                operands = self._evaluate(start), 0, contents.stop - contents.start
+                storage.carry_out("table.init", target, index, operands)
+                storage.carry_out("elem.drop", index, 0)
+        storage.fill_memories(module.data_segments, self._evaluate)
