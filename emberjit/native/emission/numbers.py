@@ -184,7 +184,10 @@ def _prepare_integers(emitter: Emitter, start: SsaValue, limit: SsaValue, step: 
     sign = emitter.integer("or", emitter.integer("ashr", step.payload, 63), 1)
     distance = emitter.integer("mul", emitter.integer("sub", limit.payload, start.payload), sign)
     excess = emitter.integer("urem", distance, emitter.integer("mul", step.payload, sign))
-    last = ssa_value(INTEGER, emitter.integer("sub", limit.payload, emitter.integer("mul", excess, sign)))
+    exact = emitter.integer("sub", limit.payload, emitter.integer("mul", excess, sign))
+    # If LLVM's strength reduction can see how this was made, it divides again in every pass of the loop.
+    hidden = emitter.fenced(emitter.put(f"bitcast i64 {exact} to double"))
+    last = ssa_value(INTEGER, emitter.put(f"bitcast double {hidden} to i64"))
     rising, falling = (emitter.compare(relation, start.payload, limit.payload) for relation in ("sle", "sge"))
     return (
         start,
