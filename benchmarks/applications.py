@@ -130,7 +130,7 @@ end
 """
 
 
-def time_round(folder: Path, name: str, engine: str) -> tuple[float, float]:
+def measure_round(folder: Path, name: str, engine: str) -> tuple[float, float]:
     """Runs a job once on each side, and returns our seconds and PUC Lua's. Starting the process is not counted."""
     script, modules, inputs = read_material(folder, JOBS[name])
     lupa = importlib.import_module(f"lupa.{PUC}")
@@ -152,10 +152,12 @@ def time_round(folder: Path, name: str, engine: str) -> tuple[float, float]:
     return ended - between, between - started
 
 
-def time_job(folder: Path, name: str, rounds: int = _ROUNDS, engine: str = "auto") -> tuple[float, float]:
+def measure_job(folder: Path, name: str, rounds: int = _ROUNDS, engine: str = "auto") -> tuple[float, float]:
     """Returns our best time for a job and PUC Lua's, over rounds that each have a new process."""
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        ours, peers = zip(*(pool.submit(time_round, folder, name, engine).result() for _ in range(rounds)), strict=True)
+        ours, peers = zip(
+            *(pool.submit(measure_round, folder, name, engine).result() for _ in range(rounds)), strict=True
+        )
     return min(ours), min(peers)
 
 
@@ -171,7 +173,7 @@ class Applications:
             raise NotImplementedError
 
     def track_ratio_to_puc(self, job: str) -> float:
-        ours, peer = time_job(Path(os.environ[FOLDER_VARIABLE]), job)
+        ours, peer = measure_job(Path(os.environ[FOLDER_VARIABLE]), job)
         return ours / peer
 
     vars(track_ratio_to_puc)["unit"] = "times PUC Lua"
@@ -201,7 +203,7 @@ def main(rounds: int, engine: str, folder: Path, names: Sequence[str]) -> None:
         if not job.is_in(folder):
             print_row(name, f"skipped: it needs {job.module} and {job.inputs} in {folder / job.application}", "", "")
             continue
-        ours, peer = time_job(folder, name, rounds, engine)
+        ours, peer = measure_job(folder, name, rounds, engine)
         ratios.append(ours / peer)
         print_row(name, milliseconds(ours), milliseconds(peer), f"{ours / peer:.2f}")
     if ratios:

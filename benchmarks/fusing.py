@@ -17,7 +17,7 @@ STAGES: Final = ("verify", "fuse", "prepare", "read an .emberc file")
 _ROUNDS: Final = 15
 
 
-def time_stages() -> dict[str, float]:
+def measure_stages() -> dict[str, float]:
     """Returns the seconds that each stage takes, and those of the peer."""
     source = large_source()
     program = emberc.compile(source, "large.lua")
@@ -39,12 +39,12 @@ class Stages:
     param_names = ("stage",)
 
     def track_ratio_to_puc(self, stage: str) -> float:
-        times = time_stages()
+        times = measure_stages()
         return times[stage] / times[PUC]
 
 
 def main() -> None:
-    times = time_stages()
+    times = measure_stages()
     print_heading("stage", "time", f"÷ {PUC}'s load")
     for stage in STAGES:
         print_row(stage, milliseconds(times[stage]), f"{times[stage] / times[PUC]:.2f}")

@@ -120,7 +120,7 @@ def warm_up(material: Material) -> Any:
     return result
 
 
-def time_subject(subject: Subject, rounds: int) -> tuple[float, float]:
+def measure_subject(subject: Subject, rounds: int) -> tuple[float, float]:
     """Returns the processor time of a warm run, and that of its peer."""
     material = subject.material
     peer: Callable[[], Any] = partial(run_in_luajit, material)
@@ -144,7 +144,7 @@ class Warm:
     timeout = 180
 
     def track_ratio_to_peer(self, program: str) -> float:
-        ours, peer = time_subject(next(each for each in subjects(_folder_for_asv()) if each.name == program), 3)
+        ours, peer = measure_subject(next(each for each in subjects(_folder_for_asv()) if each.name == program), 3)
         return ours / peer
 
     vars(track_ratio_to_peer)["unit"] = "times the peer"
@@ -167,7 +167,7 @@ def main(rounds: int, folder: Path | None, names: Sequence[str]) -> None:
     print_heading("program", "warm", "peer", "ratio")
     for subject in subjects(folder):
         if not names or subject.name in names:
-            ours, peer = time_subject(subject, rounds)
+            ours, peer = measure_subject(subject, rounds)
             ratios.setdefault(subject.row, {})[subject.name] = ours / peer
             print_row(subject.name, milliseconds(ours), milliseconds(peer), f"{ours / peer:.2f}")
     print_heading("warm", "programs", "geometric mean", "worst")

@@ -62,7 +62,7 @@ class Exceptions:
     def setup(self, job: str, engine: str) -> None:
         self._run = runner(job, engine)
 
-    def time_job(self, job: str, engine: str) -> None:
+    def measure_job(self, job: str, engine: str) -> None:
         self._run()
 
 
