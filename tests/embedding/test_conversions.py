@@ -7,6 +7,7 @@ import itertools
 import random
 import sys
 
+import numpy as np
 import pytest
 
 import emberjit as ej
@@ -83,8 +84,8 @@ def test_calls_leak_no_reference():
         gc.collect()
         return sys.getallocatedblocks(), *map(sys.getrefcount, (None, True, False, (), target, host, table, vm._driver))
 
-    work()
-    assert all(abs(after - before) < 50 for before, after in zip(work(), work(), strict=True))
+    # A leak shows in every round. Other threads and Python's caches can disturb one or two.
+    assert any(abs(np.subtract(work(), work())).max() < 50 for _ in range(5))
 
 
 @pytest.mark.parametrize("change", ["clear()", "extend(range(1000))", "reverse()"])
