@@ -67,6 +67,7 @@ class Kernels(Bundled):
         self.error_type_name = self.entry("error_type_name")
         self.blame_service_argument = self.entry("blame_service_argument", _NUMBER, _NUMBER)
         self.is_level = self.entry("is_level", _ADDRESS)
+        self.count_levels = self.entry("count_levels", _ADDRESS, _NUMBER)
         self.builtin_behind = self.entry("builtin_behind", _ADDRESS)
         self.describe_operand = self.entry("describe_operand", _NUMBER, _NUMBER)
         self.describe_callee = self.entry("describe_callee", _NUMBER)

@@ -42,6 +42,17 @@ def test_a_deep_stack_is_shown_briefly():
     assert error.kind == "depth" and len(error.frames) < 60 and "skipping" in str(error)
 
 
+@pytest.mark.parametrize("depth", [5, 12, 13, 60])
+def test_calls_that_are_left_out_are_counted(depth):
+    error = failure(f"""
+        local function f(n)
+          if n == 0 then local _ = nil + 1 end
+          table.sort({{ 1, 2, 3, 4, 5, 6, 7, 8, 9 }}, function() f(n - 1) end)
+        end
+        f({depth})""")
+    assert sum(frame.skipped or 1 for frame in error.frames) == 3 * depth + 2
+
+
 def test_a_huge_message_is_shown_briefly():
     error = failure("error(('x'):rep(1e6), 0)")
     assert len(error.value) == 10**6 and len(str(error)) < 20_000

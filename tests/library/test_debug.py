@@ -26,7 +26,8 @@ def test_errors_agree_with_puc(call):
         "local x = nil + 1",
         "pcall(table.sort, { 1, 2 }, function() return select(2, xpcall(function() error() end, keep)) end)",
         "local _ = setmetatable({}, { __index = function() keep('message', 0) end }).x",
-        *(f"local function f(n) if n == 0 then keep() else f(n - 1) end end f({n})" for n in (18, 19, 20, 98, 500)),
+        *(f"local function f(n) if n == 0 then keep() else f(n - 1) end end f({n})" for n in (18, 19, 20, 21, 500)),
+        "local function f(n) if n == 0 then keep() else ('x'):gsub('x', function() f(n - 1) end) end end f(60)",
     ],
 )
 def test_tracebacks_agree_with_puc(body):

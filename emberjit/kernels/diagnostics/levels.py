@@ -75,6 +75,15 @@ def is_level(vm: State, frame: Frame) -> int:
 
 
 @kernel
+def count_levels(vm: State, first: Frame, count: int) -> int:
+    """Returns how many of `count` frames, from the `first` up, count as levels."""
+    levels = 0
+    for index in range(count):
+        levels += is_level(vm, first + index)
+    return levels
+
+
+@kernel
 def builtin_behind(vm: State, frame: Frame) -> int:
     """Returns the number of the public built-in that a level of no script's stands for, or `NO_BUILTIN`."""
     if is_marker(frame):

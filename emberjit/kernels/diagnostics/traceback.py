@@ -3,7 +3,7 @@
 from typing import Final
 
 from emberjit.abi.codes import COLLECT, NIL, RETRY, STRING, TABLE, THREAD
-from emberjit.abi.layout import Entry, Frame, State, String, Table, Thread, Value
+from emberjit.abi.layout import Entry, State, String, Table, Thread, Value
 from emberjit.abi.origins import Inquiry
 from emberjit.abi.prices import FAST_SCAN_SHIFT, TRACEBACK_LINE_FUEL
 from emberjit.kernels.bounds import HOST_VALUES
@@ -18,16 +18,13 @@ from emberjit.kernels.numbers.numerals import add_integer
 from emberjit.kernels.slow_paths import add_text, is_text
 from emberjit.kernels.tables.lookup import find_name
 from emberkit.toolkit.functions import inline, kernel
-from emberkit.toolkit.intrinsics import local, span
+from emberkit.toolkit.intrinsics import local
 
 GUARD_REACH = HOST_VALUES
 
 _INNERMOST_SHOWN: Final = 10
 _OUTERMOST_SHOWN: Final = 11
 _MOST_SHOWN: Final = _INNERMOST_SHOWN + _OUTERMOST_SHOWN + 1
-_MOST_COUNTED: Final = 100
-"""Past this many levels, a traceback takes each frame that it skips for one."""
-_MOST_READ: Final = _MOST_COUNTED + _MOST_SHOWN
 _MOST_FIELDS_SEARCHED: Final = 1 << 20
 """The search for a function's global name cannot pause, and one large table may be loaded under many names."""
 _GLOBALS: Final = "_G"
@@ -132,35 +129,31 @@ def _add_traceback_line(vm: State, modules: Table, level: StackLevel) -> None:
         _add_local_title(vm, level)
 
 
-@kernel
-def _read_levels(vm: State, thread: Thread, frame: Frame, levels: StackLevel, most: int) -> int:
-    """Reads up to `most` levels, from a frame down, and returns their count."""
-    count = 0
-    while count < most and read_level(vm, thread, frame, levels + count):
-        frame = (levels + count).caller
-        count += 1
-    return count
+@inline
+def _place_of(levels: StackLevel, index: int) -> StackLevel:
+    """Returns where a level is kept. The innermost have places of their own, and the rest take turns in a ring."""
+    outer = index - _INNERMOST_SHOWN
+    return levels + (index if outer < 0 else _INNERMOST_SHOWN + outer % (_MOST_SHOWN - _INNERMOST_SHOWN))
 
 
 @inline
 def _add_levels(vm: State, modules: Table, thread: Thread, first: int) -> None:
-    """Appends a line for each level from the `first` on. The middle of a deep stack is left out, and is not read."""
-    levels = local(StackLevel, _MOST_READ)
+    """Appends a line for each level from the `first` on. The middle of a deep stack is only counted."""
+    levels = local(StackLevel, _MOST_SHOWN)
     if not find_level(vm, thread, first, levels):
         return
-    count = 1 + _read_levels(vm, thread, levels.caller, levels + 1, _MOST_COUNTED - 1)
-    unread = 0
-    if count == _MOST_COUNTED:
-        beneath = span(thread.frames, (levels + (count - 1)).caller)
-        unread = max(beneath - _MOST_SHOWN, 0)
-        count += _read_levels(vm, thread, thread.frames + (beneath - unread), levels + count, _MOST_SHOWN)
-    for index in range(count):
-        if count <= _MOST_SHOWN or index < _INNERMOST_SHOWN or index >= count - _OUTERMOST_SHOWN:
-            _add_traceback_line(vm, modules, levels + index)
-        elif index == _INNERMOST_SHOWN:
+    count = 1
+    while read_level(vm, thread, _place_of(levels, count - 1).caller, _place_of(levels, count)):
+        count += 1
+    index = 0
+    while index < count:
+        if index == _INNERMOST_SHOWN and count > _MOST_SHOWN:
             add_constant(vm, "\n\t...\t(skipping ")
-            add_integer(vm, count + unread - _MOST_SHOWN)
+            add_integer(vm, count - _MOST_SHOWN)
             add_constant(vm, " levels)")
+            index = count - _OUTERMOST_SHOWN
+        _add_traceback_line(vm, modules, _place_of(levels, index))
+        index += 1
 
 
 @inline
