@@ -8,6 +8,7 @@ import numpy as np
 
 from emberjit.runtime.loading.code import Code
 from emberjit.runtime.values.arrays import HostArray
+from emberjit.runtime.values.kinds import HostFunction, HostObject
 
 _FIRST_MARKS: Final = 64
 _NO_OBJECT: Final = (None,)
@@ -113,6 +114,11 @@ class Handles:
     def never_collect(self) -> None:
         """Rules out such collections, whose timing depends on the clock, in a run that must repeat exactly."""
         self._quiet_until = float("inf")
+
+    @property
+    def reaches_host(self) -> bool:
+        """Whether the VM holds a function or an object of the user's, through which a script may have effects."""
+        return any(type(item) in (HostFunction, HostObject) for item in self.objects)
 
     def writable_array(self) -> HostArray | None:
         """Returns an array that the VM can write to, if it holds any."""

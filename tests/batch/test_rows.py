@@ -240,10 +240,23 @@ def test_an_error_outlasts_a_change_to_the_data():
 
 
 def test_errors_take_bounded_memory():
-    source = "error({('a'):rep(1 << 20), same(x)})"
-    result = ej.batch(source, {"x": np.arange(60)}, inputs={"same": abs}, on_error="collect")
+    source = "local _ <close> = setmetatable({}, { __close = type }) error({('a'):rep(1 << 20), x})"
+    result = ej.batch(source, {"x": np.arange(60)}, on_error="collect")
     assert 0 < len(result._outcomes.store.objects) < KEPT_ERROR_BYTES >> 20
     assert [result.error(row).value[1] for row in range(60)] == [*range(60)]
+
+
+@pytest.mark.parametrize("run", [ej.batch, ej.scan])
+@pytest.mark.parametrize("is_exposed", [False, True])
+def test_finding_an_error_never_repeats_a_host_call(run, is_exposed):
+    paid = []
+    account = ej.expose(paid, call=["append"]) if is_exposed else {"append": paid.append}
+    source = "function pay(x) account.append(x) error(x .. ' ' .. ('a'):rep(1 << 20), 0) end"
+    result = run(source, {"x": np.arange(60)}, function="pay", inputs={"account": account}, on_error="collect")
+    errors = [result.error(row) for row in range(60)]
+    assert sorted(paid) == [*range(60)]
+    assert [(int(error.message.split()[0]), error.line) for error in errors] == [(row, 1) for row in range(60)]
+    assert 1 << 20 < sum(len(error.message) for error in errors) < KEPT_ERROR_BYTES
 
 
 def test_host_functions_and_output():

@@ -6,6 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from emberc import CompileError, EmberError, VerifyError
+from emberc.source import clip
 from emberjit.abi.results import FIRST_FAILURE, NOT_KEPT, PENDING, STATUSES
 from emberjit.batches.values.store import Cells, Store
 from emberjit.errors import LimitExceeded, ScriptError, flatten, unflatten
@@ -13,6 +14,8 @@ from emberjit.errors import LimitExceeded, ScriptError, flatten, unflatten
 KEPT_ERROR_BYTES: Final = 32 << 20
 
 _LARGEST_SET_UP_ERROR: Final = 128 << 10
+_LONGEST_BRIEF_MESSAGE: Final = 200
+_CUT_SHORT: Final = f"Only this much was kept, since the batch's errors had passed {KEPT_ERROR_BYTES >> 20} MB."
 _BYTES_PER_ERROR: Final = 2048
 _BYTES_PER_FRAME: Final = 256
 
@@ -36,6 +39,18 @@ def set_up_error(error: EmberError) -> EmberError:
         error.value = error.message = error.message[: _LARGEST_SET_UP_ERROR // 8]
         error.args = (error.message,)
     return error.with_traceback(None)
+
+
+def cut_short(error: EmberError) -> EmberError:
+    """Reduces an error to its place and the start of its message, which take no more than a result may for free."""
+    if isinstance(error, ScriptError):
+        error.value = error.message = clip(error.message, _LONGEST_BRIEF_MESSAGE)
+        error.args = (error.message,)
+        error.frames = []
+        error.source_line = None
+        error.hint = _CUT_SHORT
+    error.__cause__ = None
+    return error
 
 
 class Outcomes:

@@ -16,7 +16,7 @@ from emberjit.batches.data.sources import Describer, SourceRecord, address_of
 from emberjit.batches.options import Options
 from emberjit.batches.rows.groups import Rows
 from emberjit.batches.rows.images import BatchDriver, RowImage
-from emberjit.batches.rows.outcomes import ErrorStore, Outcomes
+from emberjit.batches.rows.outcomes import ErrorStore, Outcomes, cut_short
 from emberjit.batches.rows.pool import Pool
 from emberjit.batches.rows.writer import Writer
 from emberjit.batches.values.store import Store, joined
@@ -234,6 +234,8 @@ class RowRunner:
         except (ScriptError, ConversionError) as error:
             error.__traceback__ = error.__context__ = None  # They lead to the VM.
             kept = work.errors.keep(error) if work.errors and row != work.first_reported else error
+            if kept is None and self.memory.handles.reaches_host:
+                kept = cut_short(error)  # To run the row again would repeat its calls.
             part.fail((0, row), kept or error, is_kept=kept is not None)
             if not work.errors:
                 loop.last_wanted = loop.first_row + (int(work.rows.groups.numbers[row]) if work.rows.groups else row)
