@@ -52,6 +52,16 @@ class CallNode(Struct):
     calls: int
     fuel: int
 
+    # A script's function also has a node under `OVERFLOW` that times it, whatever paths the tree has room for.
+    total: int
+    """The fuel spent during its calls that have ended."""
+    outermost: int
+    """The depth of its outermost running call, or zero."""
+    began: int
+    """The fuel spent before that call."""
+    beneath: int
+    """The node of the running function that began before it, or `ROOT`."""
+
 
 class Recording(Struct):
     """The state of a recording, which the instrumented loop updates at each step."""
@@ -81,6 +91,8 @@ class Recording(Struct):
     buckets: HalfWords
     node_count: int
     node: int
+    innermost: int
+    """The node of the running function that began last, or `ROOT`."""
     builtin_node: int
     """What the latest step called, or `ROOT`."""
     line_fuel: Words

@@ -172,13 +172,17 @@ class Profiler:
         except ScriptError as failure:
             error = failure
         nodes, unplaced_fuel = self._recorder.end_profile()
-        tree = self._tree(nodes)
+        tree, totals = self._tree(nodes)
         lines = [*_line_costs(self.codes), LineCost(None, 0, unplaced_fuel, "")]
         lines = sorted((cost for cost in lines if cost.fuel), key=lambda cost: -cost.fuel)
-        return Profile(program.name, tree.total, _function_costs(tree), lines, tree, self._recorder.counts(), error)
+        functions = _function_costs(tree, totals)
+        return Profile(program.name, tree.total, functions, lines, tree, self._recorder.counts(), error)
 
-    def _tree(self, nodes: np.ndarray) -> CallNode:
-        """Builds the call tree. The library's inner workings are folded into the function that the script called."""
+    def _tree(self, nodes: np.ndarray) -> tuple[CallNode, Counter[Subroutine]]:
+        """Builds the call tree, and gives the totals that were counted apart from it.
+
+        The library's inner workings are folded into the function that the script called.
+        """
         memory = self._memory
         names = Names(memory, {*self.codes, *(each for each in memory.handles.objects if type(each) is Code)})
         fallbacks = {
@@ -189,7 +193,9 @@ class Profiler:
         root = CallNode(OUTSIDE, int(nodes[ROOT]["fuel"]))
         root.callees[OTHER_PATHS] = CallNode(OTHER_PATHS, int(nodes[OVERFLOW]["fuel"]))
         calls = [root, root.callees[OTHER_PATHS]]
-        for address, builtin, parent, _, count, fuel in nodes[OVERFLOW + 1 :].tolist():
+        totals = Counter[Subroutine]()
+        records = nodes[["address", "builtin", "parent", "calls", "fuel", "total"]]
+        for address, builtin, parent, count, fuel, total in records[OVERFLOW + 1 :].tolist():
             call = calls[parent]
             code = names.code_at(address)
             if builtin != NO_BUILTIN:
@@ -203,7 +209,9 @@ class Profiler:
                 function, count = Subroutine(fallback), 0  # The built-in's call has been counted.
             else:
                 function = Subroutine(names.function_at(address))
-            if function is not call.function:
+            # Functions of one name and line may call each other, so their sum could be too high.
+            totals[function] = max(totals[function], total)
+            if function is not call.function and (parent != OVERFLOW or count or fuel):
                 call = call.callees.setdefault(function, CallNode(function))
             call.fuel = call.fuel + fuel
             call.calls = call.calls + count
@@ -212,11 +220,14 @@ class Profiler:
             del root.callees[OTHER_PATHS]
         for call, opens in root.walk():
             call.total = 0 if opens else call.fuel + sum(callee.total for callee in call.callees.values())
-        return root
+        return root, totals
 
 
-def _function_costs(tree: CallNode) -> list[FunctionCost]:
-    """Sums the tree by function. A recursive one's total counts only its outermost calls."""
+def _function_costs(tree: CallNode, counted: Counter[Subroutine]) -> list[FunctionCost]:
+    """Sums the tree by function. A recursive one's total counts only its outermost calls.
+
+    The `counted` totals make up for the paths that the tree has no room for.
+    """
     own, totals, calls, running = (Counter[Subroutine]() for _ in range(4))
     for call, opens in tree.walk():
         function = call.function
@@ -226,6 +237,7 @@ def _function_costs(tree: CallNode) -> list[FunctionCost]:
             calls[function] += call.calls
         elif not running[function]:
             totals[function] += call.total
+    totals |= counted
     return [FunctionCost(function, fuel, totals[function], calls[function]) for function, fuel in own.most_common()]
 
 

@@ -109,6 +109,32 @@ def test_too_many_paths_leave_each_function_its_own_fuel():
     assert 0 < lines[3] - functions["b"].fuel < 20
 
 
+@pytest.mark.parametrize("before", ["a(16) phase()", "down(500)"])
+def test_totals_do_not_depend_on_the_paths_that_are_kept(before):
+    source = """
+        function a(n) if n > 0 then a(n - 1) b(n - 1) end end
+        function b(n) if n > 0 then a(n - 1) b(n - 1) end end
+        function down(n) if n > 0 then down(n - 1) else phase() end end
+        function leaf() for _ = 1, 100 do end end
+        function body() leaf() coroutine.yield() leaf() error("over") end
+        function phase() local resume = coroutine.wrap(body) resume() leaf() pcall(resume) end
+        """
+    alone, result = by_name(profile(source + "phase()")), profile(source + before)
+    check_sums(result)
+    functions = by_name(result)
+    assert [functions[name][1:] for name in ("phase", "body")] == [alone[name][1:] for name in ("phase", "body")]
+    assert functions["main chunk"].total == result.fuel - result.tree.fuel
+
+
+def test_a_total_ends_when_an_error_unwinds_its_function():
+    result = profile("""
+        local closing = { __close = function() error("in closing") end }
+        local function body() local a <close> = setmetatable({}, closing) local b <close> = a end
+        pcall(body)""")
+    paths_to_body = [call for call, opens in result.tree.walk() if opens and call.function.name == "body"]
+    assert [by_name(result)["body"].total] == [call.total for call in paths_to_body]
+
+
 def test_a_run_that_ends_early_has_a_profile():
     result = profile("local function spin() while true do end end spin()", limits=ej.Limits(fuel=10_000))
     check_sums(result)

@@ -134,6 +134,45 @@ def _find_path(vm: State, base: Value, frame: Frame, depth: int) -> int:
 
 
 @inline
+def _script_function_at(vm: State, base: Value, frame: Frame, depth: int) -> int:
+    """Returns the address of the script's function that runs at a depth, or zero if something else is there."""
+    thread = vm.thread
+    while depth <= thread.depth_beneath:
+        thread = thread.resumer
+    waiting = thread.frames + (depth - thread.depth_beneath)
+    if waiting != frame:
+        if is_marker(waiting):
+            return 0
+        base = waiting.base
+    return 0 if function_at(vm, base).is_library else _function_address(vm, base)
+
+
+@inline
+def _update_totals(vm: State, base: Value, frame: Frame, depth: int, is_entered: bool) -> None:
+    """Stops the count of each function that has left the stack since the last step, and starts that of each new one."""
+    recording = recording_of(vm)
+    deepest_old = depth - 1 if is_entered else depth
+    first_new = max(min(recording.depth, depth), 1)
+    while recording.innermost != ROOT:
+        node = recording.nodes + recording.innermost
+        if node.outermost <= deepest_old and node.address == _script_function_at(vm, base, frame, node.outermost):
+            break
+        first_new = min(first_new, node.outermost)
+        node.total += recording.spent - node.began
+        node.outermost = 0
+        recording.innermost = node.beneath
+    for level in range(first_new, depth + 1):
+        address = _script_function_at(vm, base, frame, level)
+        number = find_call_node(recording, OVERFLOW, address, NO_BUILTIN) if address != 0 else OVERFLOW
+        node = recording.nodes + number
+        if number != OVERFLOW and node.outermost == 0:
+            node.outermost = level
+            node.began = recording.spent
+            node.beneath = recording.innermost
+            recording.innermost = number
+
+
+@inline
 def _fuel_counter(vm: State, instruction: Instruction, base: Value) -> Words:
     """Returns the counter of the fuel that an instruction has spent."""
     return shifted(cast(Words, instruction), FUEL_PLANE * function_at(vm, base).plane_size)
@@ -192,6 +231,7 @@ def record_step(vm: State, pc: Instruction, base: Value, frame: Frame, fuel: int
     charge_step(vm, vm.fuel_granted - fuel + pc.progress - (0 if is_repeated else 1))
     if recording.node_count > 0:
         if is_entered or not is_same_depth or recording.function != _function_address(vm, base):
+            _update_totals(vm, base, frame, depth, is_entered)
             recording.node = _find_path(vm, base, frame, depth)
             (recording.nodes + recording.node).calls += is_entered
             if function.is_library:

@@ -122,6 +122,7 @@ class Recorder(InstructionCounter):
         self.memory.kernels.charge_step(self.memory.address, self.memory.fuel_spent)
         nodes = self._nodes[: self._fields["node_count"]]
         self._fields["node_count"] = 0
+        nodes["total"] += np.where(nodes["outermost"], self._fields["spent"] - nodes["began"], 0)
         return nodes, int(self._fields["unplaced_fuel"])
 
 
