@@ -26,7 +26,7 @@ def test_errors_agree_with_puc(call):
         "local x = nil + 1",
         "pcall(table.sort, { 1, 2 }, function() return select(2, xpcall(function() error() end, keep)) end)",
         "local _ = setmetatable({}, { __index = function() keep('message', 0) end }).x",
-        *(f"local function f(n) if n == 0 then keep() else f(n - 1) end end f({n})" for n in (18, 19, 20, 21, 500)),
+        *(f"local function f(n) if n == 0 then keep() else f(n - 1) end end f({n})" for n in (18, 19, 20, 21, 98, 500)),
         """local function f(n)
              if n == 0 then keep() error() end
              table.sort({ 1, 2, 3, 4, 5, 6, 7, 8, 9 }, function() f(n - 1) end)

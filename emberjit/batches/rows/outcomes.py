@@ -33,19 +33,23 @@ def _detach(error: ScriptError) -> int:
     return _BYTES_PER_FRAME * len(error.frames) + sum(2 * sys.getsizeof(content) for _, content in nodes)
 
 
+def _replace_message(error: ScriptError, message: str) -> None:
+    """Makes a text the error's message, and its value too."""
+    error.value = error.message = message
+    error.args = (message,)
+
+
 def set_up_error(error: EmberError) -> EmberError:
     """Readies a program's error to be kept. Every program may have one, so a huge one is cut short."""
     if isinstance(error, ScriptError) and _detach(error) + len(error.message) > _LARGEST_SET_UP_ERROR:
-        error.value = error.message = error.message[: _LARGEST_SET_UP_ERROR // 8]
-        error.args = (error.message,)
+        _replace_message(error, error.message[: _LARGEST_SET_UP_ERROR // 8])
     return error.with_traceback(None)
 
 
 def cut_short(error: EmberError) -> EmberError:
     """Reduces an error to its place and the start of its message, which take no more than a result may for free."""
     if isinstance(error, ScriptError):
-        error.value = error.message = clip(error.message, _LONGEST_BRIEF_MESSAGE)
-        error.args = (error.message,)
+        _replace_message(error, clip(error.message, _LONGEST_BRIEF_MESSAGE))
         error.frames = []
         error.source_line = None
         error.hint = _CUT_SHORT

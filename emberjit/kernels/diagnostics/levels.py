@@ -76,7 +76,7 @@ def is_level(vm: State, frame: Frame) -> int:
 
 @kernel
 def count_levels(vm: State, first: Frame, count: int) -> int:
-    """Returns how many of `count` frames, from the `first` up, count as levels."""
+    """Returns how many of `count` frames, from the `first` up, count as levels. A negative `count` is none."""
     levels = 0
     for index in range(count):
         levels += is_level(vm, first + index)

@@ -43,8 +43,6 @@ def frames_of(memory: Memory, thread: Thread) -> list[StackFrame]:
         return [_describe(memory, frame) for frame in levels(memory, thread, start, stop)]
 
     top = depth_of(memory, thread) - 1
-    if top <= _INNERMOST_SHOWN + _OUTERMOST_SHOWN:
-        return between(top, 0)
     middle = memory.address + (thread.frames + _OUTERMOST_SHOWN + 1).offset
     skipped = memory.kernels.count_levels(memory.address, middle, top - _INNERMOST_SHOWN - _OUTERMOST_SHOWN)
     if skipped <= 1:
